@@ -1,0 +1,1 @@
+//! The record of what each run asked for, was given and was refused.

@@ -1,0 +1,1 @@
+//! What a box would change on the host, and applying it.

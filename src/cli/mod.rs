@@ -1,0 +1,139 @@
+//! The command line: parsing, dispatch and exit statuses. Each command has a file.
+
+mod apply;
+mod boxes;
+mod inspect;
+mod policy;
+mod runs;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::dirs::Dirs;
+use crate::error::{Context, Error, Kind, Result};
+use crate::overlay::{BoxName, StagedBox};
+use crate::text::show;
+use crate::ui::{ColorChoice, Ui};
+
+/// Run a command in a sandbox, review what it changed, then commit or revert
+#[derive(Parser)]
+#[command(name = "safebox", version, max_term_width = 100, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  safebox run -- claude -p 'fix the tests'    the project is staged, the rest is out of reach
+  safebox diff                                the host is untouched so far
+  safebox commit                              or: safebox revert --yes";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// Use this box of the project
+    #[arg(long = "box", global = true, value_name = "NAME", default_value = BoxName::DEFAULT)]
+    box_name: BoxName,
+    /// Act as if started in this directory
+    #[arg(short = 'C', global = true, value_name = "DIR")]
+    directory: Option<PathBuf>,
+    /// When to use colour
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
+    color: ColorChoice,
+    /// Ask no questions, and print no messages but errors
+    #[arg(long, global = true)]
+    silent: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Runs(runs::Command),
+    #[command(flatten)]
+    Inspect(inspect::Command),
+    #[command(flatten)]
+    Apply(apply::Command),
+    #[command(flatten)]
+    Boxes(boxes::Command),
+    #[command(flatten)]
+    Policy(policy::Command),
+}
+
+/// What every command starts from.
+pub struct Invocation {
+    pub ui: Ui,
+    pub dirs: Dirs,
+    /// The working directory, after `-C`, with no symlink in it.
+    pub cwd: PathBuf,
+    pub box_name: BoxName,
+}
+
+impl Invocation {
+    /// The box that this directory belongs to, locked until it is dropped.
+    pub fn find_box(&self) -> Result<Option<StagedBox>> {
+        StagedBox::find(&self.dirs, &self.cwd, &self.box_name)
+    }
+}
+
+/// How a command ended, when it did not fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Done,
+    /// Done but for held changes.
+    Held,
+    /// A status of the command's choosing; whatever there was to say has been said.
+    Exit(u8),
+}
+
+/// Runs the command line that this process was started with.
+pub fn main() -> ExitCode {
+    let Arguments { command, global } = Arguments::parse();
+    let ui = Ui {
+        color: global.color,
+        silent: global.silent,
+    };
+    ExitCode::from(match dispatch(command, global, ui) {
+        Ok(Status::Done) => 0,
+        Ok(Status::Held) => 4,
+        Ok(Status::Exit(status)) => status,
+        Err(error) => report(&error, ui),
+    })
+}
+
+fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
+    if let Some(directory) = &global.directory {
+        std::env::set_current_dir(directory)
+            .with_context(|| format!("cannot change to {}", show(directory)))?;
+    }
+    let invocation = Invocation {
+        ui,
+        dirs: Dirs::from_env()?,
+        cwd: std::env::current_dir()
+            .context("cannot find the working directory")
+            .map_err(|error| error.hint("if it was deleted or replaced, `cd` to it again"))?,
+        box_name: global.box_name,
+    };
+    match command {
+        Command::Runs(command) => command.run(&invocation),
+        Command::Inspect(command) => command.run(&invocation),
+        Command::Apply(command) => command.run(&invocation),
+        Command::Boxes(command) => command.run(&invocation),
+        Command::Policy(command) => command.run(&invocation),
+    }
+}
+
+fn report(error: &Error, ui: Ui) -> u8 {
+    let status = match error.kind {
+        Kind::Failed => 1,
+        Kind::Usage => 2,
+        Kind::Live => 3,
+        Kind::ClosedPipe => return 128 + libc::SIGPIPE as u8,
+    };
+    ui.error(error);
+    status
+}

@@ -1,0 +1,31 @@
+//! A rootless Linux sandbox: give a coding agent full rein, then review what it did.
+//!
+//! The interface is the `safebox` command line; the library only holds its entry point.
+
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::unwrap_used,
+        clippy::expect_used,
+        clippy::print_stdout,
+        clippy::print_stderr
+    )
+)]
+
+mod agent;
+mod audit;
+mod changes;
+mod cli;
+mod dirs;
+mod error;
+mod net;
+mod overlay;
+mod policy;
+mod review;
+mod stored;
+#[allow(unsafe_code)]
+mod sys;
+mod text;
+mod ui;
+
+pub use cli::main;

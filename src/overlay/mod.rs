@@ -1,0 +1,12 @@
+//! A box: where its layers are stored, who holds it, and how it is mounted.
+
+mod name;
+mod remove;
+mod runs;
+mod staged_box;
+mod store;
+
+pub use name::BoxName;
+pub use remove::remove_tree;
+pub use staged_box::{Root, StagedBox};
+pub use store::StoreKind;

@@ -1,0 +1,316 @@
+//! Finding, making and discarding a box.
+//!
+//! ```text
+//! box.json       the manifest
+//! roots/KEY/     for each staged root: upper/, and the overlay's scratch directories
+//! caches/KEY/    the same for each cache, which is never committed
+//! records/       what `changes` knows about the uppers
+//! runs/          a locked file and a socket for each live run
+//! ```
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, RenameFlags, XattrFlags};
+use serde::{Deserialize, Serialize};
+
+use super::store::{self, Store, StoreKind};
+use super::{BoxName, remove_tree};
+use crate::dirs::{self, Dirs};
+use crate::error::{Context, Error, Result};
+use crate::stored;
+use crate::text::show;
+use crate::ui::Ui;
+
+const FORMAT: u32 = 1;
+const MANIFEST: &str = "box.json";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    version: u32,
+    #[serde(with = "stored::path")]
+    project: PathBuf,
+    name: BoxName,
+    roots: Vec<Root>,
+    filled_store: bool,
+}
+
+/// A host directory whose changes the box holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Root {
+    #[serde(with = "stored::path")]
+    pub host: PathBuf,
+    /// Relative paths that some run could not see.
+    #[serde(with = "stored::paths")]
+    pub hidden: Vec<PathBuf>,
+    #[serde(skip)]
+    pub upper: PathBuf,
+}
+
+impl Root {
+    /// Stands for this root in a file name.
+    pub fn key(&self) -> String {
+        store::key(&self.host)
+    }
+}
+
+/// A box, locked against every other command until it is dropped. A live run holds no lock.
+pub struct StagedBox {
+    store: Store,
+    dir: PathBuf,
+    manifest: Manifest,
+    lock: File,
+}
+
+impl StagedBox {
+    /// The box of `directory`, or of the nearest project above it that has pending changes.
+    pub fn find(dirs: &Dirs, directory: &Path, name: &BoxName) -> Result<Option<Self>> {
+        let stores = Store::existing(dirs)?;
+        let mut idle = None;
+        for project in directory.ancestors() {
+            match Self::open_among(&stores, project, name)? {
+                Some(found) if found.is_live() || !found.is_untouched() => return Ok(Some(found)),
+                Some(found) if project == directory => idle = Some(found),
+                _ => {}
+            }
+        }
+        Ok(idle)
+    }
+
+    /// The box of exactly this project.
+    pub fn open(dirs: &Dirs, project: &Path, name: &BoxName) -> Result<Option<Self>> {
+        Self::open_among(&Store::existing(dirs)?, project, name)
+    }
+
+    /// Opens the project's box, or makes it: in `wanted`, else in memory if that can hold one.
+    pub fn open_or_create(
+        dirs: &Dirs,
+        project: &Path,
+        name: &BoxName,
+        wanted: Option<StoreKind>,
+        ui: &Ui,
+    ) -> Result<Self> {
+        // One lock for both stores, so that two first runs cannot make a box in each.
+        let first = Store::of_kind(dirs, StoreKind::Memory).unwrap_or_else(|| Store::disk(dirs));
+        loop {
+            if let Some(existing) = Self::open(dirs, project, name)? {
+                return Ok(existing);
+            }
+            first.create()?;
+            let _creating = store::lock_directory(&first.path)
+                .with_context(|| format!("cannot lock {}", show(&first.path)))?;
+            let is_there = |store: &Store| store.place_of(project, name).exists();
+            if is_there(&first) || is_there(&Store::disk(dirs)) {
+                continue;
+            }
+            if wanted != Some(StoreKind::Disk) {
+                let in_memory = match first.kind {
+                    StoreKind::Memory => Self::create(&first, project, name),
+                    StoreKind::Disk => Err(Error::new("this machine has no writable /dev/shm")),
+                };
+                match in_memory {
+                    Ok(created) => return Ok(created),
+                    Err(error) if wanted.is_some() => return Err(error.hint("use `--store disk`")),
+                    Err(error) => note_fallback_once(dirs, &error, ui),
+                }
+            }
+            return Self::create(&Store::disk(dirs), project, name).map_err(|error| {
+                error.hint("set XDG_STATE_HOME to a directory on a local disk with free space")
+            });
+        }
+    }
+
+    fn open_among(stores: &[Store], project: &Path, name: &BoxName) -> Result<Option<Self>> {
+        for store in stores {
+            if let Some(found) = Self::open_at(store, store.place_of(project, name))? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn open_at(store: &Store, dir: PathBuf) -> Result<Option<Self>> {
+        let lock = store::lock_directory(&dir);
+        let Some(lock) = lock.with_context(|| format!("cannot lock {}", show(&dir)))? else {
+            return Ok(None);
+        };
+        let mut manifest: Manifest =
+            stored::read(&dir.join(MANIFEST), FORMAT)?.ok_or_else(|| {
+                Error::new(format!("{} has lost its {MANIFEST}", show(&dir)))
+                    .hint("move that directory away; the changed files are under its roots/")
+            })?;
+        for root in &mut manifest.roots {
+            root.upper = upper_of(&dir, &root.host);
+        }
+        Ok(Some(Self {
+            store: store.clone(),
+            dir,
+            manifest,
+            lock,
+        }))
+    }
+
+    /// Builds the box under another name, so that it appears whole or not at all.
+    fn create(store: &Store, project: &Path, name: &BoxName) -> Result<Self> {
+        store.create()?;
+        let draft = store.leftover_name();
+        let created = Self::build(store, &draft, project, name);
+        if created.is_err() {
+            let _ = remove_tree(&draft);
+        }
+        created
+    }
+
+    fn build(store: &Store, draft: &Path, project: &Path, name: &BoxName) -> Result<Self> {
+        let failure = || format!("cannot make a box in {}", show(&store.path));
+        dirs::create_private(draft)?;
+        let lock = File::open(draft).with_context(failure)?;
+        lock.lock().with_context(failure)?;
+        // Without these the overlay still mounts, and then fails to remove directories.
+        rustix::fs::fsetxattr(&lock, "user.safebox", b"", XattrFlags::empty())
+            .with_context(|| format!("{} cannot hold extended attributes", show(&store.path)))?;
+        fs::create_dir(draft.join("records")).with_context(failure)?;
+        let mut created = Self {
+            store: store.clone(),
+            dir: draft.to_owned(),
+            manifest: Manifest {
+                version: FORMAT,
+                project: project.to_owned(),
+                name: name.clone(),
+                roots: Vec::new(),
+                filled_store: false,
+            },
+            lock,
+        };
+        created.stage(project, &[])?;
+        created.dir = store.place_of(project, name);
+        rustix::fs::renameat_with(CWD, draft, CWD, &created.dir, RenameFlags::empty())
+            .with_context(failure)?;
+        created.manifest.roots[0].upper = upper_of(&created.dir, project);
+        Ok(created)
+    }
+
+    /// The root that holds the changes beneath `path`, added if there is none, with `hidden`
+    /// (relative to `path`) recorded in it.
+    pub fn stage(&mut self, path: &Path, hidden: &[PathBuf]) -> Result<Root> {
+        let roots = &mut self.manifest.roots;
+        let enclosing = (0..roots.len())
+            .filter(|&index| path.starts_with(&roots[index].host))
+            .max_by_key(|&index| roots[index].host.as_os_str().len());
+        if enclosing.is_none() {
+            let upper = upper_of(&self.dir, path);
+            create_upper(&upper, path)?;
+            roots.push(Root {
+                host: path.to_owned(),
+                hidden: Vec::new(),
+                upper,
+            });
+        }
+        let index = enclosing.unwrap_or(roots.len() - 1);
+        let root = &mut roots[index];
+        let known = root.hidden.len();
+        let prefix = path.strip_prefix(&root.host).unwrap_or(path);
+        root.hidden
+            .extend(hidden.iter().map(|name| prefix.join(name)));
+        root.hidden.sort();
+        root.hidden.dedup();
+        let root = root.clone();
+        if enclosing.is_none() || root.hidden.len() > known {
+            self.write_manifest()?;
+        }
+        Ok(root)
+    }
+
+    pub fn project(&self) -> &Path {
+        &self.manifest.project
+    }
+
+    pub fn name(&self) -> &BoxName {
+        &self.manifest.name
+    }
+
+    /// The project first. One may lie within another; the deeper one holds the changes there.
+    pub fn roots(&self) -> &[Root] {
+        &self.manifest.roots
+    }
+
+    pub fn store_kind(&self) -> StoreKind {
+        self.store.kind
+    }
+
+    pub fn records_dir(&self) -> PathBuf {
+        self.dir.join("records")
+    }
+
+    pub(super) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Whether a run ran out of room, and so may have left files cut short.
+    pub fn filled_store(&self) -> bool {
+        self.manifest.filled_store
+    }
+
+    /// Whether every upper is empty.
+    pub fn is_untouched(&self) -> bool {
+        let is_empty = |dir: &Path| fs::read_dir(dir).is_ok_and(|mut list| list.next().is_none());
+        self.roots().iter().all(|root| is_empty(&root.upper))
+    }
+
+    /// Fails with "a live run is in the way" if one is.
+    pub fn require_idle(&self, action: &str) -> Result<()> {
+        if !self.is_live() {
+            return Ok(());
+        }
+        let flag = self.name().flag();
+        Err(
+            Error::live(format!("cannot {action}: a run is going on in this box")).hint(format!(
+                "let it finish, or end it with `safebox kill{flag}`"
+            )),
+        )
+    }
+
+    /// Takes a directory inside the box away with one rename, and deletes it in the background.
+    pub fn throw_away(&self, path: &Path) -> Result<()> {
+        self.store.throw_away(path)
+    }
+
+    /// Drops the whole box, in the same way.
+    pub fn discard(self) -> Result<()> {
+        self.throw_away(&self.dir)
+    }
+
+    fn write_manifest(&self) -> Result<()> {
+        stored::write(&self.dir.join(MANIFEST), &self.manifest)
+    }
+}
+
+impl Drop for StagedBox {
+    fn drop(&mut self) {
+        // Closing would not be enough while a forked child still has the descriptor.
+        let _ = self.lock.unlock();
+    }
+}
+
+fn upper_of(box_dir: &Path, host: &Path) -> PathBuf {
+    box_dir.join(format!("roots/{}/upper", store::key(host)))
+}
+
+/// The top of an overlay takes its mode from the upper.
+pub(super) fn create_upper(upper: &Path, host: &Path) -> Result<()> {
+    let failure = || format!("cannot stage {}", show(host));
+    let mode = fs::metadata(host)
+        .with_context(failure)?
+        .permissions()
+        .mode();
+    dirs::create_private(upper)?;
+    fs::set_permissions(upper, fs::Permissions::from_mode(mode)).with_context(failure)
+}
+
+fn note_fallback_once(dirs: &Dirs, cause: &Error, ui: &Ui) {
+    let _ = dirs::create_private(&dirs.state);
+    if !ui.silent && File::create_new(dirs.state.join("noted-disk-store")).is_ok() {
+        ui.note(format!("keeping boxes on disk: {cause}"));
+    }
+}

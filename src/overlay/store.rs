@@ -1,0 +1,114 @@
+//! The two places where boxes are kept. Each is a flat directory with an entry for each box.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::{BoxName, remove_tree};
+use crate::dirs::{self, Dirs};
+use crate::error::{Context, Result};
+use crate::sys;
+use crate::text::show;
+
+/// Marks a directory that is no box: one being built, or being deleted.
+const LEFTOVER: &str = "leftover-";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum StoreKind {
+    /// Fast, and gone after a reboot
+    Memory,
+    /// Under the state directory
+    Disk,
+}
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub kind: StoreKind,
+    pub path: PathBuf,
+}
+
+impl Store {
+    pub fn of_kind(dirs: &Dirs, kind: StoreKind) -> Option<Self> {
+        match kind {
+            StoreKind::Memory => dirs.memory.clone().map(|path| Self { kind, path }),
+            StoreKind::Disk => Some(Self::disk(dirs)),
+        }
+    }
+
+    pub fn disk(dirs: &Dirs) -> Self {
+        Self {
+            kind: StoreKind::Disk,
+            path: dirs.state.join("boxes"),
+        }
+    }
+
+    /// Memory comes first: a `save` that was cut short leaves the box in both.
+    pub fn existing(dirs: &Dirs) -> Result<Vec<Self>> {
+        let mut stores = Vec::new();
+        for kind in [StoreKind::Memory, StoreKind::Disk] {
+            if let Some(store) = Self::of_kind(dirs, kind)
+                && dirs::exists_and_is_ours(&store.path)?
+            {
+                stores.push(store);
+            }
+        }
+        Ok(stores)
+    }
+
+    pub fn create(&self) -> Result<()> {
+        while !dirs::exists_and_is_ours(&self.path)? {
+            dirs::create_private(&self.path)?;
+        }
+        Ok(())
+    }
+
+    pub fn place_of(&self, project: &Path, name: &BoxName) -> PathBuf {
+        self.path.join(format!("{}-{name}", key(project)))
+    }
+
+    /// A fresh name for a directory that `gc` removes once nobody has it locked.
+    pub fn leftover_name(&self) -> PathBuf {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+        let unique = format!("{}-{}-{}", std::process::id(), now.tv_sec, now.tv_nsec);
+        self.path.join(format!("{LEFTOVER}{unique}"))
+    }
+
+    /// Takes `path` out of use with one rename, and deletes it in the background.
+    pub fn throw_away(&self, path: &Path) -> Result<()> {
+        let leftover = self.leftover_name();
+        fs::rename(path, &leftover).with_context(|| format!("cannot remove {}", show(path)))?;
+        let delete = || {
+            if let Ok(Some(_lock)) = lock_directory(&leftover) {
+                let _ = remove_tree(&leftover);
+            }
+        };
+        if sys::process::detach(delete).is_err() {
+            let _ = remove_tree(&leftover);
+        }
+        Ok(())
+    }
+}
+
+/// Stands for a path in a file name.
+pub fn key(path: &Path) -> String {
+    blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex()[..24].to_owned()
+}
+
+/// Waits for the lock of the directory at `path`. `None` if there is none, or none any more.
+pub fn lock_directory(path: &Path) -> io::Result<Option<File>> {
+    loop {
+        let directory = match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other?,
+        };
+        directory.lock()?;
+        // Whoever held the lock may have renamed the directory away.
+        let locked = rustix::fs::fstat(&directory)?;
+        if rustix::fs::stat(path).is_ok_and(|now| now.st_ino == locked.st_ino) {
+            return Ok(Some(directory));
+        }
+    }
+}

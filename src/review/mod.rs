@@ -1,0 +1,1 @@
+//! Showing pending changes to a person or a script.

@@ -1,0 +1,1 @@
+//! Socket calls that have no safe wrapper.

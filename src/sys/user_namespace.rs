@@ -1,0 +1,37 @@
+//! User namespaces that map one id.
+
+use std::fs;
+use std::io;
+
+use rustix::process::{Gid, Uid, getegid, geteuid};
+use rustix::thread::{CapabilitySet, UnshareFlags};
+
+/// Gives this process every capability over the user's own files, whatever their modes, by
+/// entering a user namespace that maps the user alone. Fails once a thread has been started.
+pub fn gain_owner_access() -> io::Result<()> {
+    let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_OVERRIDE;
+    if rustix::thread::capabilities(None)?
+        .effective
+        .contains(needed)
+    {
+        return Ok(());
+    }
+    let ids = (geteuid(), getegid());
+    // SAFETY: only unsharing the descriptor table can invalidate what Rust code holds.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?;
+    map_ids(ids, ids)
+}
+
+/// Maps one user and group into the user namespace that this process has just entered.
+pub fn map_ids(inside: (Uid, Gid), outside: (Uid, Gid)) -> io::Result<()> {
+    let line = |inside: u32, outside: u32| format!("{inside} {outside} 1");
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write(
+        "/proc/self/uid_map",
+        line(inside.0.as_raw(), outside.0.as_raw()),
+    )?;
+    fs::write(
+        "/proc/self/gid_map",
+        line(inside.1.as_raw(), outside.1.as_raw()),
+    )
+}

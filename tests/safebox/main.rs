@@ -1,0 +1,9 @@
+//! Tests of the real binary on the real kernel, linked as one program.
+
+mod agents;
+mod changes;
+mod harness;
+mod net;
+mod policy;
+mod review;
+mod run;
