@@ -1,0 +1,152 @@
+//! One pending change: from what the host has today to what `commit` would leave.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Side;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Added,
+    Modified,
+    Deleted,
+    Renamed,
+    Mode,
+    Type,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Held {
+    Conflict,
+    RunsOnHost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conflict {
+    /// Both changed the same lines.
+    Lines,
+    /// Both changed something that has no lines, or too many.
+    Contents,
+    Mode,
+    BothAdded,
+    HostDeleted,
+    /// The box deleted or renamed what the host changed.
+    HostChanged,
+    /// The two need different kinds of file here, or in a parent.
+    Type,
+    /// The host changed it during the run, and what it was before is not known.
+    NoBase,
+    /// It would replace a file that the run could not see. Only the host's side can be taken.
+    Hidden,
+    /// Both changed a repository's refs, HEAD or index.
+    Repository,
+}
+
+impl fmt::Display for Conflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Lines => "the host changed the same lines",
+            Self::Contents => "the host changed it too, and it cannot be merged by lines",
+            Self::Mode => "the host gave it another mode",
+            Self::BothAdded => "the host added it too",
+            Self::HostDeleted => "the host deleted it",
+            Self::HostChanged => "the host changed it",
+            Self::Type => "the host has something else in the way",
+            Self::NoBase => "the host changed it, or its directory, during the run",
+            Self::Hidden => "it would replace a hidden file",
+            Self::Repository => "the host's repository has moved too",
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// The staged root on the host.
+    pub root: Arc<Path>,
+    /// Relative to `root`, as is `from`.
+    pub path: Arc<Path>,
+    pub kind: Kind,
+    /// Where a renamed file was.
+    pub from: Option<Arc<Path>>,
+    /// The percentage of a renamed file that is unchanged.
+    pub similarity: u8,
+    /// What the host has today, at `from` if there is one.
+    pub old: Option<Side>,
+    /// What it would have afterwards. In a conflict, the box's version.
+    pub new: Option<Side>,
+    pub conflict: Option<Conflict>,
+    /// What this is, if the host would run it.
+    pub runs_on_host: Option<&'static str>,
+    /// What this is, if it deserves a look but is not held.
+    pub attention: Option<&'static str>,
+    /// Whether `new` includes edits that the host made meanwhile.
+    pub merged: bool,
+    /// How many leading components of `path` name something that the host's rules ignore.
+    pub ignored: Option<usize>,
+    /// The index in `Plan::repositories` of the repository whose inert data this is.
+    pub repository: Option<usize>,
+}
+
+impl Change {
+    pub(super) fn new(
+        root: &Arc<Path>,
+        path: &Arc<Path>,
+        old: Option<Side>,
+        new: Option<Side>,
+    ) -> Self {
+        let kind = match (&old, &new) {
+            (None, _) => Kind::Added,
+            (_, None) => Kind::Deleted,
+            (Some(old), Some(new)) if old.kind != new.kind => Kind::Type,
+            (Some(old), _) if old.is_directory() => Kind::Mode,
+            _ => Kind::Modified,
+        };
+        Self {
+            root: root.clone(),
+            path: path.clone(),
+            kind,
+            from: None,
+            similarity: 0,
+            old,
+            new,
+            conflict: None,
+            runs_on_host: None,
+            attention: None,
+            merged: false,
+            ignored: None,
+            repository: None,
+        }
+    }
+
+    pub fn held(&self) -> Option<Held> {
+        let runs_on_host = self.runs_on_host.map(|_| Held::RunsOnHost);
+        self.conflict.map(|_| Held::Conflict).or(runs_on_host)
+    }
+
+    pub fn absolute(&self) -> PathBuf {
+        self.root.join(&self.path)
+    }
+
+    /// `path`, then `from` if there is one.
+    pub fn paths(&self) -> impl Iterator<Item = &Arc<Path>> {
+        std::iter::once(&self.path).chain(&self.from)
+    }
+
+    /// Whether either name is `place`, an absolute path, or lies beneath it.
+    pub fn is_within(&self, place: &Path) -> bool {
+        match place.strip_prefix(&self.root) {
+            Ok(prefix) => self.paths().any(|path| path.starts_with(prefix)),
+            Err(_) => self.root.starts_with(place),
+        }
+    }
+
+    /// The ignored directory that this folds into, or its own path if only that is ignored.
+    pub fn ignored_prefix(&self) -> Option<PathBuf> {
+        Some(self.path.components().take(self.ignored?).collect())
+    }
+}
