@@ -2,6 +2,8 @@
 
 mod change;
 mod git;
+mod ignored;
+mod renames;
 mod selection;
 mod side;
 mod tree;
@@ -10,6 +12,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use change::{Change, Conflict, Held, Kind};
+pub use git::read::{Hasher, ObjectFormat, WorkTree};
 pub use git::{History, RefUpdate, Repository};
 pub use selection::{Selection, Take, locate};
 pub use side::Side;
