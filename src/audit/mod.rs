@@ -1,1 +1,23 @@
-//! The record of what each run asked for, was given and was refused.
+//! What runs asked for, were given and were refused, as JSON Lines out of every run's reach.
+
+mod event;
+mod log;
+
+use std::path::PathBuf;
+
+pub use event::Event;
+pub use log::Log;
+
+use crate::dirs::Dirs;
+
+const FORMAT: u32 = 1;
+/// The current file, and the full ones that are kept before it.
+const GENERATIONS: usize = 4;
+
+/// Generation 0 is the one being written.
+fn file_of(dirs: &Dirs, generation: usize) -> PathBuf {
+    dirs.state.join(match generation {
+        0 => "audit/audit.jsonl".to_owned(),
+        older => format!("audit/audit.{older}.jsonl"),
+    })
+}

@@ -1,1 +1,95 @@
-//! What a run is granted, as one plain value.
+//! What a run may reach: rules from flags, files and profiles, resolved into one plain value.
+
+pub mod credentials;
+mod environment;
+mod flags;
+mod grant;
+mod live;
+mod load;
+mod pattern;
+mod setting;
+pub mod spelling;
+mod units;
+pub mod view;
+mod words;
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use flags::Flags;
+pub use grant::{Access, FileGrant, Origin};
+pub use load::load;
+use rustix::fs::{Mode, OFlags};
+pub use setting::{Rule, Setting};
+
+use crate::dirs::Dirs;
+use crate::net;
+use crate::overlay::StoreKind;
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub project: PathBuf,
+    pub cwd: PathBuf,
+    pub home: PathBuf,
+    pub command: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    /// Everything that the run sees of the host, parents first.
+    pub files: Vec<FileGrant>,
+    pub network: net::Rules,
+    pub exec: ExecRules,
+    pub limits: Limits,
+    pub as_root: bool,
+    pub questions: Questions,
+    pub store: Option<StoreKind>,
+    pub audit: bool,
+    /// What all of the above was resolved from, weakest first.
+    pub rules: Vec<Rule>,
+    dirs: Dirs,
+    secrets: view::Secrets,
+    hidden: Vec<view::Hidden>,
+}
+
+/// A program is a bare name, or an absolute path.
+#[derive(Clone, Debug, Default)]
+pub struct ExecRules {
+    pub deny: Vec<String>,
+    /// Each is a program and its leading arguments.
+    pub ask: Vec<Vec<String>>,
+    /// The same, for what needs no question after all.
+    pub allow: Vec<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub memory: Option<u64>,
+    pub pids: Option<u64>,
+    pub cpus: Option<f64>,
+    pub timeout: Option<Duration>,
+}
+
+/// What becomes of access that was not granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Questions {
+    Ask,
+    Explain,
+    Off,
+}
+
+/// Reads a regular file of up to 1 MiB. A named pipe in its place does not block.
+pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
+    const MOST_BYTES: u64 = 1 << 20;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = std::fs::File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > MOST_BYTES {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
+    file.take(MOST_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

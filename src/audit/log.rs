@@ -1,0 +1,207 @@
+//! Writing the log. All runs append to one file, a whole line at a time.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::sync::Mutex;
+
+use super::event::{Event, Record, Summary};
+use super::{FORMAT, GENERATIONS, file_of};
+use crate::dirs::{self, Dirs};
+use crate::error::{Context, Result};
+use crate::overlay::BoxName;
+use crate::policy::credentials::{is_credential_name, without_passwords};
+use crate::policy::{Policy, Setting};
+use crate::text::show;
+use crate::ui::Ui;
+
+const FULL_FILE: u64 = 8 << 20;
+/// So that a run cannot push other runs' records out of the log.
+const SHARE_OF_A_RUN: usize = 512 << 10;
+const LONGEST_TEXT: usize = 2048;
+const LONGEST_LIST: usize = 256;
+/// A shorter value would be found in innocent words.
+const SHORTEST_SECRET: usize = 6;
+
+pub struct Log(Option<Mutex<Writer>>);
+
+struct Writer {
+    file: File,
+    run: String,
+    secrets: Vec<String>,
+    /// Bytes used by what the run caused, and by what the user did.
+    used: [usize; 2],
+    dropped: u64,
+    /// Taken by the first failure.
+    ui: Option<Ui>,
+}
+
+impl Log {
+    /// Records the start of a run. A log that cannot be written is a warning, and stops nothing.
+    pub fn start(dirs: &Dirs, policy: &Policy, box_name: &BoxName, run: &str, ui: &Ui) -> Self {
+        let file = policy
+            .audit
+            .then(|| open(dirs))
+            .transpose()
+            .unwrap_or_else(|error| {
+                ui.warn_of(&error.hint("this run is not audited; `--no-audit` says that you know"));
+                None
+            });
+        Self(file.map(|file| {
+            let mut writer = Writer {
+                file,
+                run: run.to_owned(),
+                secrets: secret_values(policy),
+                used: [0; 2],
+                dropped: 0,
+                ui: Some(*ui),
+            };
+            writer.write(start_of(policy, box_name));
+            Mutex::new(writer)
+        }))
+    }
+
+    pub fn record(&self, event: Event) {
+        let Some(Ok(mut writer)) = self.0.as_ref().map(Mutex::lock) else {
+            return;
+        };
+        // A flood of refusals must not crowd out the user's decisions.
+        let share = usize::from(matches!(
+            event,
+            Event::Question { .. } | Event::Answer { .. } | Event::Grant { .. }
+        ));
+        if let Event::Exit { .. } = event {
+            if let count @ 1.. = std::mem::take(&mut writer.dropped) {
+                writer.write(Event::Dropped { count });
+            }
+            writer.write(event);
+        } else if writer.used[share] < SHARE_OF_A_RUN {
+            writer.used[share] += writer.write(event);
+        } else {
+            writer.dropped += 1;
+        }
+    }
+}
+
+impl Writer {
+    /// Returns the length of the line.
+    fn write(&mut self, mut event: Event) -> usize {
+        for text in event.texts() {
+            redact(text, &self.secrets);
+        }
+        let record = Record {
+            version: FORMAT,
+            time: format!("{:.3}", jiff::Timestamp::now()),
+            run: self.run.clone(),
+            pid: std::process::id(),
+            event,
+        };
+        let mut line = serde_json::to_vec(&record).unwrap_or_default();
+        line.push(b'\n');
+        if let Err(error) = self
+            .file
+            .write_all(&line)
+            .context("cannot write the audit log")
+            && let Some(ui) = self.ui.take()
+        {
+            ui.warn(error);
+        }
+        line.len()
+    }
+}
+
+fn redact(text: &mut String, secrets: &[String]) {
+    for secret in secrets {
+        if text.contains(secret) {
+            *text = text.replace(secret, "[redacted]");
+        }
+    }
+    if let std::borrow::Cow::Owned(clean) = without_passwords(text) {
+        *text = clean;
+    }
+    if text.len() > LONGEST_TEXT {
+        text.truncate(text.floor_char_boundary(LONGEST_TEXT));
+        text.push_str("...");
+    }
+}
+
+/// The values, as events would spell them, of variables that are secret by name or by a rule.
+fn secret_values(policy: &Policy) -> Vec<String> {
+    let is_secret = |name: &str| {
+        is_credential_name(name)
+            || policy.rules.iter().any(|rule| match &rule.setting {
+                Setting::Secret(secret) => secret.variable == name,
+                Setting::DenyVariable(denied) => denied == name,
+                _ => false,
+            })
+    };
+    let mut values: Vec<_> = (std::env::vars_os().chain(policy.env.iter().cloned()))
+        .filter(|(name, value)| {
+            value.len() >= SHORTEST_SECRET && name.to_str().is_some_and(is_secret)
+        })
+        .map(|(_, value)| show(value))
+        .collect();
+    values.sort_unstable_by_key(|value| std::cmp::Reverse(value.len()));
+    values
+}
+
+fn start_of(policy: &Policy, box_name: &BoxName) -> Event {
+    let rules = policy.rules.iter().map(|rule| {
+        let (key, value) = rule.setting.describe(&policy.home);
+        format!("{key} {value}")
+    });
+    let files = (policy.files.iter())
+        .map(|grant| format!("{} {}", grant.access.label(), show(&grant.inside)));
+    Event::Start {
+        project: show(&policy.project),
+        box_name: box_name.to_string(),
+        command: bounded(policy.command.iter().map(show)),
+        policy: Summary {
+            rules: bounded(rules),
+            files: bounded(files),
+            variables: bounded(policy.env.iter().map(|(name, _)| show(name))),
+        },
+    }
+}
+
+fn bounded(items: impl ExactSizeIterator<Item = String>) -> Vec<String> {
+    let more = items.len().saturating_sub(LONGEST_LIST);
+    let rest = (more > 0).then(|| format!("... and {more} more"));
+    items.take(LONGEST_LIST).chain(rest).collect()
+}
+
+fn open(dirs: &Dirs) -> Result<File> {
+    let path = file_of(dirs, 0);
+    let append = || {
+        OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(&path)
+    };
+    let mut file = append();
+    if let (Err(_), Some(directory)) = (&file, path.parent()) {
+        dirs::create_private(directory)?;
+        file = append();
+    }
+    file.and_then(|file| match file.metadata()?.len() {
+        0..FULL_FILE => Ok(file),
+        _ => rotate(dirs, file).and_then(|()| append()),
+    })
+    .with_context(|| format!("cannot write {}", show(&path)))
+}
+
+fn rotate(dirs: &Dirs, full: File) -> io::Result<()> {
+    full.lock()?;
+    let inode = full.metadata()?.ino();
+    // Another run may have done it while this one waited for the lock.
+    if fs::metadata(file_of(dirs, 0)).is_ok_and(|current| current.ino() == inode) {
+        for generation in (1..GENERATIONS).rev() {
+            match fs::rename(file_of(dirs, generation - 1), file_of(dirs, generation)) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}

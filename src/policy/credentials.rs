@@ -1,0 +1,105 @@
+//! Telling credentials from the settings around them.
+
+use std::borrow::Cow;
+
+/// The text with the user and password cut from every URL. An ssh URL keeps its user.
+pub fn without_passwords(text: &str) -> Cow<'_, str> {
+    if !text.contains('@') {
+        return text.into();
+    }
+    let mut clean = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("://") {
+        clean.extend([before, "://"]);
+        let ends = |c: char| c.is_whitespace() || "/\"".contains(c);
+        let authority = after.split(ends).next().unwrap_or_default();
+        rest = match authority.rsplit_once('@') {
+            Some((user, _)) if user.contains(':') || !before.ends_with("ssh") => {
+                &after[user.len() + 1..]
+            }
+            _ => after,
+        };
+    }
+    clean.push_str(rest);
+    clean.into()
+}
+
+/// Whether a variable or a key, by its name, holds a credential.
+pub fn is_credential_name(name: &str) -> bool {
+    const PARTS: [&str; 9] = [
+        "token",
+        "secret",
+        "passw",
+        "passphrase",
+        "credential",
+        "cookie",
+        "apikey",
+        "authoriz",
+        "bearer",
+    ];
+    const WORDS: [&str; 6] = ["key", "keys", "auth", "pass", "pat", "pwd"];
+    let name = name.to_ascii_lowercase();
+    let mut words = name.split(|c: char| !c.is_ascii_alphanumeric());
+    name != "pwd"
+        && (PARTS.iter().any(|part| name.contains(part)) || words.any(|word| WORDS.contains(&word)))
+}
+
+/// Whether some text holds a password in a URL, or what looks like a well-known kind of token.
+pub fn holds_credential(text: &str) -> bool {
+    const PREFIXES: [&str; 9] = [
+        "ghp_",
+        "gho_",
+        "ghs_",
+        "ghu_",
+        "github_pat_",
+        "glpat-",
+        "sk-",
+        "xox",
+        "npm_",
+    ];
+    let is_token = |word: &str| word.len() >= 24 && PREFIXES.iter().any(|it| word.starts_with(it));
+    let lower = text.to_ascii_lowercase();
+    without_passwords(text) != text
+        || ["authorization:", "password=", "token="]
+            .iter()
+            .any(|marker| lower.contains(marker))
+        || text
+            .split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c))
+            .any(is_token)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_lose_their_passwords() {
+        let both = "https://me:p@ss@a.example/x@1,https://token@b.example";
+        assert_eq!(
+            without_passwords(both),
+            "https://a.example/x@1,https://b.example"
+        );
+        for harmless in [
+            "ssh://git@example.com/a",
+            "me@example.com",
+            "https://a.example/@b",
+        ] {
+            assert_eq!(without_passwords(harmless), harmless);
+        }
+    }
+
+    #[test]
+    fn names_of_credentials() {
+        for name in [
+            "OPENAI_API_KEY",
+            "_authToken",
+            "smtpPass-word.pass",
+            "DB_PASSWORD",
+        ] {
+            assert!(is_credential_name(name), "{name}");
+        }
+        for name in ["GIT_AUTHOR_NAME", "PWD", "keyboard", "PATH"] {
+            assert!(!is_credential_name(name), "{name}");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Granting a path to a run that has already begun.
+
+use std::path::Path;
+
+use super::load::hide_patterns;
+use super::view::{Mode, View, is_within, kernel_directory};
+use super::{Access, FileGrant, Origin, Policy};
+use crate::error::{Error, Result};
+use crate::text::show;
+
+impl Policy {
+    /// A read-only or staged grant of an absolute path, under the same rules as the flags. Its
+    /// `inside` is the path with symlinks resolved, or the directory of a staged file.
+    pub fn grant_for(&self, path: &Path, write: bool) -> Result<FileGrant> {
+        let refusal = |why: &str| Error::new(format!("cannot grant {}: {why}", show(path)));
+        let mut view = View::new(&self.dirs, &self.project);
+        for grant in &self.files {
+            if let (Access::Staged | Access::Write { .. }, Some(host)) =
+                (&grant.access, grant.host())
+            {
+                view.resolver.distrust(host);
+            }
+        }
+        let mode = if write { Mode::Stage } else { Mode::Read };
+        let granted = view.grant(mode, path, &Origin::Live)?;
+        let granted = granted.ok_or_else(|| refusal("it does not exist"))?;
+        if let Some(inner) = view.must_split(&granted) {
+            return Err(refusal(&format!(
+                "a live run cannot be given a directory that holds {}",
+                show(inner)
+            ))
+            .hint("grant the parts of it that the run needs"));
+        }
+        if granted == self.project {
+            return Err(refusal("the run has the project already"));
+        }
+        let hidden = view.find_hidden(&hide_patterns(&self.rules))?;
+        let (grants, _) = view.finish(&hidden)?;
+        let grant = grants.into_iter().find(|grant| grant.inside == granted);
+        grant.filter(|_| !self.is_hidden(path)).ok_or_else(|| {
+            refusal("a rule hides it").hint("`safebox policy explain PATH` names the rule")
+        })
+    }
+
+    /// Whether a run may learn that a resolved host path exists, and ask for it.
+    pub fn may_offer(&self, path: &Path) -> bool {
+        self.secrets.holding(path).is_none()
+            && kernel_directory(path).is_none()
+            && !self.dirs.own().any(|own| is_within(path, own))
+            && !self.is_hidden(path)
+    }
+
+    fn is_hidden(&self, path: &Path) -> bool {
+        hide_patterns(&self.rules)
+            .iter()
+            .any(|(pattern, _)| pattern.covers(path))
+            || self
+                .hidden
+                .iter()
+                .any(|hidden| is_within(path, &hidden.path))
+    }
+}

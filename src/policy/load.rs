@@ -1,0 +1,147 @@
+//! Resolving rules into a policy. This is on the start-up path of every run.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::spelling::Anchors;
+use super::view::{Mode, View, system};
+use super::{ExecRules, Flags, Limits, Origin, Policy, Questions, Rule, Setting, environment};
+use crate::dirs::Dirs;
+use crate::error::{Error, Result};
+use crate::net;
+use crate::text::show;
+use crate::ui::Ui;
+
+/// `project` and `cwd` have no symlink in them.
+pub fn load(
+    flags: &Flags,
+    command: Vec<OsString>,
+    project: &Path,
+    cwd: &Path,
+    dirs: &Dirs,
+    ui: &Ui,
+) -> Result<Policy> {
+    let mut view = View::new(dirs, project);
+    view.stage_project()?;
+    let rules = flags.rules(Anchors {
+        home: &dirs.home,
+        base: cwd,
+    })?;
+    grant_paths(&mut view, &rules, ui)?;
+    system::offer(&mut view);
+    let hidden = view.find_hidden(&hide_patterns(&rules))?;
+    let (files, secrets) = view.finish(&hidden)?;
+    let mut policy = Policy {
+        project: project.to_owned(),
+        cwd: cwd.to_owned(),
+        home: dirs.home.clone(),
+        command,
+        env: environment::compose(&rules, &dirs.home, cwd, Vec::new()),
+        files,
+        network: net::Rules::default(),
+        exec: ExecRules::default(),
+        limits: Limits::default(),
+        as_root: false,
+        questions: if ui.can_ask() {
+            Questions::Ask
+        } else {
+            Questions::Off
+        },
+        store: None,
+        audit: true,
+        rules: Vec::new(),
+        dirs: dirs.clone(),
+        secrets,
+        hidden,
+    };
+    rules.iter().for_each(|rule| policy.apply(&rule.setting));
+    policy.rules = rules;
+    if ui.silent && policy.questions == Questions::Ask {
+        policy.questions = Questions::Off;
+    }
+    Ok(policy)
+}
+
+pub(super) fn hide_patterns(rules: &[Rule]) -> Vec<(&super::pattern::Pattern, &Origin)> {
+    let patterns = rules.iter().filter_map(|rule| match &rule.setting {
+        Setting::Hide(pattern) => Some((pattern, &rule.origin)),
+        _ => None,
+    });
+    patterns.collect()
+}
+
+fn grant_paths(view: &mut View, rules: &[Rule], ui: &Ui) -> Result<()> {
+    for rule in rules {
+        if let Setting::Path(Mode::Stage | Mode::Write, path) | Setting::State { host: path, .. } =
+            &rule.setting
+        {
+            view.expect_writes(path);
+        }
+    }
+    for Rule { setting, origin } in rules {
+        let outcome = match setting {
+            Setting::State { host, inside } => view.grant_state(host, inside, origin),
+            Setting::Path(mode, path) => match view.grant(*mode, path, origin) {
+                Ok(None) => report_missing(path, origin, ui),
+                other => other.map(drop),
+            },
+            _ => Ok(()),
+        };
+        outcome.map_err(|error| match origin {
+            Origin::Flag(_) => error,
+            _ => error.hint(format!("the rule is from {origin}")),
+        })?;
+    }
+    Ok(())
+}
+
+/// A file's rules serve many machines and outlive directories, so only a flag must be met.
+fn report_missing(path: &Path, origin: &Origin, ui: &Ui) -> Result<()> {
+    match origin {
+        Origin::Flag(flag) => {
+            return Err(
+                Error::new(format!("cannot grant {}: it does not exist", show(path))).hint(
+                    format!("check the path given to {flag}, or create it first"),
+                ),
+            );
+        }
+        Origin::Line { .. } => ui.warn(format!(
+            "{origin}: {} does not exist, so it is not granted",
+            show(path)
+        )),
+        _ => {}
+    }
+    Ok(())
+}
+
+impl Policy {
+    fn apply(&mut self, setting: &Setting) {
+        let network = &mut self.network;
+        match setting {
+            Setting::AllowHost(rule) => network.allow.push(rule.clone()),
+            Setting::DenyHost(rule) => network.deny.push(rule.clone()),
+            Setting::AllowNet(on) => network.allow_net = *on,
+            Setting::Backend(backend) => network.backend = Some(*backend),
+            Setting::AllowLocal(port) if !network.local.contains(port) => network.local.push(*port),
+            Setting::Publish(ports) if !network.publish.contains(ports) => {
+                network.publish.push(*ports)
+            }
+            Setting::Secret(secret) if !network.secrets.contains(secret) => {
+                network.secrets.push(secret.clone())
+            }
+            Setting::Http(rule) => network.http.push(rule.clone()),
+            Setting::DenyExec(program) => self.exec.deny.push(program.clone()),
+            Setting::AskExec(words) => self.exec.ask.push(words.clone()),
+            Setting::AllowExec(words) => self.exec.allow.push(words.clone()),
+            Setting::Memory(bytes) => self.limits.memory = Some(*bytes),
+            Setting::Pids(count) => self.limits.pids = Some(*count),
+            Setting::Cpus(count) => self.limits.cpus = Some(*count),
+            Setting::Timeout(time) => self.limits.timeout = Some(*time),
+            Setting::Store(kind) => self.store = Some(*kind),
+            Setting::Questions(questions) => self.questions = *questions,
+            Setting::Root(on) => self.as_root = *on,
+            Setting::Audit(on) => self.audit = *on,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A rule: one setting from a flag, a file or a profile, and where it was written.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use super::pattern::Pattern;
+use super::spelling::abbreviate;
+use super::view::Mode;
+use super::{Origin, Questions};
+use crate::net::{Backend, HostRule, HttpRule, Port, Publish, Secret};
+use crate::overlay::StoreKind;
+use crate::text::{self, command_line, show};
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub setting: Setting,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub enum Setting {
+    Path(Mode, PathBuf),
+    State {
+        host: PathBuf,
+        inside: PathBuf,
+    },
+    Hide(Pattern),
+    Gpu(bool),
+    AllowHost(HostRule),
+    DenyHost(HostRule),
+    AllowNet(bool),
+    Backend(Backend),
+    AllowLocal(Port),
+    Publish(Publish),
+    Secret(Secret),
+    Http(HttpRule),
+    DenyExec(String),
+    AskExec(Vec<String>),
+    AllowExec(Vec<String>),
+    /// A name, or a prefix followed by `*`.
+    PassVariable(String),
+    SetVariable(String, OsString),
+    DenyVariable(String),
+    KeepEnvironment(bool),
+    Memory(u64),
+    Pids(u64),
+    Cpus(f64),
+    Timeout(Duration),
+    Store(StoreKind),
+    Questions(Questions),
+    Root(bool),
+    Audit(bool),
+}
+
+impl Setting {
+    /// Whether it can only take away from a run, so that anybody may ask for it.
+    pub fn only_restricts(&self) -> bool {
+        matches!(
+            self,
+            Self::Hide(_)
+                | Self::DenyHost(_)
+                | Self::DenyExec(_)
+                | Self::AskExec(_)
+                | Self::DenyVariable(_)
+                | Self::Gpu(false)
+                | Self::AllowNet(false)
+                | Self::KeepEnvironment(false)
+                | Self::Root(false)
+                | Self::Audit(true)
+        )
+    }
+
+    /// Its key in a policy file, and its value. The value of a variable is left out.
+    pub fn describe(&self, home: &Path) -> (&'static str, String) {
+        let path = |path: &Path| abbreviate(path, home);
+        match self {
+            Self::Path(Mode::Stage, it) => ("files.allow", path(it)),
+            Self::Path(Mode::Read, it) => ("files.read", path(it)),
+            Self::Path(Mode::Write, it) => ("files.write", path(it)),
+            Self::Path(Mode::Cache, it) => ("files.cache", path(it)),
+            Self::Path(Mode::Socket, it) => ("files.sockets", path(it)),
+            Self::Path(Mode::Device, it) => ("files.devices", path(it)),
+            Self::State { host, inside } => {
+                ("files.state", format!("{}:{}", path(host), path(inside)))
+            }
+            Self::Hide(pattern) => ("files.hide", path(&pattern.as_path())),
+            Self::Gpu(on) => ("files.gpu", on.to_string()),
+            Self::AllowHost(rule) => ("network.allow", rule.to_string()),
+            Self::DenyHost(rule) => ("network.deny", rule.to_string()),
+            Self::AllowNet(on) => ("network.all", on.to_string()),
+            Self::Backend(backend) => ("network.backend", backend.to_string()),
+            Self::AllowLocal(port) => ("network.local", port.to_string()),
+            Self::Publish(ports) => ("network.publish", ports.to_string()),
+            Self::Secret(secret) => ("network.secrets", secret.to_string()),
+            Self::Http(rule) => ("network.http", rule.to_string()),
+            Self::DenyExec(program) => ("exec.deny", show(program)),
+            Self::AskExec(words) => ("exec.ask", command_line(words)),
+            Self::AllowExec(words) => ("exec.allow", command_line(words)),
+            Self::PassVariable(name) => ("env.pass", show(name)),
+            Self::SetVariable(name, _) => ("env.set", show(name)),
+            Self::DenyVariable(name) => ("env.deny", show(name)),
+            Self::KeepEnvironment(on) => ("env.keep", on.to_string()),
+            Self::Memory(bytes) => ("limits.memory", text::size(*bytes)),
+            Self::Pids(count) => ("limits.pids", count.to_string()),
+            Self::Cpus(count) => ("limits.cpus", count.to_string()),
+            Self::Timeout(time) => ("limits.timeout", format!("{time:?}")),
+            Self::Store(kind) => ("run.store", name_of(kind)),
+            Self::Questions(questions) => ("run.questions", name_of(questions)),
+            Self::Root(on) => ("run.root", on.to_string()),
+            Self::Audit(on) => ("run.audit", on.to_string()),
+        }
+    }
+}
+
+fn name_of(choice: &impl ValueEnum) -> String {
+    let value = choice.to_possible_value();
+    value
+        .map(|value| value.get_name().to_owned())
+        .unwrap_or_default()
+}

@@ -1,0 +1,203 @@
+//! Finding the host paths that a pattern hides.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{View, is_within};
+use crate::error::{Error, Result};
+use crate::policy::pattern::Pattern;
+use crate::policy::{FileGrant, Origin};
+use crate::text::show;
+
+/// Each costs a whiteout at every start.
+const MOST_MATCHES: usize = 20_000;
+
+#[derive(Clone, Debug)]
+pub struct Hidden {
+    /// Exists, and has no symlink among its parents.
+    pub path: PathBuf,
+    pub origin: Origin,
+}
+
+/// A directory to look in, and how far each pattern has matched on the way there.
+struct Visit {
+    directory: PathBuf,
+    progress: Vec<(usize, Vec<usize>)>,
+}
+
+impl View<'_> {
+    pub fn find_hidden(&mut self, patterns: &[(&Pattern, &Origin)]) -> Result<Vec<Hidden>> {
+        let mut found = Vec::new();
+        let mut visits: Vec<Visit> = Vec::new();
+        for (index, (pattern, _)) in patterns.iter().enumerate() {
+            if let (Some(path), []) = (&pattern.start, &*pattern.segments) {
+                found.extend(self.locate(path).map(|path| (path, index)));
+                continue;
+            }
+            // One walk of a directory serves every pattern.
+            for (directory, progress) in self.starting_points(pattern) {
+                match visits.iter_mut().find(|visit| visit.directory == directory) {
+                    Some(visit) => visit.progress.push((index, progress)),
+                    None => visits.push(Visit {
+                        directory,
+                        progress: vec![(index, progress)],
+                    }),
+                }
+            }
+        }
+        while let Some(visit) = visits.pop() {
+            look_in(&visit, patterns, &mut visits, &mut found);
+            if found.len() > MOST_MATCHES {
+                return Err(
+                    Error::new(format!("cannot hide more than {MOST_MATCHES} paths"))
+                        .hint("hide their directories instead"),
+                );
+            }
+        }
+        let mut hidden = Vec::new();
+        for (path, index) in found {
+            let (pattern, origin) = patterns[index];
+            if is_within(self.project, &path) {
+                return Err(Error::new(format!(
+                    "cannot hide {} ({origin}): the project is in it",
+                    show(&path)
+                ))
+                .hint(format!(
+                    "make the pattern {} narrower",
+                    show(pattern.as_path())
+                )));
+            }
+            let target = self.target_in_view(&path);
+            let paths = [path].into_iter().chain(target);
+            hidden.extend(paths.map(|path| Hidden {
+                path,
+                origin: origin.clone(),
+            }));
+        }
+        hidden.sort_by(|a, b| a.path.cmp(&b.path));
+        hidden.dedup_by(|inner, outer| is_within(&inner.path, &outer.path));
+        Ok(hidden)
+    }
+
+    /// Where a named file is, be it a symlink itself.
+    fn locate(&mut self, path: &Path) -> Option<PathBuf> {
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else {
+            return self.resolver.follow(path).ok().map(|found| found.path);
+        };
+        let path = self.resolver.follow(parent).ok()?.path.join(name);
+        path.symlink_metadata().is_ok().then_some(path)
+    }
+
+    /// Hiding a symlink is meant to hide its contents too.
+    fn target_in_view(&mut self, link: &Path) -> Option<PathBuf> {
+        let target = self.resolver.follow(link).ok()?;
+        let is_other = !target.links.is_empty() && target.kind.is_some();
+        let is_users = self.showing(&target.path).is_some_and(is_searched);
+        (is_other && is_users && !is_within(self.project, &target.path)).then_some(target.path)
+    }
+
+    /// Only what the run could see is searched, however wide the pattern is.
+    fn starting_points(&mut self, pattern: &Pattern) -> Vec<(PathBuf, Vec<usize>)> {
+        let Some(start) = &pattern.start else {
+            let mut roots: Vec<_> = self
+                .grants
+                .values()
+                .filter(|grant| is_searched(grant))
+                .filter_map(FileGrant::host)
+                .collect();
+            roots.sort_unstable();
+            roots.dedup_by(|inner, outer| is_within(inner, outer));
+            return roots
+                .into_iter()
+                .map(|root| (root.to_owned(), vec![0]))
+                .collect();
+        };
+        let Ok(start) = self.resolver.follow(start).map(|found| found.path) else {
+            return Vec::new();
+        };
+        let hosts = || self.grants.values().filter_map(FileGrant::host);
+        if hosts().any(|host| is_within(&start, host)) {
+            return vec![(start, vec![0])];
+        }
+        let reach = |host: &Path| {
+            let mut directory = start.clone();
+            let mut progress = vec![0];
+            for name in host.strip_prefix(&start).ok()? {
+                if pattern.is_complete(&progress) {
+                    break;
+                }
+                directory.push(name);
+                progress = pattern.advance(&progress, name);
+            }
+            (!progress.is_empty()).then_some((directory, progress))
+        };
+        hosts().filter_map(reach).collect()
+    }
+}
+
+/// Whether a bare name is looked for in this grant: not in the system or in toolchains.
+fn is_searched(grant: &FileGrant) -> bool {
+    match grant.origin {
+        Origin::BuiltIn(part) => matches!(part, "project" | "repository"),
+        Origin::Profile(_) => false,
+        _ => true,
+    }
+}
+
+fn look_in(
+    visit: &Visit,
+    patterns: &[(&Pattern, &Origin)],
+    visits: &mut Vec<Visit>,
+    found: &mut Vec<(PathBuf, usize)>,
+) {
+    let matching = |progress: &[(usize, Vec<usize>)]| {
+        let mut indexed = progress.iter();
+        indexed
+            .find(|(index, steps)| patterns[*index].0.is_complete(steps))
+            .map(|(index, _)| *index)
+    };
+    if let Some(index) = matching(&visit.progress) {
+        return found.push((visit.directory.clone(), index));
+    }
+    let entries = match fs::read_dir(&visit.directory) {
+        Ok(entries) => entries,
+        // The run could still open a file in it by name, so fail closed.
+        Err(_) if is_enterable(&visit.directory) => {
+            return found.extend(
+                visit
+                    .progress
+                    .first()
+                    .map(|(index, _)| (visit.directory.clone(), *index)),
+            );
+        }
+        Err(_) => return,
+    };
+    for entry in entries.flatten() {
+        let name = entry.file_name();
+        let progress: Vec<_> = (visit.progress.iter())
+            .map(|(index, steps)| (*index, patterns[*index].0.advance(steps, &name)))
+            .filter(|(_, steps)| !steps.is_empty())
+            .collect();
+        if let Some(index) = matching(&progress) {
+            found.push((entry.path(), index));
+        } else if !progress.is_empty()
+            && name != ".git"
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+        {
+            visits.push(Visit {
+                directory: entry.path(),
+                progress,
+            });
+        }
+    }
+}
+
+/// Whether a run could enter a directory, now or after `chmod`.
+fn is_enterable(directory: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    directory.symlink_metadata().is_ok_and(|metadata| {
+        metadata.is_dir()
+            && (metadata.uid() == rustix::process::geteuid().as_raw()
+                || rustix::fs::access(directory, rustix::fs::Access::EXEC_OK).is_ok())
+    })
+}

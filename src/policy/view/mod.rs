@@ -1,0 +1,149 @@
+//! From rules to the paths of a run's view.
+//!
+//! A *grant* is asked for by the user, and fails with a reason. An *offer* is one of safebox's
+//! defaults, and is dropped when it is missing, secret or reached by a planted symlink.
+
+mod arrange;
+mod explicit;
+mod hide;
+mod resolve;
+mod secrets;
+pub mod system;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub use explicit::{Mode, kernel_directory};
+pub use hide::Hidden;
+use resolve::Link;
+pub use resolve::{Resolved, Resolver, is_within};
+pub use secrets::Secrets;
+
+use super::{Access, FileGrant, Origin};
+use crate::dirs::Dirs;
+
+pub struct View<'a> {
+    pub dirs: &'a Dirs,
+    pub project: &'a Path,
+    pub resolver: Resolver,
+    pub secrets: Secrets,
+    grants: BTreeMap<PathBuf, FileGrant>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(dirs: &'a Dirs, project: &'a Path) -> Self {
+        let mut resolver = Resolver::default();
+        resolver.assume_real(project);
+        resolver.distrust(project);
+        Self {
+            dirs,
+            project,
+            secrets: Secrets::locate(&dirs.home, &mut resolver),
+            resolver,
+            grants: BTreeMap::new(),
+        }
+    }
+
+    /// Offers a file or directory to read. Returns where it is, if that added to the view.
+    pub fn offer_read(&mut self, path: &Path, part: &'static str) -> Option<Resolved> {
+        let found = self.find_offerable(path, part)?;
+        let is_new = (found.is_dir() || found.is_file()) && self.showing(&found.path).is_none();
+        is_new.then(|| {
+            let host = found.path.clone();
+            self.add(&found.path, Access::Read { host }, Origin::BuiltIn(part));
+            found
+        })
+    }
+
+    /// Offers a directory whose changes stay with the box. Returns whether it is there.
+    pub fn offer_cache(&mut self, path: &Path, part: &'static str) -> bool {
+        let found = self.find_offerable(path, part);
+        let found = found.filter(|found| found.is_dir() && self.must_split(&found.path).is_none());
+        found.is_some_and(|Resolved { path, .. }| {
+            let host = path.clone();
+            self.add(&path, Access::Cache { host }, Origin::BuiltIn(part));
+            true
+        })
+    }
+
+    /// Finds a path that a default may expose, and keeps the symlinks that lead to it.
+    pub fn find_offerable(&mut self, path: &Path, part: &'static str) -> Option<Resolved> {
+        let found = self.resolver.find(path)?;
+        let is_off_limits = is_within(&self.dirs.home, &found.path)
+            && !system::is_system_directory(&found.path)
+            || self.is_own(&found.path)
+            || self.secrets.holding(&found.path).is_some();
+        (!is_off_limits).then(|| {
+            self.keep_links(&found.links, &Origin::BuiltIn(part));
+            found
+        })
+    }
+
+    /// Puts something that is not the host's at a path, unless the user has granted that path.
+    pub fn place(&mut self, path: &Path, access: Access, origin: Origin) {
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+            return;
+        };
+        if let Ok(parent) = self.resolver.resolve(parent) {
+            self.keep_links(&parent.links, &origin);
+            let inside = parent.path.join(name);
+            if self.grants.get(&inside).is_none_or(is_replaceable) {
+                let grant = FileGrant::new(&inside, access, origin);
+                self.grants.insert(inside, grant);
+            }
+        }
+    }
+
+    pub fn generate(&mut self, path: &Path, contents: impl Into<Vec<u8>>, part: &'static str) {
+        let contents = contents.into();
+        self.place(path, Access::File { contents }, Origin::BuiltIn(part));
+    }
+
+    /// A small text file of the user's, unless a planted symlink leads to it.
+    pub fn read_settings(&mut self, path: &Path) -> Option<String> {
+        let found = self.resolver.find(path)?;
+        if !found.is_file() || self.is_own(&found.path) {
+            return None;
+        }
+        let bytes = super::read_small(&found.path).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The grant through which the host's own file at a resolved path is seen.
+    pub fn showing(&self, path: &Path) -> Option<&FileGrant> {
+        path.ancestors()
+            .find_map(|ancestor| self.grants.get(ancestor))
+            .filter(|grant| grant.mirrors_host())
+    }
+
+    pub fn is_own(&self, path: &Path) -> bool {
+        self.dirs.own().any(|own| is_within(path, own))
+    }
+
+    fn add(&mut self, inside: &Path, access: Access, origin: Origin) {
+        self.grants
+            .entry(inside.to_owned())
+            .or_insert_with(|| FileGrant::new(inside, access, origin));
+    }
+
+    fn keep_links(&mut self, links: &[Link], origin: &Origin) {
+        for Link { path, target } in links {
+            let target = target.clone();
+            self.add(path, Access::Symlink { target }, origin.clone());
+        }
+    }
+}
+
+fn is_replaceable(grant: &FileGrant) -> bool {
+    matches!(grant.origin, Origin::BuiltIn(_)) && grant.access != Access::Staged
+}
+
+/// The entries of a directory in the order of their names; none if it cannot be read.
+pub fn entries(directory: &Path) -> Vec<(PathBuf, fs::FileType)> {
+    let mut entries: Vec<_> = (fs::read_dir(directory).into_iter().flatten().flatten())
+        .filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
+        .collect();
+    entries.sort_unstable_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str()));
+    entries
+}

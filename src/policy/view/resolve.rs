@@ -1,0 +1,195 @@
+//! Following a host path one name at a time, so that every symlink on the way is known.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+use crate::error::{Error, cause};
+use crate::text::{quote, show};
+
+/// The kernel's own limit.
+const MOST_LINKS: usize = 40;
+
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub path: PathBuf,
+    pub target: PathBuf,
+}
+
+#[derive(Debug)]
+pub struct Resolved {
+    /// Has no symlink in it.
+    pub path: PathBuf,
+    /// `None` when nothing is there.
+    pub kind: Option<FileType>,
+    pub links: Vec<Link>,
+}
+
+impl Resolved {
+    pub fn is_dir(&self) -> bool {
+        self.kind == Some(FileType::Directory)
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.kind == Some(FileType::RegularFile)
+    }
+}
+
+#[derive(Debug)]
+pub enum Unresolved {
+    Failed(Errno),
+    /// A link that a run or a cloned repository could have made leads out of its directory.
+    Planted {
+        link: PathBuf,
+        leads_to: PathBuf,
+    },
+}
+
+impl Unresolved {
+    pub fn into_error(self, path: &Path) -> Error {
+        match self {
+            Self::Failed(errno) => Error::new(format!(
+                "cannot use {}: {}",
+                show(path),
+                cause(&errno.into())
+            )),
+            Self::Planted { link, leads_to } => Error::new(format!(
+                "cannot use {}: {} is a symlink out of a directory that runs can write to",
+                show(path),
+                show(link)
+            ))
+            .hint(format!("if you mean {}, give that path", quote(leads_to))),
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Node {
+    Absent,
+    Link(PathBuf),
+    Other(FileType),
+}
+
+/// Remembers what it has seen, since most of a view's paths share their parents.
+#[derive(Default)]
+pub struct Resolver {
+    seen: HashMap<OsString, Node>,
+    untrusted: Vec<PathBuf>,
+}
+
+impl Resolver {
+    /// Saves looking at a directory that is known to have no symlink in its path.
+    pub fn assume_real(&mut self, directory: &Path) {
+        for ancestor in directory.ancestors() {
+            self.seen
+                .insert(ancestor.into(), Node::Other(FileType::Directory));
+        }
+    }
+
+    /// From now on, no symlink in `directory` leads out of it.
+    pub fn distrust(&mut self, directory: &Path) {
+        self.untrusted.push(directory.to_owned());
+    }
+
+    pub fn is_untrusted(&self, path: &Path) -> bool {
+        self.untrusted.iter().any(|root| is_within(path, root))
+    }
+
+    /// Resolves an absolute path, which need not exist.
+    pub fn resolve(&mut self, path: &Path) -> Result<Resolved, Unresolved> {
+        let resolved = self.follow(path).map_err(Unresolved::Failed)?;
+        let leaves = |link: &&Link| {
+            self.untrusted
+                .iter()
+                .any(|root| is_within(&link.path, root) && !is_within(&resolved.path, root))
+        };
+        match resolved.links.iter().find(leaves) {
+            Some(link) => Err(Unresolved::Planted {
+                link: link.path.clone(),
+                leads_to: resolved.path,
+            }),
+            None => Ok(resolved),
+        }
+    }
+
+    /// Resolves a path that is used only if it is there.
+    pub fn find(&mut self, path: &Path) -> Option<Resolved> {
+        self.resolve(path).ok().filter(|found| found.kind.is_some())
+    }
+
+    /// Follows every symlink, planted or not: for narrowing a view, never for widening it.
+    pub fn follow(&mut self, path: &Path) -> Result<Resolved, Errno> {
+        let mut resolved = Resolved {
+            path: PathBuf::with_capacity(path.as_os_str().len()),
+            kind: Some(FileType::Directory),
+            links: Vec::new(),
+        };
+        self.walk(path, &mut resolved)?;
+        Ok(resolved)
+    }
+
+    fn walk(&mut self, path: &Path, at: &mut Resolved) -> Result<(), Errno> {
+        for component in path.components() {
+            match component {
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::RootDir => at.path.push("/"),
+                Component::ParentDir if at.is_dir() => drop(at.path.pop()),
+                Component::ParentDir => return Err(Errno::NOENT),
+                Component::Normal(name) => {
+                    at.path.push(name);
+                    match at.kind {
+                        Some(FileType::Directory) => self.step(at)?,
+                        Some(_) => return Err(Errno::NOTDIR),
+                        None => {}
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, at: &mut Resolved) -> Result<(), Errno> {
+        match self.node(&at.path)? {
+            Node::Absent => at.kind = None,
+            Node::Other(kind) => at.kind = Some(kind),
+            Node::Link(_) if at.links.len() == MOST_LINKS => return Err(Errno::LOOP),
+            Node::Link(target) => {
+                at.links.push(Link {
+                    path: at.path.clone(),
+                    target: target.clone(),
+                });
+                at.path.pop();
+                self.walk(&target, at)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, path: &Path) -> Result<Node, Errno> {
+        if let Some(node) = self.seen.get(path.as_os_str()) {
+            return Ok(node.clone());
+        }
+        let node = match rustix::fs::lstat(path).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+            Err(Errno::NOENT) => Node::Absent,
+            Ok(FileType::Symlink) => Node::Link(path.read_link().map_err(errno_of)?),
+            other => Node::Other(other?),
+        };
+        self.seen.insert(path.into(), node.clone());
+        Ok(node)
+    }
+}
+
+fn errno_of(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
+/// `Path::starts_with` for resolved paths, at a fraction of its cost.
+pub fn is_within(path: &Path, directory: &Path) -> bool {
+    let directory = directory.as_os_str().as_encoded_bytes();
+    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(directory);
+    rest.is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || directory == b"/")
+}
