@@ -16,16 +16,22 @@ mod agent;
 mod audit;
 mod changes;
 mod cli;
+mod clock;
 mod dirs;
 mod error;
+mod init;
+mod isolation;
 mod net;
 mod overlay;
 mod policy;
 mod review;
 mod stored;
+mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
 mod text;
+mod trace;
 mod ui;
+mod wait;
 
 pub use cli::main;

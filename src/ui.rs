@@ -111,7 +111,7 @@ impl Ui {
     }
 }
 
-fn write_lines(lines: &str) {
+pub fn write_lines(lines: &str) {
     let is_raw =
         tcgetattr(io::stderr()).is_ok_and(|modes| !modes.output_modes.contains(OutputModes::OPOST));
     let mut text = format!("{lines}\n");

@@ -118,6 +118,7 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
             .map_err(|error| error.hint("if it was deleted or replaced, `cd` to it again"))?,
         box_name: global.box_name,
     };
+    crate::changes::recover(&invocation.dirs, &ui)?;
     match command {
         Command::Runs(command) => command.run(&invocation),
         Command::Inspect(command) => command.run(&invocation),

@@ -1,12 +1,16 @@
 //! A box: where its layers are stored, who holds it, and how it is mounted.
 
+mod mount;
+mod mount_table;
 mod name;
 mod remove;
 mod runs;
 mod staged_box;
 mod store;
 
+pub use mount::{Layers, mount_read_only, refresh};
 pub use name::BoxName;
 pub use remove::remove_tree;
+pub use runs::{Claim, LiveMount, RunRecord};
 pub use staged_box::{Root, StagedBox};
 pub use store::StoreKind;

@@ -1,15 +1,165 @@
 //! Which runs are going on in a box. Each holds the lock of a file, so a killed one leaves no claim.
 
 use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::fd::RawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 
 use super::StagedBox;
+use crate::error::{Context, Error, Result};
+use crate::text::show;
+use crate::{dirs, stored};
+
+const FORMAT: u32 = 1;
+
+/// What other commands know of a live run. Descriptors are its supervisor's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunRecord {
+    version: u32,
+    pub id: String,
+    pub supervisor: i32,
+    /// Quoted for a shell.
+    pub command: String,
+    /// Seconds since the epoch.
+    pub started: u64,
+    pub mount_namespace: Option<RawFd>,
+    pub mounts: Vec<LiveMount>,
+}
+
+/// A part of an overlay that a live run has mounted. An upper must not be mounted twice.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LiveMount {
+    #[serde(with = "stored::path")]
+    pub upper: PathBuf,
+    /// This and `hidden` are relative to the top of the overlay.
+    #[serde(with = "stored::path")]
+    pub part: PathBuf,
+    #[serde(with = "stored::paths")]
+    pub hidden: Vec<PathBuf>,
+    pub fd: RawFd,
+}
+
+impl RunRecord {
+    pub fn new(id: String, command: String) -> Self {
+        Self {
+            version: FORMAT,
+            id,
+            supervisor: rustix::process::getpid().as_raw_pid(),
+            command,
+            started: crate::clock::now(),
+            mount_namespace: None,
+            mounts: Vec::new(),
+        }
+    }
+
+    /// Opens something of the supervisor's under `/proc`. The box's lock keeps a run from
+    /// ending, so only a kill can have freed its process id.
+    pub fn proc_path(&self, entry: &str) -> PathBuf {
+        format!("/proc/{}/{entry}", self.supervisor).into()
+    }
+}
+
+/// Makes a box live for as long as it is held.
+pub struct Claim {
+    pub record: RunRecord,
+    file: File,
+    path: PathBuf,
+}
+
+impl Claim {
+    /// Publishes the record. Readers hold the box's lock, and so must the caller.
+    pub fn publish(&self, _locked: &StagedBox) -> Result<()> {
+        serde_json::to_vec(&self.record)
+            .map_err(io::Error::from)
+            .and_then(|bytes| self.file.write_all_at(&bytes, 0))
+            .context("cannot record the run in its box")
+    }
+
+    pub fn release(&self, _locked: &StagedBox) {
+        let _ = fs::remove_file(&self.path);
+        let _ = fs::remove_file(socket_beside(&self.path));
+    }
+}
 
 impl StagedBox {
     pub fn is_live(&self) -> bool {
-        let entries = fs::read_dir(self.dir().join("runs")).into_iter().flatten();
-        entries.flatten().any(|entry| {
-            File::open(entry.path())
-                .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-        })
+        self.run_files().any(|path| is_claimed(&path))
     }
+
+    /// Oldest first.
+    pub fn live_runs(&self) -> Result<Vec<RunRecord>> {
+        let mut runs: Vec<RunRecord> = Vec::new();
+        for path in self.run_files().filter(|path| is_claimed(path)) {
+            runs.extend(stored::read(&path, FORMAT)?);
+        }
+        runs.sort_by_key(|run| (run.started, run.supervisor));
+        Ok(runs)
+    }
+
+    pub fn claim(&self, record: RunRecord) -> Result<Claim> {
+        for stale in self.run_files().filter(|path| !is_claimed(path)) {
+            let _ = fs::remove_file(socket_beside(&stale));
+            let _ = fs::remove_file(stale);
+        }
+        dirs::create_private(&self.runs_dir())?;
+        let path = self.runs_dir().join(&record.id);
+        let file = File::create_new(&path)
+            .and_then(|file| file.lock().map(|()| file))
+            .map_err(|error| self.explain_write(&error))?;
+        Ok(Claim { record, file, path })
+    }
+
+    /// A lock for a run's init to hold until the kernel has torn its mounts down, which goes on
+    /// after the run has ended. Taking it waits for that, unless this run joins others.
+    pub fn mount_lock(&self, is_joining: bool) -> Result<File> {
+        let path = self.dir().join(super::staged_box::MOUNT_LOCK);
+        let lock = || {
+            let file = File::create(&path)?;
+            if !is_joining {
+                file.lock()?;
+            }
+            file.lock_shared().map(|()| file)
+        };
+        lock().map_err(|error| self.explain_write(&error))
+    }
+
+    pub fn runs_dir(&self) -> PathBuf {
+        self.dir().join("runs")
+    }
+
+    /// Where a live run takes requests.
+    pub fn socket_of(&self, run_id: &str) -> PathBuf {
+        socket_beside(&self.runs_dir().join(run_id))
+    }
+
+    fn run_files(&self) -> impl Iterator<Item = PathBuf> {
+        let entries = fs::read_dir(self.runs_dir())
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries
+            .map(|entry| entry.path())
+            .filter(|path| path.extension().is_none())
+    }
+
+    fn explain_write(&self, error: &io::Error) -> Error {
+        let cause = crate::error::cause(error);
+        let failure = Error::new(format!(
+            "cannot start a run in {}: {cause}",
+            show(self.dir())
+        ));
+        super::store::with_cure_if_full(failure, error)
+    }
+}
+
+fn is_claimed(path: &Path) -> bool {
+    File::open(path)
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+fn socket_beside(claim: &Path) -> PathBuf {
+    claim.with_extension("socket")
 }

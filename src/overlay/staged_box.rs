@@ -6,6 +6,8 @@
 //! caches/KEY/    the same for each cache, which is never committed
 //! records/       what `changes` knows about the uppers
 //! runs/          a locked file and a socket for each live run
+//! mounted        locked until the last run's mounts are gone
+//! filled         there once a run has run out of room
 //! ```
 
 use std::fs::{self, File};
@@ -16,7 +18,7 @@ use rustix::fs::{CWD, RenameFlags, XattrFlags};
 use serde::{Deserialize, Serialize};
 
 use super::store::{self, Store, StoreKind};
-use super::{BoxName, remove_tree};
+use super::{BoxName, Layers, remove_tree};
 use crate::dirs::{self, Dirs};
 use crate::error::{Context, Error, Result};
 use crate::stored;
@@ -25,6 +27,8 @@ use crate::ui::Ui;
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "box.json";
+pub(super) const MOUNT_LOCK: &str = "mounted";
+const FILLED: &str = "filled";
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -33,7 +37,6 @@ struct Manifest {
     project: PathBuf,
     name: BoxName,
     roots: Vec<Root>,
-    filled_store: bool,
 }
 
 /// A host directory whose changes the box holds.
@@ -179,7 +182,6 @@ impl StagedBox {
                 project: project.to_owned(),
                 name: name.clone(),
                 roots: Vec::new(),
-                filled_store: false,
             },
             lock,
         };
@@ -222,6 +224,35 @@ impl StagedBox {
         Ok(root)
     }
 
+    /// The layers of a root.
+    pub fn layers_of(&self, root: &Root) -> Layers {
+        self.layers(&root.host, root.upper.clone())
+    }
+
+    /// The layers of a cache, whose changes last as long as the box and are never committed.
+    pub fn cache(&self, host: &Path) -> Result<Layers> {
+        let upper = self.dir.join(format!("caches/{}/upper", store::key(host)));
+        if !upper.exists() {
+            create_upper(&upper, host)?;
+        }
+        Ok(self.layers(host, upper))
+    }
+
+    fn layers(&self, host: &Path, upper: PathBuf) -> Layers {
+        Layers {
+            host: host.to_owned(),
+            upper,
+            volatile: self.store.kind == StoreKind::Disk,
+        }
+    }
+
+    pub fn has_cache_contents(&self) -> bool {
+        let caches = fs::read_dir(self.dir.join("caches")).into_iter().flatten();
+        caches
+            .flatten()
+            .any(|cache| !is_empty(&cache.path().join("upper")))
+    }
+
     pub fn project(&self) -> &Path {
         &self.manifest.project
     }
@@ -249,12 +280,20 @@ impl StagedBox {
 
     /// Whether a run ran out of room, and so may have left files cut short.
     pub fn filled_store(&self) -> bool {
-        self.manifest.filled_store
+        self.dir.join(FILLED).exists()
+    }
+
+    /// Renames a file, since the store has no room for another.
+    pub fn set_filled_store(&self) -> Result<()> {
+        if self.filled_store() {
+            return Ok(());
+        }
+        fs::rename(self.dir.join(MOUNT_LOCK), self.dir.join(FILLED))
+            .context("cannot mark the box as cut short")
     }
 
     /// Whether every upper is empty.
     pub fn is_untouched(&self) -> bool {
-        let is_empty = |dir: &Path| fs::read_dir(dir).is_ok_and(|mut list| list.next().is_none());
         self.roots().iter().all(|root| is_empty(&root.upper))
     }
 
@@ -291,6 +330,10 @@ impl Drop for StagedBox {
         // Closing would not be enough while a forked child still has the descriptor.
         let _ = self.lock.unlock();
     }
+}
+
+fn is_empty(directory: &Path) -> bool {
+    fs::read_dir(directory).is_ok_and(|mut list| list.next().is_none())
 }
 
 fn upper_of(box_dir: &Path, host: &Path) -> PathBuf {

@@ -1,7 +1,22 @@
 //! System calls that have no safe wrapper elsewhere. The only module with `unsafe`.
 
+mod landlock;
+pub mod mount;
 pub mod net;
 pub mod process;
+pub mod seccomp;
+pub mod signal;
+mod streams;
 mod user_namespace;
 
-pub use user_namespace::gain_owner_access;
+pub use landlock::landlock_abi;
+pub use streams::{replace_streams, standard_streams};
+pub use user_namespace::{gain_owner_access, map_ids};
+
+/// Turns the C convention, -1 and `errno`, into a result.
+fn checked(returned: impl Into<i64>) -> std::io::Result<i64> {
+    match returned.into() {
+        -1 => Err(std::io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}

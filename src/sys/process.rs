@@ -1,31 +1,114 @@
 //! Making and ending processes.
 
+use std::ffi::c_char;
 use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+
+use rustix::process::Pid;
+use rustix::thread::UnshareFlags;
+
+use super::checked;
 
 /// Runs `work` in a process that outlives this one and holds none of its descriptors.
 pub fn detach(work: impl FnOnce()) -> io::Result<()> {
-    // SAFETY: the child has one thread. glibc's fork leaves the allocator usable there, and
-    // `work` takes no other lock. It leaves by `_exit`, so no closed descriptor is dropped.
-    match unsafe { libc::fork() } {
-        -1 => Err(io::Error::last_os_error()),
-        0 => {
-            close_range(0, RawFd::MAX);
-            let _ = rustix::process::setsid();
-            work();
-            exit_now(0)
-        }
-        _ => Ok(()),
-    }
+    spawn(|| {
+        close_range(0, RawFd::MAX);
+        let _ = rustix::process::setsid();
+        work();
+        0
+    })
+    .map(drop)
 }
 
-/// Ends a child without running destructors or flushing its parent's buffers.
-pub fn exit_now(status: u8) -> ! {
-    // SAFETY: `_exit` touches no memory of this process.
-    unsafe { libc::_exit(status.into()) }
+/// Runs `work` in a child, which exits with what it returns. `work` must take no lock that
+/// another thread may hold, but for the allocator's.
+pub fn spawn(work: impl FnOnce() -> u8) -> io::Result<Pid> {
+    // SAFETY: glibc's fork leaves the allocator usable in the child, which never returns.
+    let pid = checked(unsafe { libc::fork() })?;
+    Ok(become_child_or_return(pid, work))
+}
+
+/// The same in new namespaces. No other thread may be running: the allocator's locks are copied
+/// as they are.
+pub fn spawn_in(namespaces: UnshareFlags, work: impl FnOnce() -> u8) -> io::Result<Pid> {
+    let flags = libc::c_ulong::from(namespaces.bits() | libc::SIGCHLD as u32);
+    // SAFETY: without CLONE_VM or a new stack this is a fork, and the child never returns.
+    let pid =
+        checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
+    Ok(become_child_or_return(pid, work))
+}
+
+fn become_child_or_return(pid: i64, work: impl FnOnce() -> u8) -> Pid {
+    Pid::from_raw(pid as i32).unwrap_or_else(|| {
+        // Unwinding would carry the child into its parent's code.
+        let status = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(125);
+        // SAFETY: `_exit` touches no memory, and flushes none of the parent's buffers.
+        unsafe { libc::_exit(status.into()) }
+    })
+}
+
+/// Closes every descriptor but the standard three and `kept`. Only for a child of `spawn`, which
+/// never returns to the owners of the others, and must not use them itself afterwards.
+pub fn close_all_but(kept: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut kept: Vec<RawFd> = kept.iter().map(AsRawFd::as_raw_fd).collect();
+    kept.sort_unstable();
+    let mut first = 3;
+    for next in kept.into_iter().chain([RawFd::MAX]) {
+        if next > first && !close_range(first, next - 1) {
+            return Err(io::Error::last_os_error());
+        }
+        first = first.max(next.saturating_add(1));
+    }
+    Ok(())
 }
 
 fn close_range(first: RawFd, last: RawFd) -> bool {
     // SAFETY: callers are children that never return to the owners of these descriptors.
     unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) == 0 }
+}
+
+/// Erases what `/proc/PID/environ` and `cmdline` show of this process, leaving `title`.
+/// Only for a child of `spawn`: it has one thread.
+pub fn erase_environment_and_arguments(title: &str) {
+    unsafe extern "C" {
+        static environ: *const *mut c_char;
+        static program_invocation_name: *mut c_char;
+    }
+    let length: usize = std::env::args_os().map(|word| word.len() + 1).sum();
+    // SAFETY: the kernel laid the arguments end to end in writable memory, `length` bytes from
+    // the first, and `environ` lists writable C strings up to a null pointer. Rust hands out
+    // copies of both, so no reference to them exists, and there is no other thread.
+    unsafe {
+        let arguments = std::slice::from_raw_parts_mut(program_invocation_name.cast(), length);
+        arguments.fill(0u8);
+        let shown = title.len().min(length.saturating_sub(1));
+        arguments[..shown].copy_from_slice(&title.as_bytes()[..shown]);
+        let mut entry = environ;
+        while !entry.is_null() && !(*entry).is_null() {
+            (*entry).write_bytes(0, libc::strlen(*entry));
+            entry = entry.add(1);
+        }
+    }
+}
+
+/// Gives the calling thread a root, a working directory and, if asked, namespaces of its own.
+pub fn separate_thread(namespaces: UnshareFlags) -> io::Result<()> {
+    let flags = (namespaces | UnshareFlags::FS) - UnshareFlags::FILES;
+    // SAFETY: only unsharing the descriptor table can invalidate what Rust code holds.
+    Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
+}
+
+/// Copies from another process. Stops short where its memory ends.
+pub fn read_memory(pid: Pid, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    let local = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut _,
+        iov_len: buffer.len(),
+    };
+    // SAFETY: the kernel writes only within `buffer`; `address` is never read in this process.
+    let copied = unsafe { libc::process_vm_readv(pid.as_raw_pid(), &local, 1, &remote, 1, 0) };
+    checked(copied as i64).map(|copied| copied as usize)
 }

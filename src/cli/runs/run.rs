@@ -1,0 +1,98 @@
+//! `safebox run` and `safebox shell`.
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use crate::cli::{Invocation, Status};
+use crate::error::{Error, Kind, Result};
+use crate::supervisor::Run;
+use crate::trace::Trace;
+use crate::{init, policy};
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    options: Options,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  safebox run -- claude -p 'fix the tests'
+  safebox run -- sh -c 'cargo fmt && git mv src lib'
+  safebox run --allow-read ~/notes --allow-host api.example.com -- ./script.sh
+
+The exit status is the command's own, 128+N for signal N, 124 after a timeout, 125 if safebox
+failed, 126 if the command is not executable and 127 if it was not found.";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print no summary at the end
+    #[arg(short, long)]
+    quiet: bool,
+    /// Print the plan, and run nothing
+    #[arg(long)]
+    probe: bool,
+    /// Time each step of the set-up
+    #[arg(long)]
+    trace: bool,
+    #[command(flatten)]
+    grants: policy::Flags,
+}
+
+impl Arguments {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        self.options.run(self.command, invocation)
+    }
+}
+
+impl Options {
+    pub fn run_shell(self, invocation: &Invocation) -> Result<Status> {
+        let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
+        self.run(vec![shell.unwrap_or_else(|| "/bin/sh".into())], invocation)
+    }
+
+    /// A script must be able to tell safebox's failures from the command's.
+    fn run(self, command: Vec<OsString>, invocation: &Invocation) -> Result<Status> {
+        match self.supervise(command, invocation) {
+            Err(error) if error.kind == Kind::Failed => {
+                invocation.ui.error(&error);
+                Ok(Status::Exit(init::FAILED))
+            }
+            other => other.map(Status::Exit),
+        }
+    }
+
+    fn supervise(self, command: Vec<OsString>, invocation: &Invocation) -> Result<u8> {
+        let Invocation {
+            ui,
+            dirs,
+            cwd,
+            box_name,
+        } = invocation;
+        let trace = Trace::new(self.trace);
+        let project = invocation
+            .find_box()?
+            .map_or_else(|| cwd.clone(), |staged| staged.project().to_owned());
+        let policy = policy::load(&self.grants, command, &project, cwd, dirs, ui)?;
+        trace.step("policy");
+        let run = Run {
+            policy,
+            dirs,
+            box_name,
+            ui: *ui,
+            quiet: self.quiet,
+            trace,
+        };
+        if !self.probe {
+            return run.supervise();
+        }
+        std::io::stdout()
+            .write_all(run.probe()?.as_bytes())
+            .map_err(Error::output)?;
+        Ok(0)
+    }
+}

@@ -1,0 +1,192 @@
+//! PID 1 of a run: a fork of the supervisor that raises the walls, starts the command and
+//! outlives every other process.
+
+mod channel;
+mod command;
+mod pty;
+mod reaper;
+mod vanishing;
+
+use std::ffi::{OsString, c_long};
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+pub use channel::{Order, Report, ToInit};
+pub use pty::PtySettings;
+use rustix::process::{DumpableBehavior, Gid, Pid, Signal, Uid};
+use rustix::thread::UnshareFlags;
+pub use vanishing::Vanishing;
+
+use self::channel::ToSupervisor;
+use self::pty::Pty;
+use crate::error::{Context, Error, Result};
+use crate::isolation::{Plan, Staging, View, Workshop, privileges, seccomp};
+use crate::policy::Policy;
+use crate::sys::signal::Mask;
+use crate::text::show;
+use crate::trace::Trace;
+use crate::{net, sys};
+
+/// The exit status of a run that safebox itself failed.
+pub const FAILED: u8 = 125;
+
+/// Everything that init needs, made before the clone.
+pub struct Launch<'a> {
+    pub policy: &'a Policy,
+    pub env: Vec<(OsString, OsString)>,
+    pub plan: &'a Plan,
+    pub staging: Staging,
+    /// A directory that init may cover.
+    pub workshop: &'a Path,
+    /// Held until the kernel has torn the mounts down.
+    pub mount_lock: File,
+    pub network: &'a net::Setup,
+    pub pty: Option<PtySettings>,
+    pub paused_calls: Vec<c_long>,
+    /// The signal mask that safebox was started with.
+    pub signal_mask: Mask,
+    pub trace: &'a Trace,
+}
+
+impl Launch<'_> {
+    pub fn spawn(mut self) -> Result<(Pid, ToInit)> {
+        let (to_init, to_supervisor) = channel::pair().context("cannot make a socket")?;
+        let outside = (rustix::process::geteuid(), rustix::process::getegid());
+        let namespaces = UnshareFlags::NEWUSER
+            | UnshareFlags::NEWNS
+            | UnshareFlags::NEWPID
+            | UnshareFlags::NEWNET
+            | UnshareFlags::NEWIPC
+            | UnshareFlags::NEWUTS;
+        let init = sys::process::spawn_in(namespaces, || {
+            if let Err(error) = self.become_init(&to_supervisor, outside) {
+                let _ = to_supervisor.send(&Report::Failed(error));
+                return FAILED;
+            }
+            0
+        });
+        Ok((init.map_err(|error| no_namespaces(&error))?, to_init))
+    }
+
+    fn become_init(&mut self, supervisor: &ToSupervisor, outside: (Uid, Gid)) -> Result<()> {
+        // A supervisor that died before this is noticed at the first report, which then fails.
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+            .context("cannot tie the run to safebox")?;
+        let mut kept = vec![supervisor.as_fd(), self.mount_lock.as_fd()];
+        kept.extend(self.staging.descriptors());
+        sys::process::close_all_but(&kept).context("cannot close inherited descriptors")?;
+        let inside = if self.policy.as_root {
+            (Uid::ROOT, Gid::ROOT)
+        } else {
+            outside
+        };
+        sys::map_ids(inside, outside).map_err(|error| no_namespaces(&error))?;
+        sys::process::separate_thread(UnshareFlags::NEWCGROUP)
+            .map_err(|error| no_namespaces(&error))?;
+        self.trace.step("namespaces");
+
+        self.enter_network(supervisor)?;
+        self.trace.step("network");
+
+        let workshop = Workshop::open(self.workshop)?;
+        let mut view = View::build(self.plan, &mut self.staging, &workshop, None)?;
+        self.trace.step("mounts");
+        view.enter()?;
+        self.enter_working_directory()?;
+        self.trace.step("pivot");
+
+        // In a session of its own, the run cannot reach the user's terminal through /dev/tty.
+        rustix::process::setsid().context("cannot start a session")?;
+        let pty = self
+            .pty
+            .as_ref()
+            .map(Pty::open)
+            .transpose()
+            .context("cannot make a terminal for the run")?;
+        for (number, stream) in sys::standard_streams().into_iter().enumerate() {
+            if !self.pty.as_ref().is_some_and(|pty| pty.replaces[number]) {
+                view.allow_reopening(stream);
+            }
+        }
+
+        // This memory is a copy of the supervisor's, so the run must not be able to read it.
+        sys::process::erase_environment_and_arguments("safebox-init");
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .context("cannot protect init")?;
+        privileges::drop_all().context("cannot drop capabilities")?;
+        view.rules.enforce()?;
+        self.trace.step("landlock");
+
+        let mut handed: Vec<_> = view.overlays.iter().map(AsFd::as_fd).collect();
+        handed.extend(pty.as_ref().map(|(master, _)| master.as_fd()));
+        report(supervisor, &Report::Ready, &handed)?;
+        let pty = pty.map(|(_master, pty)| pty);
+        if self.network.must_wait() && !matches!(supervisor.receive(), Some((Order::Start, _))) {
+            return Ok(());
+        }
+
+        let children = reaper::watch_children().context("cannot watch for signals")?;
+        let command = command::spawn(self, pty.as_ref(), supervisor)?;
+        // The command has a filter of its own, which is loading at the same time.
+        sys::seccomp::install(&seccomp::filter(&[]))
+            .context("cannot install the seccomp filter")?;
+        // From here only the command keeps a pipe open.
+        sys::replace_streams([true; 3], &children).context("cannot close the standard streams")?;
+        let status = reaper::serve(
+            command,
+            &children,
+            pty.as_ref(),
+            self.policy.limits.timeout,
+            supervisor,
+        );
+        let vanishing = Vanishing::find(&self.policy.home, self.plan);
+        report(supervisor, &Report::Ended { status, vanishing }, &[])?;
+        // Leaving last, init is the one that waits for the mounts to be torn down.
+        while supervisor.receive().is_some() {}
+        Ok(())
+    }
+
+    fn enter_network(&self, supervisor: &ToSupervisor) -> Result<()> {
+        let sockets = self.network.enter()?;
+        let mut namespaces = Vec::new();
+        for kind in ["user", "net", "mnt"] {
+            namespaces.push(
+                File::open(format!("/proc/self/ns/{kind}")).context("cannot open a namespace")?,
+            );
+        }
+        let handed: Vec<_> = namespaces
+            .iter()
+            .map(AsFd::as_fd)
+            .chain(sockets.iter().map(AsFd::as_fd))
+            .collect();
+        report(supervisor, &Report::Entered, &handed)
+    }
+
+    fn enter_working_directory(&self) -> Result<()> {
+        let cwd = &self.policy.cwd;
+        std::env::set_current_dir(cwd)
+            .with_context(|| format!("cannot start in {}", show(cwd)))
+            .map_err(|error| {
+                let project = show(&self.policy.project);
+                error.hint(format!(
+                    "it is hidden, or an earlier run removed it; start in {project}"
+                ))
+            })
+    }
+}
+
+pub fn no_namespaces(error: &std::io::Error) -> Error {
+    Error::new(format!("cannot make a user namespace: {}", crate::error::cause(error)))
+        .hint("safebox needs unprivileged user namespaces; `safebox doctor` names the setting that forbids them")
+}
+
+fn report(
+    supervisor: &ToSupervisor,
+    report: &Report,
+    descriptors: &[BorrowedFd<'_>],
+) -> Result<()> {
+    supervisor
+        .send_with(report, descriptors)
+        .context("cannot reach the supervisor")
+}

@@ -1,0 +1,126 @@
+//! Init's life once the command runs: forward signals, reap orphans, keep the deadline.
+//!
+//! It handles no signal itself, so the kernel lets nothing in the run signal it.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
+
+use super::channel::{Order, Report, ToSupervisor};
+use super::pty::Pty;
+use crate::sys::signal::{Mask, Signals, use_default_action};
+use crate::wait::wait_for_any;
+
+const TIMED_OUT: u8 = 124;
+/// Between TERM and KILL.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub fn watch_children() -> io::Result<Signals> {
+    for inherited in [Signal::CHILD, Signal::SEGV, Signal::BUS] {
+        use_default_action(inherited);
+    }
+    // With TTOU blocked, the foreground can be given away from the background.
+    Mask::of(&[Signal::CHILD, Signal::TTOU]).restore();
+    Signals::new(&Mask::of(&[Signal::CHILD]))
+}
+
+/// Returns the run's exit status once no other process is left.
+pub fn serve(
+    command: Pid,
+    children: &Signals,
+    pty: Option<&Pty>,
+    timeout: Option<Duration>,
+    supervisor: &ToSupervisor,
+) -> u8 {
+    let mut time_limit = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let (mut kill_at, mut timed_out) = (None, false);
+    let status = loop {
+        let interests = [children.as_fd(), supervisor.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
+        let [has_children, has_order] =
+            wait_for_any(interests, kill_at.or(time_limit)).map(|events| !events.is_empty());
+        if has_children
+            && children.take().is_some()
+            && let Some(status) = reap(command, supervisor)
+        {
+            break status;
+        }
+        match has_order.then(|| supervisor.receive()) {
+            Some(None) => break super::FAILED,
+            Some(Some((Order::End, _))) => kill_at = kill_at.or_else(ask_all_to_end),
+            Some(Some((
+                Order::Signal {
+                    number,
+                    whole_group,
+                },
+                _,
+            ))) => {
+                let send = if whole_group {
+                    kill_process_group
+                } else {
+                    kill_process
+                };
+                Signal::from_named_raw(number).map(|signal| send(command, signal));
+            }
+            Some(Some((Order::Foreground, _))) => {
+                pty.map(|pty| pty.give_foreground(command));
+            }
+            Some(Some((Order::Start, _))) | None => {}
+        }
+        if time_limit
+            .take_if(|limit| *limit <= Instant::now())
+            .is_some()
+        {
+            let _ = supervisor.send(&Report::TimedOut);
+            (timed_out, kill_at) = (true, kill_at.or_else(ask_all_to_end));
+        }
+        if kill_at.take_if(|time| *time <= Instant::now()).is_some() {
+            signal_all(Signal::KILL);
+        }
+    };
+    kill_the_rest(supervisor);
+    if timed_out { TIMED_OUT } else { status }
+}
+
+/// The command's status, if it is among the children that have ended.
+fn reap(command: Pid, supervisor: &ToSupervisor) -> Option<u8> {
+    while let Ok(Some((child, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+        if child != command {
+            continue;
+        }
+        if let Some(signal) = status.stopping_signal() {
+            let _ = supervisor.send(&Report::Stopped(signal));
+        } else {
+            let by_signal = || status.terminating_signal().map(|signal| 128 + signal);
+            return status
+                .exit_status()
+                .or_else(by_signal)
+                .map(|status| status as u8);
+        }
+    }
+    None
+}
+
+/// Returns when to stop asking.
+fn ask_all_to_end() -> Option<Instant> {
+    signal_all(Signal::TERM);
+    signal_all(Signal::CONT);
+    Instant::now().checked_add(GRACE)
+}
+
+fn kill_the_rest(supervisor: &ToSupervisor) {
+    if wait(WaitOptions::NOHANG).is_err() {
+        return;
+    }
+    // The kernel lets no fork complete once its caller has a KILL pending, so one round is enough.
+    signal_all(Signal::KILL);
+    let _ = supervisor.send(&Report::Ending);
+    while rustix::io::retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
+}
+
+/// `kill(-1)`: every process of the run but init.
+fn signal_all(signal: Signal) {
+    let _ = kill_process_group(Pid::INIT, signal);
+}

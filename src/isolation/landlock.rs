@@ -1,0 +1,112 @@
+//! Landlock, the second wall behind the mounts: whatever has no rule is denied.
+
+use std::os::fd::AsFd;
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetStatus, Scope,
+};
+
+use crate::error::{Error, Result};
+use crate::sys;
+
+/// The newest that this code knows. An older kernel enforces the part that it has.
+const NEWEST: ABI = ABI::V10;
+
+/// The running kernel's Landlock version.
+#[derive(Clone, Copy, Debug)]
+pub struct Abi(pub u32);
+
+impl Abi {
+    pub fn probe() -> Result<Self> {
+        sys::landlock_abi().map(Self).map_err(|error| {
+            if error.raw_os_error() == Some(libc::EOPNOTSUPP) {
+                Error::new("cannot raise the sandbox: Landlock is switched off in this kernel")
+                    .hint("add `landlock` to the `lsm=` list on the kernel's command line, and reboot")
+            } else {
+                Error::new("cannot raise the sandbox: this kernel has no Landlock").hint(
+                    "use Linux 5.15 or later, built with CONFIG_SECURITY_LANDLOCK; in a container, \
+                     let its seccomp profile allow the landlock_* calls",
+                )
+            }
+        })
+    }
+
+    /// The first version forbids every rename and link from one directory to another.
+    pub fn allows_moves(self) -> bool {
+        self.0 >= 2
+    }
+
+    /// Whether a run is kept from the host's unix sockets that show in its view.
+    pub fn guards_sockets(self) -> bool {
+        self.0 >= 9
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rights {
+    Read,
+    /// Write one file, and not read it.
+    Output,
+    /// Read and write the files that are there, and make none.
+    Edit,
+    /// Everything but devices and the host's sockets.
+    Write,
+    Device,
+    Socket,
+}
+
+impl Rights {
+    fn flags(self) -> BitFlags<AccessFs> {
+        let read = AccessFs::from_read(NEWEST);
+        let edit = read | AccessFs::WriteFile | AccessFs::Truncate;
+        match self {
+            Self::Read => read,
+            Self::Output => edit & !read,
+            Self::Edit => edit,
+            // The run's own sockets need no rule. Its whiteouts are the kernel's to make.
+            Self::Write => {
+                let special = AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev;
+                AccessFs::from_all(NEWEST) & !(special | AccessFs::ResolveUnix)
+            }
+            Self::Device => edit | AccessFs::IoctlDev,
+            Self::Socket => AccessFs::ResolveUnix.into(),
+        }
+    }
+}
+
+pub struct Rules(RulesetCreated);
+
+impl Rules {
+    /// TCP and UDP are left to the network namespace, since a run may use any port on its own
+    /// loopback.
+    pub fn deny_all() -> Result<Self> {
+        Ruleset::default()
+            .handle_access(AccessFs::from_all(NEWEST))
+            .and_then(|rules| rules.scope(Scope::from_all(NEWEST)))
+            .and_then(Ruleset::create)
+            .map(Self)
+            .map_err(failure)
+    }
+
+    /// Allows `rights` on a file, or on all beneath a directory.
+    pub fn allow(&mut self, place: impl AsFd, rights: Rights) -> Result<()> {
+        (&mut self.0)
+            .add_rule(PathBeneath::new(place, rights.flags()))
+            .map(drop)
+            .map_err(failure)
+    }
+
+    /// Binds this thread and its future children, and sets NO_NEW_PRIVS.
+    pub fn enforce(self) -> Result<()> {
+        let status = self.0.restrict_self().map_err(failure)?;
+        if status.ruleset == RulesetStatus::NotEnforced || !status.no_new_privs {
+            return Err(failure("the kernel did not enforce it"));
+        }
+        Ok(())
+    }
+}
+
+fn failure(cause: impl std::fmt::Display) -> Error {
+    Error::new(format!("cannot apply Landlock: {cause}")).hint("run `safebox doctor`")
+}

@@ -1,0 +1,20 @@
+//! The walls: a view made of mounts, Landlock behind it, seccomp, and no privileges.
+
+mod landlock;
+mod live;
+mod patch;
+mod plan;
+pub mod privileges;
+mod proc;
+pub mod seccomp;
+mod staging;
+mod tree;
+mod view;
+mod workshop;
+
+pub use landlock::Abi;
+pub use live::{Addition, in_mount_namespace};
+pub use plan::{Plan, Source};
+pub use staging::{Exposure, Staging};
+pub use view::View;
+pub use workshop::{Workshop, new_mount};

@@ -1,0 +1,34 @@
+//! Giving up capabilities.
+
+use std::io;
+
+use rustix::io::Errno;
+use rustix::thread::{
+    CapabilitiesSecureBits, CapabilitySet, CapabilitySets, remove_capability_from_bounding_set,
+    set_capabilities, set_capabilities_secure_bits,
+};
+
+/// Leaves this thread no capability, and no way to one by `exec`, even as uid 0.
+pub fn drop_all() -> io::Result<()> {
+    set_capabilities_secure_bits(
+        CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
+    )?;
+    for bit in 0..u64::BITS {
+        match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            // Past the last that this kernel knows.
+            Err(Errno::INVAL) if bit > 0 => break,
+            other => other?,
+        }
+    }
+    keep(CapabilitySet::empty(), CapabilitySet::empty())
+}
+
+/// Leaves this thread `in_use`, and `in_reserve` for a later call to bring into use.
+pub fn keep(in_use: CapabilitySet, in_reserve: CapabilitySet) -> io::Result<()> {
+    let sets = CapabilitySets {
+        effective: in_use,
+        permitted: in_use | in_reserve,
+        inheritable: CapabilitySet::empty(),
+    };
+    Ok(set_capabilities(None, sets)?)
+}

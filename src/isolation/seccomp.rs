@@ -1,0 +1,169 @@
+//! The seccomp filter: it removes kernel interfaces that have no place in a run.
+//!
+//! Calls that it pauses for the supervisor are repairs and guardrails, never walls.
+
+use libc::{
+    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_int, c_long,
+};
+
+use crate::sys::seccomp::Instruction;
+
+#[cfg(target_arch = "x86_64")]
+mod native {
+    use libc::c_long;
+
+    pub const AUDIT_ARCH: u32 = 0xc000_003e;
+    pub const KEXEC_FILE_LOAD: c_long = libc::SYS_kexec_file_load;
+    pub const REFUSED: &[c_long] = &[libc::SYS_iopl, libc::SYS_ioperm, libc::SYS_uselib];
+    pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, libc::SYS_renameat, libc::SYS_rename];
+}
+
+#[cfg(target_arch = "aarch64")]
+mod native {
+    use libc::c_long;
+
+    pub const AUDIT_ARCH: u32 = 0xc000_00b7;
+    pub const KEXEC_FILE_LOAD: c_long = 294;
+    pub const REFUSED: &[c_long] = &[];
+    pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, 38];
+}
+
+/// `renameat2`, `renameat` and, where there is one, `rename`.
+pub const RENAMES: &[c_long] = native::RENAMES;
+
+const OPEN_TREE_ATTR: c_long = 467;
+/// On x86-64, numbers from here up belong to the x32 interface.
+const FIRST_FOREIGN_NUMBER: u32 = 0x4000_0000;
+
+const REFUSED: &[c_long] = &[
+    libc::SYS_setns,
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_fsopen,
+    libc::SYS_fsconfig,
+    libc::SYS_fsmount,
+    libc::SYS_fspick,
+    libc::SYS_move_mount,
+    libc::SYS_open_tree,
+    OPEN_TREE_ATTR,
+    libc::SYS_mount_setattr,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    libc::SYS_keyctl,
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd,
+    libc::SYS_syslog,
+    libc::SYS_quotactl,
+    libc::SYS_quotactl_fd,
+    libc::SYS_init_module,
+    libc::SYS_finit_module,
+    libc::SYS_delete_module,
+    libc::SYS_kexec_load,
+    native::KEXEC_FILE_LOAD,
+];
+
+/// Programs fall back from these when the kernel seems to lack them. `clone3` is here because
+/// its flags lie in memory, where a filter cannot read them.
+const ABSENT: &[c_long] = &[
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    libc::SYS_clone3,
+];
+
+/// The families that a network namespace confines. vsock, for one, reaches the hypervisor.
+const SOCKET_FAMILIES: [c_int; 4] = [
+    libc::AF_UNIX,
+    libc::AF_INET,
+    libc::AF_INET6,
+    libc::AF_NETLINK,
+];
+
+/// These type into a terminal, or load another line discipline for it.
+const TERMINAL_INJECTIONS: [libc::Ioctl; 3] = [libc::TIOCSTI, libc::TIOCLINUX, libc::TIOCSETD];
+
+const NUMBER: u32 = 0;
+const ARCHITECTURE: u32 = 4;
+/// The low halves: the kernel ignores the high half of each argument that is tested here.
+const ARGUMENTS: [u32; 2] = [16, 24];
+
+/// The filter, pausing the calls in `paused`.
+pub fn filter(paused: &[c_long]) -> Vec<Instruction> {
+    let allow = give(libc::SECCOMP_RET_ALLOW);
+    let mut program = vec![
+        load(ARCHITECTURE),
+        jump(BPF_JEQ, native::AUDIT_ARCH, 1, 0),
+        give(libc::SECCOMP_RET_KILL_PROCESS),
+        load(NUMBER),
+        jump(BPF_JGE, FIRST_FOREIGN_NUMBER, 0, 1),
+        fail(libc::ENOSYS),
+    ];
+
+    let injection = when_any(
+        &TERMINAL_INJECTIONS.map(|code| code as u32),
+        &[fail(libc::EPERM)],
+    );
+    let ioctl = [&[load(ARGUMENTS[1])], &injection[..], &[allow]].concat();
+    let family = when_any(&SOCKET_FAMILIES.map(|family| family as u32), &[allow]);
+    let socket = [
+        &[load(ARGUMENTS[0])],
+        &family[..],
+        &[fail(libc::EAFNOSUPPORT)],
+    ]
+    .concat();
+    let new_user_namespace = [
+        load(ARGUMENTS[0]),
+        jump(BPF_JSET, libc::CLONE_NEWUSER as u32, 0, 1),
+        fail(libc::EPERM),
+        allow,
+    ];
+    let rules: [(&[c_long], &[Instruction]); 7] = [
+        (&[libc::SYS_ioctl], &ioctl),
+        (&[libc::SYS_socket, libc::SYS_socketpair], &socket),
+        (&[libc::SYS_clone, libc::SYS_unshare], &new_user_namespace),
+        (REFUSED, &[fail(libc::EPERM)]),
+        (native::REFUSED, &[fail(libc::EPERM)]),
+        (ABSENT, &[fail(libc::ENOSYS)]),
+        (paused, &[give(libc::SECCOMP_RET_USER_NOTIF)]),
+    ];
+    for (calls, action) in rules.into_iter().filter(|(calls, _)| !calls.is_empty()) {
+        let numbers: Vec<u32> = calls.iter().map(|&call| call as u32).collect();
+        program.extend(when_any(&numbers, action));
+    }
+    program.push(allow);
+    program
+}
+
+/// Runs `action`, which must end in a verdict, if the loaded word is among `values`.
+fn when_any(values: &[u32], action: &[Instruction]) -> Vec<Instruction> {
+    let tests = values.iter().enumerate().map(|(index, &value)| {
+        let later_tests = values.len() - 1 - index;
+        let past_action = if later_tests == 0 { action.len() } else { 0 };
+        jump(BPF_JEQ, value, later_tests as u8, past_action as u8)
+    });
+    tests.chain(action.iter().copied()).collect()
+}
+
+fn load(offset: u32) -> Instruction {
+    instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0)
+}
+
+fn jump(test: u32, value: u32, skip_if_true: u8, skip_if_false: u8) -> Instruction {
+    instruction(BPF_JMP | test | BPF_K, value, skip_if_true, skip_if_false)
+}
+
+fn give(verdict: u32) -> Instruction {
+    instruction(BPF_RET | BPF_K, verdict, 0, 0)
+}
+
+fn fail(errno: c_int) -> Instruction {
+    give(libc::SECCOMP_RET_ERRNO | errno as u32)
+}
+
+fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> Instruction {
+    let code = code as u16;
+    Instruction { code, jt, jf, k }
+}

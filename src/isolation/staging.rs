@@ -1,0 +1,239 @@
+//! Which overlay backs each staged directory and cache of a plan: a new one, or a live run's.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+use super::live::in_mount_namespace;
+use super::patch::Patch;
+use super::plan::{Plan, Source};
+use super::workshop::{self, Workshop};
+use crate::error::{Context, Error, Result};
+use crate::overlay::{Layers, LiveMount, RunRecord, StagedBox};
+use crate::text::{quote, show};
+
+#[derive(Default)]
+pub struct Staging {
+    /// By upper.
+    overlays: BTreeMap<PathBuf, Overlay>,
+    /// By path in the view.
+    parts: BTreeMap<PathBuf, Part>,
+}
+
+struct Overlay {
+    layers: Layers,
+    patch: Patch,
+    /// In the workshop, once parts of it have been needed.
+    held: Option<OwnedFd>,
+}
+
+struct Part {
+    upper: PathBuf,
+    within: PathBuf,
+    borrowed: Option<OwnedFd>,
+}
+
+/// A staged directory or cache in a view.
+pub struct Exposure {
+    pub host: PathBuf,
+    pub is_cache: bool,
+    upper: PathBuf,
+    part: PathBuf,
+    hidden: Vec<PathBuf>,
+}
+
+impl Exposure {
+    pub fn mounted_at(&self, mount: &OwnedFd) -> LiveMount {
+        LiveMount {
+            upper: self.upper.clone(),
+            part: self.part.clone(),
+            hidden: self.hidden.clone(),
+            fd: std::os::fd::AsRawFd::as_raw_fd(mount),
+        }
+    }
+}
+
+impl Staging {
+    /// Adds to the box what `plan` stages. The exposures are in the order of its steps.
+    pub fn prepare(
+        plan: &Plan,
+        staged: &mut StagedBox,
+        live: &[RunRecord],
+    ) -> Result<(Self, Vec<Exposure>)> {
+        let (mut staging, mut exposures) = (Self::default(), Vec::new());
+        for (inside, source) in &plan.steps {
+            let Source::Overlay {
+                host,
+                patch,
+                is_cache,
+            } = source
+            else {
+                continue;
+            };
+            let layers = match is_cache {
+                true => staged.cache(host)?,
+                false => stage(staged, host, patch)?,
+            };
+            let (upper, within) = (layers.upper.clone(), relative(host, &layers.host));
+            let hidden: Vec<PathBuf> = patch.hidden.iter().map(|path| within.join(path)).collect();
+            let (borrowed, hidden) = match borrow(live, &layers, &within, &hidden)? {
+                Some((mount, hidden_there)) => (Some(mount), hidden_there),
+                None => (None, hidden),
+            };
+            let overlay = staging.overlays.entry(upper.clone()).or_insert(Overlay {
+                layers,
+                patch: Patch::default(),
+                held: None,
+            });
+            overlay.patch.absorb(&within, patch);
+            exposures.push(Exposure {
+                host: host.clone(),
+                is_cache: *is_cache,
+                upper: upper.clone(),
+                part: within.clone(),
+                hidden,
+            });
+            staging.parts.insert(
+                inside.clone(),
+                Part {
+                    upper,
+                    within,
+                    borrowed,
+                },
+            );
+        }
+        Ok((staging, exposures))
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.parts
+            .values()
+            .filter_map(|part| Some(part.borrowed.as_ref()?.as_fd()))
+    }
+
+    /// The detached mount for the step at `inside`.
+    pub(super) fn take(&mut self, inside: &Path, workshop: &Workshop) -> Result<OwnedFd> {
+        let failure = || format!("cannot stage {}", show(inside));
+        let unplanned = || Error::new(failure());
+        let part = self.parts.remove(inside).ok_or_else(unplanned)?;
+        if let Some(borrowed) = part.borrowed {
+            return Ok(borrowed);
+        }
+        let overlay = self.overlays.get_mut(&part.upper).ok_or_else(unplanned)?;
+        let whole = match &mut overlay.held {
+            Some(held) => held,
+            unmounted => {
+                let whole = workshop.overlay(&overlay.layers, &overlay.patch)?;
+                if part.within == Path::new("")
+                    && self.parts.values().all(|other| other.upper != part.upper)
+                {
+                    return Ok(whole);
+                }
+                workshop.hold(&whole).with_context(failure)?;
+                unmounted.insert(whole)
+            }
+        };
+        workshop::clone_part(whole, &part.within)
+            .with_context(failure)
+            .map_err(|error| {
+                error.hint(
+                    "an earlier run removed or replaced it: `safebox commit` or `revert` first",
+                )
+            })
+    }
+}
+
+fn stage(staged: &mut StagedBox, host: &Path, patch: &Patch) -> Result<Layers> {
+    let hidden_before = |path: &Path| {
+        let mut roots = staged.roots().iter();
+        roots.any(|root| {
+            root.hidden
+                .iter()
+                .any(|hidden| root.host.join(hidden) == path)
+        })
+    };
+    let hidden: Vec<_> = patch.hidden.iter().map(|path| host.join(path)).collect();
+    let hidden_before: Vec<bool> = hidden.iter().map(|path| hidden_before(path)).collect();
+    let root = staged.stage(host, &[])?;
+    for (path, hidden_before) in hidden.iter().zip(hidden_before) {
+        let pending = root.upper.join(relative(path, &root.host));
+        if may_hold_hosts_bytes(&pending, hidden_before) {
+            return Err(Error::new(format!(
+                "cannot hide {}: the box has a version of it",
+                show(path)
+            ))
+            .hint(format!(
+                "`safebox commit {0}` or `safebox revert {0}` first",
+                quote(path)
+            )));
+        }
+    }
+    let root = staged.stage(host, &patch.hidden)?;
+    Ok(staged.layers_of(&root))
+}
+
+/// Hiding happens beneath the upper. What a run made in place of a hidden file is its own, but
+/// what one copied up while it could see the file is not.
+fn may_hold_hosts_bytes(pending: &Path, hidden_before: bool) -> bool {
+    let was_copied_up =
+        || rustix::fs::lgetxattr(pending, "user.overlay.origin", &mut [0u8; 0]).is_ok();
+    let is_present = pending
+        .symlink_metadata()
+        .is_ok_and(|it| !it.file_type().is_char_device());
+    is_present && (!hidden_before || was_copied_up())
+}
+
+/// A clone of what a live run has mounted, with what is hidden in it, if one has this overlay.
+fn borrow(
+    live: &[RunRecord],
+    layers: &Layers,
+    part: &Path,
+    hidden: &[PathBuf],
+) -> Result<Option<(OwnedFd, Vec<PathBuf>)>> {
+    let mounts = live
+        .iter()
+        .flat_map(|run| run.mounts.iter().map(move |mount| (run, mount)));
+    let mut mounts = mounts
+        .filter(|(_, mount)| mount.upper == layers.upper)
+        .peekable();
+    if mounts.peek().is_none() {
+        return Ok(None);
+    }
+    let in_the_way = |cause: String| {
+        Error::live(format!(
+            "cannot share {} with the live run: {cause}",
+            show(layers.host.join(part))
+        ))
+        .hint("let it finish, or use another box with `--box NAME`")
+    };
+    let (run, mount) = mounts
+        .find(|(_, mount)| part.starts_with(&mount.part))
+        .ok_or_else(|| in_the_way("it has only a part of that directory".into()))?;
+    let is_hidden_there =
+        |path: &&PathBuf| mount.hidden.iter().any(|there| path.starts_with(there));
+    if let Some(shown) = hidden.iter().find(|path| !is_hidden_there(path)) {
+        return Err(in_the_way(format!("it does not hide {}", show(shown))));
+    }
+    let clone = || {
+        let namespace = run.mount_namespace.ok_or(io::ErrorKind::NotFound)?;
+        let namespace = File::open(run.proc_path(&format!("fd/{namespace}")))?;
+        let path = run.proc_path(&format!("fd/{}", mount.fd));
+        let theirs = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        in_mount_namespace(&namespace, || {
+            workshop::clone_part(&theirs, &relative(part, &mount.part))
+        })
+    };
+    match clone() {
+        Ok(clone) => Ok(Some((clone, mount.hidden.clone()))),
+        Err(error) => Err(in_the_way(crate::error::cause(&error))),
+    }
+}
+
+fn relative(path: &Path, base: &Path) -> PathBuf {
+    path.strip_prefix(base).unwrap_or(path).to_owned()
+}

@@ -1,0 +1,75 @@
+//! Finding and making places in a view. A run or an earlier one may have put symlinks anywhere
+//! in it, so none is followed.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::mount::{MoveMountFlags, move_mount};
+
+/// A name in a directory.
+pub struct Place<'a> {
+    pub parent: OwnedFd,
+    pub name: &'a OsStr,
+}
+
+impl<'a> Place<'a> {
+    /// The place of `path` beneath `root`, whose missing parents are made.
+    pub fn make(root: &OwnedFd, path: &'a Path) -> io::Result<Self> {
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+            return Err(Errno::INVAL.into());
+        };
+        let parent = match open_beneath(root, parent, ResolveFlags::empty()) {
+            Err(Errno::NOENT) => {
+                Place::make(root, parent)?.create(FileType::Directory)?;
+                open_beneath(root, parent, ResolveFlags::empty())
+            }
+            other => other,
+        }?;
+        Ok(Self { parent, name })
+    }
+
+    /// Makes an empty directory or file here, unless there is something already.
+    pub fn create(&self, kind: FileType) -> io::Result<()> {
+        let Self { parent, name } = self;
+        // Looking first takes no lock, which a process that waits for an answer may hold.
+        match rustix::fs::statat(parent, *name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) if kind.is_dir() => rustix::fs::mkdirat(parent, *name, 0o755.into()),
+            Err(Errno::NOENT) => {
+                rustix::fs::mknodat(parent, *name, FileType::RegularFile, 0o600.into(), 0)
+            }
+            other => other.map(drop),
+        }?;
+        Ok(())
+    }
+
+    pub fn attach(&self, mount: &OwnedFd) -> io::Result<()> {
+        self.create(kind_of(mount)?)?;
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+        Ok(move_mount(mount, "", &self.parent, self.name, flags)?)
+    }
+}
+
+pub fn kind_of(file: impl AsFd) -> io::Result<FileType> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode))
+}
+
+/// A handle to `path`, which is taken as beneath `root` even if it is absolute.
+pub fn open_beneath(
+    root: impl AsFd,
+    path: &Path,
+    limits: ResolveFlags,
+) -> rustix::io::Result<OwnedFd> {
+    let path = Path::new(".").join(path.strip_prefix("/").unwrap_or(path));
+    let limits = limits | ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    rustix::fs::openat2(
+        root,
+        path,
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        limits,
+    )
+}

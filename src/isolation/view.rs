@@ -1,0 +1,203 @@
+//! Carrying out a plan: a fresh root that holds only what is granted.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::mount::{MountAttrFlags, UnmountFlags};
+
+use super::landlock::{Rights, Rules};
+use super::plan::{Plan, Source};
+use super::proc;
+use super::staging::Staging;
+use super::tree::{Place, open_beneath};
+use super::workshop::{self, DEVICE, NO_SUID, PLAIN, READ_ONLY, Workshop};
+use crate::error::{Context, Result};
+use crate::sys::mount::set_read_only;
+use crate::text::show;
+
+/// Top-level directories in which no later grant can be written to.
+const SYSTEM_TREES: [&str; 5] = ["/dev", "/etc", "/proc", "/sys", "/usr"];
+/// How many new top-level directories the grants to a live run can bring.
+pub const SPARE_TREES: usize = 8;
+
+pub struct View {
+    root: OwnedFd,
+    pub rules: Rules,
+    /// The mount of each overlay step, in order.
+    pub overlays: Vec<OwnedFd>,
+}
+
+impl View {
+    /// `gate` is an attached mount that mirrors the host's `/`.
+    pub fn build(
+        plan: &Plan,
+        staging: &mut Staging,
+        workshop: &Workshop,
+        gate: Option<&OwnedFd>,
+    ) -> Result<Self> {
+        let root = workshop::tmpfs(0o755)
+            .and_then(|root| workshop.hold(&root).map(|()| root))
+            .context("cannot make the run's root")?;
+        let mut view = Self {
+            root,
+            rules: Rules::deny_all()?,
+            overlays: Vec::new(),
+        };
+        view.prepare_for_later_grants(plan)?;
+        for (inside, source) in &plan.steps {
+            let failure = || format!("cannot put {} in the run's view", show(inside));
+            let place = Place::make(&view.root, inside).with_context(failure).map_err(|error| {
+                error.hint("if an earlier run replaced a directory above it, `safebox commit` or `revert` first")
+            })?;
+            let mount = match (source, gate) {
+                (Source::Gate, Some(gate)) => workshop::clone_part(gate, inside).ok(),
+                _ => make_mount(inside, source, staging, workshop)?,
+            };
+            let Some(mount) = mount else {
+                create(&place, source).with_context(failure)?;
+                continue;
+            };
+            place.attach(&mount).with_context(failure)?;
+            if let Some(rights) = rights_of(source) {
+                view.rules.allow(&mount, rights)?;
+            }
+            match source {
+                Source::Proc => proc::protect_from_owner(&mount, workshop).with_context(failure)?,
+                Source::Overlay { .. } => view.overlays.push(mount),
+                _ => {}
+            }
+        }
+        Ok(view)
+    }
+
+    /// Landlock admits a later mount only beneath a directory that has a rule already. So all of
+    /// the view may be read, and each top-level directory may be written as far as its mounts
+    /// allow. Spare ones wait under `/proc`, to be renamed when a grant needs another.
+    fn prepare_for_later_grants(&mut self, plan: &Plan) -> Result<()> {
+        self.rules.allow(&self.root, Rights::Read)?;
+        let mut trees: Vec<_> = plan
+            .steps
+            .keys()
+            .filter_map(|path| top_level(path))
+            .collect();
+        trees.dedup();
+        trees.retain(|tree| {
+            !plan.steps.contains_key(*tree) && !SYSTEM_TREES.iter().any(|system| tree == system)
+        });
+        let spares: Vec<String> = (0..SPARE_TREES).map(spare_tree).collect();
+        for tree in trees.into_iter().chain(spares.iter().map(Path::new)) {
+            let directory = Place::make(&self.root, tree)
+                .and_then(|place| place.create(FileType::Directory))
+                .and_then(|()| Ok(open_beneath(&self.root, tree, ResolveFlags::empty())?))
+                .with_context(|| format!("cannot make {} in the run's view", show(tree)))?;
+            self.rules.allow(directory, Rights::Write)?;
+        }
+        Ok(())
+    }
+
+    /// Makes this the root, and lets go of the host's mounts.
+    pub fn enter(&self) -> Result<()> {
+        let enter = || -> io::Result<()> {
+            set_read_only(&self.root, true)?;
+            rustix::process::fchdir(&self.root)?;
+            rustix::process::pivot_root(".", ".")?;
+            Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
+        };
+        enter()
+            .context("cannot enter the run's root")
+            .map_err(|error| error.hint("run `safebox doctor`"))
+    }
+
+    /// Lets `/dev/stdout` and its kin open a redirected file again, for what it was opened for.
+    pub fn allow_reopening(&mut self, stream: impl AsFd) {
+        let rights = match rustix::fs::fcntl_getfl(&stream).map(|flags| flags & OFlags::RWMODE) {
+            Ok(OFlags::RDONLY) => Rights::Read,
+            Ok(OFlags::WRONLY) => Rights::Output,
+            _ => Rights::Edit,
+        };
+        // A pipe or a socket takes no rule, and needs none.
+        let _ = self.rules.allow(stream, rights);
+    }
+}
+
+pub fn top_level(path: &Path) -> Option<&Path> {
+    path.ancestors()
+        .find(|above| above.parent() == Some(Path::new("/")))
+}
+
+pub fn spare_tree(number: usize) -> String {
+    format!("proc/{number}")
+}
+
+/// The detached mount for a step, if it is one.
+pub(super) fn make_mount(
+    inside: &Path,
+    source: &Source,
+    staging: &mut Staging,
+    workshop: &Workshop,
+) -> Result<Option<OwnedFd>> {
+    let mount = match source {
+        Source::Directory | Source::Symlink { .. } | Source::File { .. } | Source::Gate => {
+            return Ok(None);
+        }
+        Source::Overlay { .. } => return staging.take(inside, workshop).map(Some),
+        Source::Proc => {
+            return proc::mount().map(Some).context("cannot mount /proc").map_err(|error| {
+                error.hint("a container that masks parts of /proc forbids this; `safebox doctor` has the cure")
+            });
+        }
+        Source::Scratch { mode } => workshop::tmpfs(*mode),
+        Source::Cover { contents } => workshop.file(contents),
+        Source::Terminals => workshop::new_mount(
+            "devpts",
+            &[("ptmxmode", "0666"), ("mode", "0620")],
+            NO_SUID | MountAttrFlags::MOUNT_ATTR_NOEXEC,
+        ),
+        Source::Read {
+            host,
+            patch,
+            sealed,
+        } => workshop.read_only(host, patch, *sealed),
+        Source::Write { host } => workshop::clone_tree(host, PLAIN),
+        Source::Socket { host } => workshop::clone_tree(host, READ_ONLY),
+        Source::Device { host } => workshop::clone_tree(host, DEVICE),
+    };
+    mount
+        .map(Some)
+        .with_context(|| format!("cannot mount {}", show(inside)))
+}
+
+/// What a mount may be used for beyond reading.
+fn rights_of(source: &Source) -> Option<Rights> {
+    match source {
+        Source::Scratch { .. } | Source::Write { .. } | Source::Overlay { .. } | Source::Gate => {
+            Some(Rights::Write)
+        }
+        Source::Proc => Some(Rights::Edit),
+        Source::Terminals | Source::Device { .. } => Some(Rights::Device),
+        Source::Socket { .. } => Some(Rights::Socket),
+        _ => None,
+    }
+}
+
+/// Makes what is no mount.
+fn create(place: &Place<'_>, source: &Source) -> io::Result<()> {
+    match source {
+        Source::Directory => place.create(FileType::Directory),
+        Source::Symlink { target } => {
+            match rustix::fs::symlinkat(target, &place.parent, place.name) {
+                Err(rustix::io::Errno::EXIST) => Ok(()),
+                other => Ok(other?),
+            }
+        }
+        Source::File { contents } => {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let file = rustix::fs::openat(&place.parent, place.name, flags, Mode::from(0o644))?;
+            File::from(file).write_all(contents)
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,113 @@
+//! Mounting an overlay. Layers are named by descriptor, since an option string cannot carry
+//! every path.
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, FsPickFlags, MountAttrFlags, fsconfig_create, fsconfig_reconfigure,
+    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, fspick,
+};
+
+use super::mount_table;
+use crate::error::{Error, Result, cause};
+use crate::text::show;
+
+/// A host directory, and where a box keeps its changes.
+#[derive(Clone, Debug)]
+pub struct Layers {
+    pub host: PathBuf,
+    pub upper: PathBuf,
+    /// On disk, so that a run would otherwise end by syncing the whole file system.
+    pub volatile: bool,
+}
+
+impl Layers {
+    /// A detached mount, with `patches` between the host and the upper, topmost first.
+    pub fn mount(&self, patches: &[OwnedFd]) -> Result<OwnedFd> {
+        self.try_mount(patches)
+            .map_err(|error| self.explain(&error))
+    }
+
+    fn try_mount(&self, patches: &[OwnedFd]) -> io::Result<OwnedFd> {
+        // A volatile mount leaves a mark in its work directory that blocks the next.
+        let work = self.upper.with_file_name("work");
+        if let Err(error) = fs::create_dir(&work) {
+            super::remove_tree(&work).map_err(|_| error)?;
+            fs::create_dir(&work)?;
+        }
+        let (host, upper, work) = (open(&self.host)?, open(&self.upper)?, open(&work)?);
+        let context = begin(patches, host.as_fd())?;
+        fsconfig_set_string(&context, "upperdir", name_of(&upper))?;
+        fsconfig_set_string(&context, "workdir", name_of(&work))?;
+        if self.volatile {
+            fsconfig_set_flag(&context, "volatile")?;
+        }
+        let mount = finish(&context, MountAttrFlags::empty())?;
+        // With no room for its own files, the kernel mounts it read-only and reports success.
+        if rustix::fs::fstatvfs(&mount)?
+            .f_flag
+            .contains(rustix::fs::StatVfsMountFlags::RDONLY)
+        {
+            return Err(rustix::io::Errno::NOSPC.into());
+        }
+        Ok(mount)
+    }
+
+    fn explain(&self, error: &io::Error) -> Error {
+        let refusal = |cause| Error::new(format!("cannot stage {}: {cause}", show(&self.host)));
+        if let Some(beneath) = mount_table::first_beneath(&self.host) {
+            return refusal(format!("{} is a separate mount", show(beneath))).hint(
+                "the kernel cannot overlay a directory with mounts beneath it; unmount it, \
+                 or start from a subdirectory",
+            );
+        }
+        let failure = super::store::with_cure_if_full(refusal(cause(error)), error);
+        match failure.hints.is_empty() {
+            true => failure.hint("`safebox doctor` tries the overlay and names the cure"),
+            false => failure,
+        }
+    }
+}
+
+/// A detached, read-only overlay of `host` beneath one or more `patches`.
+pub fn mount_read_only(patches: &[OwnedFd], host: &Path) -> io::Result<OwnedFd> {
+    finish(
+        &begin(patches, open(host)?.as_fd())?,
+        MountAttrFlags::MOUNT_ATTR_RDONLY,
+    )
+}
+
+/// Makes an overlay forget the entries that it has cached, so that the host's edits show.
+pub fn refresh(mount: impl AsFd) -> io::Result<()> {
+    let flags = FsPickFlags::FSPICK_CLOEXEC | FsPickFlags::FSPICK_EMPTY_PATH;
+    Ok(fsconfig_reconfigure(fspick(mount, "", flags)?)?)
+}
+
+fn begin(patches: &[OwnedFd], host: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let context = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    let layers = patches.iter().map(AsFd::as_fd).chain([host]);
+    let lowers: Vec<String> = layers.map(name_of).collect();
+    fsconfig_set_flag(&context, "userxattr")?;
+    fsconfig_set_string(&context, "index", "off")?;
+    fsconfig_set_string(&context, "lowerdir", lowers.join(":"))?;
+    Ok(context)
+}
+
+fn finish(context: &OwnedFd, flags: MountAttrFlags) -> io::Result<OwnedFd> {
+    fsconfig_create(context)?;
+    let flags = flags | MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+    Ok(fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
+}
+
+fn open(directory: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(directory, flags, Mode::empty())?)
+}
+
+fn name_of(layer: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", layer.as_fd().as_raw_fd())
+}

@@ -1,0 +1,71 @@
+//! Looking into the process that made a paused call. It can change what is seen here before the
+//! call goes on, so no wall may rest on it.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+
+use crate::sys::process::read_memory;
+use crate::sys::seccomp::{Call, Listener};
+
+const PAGE: usize = 4096;
+
+pub struct Caller<'a> {
+    pub call: Call,
+    pub listener: &'a Listener,
+    /// The host's `/proc`, whose process ids are the ones that calls carry.
+    pub proc: &'a OwnedFd,
+}
+
+impl Caller<'_> {
+    pub fn is_waiting(&self) -> bool {
+        self.listener.is_waiting(&self.call)
+    }
+
+    /// A C string, cut off after a page or two, which is longer than any path.
+    pub fn string_at(&self, address: u64) -> Option<OsString> {
+        let mut bytes = Vec::new();
+        while bytes.len() < PAGE {
+            // Never across the end of a page, since the next may not exist.
+            let start = address.checked_add(bytes.len() as u64)?;
+            let chunk = &mut [0; PAGE][start as usize % PAGE..];
+            read_memory(self.call.thread, start, chunk).ok()?;
+            let end = memchr::memchr(0, chunk);
+            bytes.extend(&chunk[..end.unwrap_or(chunk.len())]);
+            if end.is_some() {
+                break;
+            }
+        }
+        Some(OsString::from_vec(bytes))
+    }
+
+    /// A handle to `path` as the caller would find it from its descriptor `base`.
+    pub fn open(&self, base: u64, path: &Path, flags: OFlags) -> Option<OwnedFd> {
+        let (flags, limits) = (
+            flags | OFlags::PATH | OFlags::CLOEXEC,
+            ResolveFlags::NO_MAGICLINKS,
+        );
+        if path.is_absolute() {
+            return rustix::fs::openat2(CWD, path, flags, Mode::empty(), limits).ok();
+        }
+        let base = rustix::fs::openat(
+            self.proc,
+            self.link_to(base),
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+        .ok()?;
+        rustix::fs::openat2(base, path, flags, Mode::empty(), limits).ok()
+    }
+
+    fn link_to(&self, descriptor: u64) -> String {
+        let thread = self.call.thread.as_raw_pid();
+        match descriptor as i32 {
+            libc::AT_FDCWD => format!("{thread}/cwd"),
+            number => format!("{thread}/fd/{number}"),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What would surprise the user later, found out before a run starts.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::FileType;
+use rustix::process::{getegid, geteuid};
+
+use crate::error::{Error, Result};
+use crate::isolation::Abi;
+use crate::policy::{Access, Policy};
+use crate::sys;
+use crate::text::{quote, show};
+use crate::ui::Ui;
+
+/// Enough to notice a shared checkout, with no walk of the tree.
+const ENTRIES_SAMPLED: usize = 24;
+
+/// Must precede the user namespace, in which other owners all look alike.
+pub fn check(policy: &Policy, abi: Abi, ui: &Ui) -> Result<()> {
+    for stream in sys::standard_streams() {
+        if rustix::fs::fstat(stream)
+            .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
+        {
+            return Err(Error::new(
+                "a standard stream is a directory, which would lead the run out of its view",
+            )
+            .hint("redirect from a file, or grant the directory with `--allow-read PATH`"));
+        }
+    }
+    if !abi.allows_moves() {
+        ui.note(
+            "this kernel's Landlock forbids hard links between directories; Linux 5.19 allows them",
+        );
+    }
+    let staged = policy
+        .files
+        .iter()
+        .filter(|grant| grant.access == Access::Staged);
+    staged.for_each(|grant| warn_of_other_owners(&grant.inside, ui));
+    Ok(())
+}
+
+/// A user namespace maps one user and one group, and the overlay cannot copy up any other's file.
+fn warn_of_other_owners(root: &Path, ui: &Ui) {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    let is_foreign = |metadata: &Metadata| (metadata.uid(), metadata.gid()) != (uid, gid);
+    let mut entries = root
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(ENTRIES_SAMPLED);
+    let Some((path, metadata)) = entries.find_map(|entry| {
+        entry
+            .metadata()
+            .ok()
+            .filter(is_foreign)
+            .map(|it| (entry.path(), it))
+    }) else {
+        return;
+    };
+    let chown = format!("chown -R {uid}:{gid} {}", quote(root));
+    if metadata.uid() == uid {
+        let group = group_name(metadata.gid());
+        ui.warn(format!(
+            "the run cannot change {}, or other files of the group {group}",
+            show(path)
+        ));
+        ui.hint(format!(
+            "start it with that group, as in `sg {group} -c 'safebox run …'`, or `{chown}`"
+        ));
+    } else {
+        ui.warn(format!(
+            "the run cannot change {}, or other files that you do not own",
+            show(path)
+        ));
+        ui.hint(format!("run safebox as their owner, or `sudo {chown}`"));
+    }
+}
+
+fn group_name(gid: u32) -> String {
+    let (groups, number) = (
+        std::fs::read_to_string("/etc/group").unwrap_or_default(),
+        gid.to_string(),
+    );
+    let entry = groups
+        .lines()
+        .find(|line| line.split(':').nth(2) == Some(&number));
+    entry
+        .and_then(|line| line.split(':').next())
+        .map_or(number.clone(), quote)
+}

@@ -1,0 +1,124 @@
+//! Installing a seccomp filter, and answering the calls that it pauses.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+pub use libc::sock_filter as Instruction;
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::checked;
+
+pub fn install(program: &[Instruction]) -> io::Result<()> {
+    set_filter(program, 0).map(drop)
+}
+
+/// Installs a filter that pauses some calls, and returns where they can be answered.
+pub fn install_with_listener(program: &[Instruction]) -> io::Result<OwnedFd> {
+    let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    // From Linux 5.19, a call that is being looked at is not interrupted by harmless signals.
+    let fd = match set_filter(
+        program,
+        listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
+    ) {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => set_filter(program, listen),
+        other => other,
+    }?;
+    // SAFETY: with this flag the result is a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+fn set_filter(program: &[Instruction], flags: libc::c_ulong) -> io::Result<i64> {
+    let header = libc::sock_fprog {
+        len: program.len().try_into().map_err(io::Error::other)?,
+        filter: program.as_ptr().cast_mut(),
+    };
+    // SAFETY: the kernel copies `len` instructions during the call, and writes to none.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            flags,
+            &header,
+        )
+    })
+}
+
+pub struct Listener(OwnedFd);
+
+/// A paused system call. Its arguments may point into memory that the caller can still change.
+#[derive(Clone, Copy)]
+pub struct Call {
+    id: u64,
+    pub thread: Pid,
+    pub number: i64,
+    pub arguments: [u64; 6],
+}
+
+#[derive(Clone, Copy)]
+pub enum Verdict {
+    Continue,
+    /// Return 0 without running the call.
+    Done,
+    Fail(Errno),
+}
+
+impl Listener {
+    pub fn new(fd: OwnedFd) -> Self {
+        const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+        const SYNC_WAKE_UP: u64 = 1;
+        // SAFETY: the argument is a number, not an address. Kernels before 6.6 refuse it, and
+        // only switch between the caller and the listener more slowly.
+        unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+        Self(fd)
+    }
+
+    /// Takes the call that `poll` announced. `None` if its caller has left meanwhile.
+    pub fn receive(&self) -> Option<Call> {
+        // SAFETY: the structure holds only integers, and the kernel demands that it be zeroed.
+        let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call)?;
+        Some(Call {
+            id: call.id,
+            thread: Pid::from_raw(call.pid as i32)?,
+            number: call.data.nr.into(),
+            arguments: call.data.args,
+        })
+    }
+
+    /// Whether the caller still waits, so that what was read by its process id was its own.
+    pub fn is_waiting(&self, call: &Call) -> bool {
+        self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id })
+            .is_some()
+    }
+
+    pub fn answer(&self, call: &Call, verdict: Verdict) {
+        let (error, flags) = match verdict {
+            Verdict::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Verdict::Done => (0, 0),
+            Verdict::Fail(errno) => (-errno.raw_os_error(), 0),
+        };
+        let mut response = libc::seccomp_notif_resp {
+            id: call.id,
+            val: 0,
+            error,
+            flags,
+        };
+        self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+    }
+
+    fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> Option<()> {
+        let size = (request as usize >> 16) & 0x3fff;
+        // SAFETY: a request encodes how much the kernel touches, which is checked to be one `T`;
+        // every `T` here is valid whatever its bits.
+        (size == size_of::<T>()
+            && unsafe { libc::ioctl(self.0.as_raw_fd(), request, argument) } == 0)
+            .then_some(())
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
