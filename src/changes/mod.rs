@@ -1,6 +1,7 @@
 //! What a box would do to the host, and doing it without losing anyone's work.
 
 mod change;
+mod discard;
 mod git;
 mod ignored;
 mod renames;
@@ -12,7 +13,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use change::{Change, Conflict, Held, Kind};
-pub use git::read::{Hasher, ObjectFormat, WorkTree};
+pub use discard::discard_shown;
+pub use git::read::{ObjectFormat, WorkTree};
 pub use git::{History, RefUpdate, Repository};
 pub use selection::{Selection, Take, locate};
 pub use side::Side;

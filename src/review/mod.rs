@@ -1,1 +1,29 @@
-//! Showing pending changes to a person or a script.
+//! Showing a plan to a person or a script, and letting a person choose from it.
+//!
+//! Nothing here changes the host or the box, and nothing that waits for a person holds a lock.
+
+mod canvas;
+mod describe;
+mod diff;
+mod file;
+mod json;
+mod lines;
+mod outline;
+mod output;
+mod paint;
+mod patch;
+mod pick;
+mod screen;
+mod stat;
+mod status;
+mod summary;
+mod words;
+
+pub use diff::{DiffOptions, diff};
+pub use file::print_file;
+pub use json::print_json;
+pub use outline::Scope;
+pub use pick::pick_hunks;
+pub use screen::{Verdict, choose, require_terminal};
+pub use status::{list, print_no_changes, print_status, warn_of_full_store};
+pub use summary::summarize_run;

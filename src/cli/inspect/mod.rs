@@ -1,13 +1,67 @@
-//! Commands.
+//! Commands that show what a box holds.
+
+mod cat;
+mod diff;
+mod review;
+mod status;
+
+use std::path::{Path, PathBuf};
 
 use super::{Invocation, Status};
+use crate::changes::{self, Plan};
 use crate::error::Result;
+use crate::review::Scope;
+use crate::text::show;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// List the pending changes
+    Status(status::Arguments),
+    /// Show the pending changes as a git patch
+    Diff(diff::Arguments),
+    /// Print a file as the box has it
+    Cat(cat::Arguments),
+    /// Keep or drop changes by file and hunk, on the full screen, and commit
+    Review(review::Arguments),
+}
 
 impl Command {
-    pub fn run(self, _invocation: &Invocation) -> Result<Status> {
-        match self {}
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        changes::gain_access();
+        match self {
+            Self::Status(arguments) => arguments.run(invocation),
+            Self::Diff(arguments) => arguments.run(invocation),
+            Self::Cat(arguments) => arguments.run(invocation),
+            Self::Review(arguments) => arguments.run(invocation),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+struct Places {
+    /// Only changes at or beneath these paths; naming an ignored directory or .git unfolds it
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Unfold ignored output and git's own data
+    #[arg(long)]
+    all: bool,
+}
+
+impl Places {
+    /// Says so if a path has no changes, since a typo would otherwise read as "nothing happened".
+    fn scope(&self, plan: &Plan, invocation: &Invocation) -> Scope {
+        let locate = |argument: &Path| {
+            let path = changes::locate(&plan.project, &invocation.cwd, argument);
+            if !plan.changes.iter().any(|change| change.is_within(&path)) {
+                invocation
+                    .ui
+                    .note(format!("nothing is pending at {}", show(argument)));
+            }
+            path
+        };
+        Scope {
+            paths: self.paths.iter().map(|argument| locate(argument)).collect(),
+            all: self.all,
+        }
     }
 }

@@ -1,0 +1,90 @@
+//! `safebox cat`.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::changes::{self, FileKind};
+use crate::cli::{Invocation, Status};
+use crate::error::{Context, Error, Result};
+use crate::overlay::StagedBox;
+use crate::review;
+use crate::text::show;
+
+/// The kernel's own limit.
+const MAX_SYMLINKS: usize = 40;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A file in the project, or in another staged directory
+    path: PathBuf,
+}
+
+impl Arguments {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let source = match invocation.find_box()? {
+            Some(staged) => self.open_in_box(&staged, &invocation.cwd)?,
+            None => self.open_on_host()?,
+        };
+        review::print_file(source, &self.path, &invocation.ui)?;
+        Ok(Status::Done)
+    }
+
+    fn open_on_host(&self) -> Result<Box<dyn Read>> {
+        let failure = || format!("cannot print {}", show(&self.path));
+        match std::fs::metadata(&self.path)
+            .with_context(failure)?
+            .is_file()
+        {
+            true => Ok(Box::new(File::open(&self.path).with_context(failure)?)),
+            false => Err(self.refusal("it is not a regular file")),
+        }
+    }
+
+    /// Follows the box's symlinks, but never out of the staged directories: a run chose them.
+    fn open_in_box(&self, staged: &StagedBox, cwd: &Path) -> Result<Box<dyn Read>> {
+        let is_staged = |path: &Path| {
+            staged
+                .roots()
+                .iter()
+                .any(|root| path.starts_with(&root.host))
+        };
+        let mut path = changes::locate(staged.project(), cwd, &self.path);
+        for _ in 0..=MAX_SYMLINKS {
+            if !is_staged(&path) {
+                return Err(
+                    self.refusal(&format!("it leads to {}, which is not staged", show(&path)))
+                );
+            }
+            let mut nearest = (path.ancestors().take_while(|up| is_staged(up)))
+                .filter_map(|up| Some((up, changes::read_file(staged, up).transpose()?)));
+            let Some((place, side)) = nearest.next() else {
+                break;
+            };
+            let (side, rest) = (side?, path.strip_prefix(place).unwrap_or(&path));
+            match side.link_target() {
+                Some(target) => {
+                    path = changes::locate(
+                        staged.project(),
+                        place.parent().unwrap_or(place),
+                        &target.join(rest),
+                    )
+                }
+                None if place != path => break,
+                None if side.kind == FileKind::File => {
+                    return Ok(side
+                        .open()
+                        .with_context(|| format!("cannot read {}", show(&path)))?);
+                }
+                None => return Err(self.refusal("it is not a regular file")),
+            }
+        }
+        Err(self
+            .refusal("the box has no such file")
+            .hint("`safebox status` lists what was deleted or renamed"))
+    }
+
+    fn refusal(&self, cause: &str) -> Error {
+        Error::new(format!("cannot print {}: {cause}", show(&self.path)))
+    }
+}

@@ -1,0 +1,103 @@
+//! `safebox diff`.
+
+use std::io::{self, IsTerminal};
+
+use super::Places;
+use crate::changes::Plan;
+use crate::cli::{Invocation, Status};
+use crate::error::{Error, Result};
+use crate::overlay::{BoxName, StagedBox};
+use crate::review::{self, DiffOptions};
+use crate::text::show;
+
+const EXAMPLES: &str = "\
+Examples:
+  safebox diff src                                  only what changed beneath src
+  safebox diff --binary | git -C ../copy apply      make the same changes elsewhere
+  safebox --box a diff --against b                  from what box b has to what box a has";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    places: Places,
+    #[command(flatten)]
+    options: DiffOptions,
+    /// Start from this checkpoint instead of the host
+    #[arg(long, value_name = "CHECKPOINT", conflicts_with = "against")]
+    since: Option<BoxName>,
+    /// Start from this other box of the project instead of the host
+    #[arg(long, value_name = "BOX")]
+    against: Option<BoxName>,
+}
+
+impl Arguments {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let ui = &invocation.ui;
+        let (staged, plan) = match (invocation.find_box()?, &self.since, &self.against) {
+            (None, None, None) => {
+                if io::stdout().is_terminal() {
+                    ui.say("no changes");
+                }
+                return Ok(Status::Done);
+            }
+            (None, ..) => return Err(no_such_box(&invocation.box_name, &invocation.cwd)),
+            (Some(staged), _, Some(other)) => compare_boxes(staged, other, invocation)?,
+            (Some(staged), since, None) => {
+                let plan = match since {
+                    Some(checkpoint) => Plan::since(&staged, checkpoint)?,
+                    None => Plan::of(&staged)?,
+                };
+                (staged, plan)
+            }
+        };
+        let scope = self.places.scope(&plan, invocation);
+        // Recorded first: the user may commit from another terminal with the pager still open.
+        if self.against.is_none() && self.since.is_none() && self.options.shows_contents() {
+            plan.mark_shown(&staged, &scope.paths)
+                .unwrap_or_else(|error| ui.warn_of(&error));
+        }
+        if staged.filled_store() {
+            review::warn_of_full_store(ui);
+        }
+        drop(staged);
+        if plan.changes.is_empty() && io::stdout().is_terminal() {
+            ui.say("no changes");
+        }
+        review::diff(&plan, &scope, &self.options, ui)?;
+        Ok(Status::Done)
+    }
+}
+
+/// Locks the two in the order of their names, so that two such commands cannot wait for each other.
+fn compare_boxes(
+    staged: StagedBox,
+    other: &BoxName,
+    invocation: &Invocation,
+) -> Result<(StagedBox, Plan)> {
+    let (project, own) = (staged.project().to_owned(), &invocation.box_name);
+    if own == other {
+        return Err(
+            Error::usage(format!("cannot compare the box `{own}` with itself"))
+                .hint("name one box with `--box`, and another with `--against`"),
+        );
+    }
+    drop(staged);
+    let open = |name| {
+        StagedBox::open(&invocation.dirs, &project, name)?
+            .ok_or_else(|| no_such_box(name, &project))
+    };
+    let (first, second) = (open(own.min(other))?, open(own.max(other))?);
+    let (staged, other) = if own < other {
+        (first, second)
+    } else {
+        (second, first)
+    };
+    let plan = Plan::against(&staged, &other)?;
+    Ok((staged, plan))
+}
+
+fn no_such_box(name: &BoxName, project: &std::path::Path) -> Error {
+    Error::new(format!("{} has no box named `{name}`", show(project)))
+        .hint("`safebox list` shows every box; one with nothing pending is not kept")
+}

@@ -1,0 +1,76 @@
+//! `safebox review`.
+
+use super::Places;
+use crate::changes::{self, Plan};
+use crate::cli::{Invocation, Status};
+use crate::error::{Error, Result};
+use crate::overlay::StagedBox;
+use crate::review::{self, Verdict};
+use crate::text::count;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    places: Places,
+}
+
+impl Arguments {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let ui = &invocation.ui;
+        review::require_terminal(ui)?;
+        let Some(staged) = invocation.find_box()? else {
+            return review::print_no_changes(ui).map(|()| Status::Done);
+        };
+        let (plan, filled_store) = (Plan::of(&staged)?, staged.filled_store());
+        // Runs start and end while the user reads. `commit` leaves pending whatever they, or the
+        // host, have changed since this plan was made.
+        drop(staged);
+        let scope = self.places.scope(&plan, invocation);
+        if scope.indexes(&plan).next().is_none() {
+            return review::print_no_changes(ui).map(|()| Status::Done);
+        }
+        match review::choose(&plan, &scope, filled_store, ui)? {
+            Some(verdict) => carry_out(&verdict, &plan, invocation),
+            None => {
+                ui.say("nothing was committed");
+                Ok(Status::Done)
+            }
+        }
+    }
+}
+
+fn carry_out(verdict: &Verdict, plan: &Plan, invocation: &Invocation) -> Result<Status> {
+    let Invocation {
+        ui, dirs, box_name, ..
+    } = invocation;
+    let reopen = || StagedBox::open(dirs, &plan.project, box_name);
+    let staged = reopen()?.ok_or_else(|| {
+        Error::new("the box was committed or reverted during the review")
+            .hint("this review changed nothing")
+    })?;
+    let outcome = changes::commit(dirs, ui, staged, plan, &verdict.selection)?;
+    outcome.report(ui);
+    if !verdict.discard.is_empty()
+        && let Some(staged) = reopen()?
+    {
+        let discarded = changes::discard_shown(staged, plan, &verdict.discard, &verdict.selection)?;
+        ui.say(format!("discarded {}", count(discarded, "change")));
+        if let spared @ 1.. = verdict.discard.len() - discarded {
+            ui.warn(format!(
+                "kept {} in the box: more has happened there than the review showed",
+                count(spared, "dropped change")
+            ));
+        }
+    }
+    if verdict.held > 0 {
+        ui.note(format!(
+            "the box keeps {}",
+            count(verdict.held, "held change")
+        ));
+    }
+    Ok(if verdict.held > 0 || outcome.left_pending() {
+        Status::Held
+    } else {
+        Status::Done
+    })
+}

@@ -1,0 +1,40 @@
+//! `safebox status`.
+
+use super::Places;
+use crate::changes::Plan;
+use crate::cli::{Invocation, Status};
+use crate::error::Result;
+use crate::review::{self, Scope};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    places: Places,
+    /// Print every change as JSON, with nothing folded
+    #[arg(long)]
+    json: bool,
+}
+
+impl Arguments {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let Invocation {
+            ui, cwd, box_name, ..
+        } = invocation;
+        let Some(staged) = invocation.find_box()? else {
+            match self.json {
+                true => review::print_json(cwd, box_name, None, &Scope::default(), false)?,
+                false => review::print_no_changes(ui)?,
+            }
+            return Ok(Status::Done);
+        };
+        let (plan, filled_store) = (Plan::of(&staged)?, staged.filled_store());
+        // A reader that is slow to drain the output must not hold up a run.
+        drop(staged);
+        let scope = self.places.scope(&plan, invocation);
+        match self.json {
+            true => review::print_json(&plan.project, box_name, Some(&plan), &scope, filled_store)?,
+            false => review::print_status(&plan, &scope, box_name, filled_store, ui)?,
+        }
+        Ok(Status::Done)
+    }
+}

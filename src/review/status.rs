@@ -1,0 +1,104 @@
+//! Pending changes, a line each.
+
+use std::io;
+
+use super::canvas::{Canvas, Style};
+use super::describe::Describer;
+use super::outline::{Item, Scope, outline};
+use super::output::{reader_of, to_stdout};
+use crate::changes::{Change, Plan};
+use crate::error::Result;
+use crate::overlay::BoxName;
+use crate::text::quote;
+use crate::ui::Ui;
+
+/// Lines for one repository's refs, and as many again for the subjects of their commits.
+pub const MAX_SUBJECTS: usize = 50;
+pub const FULL_STORE: &str = "a run filled the box's store, so files may be cut short or empty";
+
+pub fn print_status(
+    plan: &Plan,
+    scope: &Scope,
+    name: &BoxName,
+    filled_store: bool,
+    ui: &Ui,
+) -> Result<()> {
+    let items = outline(plan, scope.indexes(plan), scope);
+    let describer = Describer::new(plan);
+    to_stdout(reader_of(&io::stdout(), ui), |out| {
+        write_items(out, &describer, &items)?;
+        filled_store
+            .then(|| warn(out, FULL_STORE))
+            .unwrap_or(Ok(()))
+    })?;
+    if plan.live {
+        ui.note("a run is going on in this box, and may change more");
+    }
+    for hint in held_hints(&describer, &items, name) {
+        ui.hint(hint);
+    }
+    Ok(())
+}
+
+/// The lines of `status` for some of a plan's changes.
+pub fn list(plan: &Plan, indexes: &[usize], ui: &Ui) -> Result<()> {
+    let items = outline(plan, indexes.iter().copied(), &Scope::default());
+    to_stdout(reader_of(&io::stdout(), ui), |out| {
+        write_items(out, &Describer::new(plan), &items)
+    })
+}
+
+pub fn print_no_changes(ui: &Ui) -> Result<()> {
+    to_stdout(reader_of(&io::stdout(), ui), write_no_changes)
+}
+
+pub fn warn_of_full_store(ui: &Ui) {
+    ui.warn(FULL_STORE);
+}
+
+fn write_no_changes(canvas: &mut impl Canvas) -> Result<()> {
+    canvas.line("no changes", Style::Plain)
+}
+
+fn write_items(canvas: &mut impl Canvas, describer: &Describer, items: &[Item]) -> Result<()> {
+    if items.is_empty() {
+        return write_no_changes(canvas);
+    }
+    for item in items {
+        describer.write(canvas, item, MAX_SUBJECTS)?;
+    }
+    describer
+        .mass_deletion(items)
+        .map_or(Ok(()), |deletion| warn(canvas, &deletion))
+}
+
+pub fn warn(canvas: &mut impl Canvas, message: &str) -> Result<()> {
+    canvas.put("warning: ", Style::Alarm)?;
+    canvas.line(message, Style::Bold)
+}
+
+/// How to settle what is held, with the real path if there is only one.
+fn held_hints(describer: &Describer, items: &[Item], name: &BoxName) -> Vec<String> {
+    let path_of = |is_wanted: fn(&Change) -> bool| {
+        let changes = items.iter().filter_map(|item| item.change(describer.plan));
+        let mut held = changes.filter(|change| is_wanted(change));
+        let path = describer.typed(&held.next()?.absolute());
+        let guard = if path.as_os_str().as_encoded_bytes().starts_with(b"-") {
+            "./"
+        } else {
+            ""
+        };
+        Some(
+            held.next()
+                .map_or_else(|| format!("{guard}{}", quote(path)), |_| "PATH".to_owned()),
+        )
+    };
+    let flag = name.flag();
+    let conflict = path_of(|change| change.conflict.is_some()).map(|path| {
+        format!("settle a conflict with `safebox commit{flag} --take box|host|markers {path}`")
+    });
+    let runs = path_of(|change| change.runs_on_host.is_some()).map(|path| {
+        format!("read `safebox diff{flag} {path}`, then `safebox commit{flag} --accept {path}`")
+    });
+    conflict.into_iter().chain(runs).collect()
+}

@@ -1,0 +1,124 @@
+//! The few lines after a run.
+
+use std::io;
+
+use super::canvas::{Canvas, Stream, Style};
+use super::describe::{Describer, label, stands_out};
+use super::outline::{Item, Scope, outline};
+use super::output::reader_of;
+use super::status::{FULL_STORE, warn};
+use crate::changes::Plan;
+use crate::error::Result;
+use crate::overlay::StagedBox;
+use crate::text::count;
+use crate::ui::Ui;
+
+const MAX_ITEMS: usize = 6;
+const MAX_SUBJECTS: usize = 3;
+const NOTHING: &str = "safebox: no changes";
+
+/// Says on standard error what is pending. A failure here does not fail the run.
+pub fn summarize_run(staged: &StagedBox, ui: &Ui) {
+    if ui.silent || staged.is_untouched() {
+        return ui.say(NOTHING);
+    }
+    let reader = reader_of(&io::stderr(), ui);
+    let mut text = Stream {
+        out: Vec::new(),
+        reader,
+    };
+    match Plan::of(staged).and_then(|plan| write_summary(&mut text, &plan, staged)) {
+        Ok(()) => ui.say(String::from_utf8_lossy(&text.out).trim_end()),
+        Err(error) => ui.warn_of(&error),
+    }
+}
+
+fn write_summary(canvas: &mut impl Canvas, plan: &Plan, staged: &StagedBox) -> Result<()> {
+    let items = outline(plan, 0..plan.changes.len(), &Scope::default());
+    if items.is_empty() {
+        return canvas.line(NOTHING, Style::Plain);
+    }
+    let describer = Describer::new(plan);
+    canvas.line(&format!("safebox: {}", totals(plan, &items)), Style::Bold)?;
+    let shown = most_telling(plan, &items);
+    for item in &shown {
+        describer.write(canvas, item, MAX_SUBJECTS)?;
+    }
+    let flag = staged.name().flag();
+    if let rest @ 1.. = items.len() - shown.len() {
+        canvas.line(
+            &format!("and {rest} more: `safebox status{flag}`"),
+            Style::Faint,
+        )?;
+    }
+    let full_store = staged.filled_store().then(|| FULL_STORE.to_owned());
+    for warning in describer
+        .mass_deletion(&items)
+        .into_iter()
+        .chain(full_store)
+    {
+        warn(canvas, &warning)?;
+    }
+    let next = format!("next: `safebox{flag} review`, or `diff`, `commit`, `revert`");
+    canvas.line(&next, Style::Faint)
+}
+
+/// `3 modified, 1 added, 120 ignored pending; 1 held`.
+pub fn totals(plan: &Plan, items: &[Item]) -> String {
+    let mut kinds: Vec<(&str, usize)> = Vec::new();
+    let mut held = 0;
+    for item in items
+        .iter()
+        .filter(|item| !matches!(item, Item::Git { .. }))
+    {
+        let word = match label(plan, item).0 {
+            "mode" | "type" => "modified",
+            word => word,
+        };
+        match kinds.iter_mut().find(|(known, _)| *known == word) {
+            Some((_, number)) => *number += item.members().len(),
+            None => kinds.push((word, item.members().len())),
+        }
+        held += usize::from(
+            item.change(plan)
+                .is_some_and(|change| change.held().is_some()),
+        );
+    }
+    kinds.sort_by_key(|&(word, _)| (word == "ignored", word));
+    let parts: Vec<_> = kinds
+        .iter()
+        .map(|(word, number)| format!("{number} {word}"))
+        .collect();
+    let total = kinds.iter().map(|(_, number)| number).sum();
+    let held = if held > 0 {
+        format!("; {held} held")
+    } else {
+        String::new()
+    };
+    match total {
+        0 => "changes to git's data pending".to_owned(),
+        _ => format!(
+            "{} pending ({}{held})",
+            count(total, "change"),
+            parts.join(", ")
+        ),
+    }
+}
+
+/// What is held or marked comes before commits, and those before the rest. In their own order.
+fn most_telling<'a>(plan: &Plan, items: &'a [Item]) -> Vec<&'a Item> {
+    let rank = |item: &Item| match (item, item.change(plan)) {
+        (_, Some(change)) if change.held().is_some() => 0,
+        (_, Some(change)) if stands_out(change) => 1,
+        (Item::Git { .. }, _) => 2,
+        _ => 3,
+    };
+    let mut chosen: Vec<usize> = (0..items.len()).collect();
+    chosen.sort_by_cached_key(|&position| rank(&items[position]));
+    chosen.truncate(MAX_ITEMS);
+    chosen.sort_unstable();
+    chosen
+        .into_iter()
+        .map(|position| &items[position])
+        .collect()
+}
