@@ -2,11 +2,13 @@
 
 mod event;
 mod log;
+mod read;
 
 use std::path::PathBuf;
 
 pub use event::Event;
 pub use log::Log;
+pub use read::{Run, read};
 
 use crate::dirs::Dirs;
 

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 pub use change::{Change, Conflict, Held, Kind};
 pub use discard::discard_shown;
-pub use git::read::{ObjectFormat, WorkTree};
+pub use git::read::{ConfigEntry, ObjectFormat, WorkTree, config_entries, config_values};
 pub use git::{History, RefUpdate, Repository};
 pub use selection::{Selection, Take, locate};
 pub use side::Side;

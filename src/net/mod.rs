@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use report::{Answer, Event, Question, Refusal, Supervisor};
-pub use rules::{Backend, HostRule, HttpRule, Port, Publish, Rules, Secret, Target};
+pub use rules::{Backend, Host, HostRule, HttpRule, Port, Publish, Rules, Secret, Target};
 use rustix::net::{AddressFamily, SendFlags, SocketType};
 
 use crate::error::{Context, Error, Result};

@@ -110,7 +110,7 @@ pub enum Origin {
         line: usize,
     },
     /// A built-in profile.
-    Profile(&'static str),
+    Profile(Arc<str>),
     /// Granted while the run was live.
     Live,
 }

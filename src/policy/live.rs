@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::load::hide_patterns;
-use super::view::{Mode, View, is_within, kernel_directory};
-use super::{Access, FileGrant, Origin, Policy};
+use super::view::{Mode, Resolver, View, is_within, kernel_directory};
+use super::{FileGrant, Origin, Policy};
 use crate::error::{Error, Result};
 use crate::text::show;
 
@@ -14,13 +14,7 @@ impl Policy {
     pub fn grant_for(&self, path: &Path, write: bool) -> Result<FileGrant> {
         let refusal = |why: &str| Error::new(format!("cannot grant {}: {why}", show(path)));
         let mut view = View::new(&self.dirs, &self.project);
-        for grant in &self.files {
-            if let (Access::Staged | Access::Write { .. }, Some(host)) =
-                (&grant.access, grant.host())
-            {
-                view.resolver.distrust(host);
-            }
-        }
+        view.resolver = self.resolver();
         let mode = if write { Mode::Stage } else { Mode::Read };
         let granted = view.grant(mode, path, &Origin::Live)?;
         let granted = granted.ok_or_else(|| refusal("it does not exist"))?;
@@ -48,6 +42,15 @@ impl Policy {
             && kernel_directory(path).is_none()
             && !self.dirs.own().any(|own| is_within(path, own))
             && !self.is_hidden(path)
+    }
+
+    /// Follows no symlink that a run could have planted.
+    pub fn resolver(&self) -> Resolver {
+        let mut resolver = Resolver::default();
+        self.untrusted
+            .iter()
+            .for_each(|root| resolver.distrust(root));
+        resolver
     }
 
     fn is_hidden(&self, path: &Path) -> bool {

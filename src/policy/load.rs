@@ -3,14 +3,15 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::spelling::Anchors;
+use super::sources::{self, Gathered};
+use super::tools;
 use super::view::{Mode, View, system};
 use super::{ExecRules, Flags, Limits, Origin, Policy, Questions, Rule, Setting, environment};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::net;
 use crate::text::show;
 use crate::ui::Ui;
+use crate::{agent, net};
 
 /// `project` and `cwd` have no symlink in them.
 pub fn load(
@@ -23,20 +24,49 @@ pub fn load(
 ) -> Result<Policy> {
     let mut view = View::new(dirs, project);
     view.stage_project()?;
-    let rules = flags.rules(Anchors {
-        home: &dirs.home,
-        base: cwd,
-    })?;
+    let repository = tools::find_repository(&mut view);
+    let top = repository.as_deref().unwrap_or(project);
+    let (mut rules, spec) = profile(flags, &command, &view)?;
+    let profile_length = rules.len();
+    let Gathered {
+        rules: theirs,
+        withheld,
+    } = sources::gather(flags, top, cwd, &mut view, ui)?;
+    rules.extend(theirs);
+
+    // What the user asked for goes first, so that no default takes its place.
     grant_paths(&mut view, &rules, ui)?;
     system::offer(&mut view);
+    if let Some(top) = &repository {
+        tools::offer_repository(&mut view, top, ui);
+    }
+    let agent = spec.map(|(name, spec)| agent::Plan::new(name, spec, &mut view));
+    if let Some(agent) = &agent {
+        let derived = agent.rules(&command, &rules, &mut view, ui)?;
+        rules.splice(profile_length..profile_length, derived);
+    }
+    tools::offer_git_settings(&mut view);
+    let defaults = tools::offer_toolchains(&mut view);
+    let env = environment::compose(&rules, &dirs.home, cwd, defaults);
+    let search_path = env
+        .iter()
+        .find(|(name, _)| name == "PATH")
+        .map(|(_, value)| &**value);
+    let program = command.first().map(OsString::as_os_str);
+    tools::offer_programs(&mut view, search_path.unwrap_or_default(), program, cwd);
+
     let hidden = view.find_hidden(&hide_patterns(&rules))?;
+    if let Some(top) = &repository {
+        tools::warn_of_tracked(top, &hidden, ui);
+    }
+    let untrusted = view.resolver.untrusted().to_vec();
     let (files, secrets) = view.finish(&hidden)?;
     let mut policy = Policy {
         project: project.to_owned(),
         cwd: cwd.to_owned(),
         home: dirs.home.clone(),
         command,
-        env: environment::compose(&rules, &dirs.home, cwd, Vec::new()),
+        env,
         files,
         network: net::Rules::default(),
         exec: ExecRules::default(),
@@ -53,6 +83,9 @@ pub fn load(
         dirs: dirs.clone(),
         secrets,
         hidden,
+        untrusted,
+        withheld,
+        agent,
     };
     rules.iter().for_each(|rule| policy.apply(&rule.setting));
     policy.rules = rules;
@@ -60,6 +93,18 @@ pub fn load(
         policy.questions = Questions::Off;
     }
     Ok(policy)
+}
+
+/// The rules of the command's profile, and its name and `[agent]` section.
+type Chosen = (Vec<Rule>, Option<(String, agent::Spec)>);
+
+fn profile(flags: &Flags, command: &[OsString], view: &View) -> Result<Chosen> {
+    let profile = match (flags.options.profile.as_deref(), command.first()) {
+        (Some("none"), _) | (None, None) => None,
+        (Some(name), _) => Some(agent::Profile::named(name, view.dirs, view.project)?),
+        (None, Some(program)) => agent::Profile::for_command(program, view.dirs, view.project)?,
+    };
+    Ok(profile.map_or_else(Chosen::default, |it| (it.rules, Some((it.name, it.spec)))))
 }
 
 pub(super) fn hide_patterns(rules: &[Rule]) -> Vec<(&super::pattern::Pattern, &Origin)> {
@@ -92,7 +137,16 @@ fn grant_paths(view: &mut View, rules: &[Rule], ui: &Ui) -> Result<()> {
             _ => error.hint(format!("the rule is from {origin}")),
         })?;
     }
-    Ok(())
+    match rules
+        .iter()
+        .rfind(|rule| matches!(rule.setting, Setting::Gpu(_)))
+    {
+        Some(Rule {
+            setting: Setting::Gpu(true),
+            origin,
+        }) => tools::grant_gpus(view, origin, ui),
+        _ => Ok(()),
+    }
 }
 
 /// A file's rules serve many machines and outlive directories, so only a flag must be met.

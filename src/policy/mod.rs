@@ -2,13 +2,20 @@
 
 pub mod credentials;
 mod environment;
+mod explain;
+pub mod file;
 mod flags;
 mod grant;
 mod live;
 mod load;
 mod pattern;
+mod remember;
 mod setting;
+mod sources;
 pub mod spelling;
+pub mod starter;
+mod tools;
+pub mod trust;
 mod units;
 pub mod view;
 mod words;
@@ -18,15 +25,18 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use environment::{is_passed_by_name, matches as variable_matches};
 pub use flags::Flags;
 pub use grant::{Access, FileGrant, Origin};
 pub use load::load;
+pub use remember::{Remembered, remember};
 use rustix::fs::{Mode, OFlags};
 pub use setting::{Rule, Setting};
+pub use sources::config_file;
 
 use crate::dirs::Dirs;
-use crate::net;
 use crate::overlay::StoreKind;
+use crate::{agent, net};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -46,9 +56,14 @@ pub struct Policy {
     pub audit: bool,
     /// What all of the above was resolved from, weakest first.
     pub rules: Vec<Rule>,
+    pub agent: Option<agent::Plan>,
+    /// What project files ask for, and are not trusted with.
+    withheld: Vec<Rule>,
     dirs: Dirs,
     secrets: view::Secrets,
     hidden: Vec<view::Hidden>,
+    /// Where runs, or a cloned repository, could have planted a symlink.
+    untrusted: Vec<PathBuf>,
 }
 
 /// A program is a bare name, or an absolute path.

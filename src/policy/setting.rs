@@ -73,6 +73,15 @@ impl Setting {
         )
     }
 
+    pub fn limit(&self) -> Option<f64> {
+        match self {
+            Self::Memory(count) | Self::Pids(count) => Some(*count as f64),
+            Self::Cpus(count) => Some(*count),
+            Self::Timeout(time) => Some(time.as_secs_f64()),
+            _ => None,
+        }
+    }
+
     /// Its key in a policy file, and its value. The value of a variable is left out.
     pub fn describe(&self, home: &Path) -> (&'static str, String) {
         let path = |path: &Path| abbreviate(path, home);

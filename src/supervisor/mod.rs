@@ -24,7 +24,7 @@ use crate::policy::{Policy, Questions};
 use crate::sys::signal::{Mask, Signals};
 use crate::trace::Trace;
 use crate::ui::Ui;
-use crate::{audit, changes, init, net, sys};
+use crate::{agent, audit, changes, init, net, sys};
 
 pub struct Run<'a> {
     pub policy: Policy,
@@ -44,7 +44,8 @@ impl Run<'_> {
             self.policy.questions == Questions::Ask,
         )?;
         let staged = StagedBox::open(self.dirs, &self.policy.project, self.box_name)?;
-        Ok(start::plan(&self.policy, &network, staged.as_ref(), Abi::probe()?).to_string())
+        let plan = start::plan(&self.policy, &network, staged.as_ref(), Abi::probe()?);
+        Ok(format!("{}{plan}", self.policy.describe()))
     }
 
     /// Returns the exit status.
@@ -94,6 +95,7 @@ fn run_in_box(
         box_name,
         ..
     } = &**session;
+    let agent = agent::State::prepare(policy, ui)?;
     let mut staged = StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, ui)?;
     let started = start::start(session, &mut staged, network, run_id, trace)
         .and_then(|started| Ok((started, Room::of(&staged)?)));
@@ -118,12 +120,14 @@ fn run_in_box(
     drop(staged);
 
     let watching = witness.start();
+    let login = agent.follow(*ui);
     release_pipes();
     let signals = Signals::new(&Mask::of(&start::HANDLED)).context("cannot watch for signals")?;
     let ending = EventLoop::new(session, &mut init, &mut room, signals, relay).run();
     trace.step("command");
     let init = init.has_reported_end.then_some(init);
     drop(watching);
+    drop(login);
     let refusals = lock(&session.network).take().map(net::Network::finish);
 
     let staged = session.lock_box()?;

@@ -30,7 +30,6 @@ impl View<'_> {
         let hidden = hidden.iter().map(|hidden| &hidden.path);
         let concealed: Vec<_> = self.secrets.present().iter().chain(hidden).collect();
         conceal(&mut self.grants, &concealed);
-        self.pin_parents_of_hidden();
         Ok((self.grants.into_values().collect(), self.secrets))
     }
 
@@ -131,36 +130,6 @@ impl View<'_> {
                 is_default && is_writable
             }
             _ => false,
-        }
-    }
-
-    /// A run that renamed the parent of a hidden path on the host would see it next time. A mount
-    /// point cannot be renamed, so each such parent becomes one.
-    fn pin_parents_of_hidden(&mut self) {
-        let mut pins = Vec::new();
-        for grant in self.grants.values_mut() {
-            let Access::Write { host } = &grant.access else {
-                continue;
-            };
-            for hidden in grant.hidden.extract_if(.., |path| path.iter().count() > 1) {
-                for (depth, parent) in hidden.ancestors().skip(1).enumerate() {
-                    if !parent.as_os_str().is_empty() {
-                        let access = Access::Write {
-                            host: host.join(parent),
-                        };
-                        let pin =
-                            FileGrant::new(grant.inside.join(parent), access, grant.origin.clone());
-                        pins.push((
-                            pin,
-                            hidden.file_name().filter(|_| depth == 0).map(PathBuf::from),
-                        ));
-                    }
-                }
-            }
-        }
-        for (pin, hidden) in pins {
-            let pin = self.grants.entry(pin.inside.clone()).or_insert(pin);
-            pin.hidden.extend(hidden);
         }
     }
 }

@@ -67,32 +67,46 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Finds a path that a default may expose, and keeps the symlinks that lead to it.
-    pub fn find_offerable(&mut self, path: &Path, part: &'static str) -> Option<Resolved> {
-        let found = self.resolver.find(path)?;
-        let is_off_limits = is_within(&self.dirs.home, &found.path)
-            && !system::is_system_directory(&found.path)
-            || self.is_own(&found.path)
-            || self.secrets.holding(&found.path).is_some();
-        (!is_off_limits).then(|| {
-            self.keep_links(&found.links, &Origin::BuiltIn(part));
-            found
-        })
+    /// Offers a resolved directory to stage.
+    pub fn offer_staged(&mut self, path: &Path, part: &'static str) {
+        self.resolver.distrust(path);
+        self.add(path, Access::Staged, Origin::BuiltIn(part));
     }
 
-    /// Puts something that is not the host's at a path, unless the user has granted that path.
-    pub fn place(&mut self, path: &Path, access: Access, origin: Origin) {
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-            return;
-        };
-        if let Ok(parent) = self.resolver.resolve(parent) {
+    /// Finds a path that a default may expose, and keeps the symlinks that lead to it.
+    pub fn find_offerable(&mut self, path: &Path, part: &'static str) -> Option<Resolved> {
+        let found = self
+            .resolver
+            .find(path)
+            .filter(|found| self.is_offerable(&found.path))?;
+        self.keep_links(&found.links, &Origin::BuiltIn(part));
+        Some(found)
+    }
+
+    pub fn is_offerable(&self, path: &Path) -> bool {
+        (!is_within(&self.dirs.home, path) || system::is_system_directory(path))
+            && !self.is_own(path)
+            && self.secrets.holding(path).is_none()
+    }
+
+    /// Puts something that is not the host's at a path, unless the user has granted that path or
+    /// a run could have chosen it. Returns where it went.
+    pub fn place(&mut self, path: &Path, access: Access, origin: Origin) -> Option<PathBuf> {
+        let parent = path.parent()?;
+        let is_replaced = |grant: &FileGrant| !grant.mirrors_host() && grant.host().is_some();
+        let inside = if self.grants.get(parent).is_some_and(is_replaced) {
+            path.to_owned()
+        } else {
+            let parent = self.resolver.resolve(parent).ok()?;
             self.keep_links(&parent.links, &origin);
-            let inside = parent.path.join(name);
-            if self.grants.get(&inside).is_none_or(is_replaceable) {
-                let grant = FileGrant::new(&inside, access, origin);
-                self.grants.insert(inside, grant);
-            }
-        }
+            parent.path.join(path.file_name()?)
+        };
+        let is_free = self.grants.get(&inside).is_none_or(is_replaceable);
+        (is_free && !self.resolver.is_untrusted(&inside)).then(|| {
+            self.grants
+                .insert(inside.clone(), FileGrant::new(&inside, access, origin));
+            inside
+        })
     }
 
     pub fn generate(&mut self, path: &Path, contents: impl Into<Vec<u8>>, part: &'static str) {
@@ -127,7 +141,7 @@ impl<'a> View<'a> {
             .or_insert_with(|| FileGrant::new(inside, access, origin));
     }
 
-    fn keep_links(&mut self, links: &[Link], origin: &Origin) {
+    pub fn keep_links(&mut self, links: &[Link], origin: &Origin) {
         for Link { path, target } in links {
             let target = target.clone();
             self.add(path, Access::Symlink { target }, origin.clone());

@@ -95,6 +95,10 @@ impl Resolver {
         self.untrusted.push(directory.to_owned());
     }
 
+    pub fn untrusted(&self) -> &[PathBuf] {
+        &self.untrusted
+    }
+
     pub fn is_untrusted(&self, path: &Path) -> bool {
         self.untrusted.iter().any(|root| is_within(path, root))
     }

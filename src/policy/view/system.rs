@@ -34,6 +34,13 @@ pub fn is_system_directory(path: &Path) -> bool {
         .any(|directory| path.as_os_str() == *directory)
 }
 
+/// Whether a path is in one of the system's directories.
+pub fn holds(path: &Path) -> bool {
+    DIRECTORIES
+        .iter()
+        .any(|directory| super::is_within(path, directory.as_ref()))
+}
+
 pub fn offer(view: &mut View) {
     for directory in DIRECTORIES {
         view.offer_read(directory.as_ref(), PART);

@@ -87,6 +87,14 @@ impl TrackedPaths {
         })
     }
 
+    /// Whether anything beneath a directory is tracked.
+    pub fn holds_within(&self, directory: &Path) -> bool {
+        let prefix = [directory.as_os_str().as_bytes(), b"/"].concat();
+        let name = |place: &Range<usize>| &self.names[place.clone()];
+        let first = self.places.partition_point(|place| *name(place) < *prefix);
+        (self.places.get(first)).is_some_and(|place| name(place).starts_with(&prefix))
+    }
+
     pub fn contains(&self, path: &Path) -> bool {
         let name = |place: &Range<usize>| &self.names[place.clone()];
         (self

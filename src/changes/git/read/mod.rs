@@ -11,7 +11,7 @@ mod objects;
 mod pack;
 mod work_tree;
 
-pub use config::config_values;
+pub use config::{ConfigEntry, config_entries, config_values};
 pub use history::History;
 pub use id::{Hasher, ObjectFormat};
 pub use index::{IndexEntry, TrackedPaths, index_digest, index_entries};

@@ -1,0 +1,129 @@
+//! A state directory that runs write to, perhaps at this moment. No symlink in it is followed.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, mkdirat, openat, renameat, statat, unlinkat};
+use rustix::io::Errno;
+
+use crate::overlay::remove_tree;
+
+const DIRECTORY: OFlags = OFlags::DIRECTORY
+    .union(OFlags::NOFOLLOW)
+    .union(OFlags::CLOEXEC);
+const MOST_BYTES: u64 = 32 << 20;
+
+pub struct Private {
+    root: OwnedFd,
+    /// Whether no run is using it, which is when a tree can be removed safely.
+    pub is_idle: bool,
+}
+
+impl Private {
+    pub fn open(path: &Path, is_idle: bool) -> io::Result<Self> {
+        fs::create_dir_all(path)?;
+        fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+        Ok(Self {
+            root: rustix::fs::open(path, DIRECTORY, Mode::empty())?,
+            is_idle,
+        })
+    }
+
+    /// `None` for anything but a regular file of a sensible size.
+    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        let (parent, name) = self.parent_of(path, false).ok()?;
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = File::from(openat(parent, name, flags, Mode::empty()).ok()?);
+        file.metadata()
+            .ok()
+            .filter(|it| it.is_file() && it.len() <= MOST_BYTES)?;
+        let mut bytes = Vec::new();
+        file.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(bytes)
+    }
+
+    /// Replaces whatever is there, in one step.
+    pub fn write(&self, path: &Path, bytes: &[u8], is_executable: bool) -> io::Result<()> {
+        let (parent, name) = self.parent_of(path, true)?;
+        let draft = OsStr::new(".safebox-new");
+        self.remove_at(&parent, draft)?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mode = Mode::from(if is_executable { 0o700 } else { 0o600 });
+        File::from(openat(&parent, draft, flags, mode)?).write_all(bytes)?;
+        if kind_at(&parent, name) == Some(FileType::Directory) {
+            self.remove_at(&parent, name)?;
+        }
+        Ok(renameat(&parent, draft, &parent, name)?)
+    }
+
+    /// Leaves a directory alone while a run is live.
+    pub fn remove(&self, path: &Path) -> io::Result<()> {
+        // A symlink in place of a parent would lead the agent to a planted file.
+        let is_there = |parent: &Path| {
+            self.parent_of(parent, false)
+                .is_ok_and(|(above, name)| kind_at(&above, name).is_some())
+        };
+        if path.ancestors().skip(1).any(is_there) || path.iter().count() == 1 {
+            let (parent, name) = self.parent_of(path, true)?;
+            self.remove_at(&parent, name)?;
+        }
+        Ok(())
+    }
+
+    pub fn make_mount_point(&self, path: &Path, is_directory: bool) -> io::Result<()> {
+        let (parent, name) = self.parent_of(path, true)?;
+        match kind_at(&parent, name) {
+            _ if is_directory => enter(&parent, name, true).map(drop),
+            Some(FileType::RegularFile) => Ok(()),
+            _ => self.write(path, b"", false),
+        }
+    }
+
+    pub fn names_in(&self, directory: &Path) -> Vec<OsString> {
+        let entries =
+            (self.directory(directory, false).ok()).and_then(|it| rustix::fs::Dir::new(it).ok());
+        let names = entries.into_iter().flatten().flatten();
+        let names = names.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
+        names.filter(|name| name != "." && name != "..").collect()
+    }
+
+    fn parent_of<'p>(&self, path: &'p Path, make: bool) -> io::Result<(OwnedFd, &'p OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.directory(parent, make)?, name))
+    }
+
+    fn directory(&self, path: &Path, make: bool) -> io::Result<OwnedFd> {
+        let root = openat(&self.root, ".", DIRECTORY, Mode::empty())?;
+        path.iter()
+            .try_fold(root, |parent, name| enter(&parent, name, make))
+    }
+
+    fn remove_at(&self, parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
+        match unlinkat(parent, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) if self.is_idle => remove_tree(
+                &PathBuf::from(format!("/proc/self/fd/{}", parent.as_raw_fd())).join(name),
+            ),
+            Ok(()) | Err(Errno::NOENT | Errno::ISDIR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// With `make`, anything but a directory gives way to one.
+fn enter(parent: &OwnedFd, name: &OsStr, make: bool) -> io::Result<OwnedFd> {
+    if make && kind_at(parent, name) != Some(FileType::Directory) {
+        let _ = unlinkat(parent, name, AtFlags::empty());
+        mkdirat(parent, name, Mode::RWXU)?;
+    }
+    Ok(openat(parent, name, DIRECTORY, Mode::empty())?)
+}
+
+fn kind_at(parent: &OwnedFd, name: &OsStr) -> Option<FileType> {
+    let stat = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+    Some(FileType::from_raw_mode(stat.st_mode))
+}

@@ -1,0 +1,190 @@
+//! The `[agent]` section of a profile.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use serde::Deserialize;
+
+use super::document::Field;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spec {
+    pub commands: Vec<String>,
+    /// The version that the profile was run with. Without it, it comes from documentation.
+    pub tested: Option<String>,
+    /// Directories that the program needs besides what PATH leads to.
+    pub install: Vec<Place>,
+    /// Settings outside its state directories. The run gets a copy.
+    pub files: Vec<Place>,
+    /// The ports that a browser is sent to at the end of a login.
+    pub callback: Vec<u16>,
+    /// Whether the host's login is in a keyring, which no run can reach.
+    pub keyring: bool,
+    pub keys: Vec<KeySpec>,
+    pub providers: Option<ProvidersSpec>,
+    pub state: Vec<StateSpec>,
+    /// For each file of system-wide settings, the fields that are set in the run's copy.
+    pub system: BTreeMap<Place, BTreeMap<Field, serde_json::Value>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeySpec {
+    pub variable: String,
+    pub host: Option<String>,
+    /// The variable that points the agent at another host.
+    pub base_url: Option<String>,
+    /// The same, in a file of the first state directory.
+    pub base_url_in: Option<(Name, Field)>,
+    /// Whether the run gets a stand-in for it.
+    #[serde(default)]
+    pub protect: bool,
+}
+
+/// Model providers that the user has defined in a file of the first state directory.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProvidersSpec {
+    pub file: Name,
+    pub tables: Field,
+    pub url: String,
+    pub variable: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StateSpec {
+    pub path: Place,
+    /// Set to the directory in the run.
+    pub variable: Option<String>,
+    /// Replaced by a copy of the host's at each start.
+    #[serde(default)]
+    pub settings: Vec<Name>,
+    /// The host's own, read-only.
+    #[serde(default)]
+    pub shared: Vec<Name>,
+    /// Removed at each start.
+    #[serde(default)]
+    pub discard: Vec<Name>,
+    pub login: Option<LoginSpec>,
+    #[serde(default)]
+    pub edit: Vec<EditSpec>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LoginSpec {
+    pub file: Name,
+    /// All that is ever written back to the host.
+    #[serde(default)]
+    pub fields: Vec<Field>,
+}
+
+/// A JSON or TOML file that is made anew from the host's at each start.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EditSpec {
+    pub file: Name,
+    /// Where the host has it, if not in the same directory.
+    pub from: Option<Place>,
+    /// A table with an entry for each project, of which only this project's is copied.
+    pub per_project: Option<String>,
+    /// Not copied from the host.
+    #[serde(default)]
+    pub drop: Vec<Field>,
+    /// Carried over from the last run.
+    #[serde(default)]
+    pub keep: Vec<Field>,
+    #[serde(default)]
+    pub set: BTreeMap<Field, serde_json::Value>,
+}
+
+/// A path that begins with `/`, `~` or a variable; or several, separated by ` or `.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Place(pub String);
+
+impl TryFrom<String> for Place {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_anchored = |path: &str| path.starts_with(['/', '$']) || path.starts_with("~/");
+        (text.split(" or ").all(is_anchored).then_some(Self(text)))
+            .ok_or("expected a path that begins with /, ~/ or a variable")
+    }
+}
+
+/// A path within a state directory. In a list, its last part may hold one `*`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+impl TryFrom<String> for Name {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_plain = |part| matches!(part, Component::Normal(_));
+        let is_valid = !text.is_empty() && Path::new(&text).components().all(is_plain);
+        (is_valid.then(|| Self(text.trim_end_matches('/').to_owned())))
+            .ok_or("expected a path within the state directory")
+    }
+}
+
+impl AsRef<Path> for Name {
+    fn as_ref(&self) -> &Path {
+        self.0.as_ref()
+    }
+}
+
+impl Name {
+    /// What stands before and after the `*`, if there is one.
+    pub fn wildcard(&self) -> Option<(&str, &str)> {
+        self.as_ref().file_name()?.to_str()?.split_once('*')
+    }
+}
+
+impl Spec {
+    /// Adds what an extending profile says.
+    pub fn extend(&mut self, more: Self) {
+        self.commands.extend(more.commands);
+        self.tested = more.tested.or(self.tested.take());
+        self.install.extend(more.install);
+        self.files.extend(more.files);
+        self.callback.extend(more.callback);
+        self.keyring |= more.keyring;
+        self.keys
+            .retain(|old| more.keys.iter().all(|new| new.variable != old.variable));
+        self.keys.extend(more.keys);
+        self.providers = more.providers.or(self.providers.take());
+        self.system.extend(more.system);
+        for state in more.state {
+            match self
+                .state
+                .iter_mut()
+                .find(|old| old.usual_path() == state.usual_path())
+            {
+                Some(old) => old.extend(state),
+                None => self.state.push(state),
+            }
+        }
+    }
+}
+
+impl StateSpec {
+    /// Where it is when no variable moves it.
+    pub fn usual_path(&self) -> &str {
+        self.path.0.rsplit(" or ").next().unwrap_or_default()
+    }
+
+    fn extend(&mut self, more: Self) {
+        self.variable = more.variable.or(self.variable.take());
+        self.settings.extend(more.settings);
+        self.shared.extend(more.shared);
+        self.discard.extend(more.discard);
+        self.login = more.login.or(self.login.take());
+        self.edit
+            .retain(|old| more.edit.iter().all(|new| new.file.0 != old.file.0));
+        self.edit.extend(more.edit);
+    }
+}

@@ -1,0 +1,142 @@
+//! Reading the log back, a run at a time.
+
+use std::collections::HashMap;
+use std::fmt::{self, Display};
+use std::{fs, io};
+
+use super::event::{Event, Record};
+use super::{FORMAT, GENERATIONS, file_of};
+use crate::dirs::Dirs;
+use crate::error::{Context, Result};
+use crate::text::{count, is_unprintable, show};
+use crate::ui::Ui;
+
+/// One run's records, in order.
+pub struct Run(pub Vec<Record>);
+
+/// Oldest first.
+pub fn read(dirs: &Dirs, ui: &Ui) -> Result<Vec<Run>> {
+    let mut runs: Vec<Run> = Vec::new();
+    let mut places = HashMap::new();
+    for path in (0..GENERATIONS)
+        .rev()
+        .map(|generation| file_of(dirs, generation))
+    {
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            other => other.with_context(|| format!("cannot read {}", show(&path)))?,
+        };
+        let mut unreadable = 0;
+        for line in bytes
+            .split(|&byte| byte == b'\n')
+            .filter(|line| !line.is_empty())
+        {
+            let Some(record) = serde_json::from_slice(line)
+                .ok()
+                .filter(|it: &Record| it.version <= FORMAT)
+            else {
+                unreadable += 1;
+                continue;
+            };
+            let place = *places
+                .entry((record.run.clone(), record.pid))
+                .or_insert(runs.len());
+            match runs.get_mut(place) {
+                Some(Run(records)) => records.push(record),
+                None => runs.push(Run(vec![record])),
+            }
+        }
+        if unreadable > 0 {
+            ui.warn(format!(
+                "skipped {} of {}: damaged, or from a newer safebox",
+                count(unreadable, "line"),
+                show(&path)
+            ));
+        }
+    }
+    Ok(runs)
+}
+
+impl Run {
+    pub fn id(&self) -> &str {
+        self.0.first().map_or("", |record| &record.run)
+    }
+
+    /// Escaped, as in the log. `None` once the run's first record has been rotated away.
+    pub fn project(&self) -> Option<&str> {
+        match &self.0.first()?.event {
+            Event::Start { project, .. } => Some(project),
+            _ => None,
+        }
+    }
+}
+
+impl Display for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let zone = jiff::tz::TimeZone::system();
+        for (
+            index,
+            Record {
+                time, run, event, ..
+            },
+        ) in self.0.iter().enumerate()
+        {
+            let time = zone.to_datetime(time.parse().unwrap_or_default());
+            if index == 0 {
+                writeln!(f, "run {} on {}", show(run), time.strftime("%F"))?;
+            }
+            for (label, text) in lines_of(event) {
+                writeln!(
+                    f,
+                    "  {}  {label:<9} {}",
+                    time.strftime("%T"),
+                    text.replace(is_unprintable, "?")
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn lines_of(event: &Event) -> Vec<(&'static str, String)> {
+    vec![match event {
+        Event::Start {
+            project,
+            box_name,
+            command,
+            policy,
+        } => {
+            let start = [
+                ("project", format!("{project} (box {box_name})")),
+                ("command", crate::text::command_line(command)),
+            ];
+            return start
+                .into_iter()
+                .chain(policy.rules.iter().map(|rule| ("rule", rule.clone())))
+                .collect();
+        }
+        Event::Enforced { walls } => ("enforced", walls.join(", ")),
+        Event::Connection { target } => ("connected", target.clone()),
+        Event::SecretUsed { variable, target } => {
+            ("secret", format!("{variable} sent to {target}"))
+        }
+        Event::Refusal {
+            access,
+            target,
+            reason,
+        } => ("refused", format!("{access} {target}: {reason}")),
+        Event::Question {
+            id,
+            process,
+            access,
+            target,
+        } => ("asked", format!("#{id}: may {process} {access} {target}?")),
+        Event::Answer { id, answer, by } => ("answered", format!("#{id}: {answer} ({by})")),
+        Event::Grant { access, target } => ("granted", format!("{access} {target}")),
+        Event::Dropped { count } => (
+            "dropped",
+            format!("{count} more, past the run's share of the log"),
+        ),
+        Event::Exit { status } => ("exit", status.to_string()),
+    }]
+}

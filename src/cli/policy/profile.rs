@@ -1,0 +1,56 @@
+//! `safebox profile list` and `show`.
+
+use super::print;
+use crate::agent::Profile;
+use crate::cli::Invocation;
+use crate::error::Result;
+use crate::text::{is_unprintable, show};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the profiles, the commands that choose them, and which have been run
+    List,
+    /// Print a profile, after those that it extends
+    Show { name: String },
+}
+
+impl Command {
+    pub fn run(self, invocation: &Invocation) -> Result<()> {
+        let Invocation { dirs, cwd, .. } = invocation;
+        match self {
+            Self::List => {
+                print(&format!("{:<12} {:<22} BASIS\n", "PROFILE", "COMMANDS"))?;
+                for name in Profile::names(dirs) {
+                    let profile = Profile::named(&name, dirs, cwd)?;
+                    let commands = show(profile.spec.commands.join(", "));
+                    print(&format!("{name:<12} {commands:<22} {}\n", basis(&profile)))?;
+                }
+                Ok(())
+            }
+            Self::Show { name } => {
+                let sources = Profile::named(&name, dirs, cwd)?.sources;
+                let texts = sources.iter().map(|source| {
+                    let place = source.path().map_or_else(|| "built in".into(), show);
+                    let text = source
+                        .text()
+                        .replace(|c| is_unprintable(c) && !"\n\t".contains(c), "?");
+                    format!("# ({place})\n{text}")
+                });
+                print(&texts.collect::<Vec<_>>().join("\n"))
+            }
+        }
+    }
+}
+
+fn basis(profile: &Profile) -> String {
+    let is_users = profile
+        .sources
+        .last()
+        .is_some_and(|source| source.path().is_some());
+    let built_in = match &profile.spec.tested {
+        _ if !Profile::is_built_in(&profile.name) => return "your own".into(),
+        Some(version) => format!("run with version {}", show(version)),
+        None => "from documentation, not run".into(),
+    };
+    built_in + if is_users { "; extended by you" } else { "" }
+}

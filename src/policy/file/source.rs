@@ -1,0 +1,123 @@
+//! The text of a policy file, and errors that point into it.
+
+use std::borrow::Cow;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::{Context, Error, Result};
+use crate::policy::{Origin, read_small};
+use crate::text::show;
+
+pub struct Source {
+    text: Cow<'static, str>,
+    /// Where each line but the first begins.
+    line_starts: Vec<usize>,
+    place: Place,
+}
+
+enum Place {
+    File(Arc<Path>),
+    BuiltIn(Arc<str>),
+}
+
+impl Source {
+    /// A missing file is `None`.
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        match read_small(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => {
+                let bytes = other.with_context(|| format!("cannot read {}", show(path)))?;
+                Ok(Some(Self::decode(path, &bytes)))
+            }
+        }
+    }
+
+    pub fn built_in(name: &'static str, text: &'static str) -> Self {
+        Self::new(text.into(), Place::BuiltIn(name.into()))
+    }
+
+    /// Takes a file as editors save it: with a byte order mark, in UTF-16, with any line ending.
+    /// Bytes in another encoding do no harm in a comment, and are refused in a value.
+    pub fn decode(path: &Path, bytes: &[u8]) -> Self {
+        let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+            let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+            String::from_utf16_lossy(&units)
+        };
+        let text = match bytes {
+            [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+            [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+            _ => String::from_utf8_lossy(bytes).into_owned(),
+        };
+        let mut text = text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned();
+        if text.contains('\r') {
+            text = text.replace("\r\n", "\n").replace('\r', "\n");
+        }
+        Self::new(text.into(), Place::File(path.into()))
+    }
+
+    fn new(text: Cow<'static, str>, place: Place) -> Self {
+        let line_starts = memchr::memchr_iter(b'\n', text.as_bytes())
+            .map(|end| end + 1)
+            .collect();
+        Self {
+            text,
+            line_starts,
+            place,
+        }
+    }
+
+    /// `None` for a built-in profile.
+    pub fn path(&self) -> Option<&Path> {
+        match &self.place {
+            Place::File(path) => Some(path),
+            Place::BuiltIn(_) => None,
+        }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn origin(&self, span: Option<Range<usize>>) -> Origin {
+        let offset = span.map_or(0, |span| span.start);
+        match &self.place {
+            Place::BuiltIn(name) => Origin::Profile(name.clone()),
+            Place::File(file) => Origin::Line {
+                file: file.clone(),
+                line: 1 + self.line_starts.partition_point(|&start| start <= offset),
+            },
+        }
+    }
+
+    pub fn error(&self, span: Option<Range<usize>>, message: &str) -> Error {
+        Error::new(format!(
+            "{}: {}",
+            self.origin(span),
+            message.trim_end().replace('\n', " ")
+        ))
+    }
+
+    /// `known` are dotted like `key`. One whose last part is the same counts as nearest.
+    pub(super) fn unknown_key(
+        &self,
+        span: Option<Range<usize>>,
+        key: &str,
+        known: impl Iterator<Item = String>,
+    ) -> Error {
+        let key: String = key.chars().take(80).collect();
+        let error = self.error(span, &format!("unknown key `{}`", show(&key)));
+        let lower = key.to_lowercase();
+        let distance = |known: &String| {
+            let is_misplaced =
+                known.contains('.') && known.rsplit('.').next() == lower.rsplit('.').next();
+            let edits = strsim::damerau_levenshtein(&lower, known);
+            (if is_misplaced { edits.min(2) } else { edits }, edits)
+        };
+        match known.min_by_key(distance) {
+            Some(nearest) => error.hint(format!("the nearest known key is `{nearest}`")),
+            None => error,
+        }
+    }
+}

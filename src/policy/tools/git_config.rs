@@ -1,0 +1,177 @@
+//! The user's git settings, without credentials and without what would fail inside.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use crate::changes::{ConfigEntry, config_entries};
+use crate::policy::credentials::{holds_credential, is_credential_name};
+use crate::policy::spelling::{path_variable, well_known};
+use crate::policy::view::View;
+
+const PART: &str = "git settings";
+const MOST_INCLUDES: usize = 32;
+
+/// Other work trees are out of the run's sight, and must not be pruned for that.
+const ADDED: &str = "[gc]\n\tworktreePruneExpire = never\n";
+
+/// Keys whose value is a file or directory that git reads.
+const NAMING_A_PATH: [(&str, &str); 5] = [
+    ("core", "excludesfile"),
+    ("core", "attributesfile"),
+    ("core", "hookspath"),
+    ("commit", "template"),
+    ("init", "templatedir"),
+];
+
+pub fn offer_git_settings(view: &mut View) {
+    let home = &view.dirs.home;
+    let in_xdg =
+        |name| well_known(home, "$XDG_CONFIG_HOME/git").map(|directory| directory.join(name));
+    let (first, second) = match path_variable("GIT_CONFIG_GLOBAL") {
+        Some(chosen) => (None, chosen),
+        None => (in_xdg("config"), home.join(".gitconfig")),
+    };
+    let mut copier = Copier { view, includes: 0 };
+    let mut text: String = first
+        .iter()
+        .chain([&second])
+        .map(|file| copier.copy(file))
+        .collect();
+    text.push_str(ADDED);
+    view.generate(&home.join(".gitconfig"), text, PART);
+    for file in ["ignore", "attributes"].into_iter().filter_map(in_xdg) {
+        if let Some(text) = view.read_settings(&file) {
+            view.generate(&file, text, PART);
+        }
+    }
+    let system = Path::new("/etc/gitconfig");
+    if let Some(text) = view.read_settings(system)
+        && config_entries(text.as_bytes()).any(|entry| is_credential(&entry))
+    {
+        let text = Copier {
+            view,
+            includes: MOST_INCLUDES,
+        }
+        .copy(system);
+        view.generate(system, text, PART);
+    }
+}
+
+struct Copier<'v, 'a> {
+    view: &'v mut View<'a>,
+    includes: usize,
+}
+
+impl Copier<'_, '_> {
+    fn copy(&mut self, file: &Path) -> String {
+        let text = self.view.read_settings(file).unwrap_or_default();
+        // Dotfiles can be the project, and then a run may have chosen the paths in them.
+        let is_trusted = (self.view.resolver.find(file))
+            .is_some_and(|found| !self.view.resolver.is_untrusted(&found.path));
+        let mut copy = String::new();
+        let mut header = String::new();
+        for mut entry in config_entries(text.as_bytes()) {
+            if is_credential(&entry) || needs_keys(&entry) {
+                continue;
+            }
+            let key = (entry.section.as_str(), entry.name.as_str());
+            let named = self.path_in(&entry, file).filter(|_| is_trusted);
+            if matches!(key, ("include" | "includeif", "path")) {
+                let Some(included) = named.and_then(|path| self.include(&path)) else {
+                    continue;
+                };
+                entry.value = Some(included.into_os_string().into_encoded_bytes());
+                anchor_condition(&mut entry, file);
+            } else if let Some(path) = named.filter(|_| NAMING_A_PATH.contains(&key)) {
+                self.view.offer_read(&path, PART);
+            }
+            write_entry(&entry, &mut header, &mut copy);
+        }
+        copy
+    }
+
+    /// Copies an included file to a place of its own, so that git still judges the condition.
+    fn include(&mut self, file: &Path) -> Option<PathBuf> {
+        let is_secret = |view: &mut View| {
+            view.resolver
+                .find(file)
+                .is_none_or(|found| view.secrets.holding(&found.path).is_some())
+        };
+        if self.includes == MOST_INCLUDES || is_secret(self.view) {
+            return None;
+        }
+        self.includes += 1;
+        let place = self
+            .view
+            .dirs
+            .home
+            .join(format!(".gitconfig-include-{}", self.includes));
+        let text = self.copy(file);
+        self.view.generate(&place, text, PART);
+        Some(place)
+    }
+
+    fn path_in(&self, entry: &ConfigEntry, file: &Path) -> Option<PathBuf> {
+        let value = str::from_utf8(entry.value.as_ref()?).ok()?;
+        match value.strip_prefix("~/") {
+            Some(rest) => Some(self.view.dirs.home.join(rest)),
+            None if entry.name == "path" || value.starts_with('/') => {
+                Some(file.parent()?.join(value))
+            }
+            None => None,
+        }
+    }
+}
+
+/// `gitdir:./` is relative to the file that it stands in, and the copy is elsewhere.
+fn anchor_condition(entry: &mut ConfigEntry, file: &Path) {
+    if let (Some(condition), Some(directory)) = (&mut entry.subsection, file.parent()) {
+        let anchored = format!(":{}/", directory.display());
+        *condition = String::from_utf8_lossy(condition)
+            .replacen(":./", &anchored, 1)
+            .into();
+    }
+}
+
+fn is_credential(entry: &ConfigEntry) -> bool {
+    let holds = |bytes: &Option<Vec<u8>>| {
+        bytes
+            .as_ref()
+            .is_some_and(|bytes| holds_credential(&String::from_utf8_lossy(bytes)))
+    };
+    matches!(entry.section.as_str(), "credential" | "sendemail" | "imap")
+        || matches!(
+            entry.name.as_str(),
+            "extraheader" | "askpass" | "sslkey" | "sslcert" | "proxy"
+        )
+        || is_credential_name(&entry.name)
+        || holds(&entry.subsection)
+        || holds(&entry.value)
+}
+
+/// A run has no signing keys, so each of its commits would fail.
+fn needs_keys(entry: &ConfigEntry) -> bool {
+    matches!(
+        entry.name.as_str(),
+        "gpgsign" | "forcesignannotated" | "signingkey"
+    )
+}
+
+fn write_entry(entry: &ConfigEntry, last_header: &mut String, text: &mut String) {
+    let quoted = |bytes: &[u8]| {
+        let text = String::from_utf8_lossy(bytes).replace('\\', "\\\\");
+        format!("\"{}\"", text.replace('"', "\\\"").replace('\n', "\\n"))
+    };
+    let header = match &entry.subsection {
+        Some(subsection) => format!("[{} {}]\n", entry.section, quoted(subsection)),
+        None => format!("[{}]\n", entry.section),
+    };
+    if header != *last_header {
+        text.push_str(&header);
+        *last_header = header;
+    }
+    let _ = match &entry.value {
+        Some(value) => writeln!(text, "\t{} = {}", entry.name, quoted(value)),
+        None => writeln!(text, "\t{}", entry.name),
+    };
+}

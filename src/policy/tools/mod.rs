@@ -1,0 +1,14 @@
+//! What a run gets unasked, so that the user's own tools work in it.
+
+mod git_config;
+mod gpu;
+mod programs;
+mod repository;
+mod scrub;
+mod toolchains;
+
+pub use git_config::offer_git_settings;
+pub use gpu::grant_gpus;
+pub use programs::offer_programs;
+pub use repository::{find_repository, offer_repository, warn_of_tracked};
+pub use toolchains::{offer_toolchains, settings_files};
