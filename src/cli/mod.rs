@@ -3,6 +3,7 @@
 mod apply;
 mod boxes;
 mod inspect;
+mod machine;
 mod policy;
 mod runs;
 
@@ -62,6 +63,8 @@ enum Command {
     Boxes(boxes::Command),
     #[command(flatten)]
     Policy(policy::Command),
+    #[command(flatten)]
+    Machine(machine::Command),
 }
 
 /// What every command starts from.
@@ -125,6 +128,7 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
         Command::Apply(command) => command.run(&invocation),
         Command::Boxes(command) => command.run(&invocation),
         Command::Policy(command) => command.run(&invocation),
+        Command::Machine(command) => command.run(&invocation),
     }
 }
 

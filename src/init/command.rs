@@ -41,7 +41,7 @@ fn prepare(launch: &Launch<'_>, pty: Option<&Pty>, supervisor: &ToSupervisor) ->
     pty.map_or(Ok(()), Pty::adopt)
         .context("cannot attach the run's terminal")?;
     launch.signal_mask.restore();
-    Ok(())
+    launch.limits.confine()
 }
 
 fn install_filter(launch: &Launch<'_>, supervisor: &ToSupervisor) -> io::Result<()> {

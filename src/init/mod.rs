@@ -22,6 +22,7 @@ use self::channel::ToSupervisor;
 use self::pty::Pty;
 use crate::error::{Context, Error, Result};
 use crate::isolation::{Plan, Staging, View, Workshop, privileges, seccomp};
+use crate::limits::{Census, Enforcement};
 use crate::policy::Policy;
 use crate::sys::signal::Mask;
 use crate::text::show;
@@ -42,6 +43,7 @@ pub struct Launch<'a> {
     /// Held until the kernel has torn the mounts down.
     pub mount_lock: File,
     pub network: &'a net::Setup,
+    pub limits: &'a Enforcement,
     pub pty: Option<PtySettings>,
     pub paused_calls: Vec<c_long>,
     /// The signal mask that safebox was started with.
@@ -75,6 +77,7 @@ impl Launch<'_> {
             .context("cannot tie the run to safebox")?;
         let mut kept = vec![supervisor.as_fd(), self.mount_lock.as_fd()];
         kept.extend(self.staging.descriptors());
+        kept.extend(self.limits.descriptor());
         sys::process::close_all_but(&kept).context("cannot close inherited descriptors")?;
         let inside = if self.policy.as_root {
             (Uid::ROOT, Gid::ROOT)
@@ -138,6 +141,7 @@ impl Launch<'_> {
             &children,
             pty.as_ref(),
             self.policy.limits.timeout,
+            Census::new(self.limits.cap),
             supervisor,
         );
         let vanishing = Vanishing::find(&self.policy.home, self.plan);
@@ -177,8 +181,10 @@ impl Launch<'_> {
 }
 
 pub fn no_namespaces(error: &std::io::Error) -> Error {
-    Error::new(format!("cannot make a user namespace: {}", crate::error::cause(error)))
-        .hint("safebox needs unprivileged user namespaces; `safebox doctor` names the setting that forbids them")
+    Error::new(format!(
+        "cannot make the run's namespaces: {}",
+        crate::error::cause(error)
+    ))
 }
 
 fn report(

@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group
 
 use super::channel::{Order, Report, ToSupervisor};
 use super::pty::Pty;
+use crate::limits::Census;
 use crate::sys::signal::{Mask, Signals, use_default_action};
 use crate::wait::wait_for_any;
 
@@ -33,14 +34,18 @@ pub fn serve(
     children: &Signals,
     pty: Option<&Pty>,
     timeout: Option<Duration>,
+    mut census: Census,
     supervisor: &ToSupervisor,
 ) -> u8 {
     let mut time_limit = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let (mut kill_at, mut timed_out) = (None, false);
+    let warn = |warning| supervisor.send(&Report::Missing(warning));
     let status = loop {
         let interests = [children.as_fd(), supervisor.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
+        let deadlines = [kill_at.or(time_limit), census.deadline()];
         let [has_children, has_order] =
-            wait_for_any(interests, kill_at.or(time_limit)).map(|events| !events.is_empty());
+            wait_for_any(interests, deadlines.into_iter().flatten().min())
+                .map(|events| !events.is_empty());
         if has_children
             && children.take().is_some()
             && let Some(status) = reap(command, supervisor)
@@ -79,7 +84,9 @@ pub fn serve(
         if kill_at.take_if(|time| *time <= Instant::now()).is_some() {
             signal_all(Signal::KILL);
         }
+        census.take_if_due().map(warn);
     };
+    census.take_after(status).map(warn);
     kill_the_rest(supervisor);
     if timed_out { TIMED_OUT } else { status }
 }

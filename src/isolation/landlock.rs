@@ -108,5 +108,5 @@ impl Rules {
 }
 
 fn failure(cause: impl std::fmt::Display) -> Error {
-    Error::new(format!("cannot apply Landlock: {cause}")).hint("run `safebox doctor`")
+    Error::new(format!("cannot apply Landlock: {cause}"))
 }

@@ -106,9 +106,7 @@ impl View {
             rustix::process::pivot_root(".", ".")?;
             Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
         };
-        enter()
-            .context("cannot enter the run's root")
-            .map_err(|error| error.hint("run `safebox doctor`"))
+        enter().context("cannot enter the run's root")
     }
 
     /// Lets `/dev/stdout` and its kin open a redirected file again, for what it was opened for.
@@ -145,9 +143,7 @@ pub(super) fn make_mount(
         }
         Source::Overlay { .. } => return staging.take(inside, workshop).map(Some),
         Source::Proc => {
-            return proc::mount().map(Some).context("cannot mount /proc").map_err(|error| {
-                error.hint("a container that masks parts of /proc forbids this; `safebox doctor` has the cure")
-            });
+            return proc::mount().map(Some).context("cannot mount /proc");
         }
         Source::Scratch { mode } => workshop::tmpfs(*mode),
         Source::Cover { contents } => workshop.file(contents),

@@ -37,8 +37,7 @@ impl Workshop {
     pub fn open(path: &Path) -> Result<Self> {
         tmpfs(0o700)
             .and_then(|mount| attach(&mount, path))
-            .context("cannot mount a tmpfs")
-            .map_err(|error| error.hint("run `safebox doctor`"))?;
+            .context("cannot mount a tmpfs")?;
         Ok(Self {
             path: path.to_owned(),
             places: Cell::new(0),

@@ -65,11 +65,7 @@ impl Layers {
                  or start from a subdirectory",
             );
         }
-        let failure = super::store::with_cure_if_full(refusal(cause(error)), error);
-        match failure.hints.is_empty() {
-            true => failure.hint("`safebox doctor` tries the overlay and names the cure"),
-            false => failure,
-        }
+        super::store::with_cure_if_full(refusal(cause(error)), error)
     }
 }
 

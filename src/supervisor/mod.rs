@@ -19,12 +19,13 @@ use self::start::Started;
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
 use crate::isolation::Abi;
+use crate::limits::Enforcement;
 use crate::overlay::{BoxName, StagedBox};
 use crate::policy::{Policy, Questions};
 use crate::sys::signal::{Mask, Signals};
 use crate::trace::Trace;
 use crate::ui::Ui;
-use crate::{agent, audit, changes, init, net, sys};
+use crate::{agent, audit, changes, doctor, init, net, sys};
 
 pub struct Run<'a> {
     pub policy: Policy,
@@ -62,6 +63,7 @@ impl Run<'_> {
         preflight::check(&policy, abi, &ui)?;
         let network = net::Setup::prepare(&policy.network, policy.questions == Questions::Ask)?;
         let run_id = new_run_id()?;
+        let limits = Enforcement::prepare(&policy.limits, &policy.files, &run_id)?;
         let session = Arc::new(Session {
             audit: audit::Log::start(dirs, &policy, box_name, &run_id, &ui),
             policy,
@@ -73,7 +75,7 @@ impl Run<'_> {
             network: Mutex::default(),
         });
         trace.step("audit");
-        let status = run_in_box(&session, network, &run_id, quiet, &trace);
+        let status = run_in_box(&session, network, &limits, &run_id, quiet, &trace);
         session.audit.record(audit::Event::Exit {
             status: *status.as_ref().unwrap_or(&init::FAILED),
         });
@@ -84,6 +86,7 @@ impl Run<'_> {
 fn run_in_box(
     session: &Arc<Session>,
     network: net::Setup,
+    limits: &Enforcement,
     run_id: &str,
     quiet: bool,
     trace: &Trace,
@@ -97,7 +100,7 @@ fn run_in_box(
     } = &**session;
     let agent = agent::State::prepare(policy, ui)?;
     let mut staged = StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, ui)?;
-    let started = start::start(session, &mut staged, network, run_id, trace)
+    let started = start::start(session, &mut staged, network, limits, run_id, trace)
         .and_then(|started| Ok((started, Room::of(&staged)?)));
     let (
         Started {
@@ -111,6 +114,7 @@ fn run_in_box(
         Ok(started) => started,
         Err(error) => {
             lock(&session.network).take().map(net::Network::finish);
+            let error = doctor::diagnose(error, dirs, staged.store_kind());
             // The cause of the failure matters more than any failure to tidy up after it.
             let _ = leave_box(session, &staged, run_id, init::FAILED)
                 .and_then(|()| discard_if_empty(staged));
@@ -145,6 +149,7 @@ fn run_in_box(
     signal_mask.restore();
     left.unwrap_or_else(|error| ui.warn_of(&error));
     let ending = ending?;
+    limits.tell(ui, quiet);
     tell(&ending, &refusals.unwrap_or_default(), session, quiet);
     discard_if_empty(staged).unwrap_or_else(|error| ui.warn_of(&error));
     trace.step("finish");

@@ -16,6 +16,7 @@ use super::terminal::{Relay, UserTerminal};
 use crate::error::{Context, Error, Result};
 use crate::init::{self, Launch, Order, Report, ToInit};
 use crate::isolation::{Abi, Plan, Staging};
+use crate::limits::Enforcement;
 use crate::overlay::{RunRecord, StagedBox};
 use crate::policy::{Access, FileGrant, Origin, Policy};
 use crate::sys::signal::Mask;
@@ -56,6 +57,7 @@ pub fn start(
     session: &Arc<Session>,
     staged: &mut StagedBox,
     network: net::Setup,
+    limits: &Enforcement,
     run_id: &str,
     trace: &Trace,
 ) -> Result<Started> {
@@ -79,6 +81,7 @@ pub fn start(
         workshop: &staged.runs_dir(),
         mount_lock,
         network: &network,
+        limits,
         pty: terminal.as_ref().map(|(_, settings)| settings.clone()),
         paused_calls: calls::to_pause(policy),
         signal_mask,
@@ -132,7 +135,7 @@ pub fn start(
         "seccomp".into(),
     ];
     session.audit.record(audit::Event::Enforced {
-        walls: walls.into(),
+        walls: walls.into_iter().chain(limits.walls()).collect(),
     });
     Ok(Started {
         init,
@@ -204,9 +207,7 @@ impl Init {
         match self.channel.receive() {
             Some((Report::Failed(error), _)) => Err(error),
             Some((_, descriptors)) => Ok(descriptors),
-            None => {
-                Err(Error::new("the run's init died while it set up").hint("run `safebox doctor`"))
-            }
+            None => Err(Error::new("the run's init died while it set up")),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod agents;
 mod changes;
 mod harness;
+mod machine;
 mod net;
 mod policy;
 mod review;

@@ -1,0 +1,87 @@
+//! `safebox doctor`.
+
+use std::fmt::Write;
+
+use serde_json::json;
+
+use super::print;
+use crate::cli::{Invocation, Status};
+use crate::doctor::{self, Check};
+use crate::error::Result;
+use crate::machine::{Surroundings, kernel_release};
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    /// Print the AppArmor profile that Ubuntu 24.04 and later need, and try nothing
+    #[arg(long, conflicts_with = "json")]
+    apparmor_profile: bool,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  safebox doctor
+  safebox doctor --json | jq '.checks[] | select(.status != \"ok\")'
+
+The exit status is 0 if runs can start here, and 1 if they cannot.";
+
+impl Arguments {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        if self.apparmor_profile {
+            return print(doctor::APPARMOR_PROFILE);
+        }
+        let checks = doctor::examine(&invocation.dirs, &invocation.cwd);
+        let can_run = doctor::all_work(&checks);
+        print(if self.json {
+            let report = json!({
+                "version": 1,
+                "ok": can_run,
+                "kernel": kernel_release(),
+                "surroundings": Surroundings::find(),
+                "checks": checks,
+            });
+            format!("{report:#}\n")
+        } else {
+            table(&checks, invocation.ui.uses_color(&std::io::stdout()))
+        })?;
+        Ok(Status::Exit(u8::from(!can_run)))
+    }
+}
+
+fn table(checks: &[Check], color: bool) -> String {
+    let mut text = format!(
+        "safebox {} on Linux {}\n\n",
+        env!("CARGO_PKG_VERSION"),
+        kernel_release()
+    );
+    for (index, check) in checks.iter().enumerate() {
+        let (word, style) = match check.status {
+            doctor::Status::Ok => ("ok", "32"),
+            doctor::Status::Limited => ("limited", "33"),
+            doctor::Status::Failed => ("FAILED", "1;31"),
+            doctor::Status::Skipped => ("skipped", "2"),
+        };
+        let word = match color {
+            true => format!("\x1b[{style}m{word:8}\x1b[0m"),
+            false => format!("{word:8}"),
+        };
+        let _ = writeln!(text, "{word} {:17} {}", check.name, check.detail);
+        let mut add = |label: &str, lines: &str| {
+            let _ = writeln!(text, "  {label}: {}", lines.replace('\n', "\n      "));
+        };
+        check.lost.iter().for_each(|lost| add("lost", lost));
+        match checks[..index].iter().find(|it| it.cure == check.cure) {
+            Some(earlier) if !check.cure.is_empty() => {
+                add("cure", &format!("as for {}", earlier.name))
+            }
+            _ => check.cure.iter().for_each(|cure| add("cure", cure)),
+        }
+    }
+    text + match doctor::all_work(checks) {
+        true => "\nsafebox can run here.\n",
+        false => "\nsafebox cannot run here yet.\n",
+    }
+}
