@@ -45,8 +45,8 @@ pub fn load(
         let derived = agent.rules(&command, &rules, &mut view, ui)?;
         rules.splice(profile_length..profile_length, derived);
     }
-    tools::offer_git_settings(&mut view);
-    let defaults = tools::offer_toolchains(&mut view);
+    let mut defaults = tools::offer_git_settings(&mut view);
+    defaults.extend(tools::offer_toolchains(&mut view));
     let env = environment::compose(&rules, &dirs.home, cwd, defaults);
     let search_path = env
         .iter()

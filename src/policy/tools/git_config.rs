@@ -1,5 +1,6 @@
 //! The user's git settings, without credentials and without what would fail inside.
 
+use std::ffi::OsString;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -23,38 +24,43 @@ const NAMING_A_PATH: [(&str, &str); 5] = [
     ("init", "templatedir"),
 ];
 
-pub fn offer_git_settings(view: &mut View) {
+/// Returns the variables that make git read them.
+pub fn offer_git_settings(view: &mut View) -> Vec<(&'static str, OsString)> {
     let home = &view.dirs.home;
     let in_xdg =
         |name| well_known(home, "$XDG_CONFIG_HOME/git").map(|directory| directory.join(name));
-    let (first, second) = match path_variable("GIT_CONFIG_GLOBAL") {
-        Some(chosen) => (None, chosen),
-        None => (in_xdg("config"), home.join(".gitconfig")),
-    };
-    let mut copier = Copier { view, includes: 0 };
-    let mut text: String = first
-        .iter()
-        .chain([&second])
-        .map(|file| copier.copy(file))
+    let system = Path::new("/etc/gitconfig");
+    let system_text = view.read_settings(system).unwrap_or_default();
+    let unwanted: Vec<_> = config_entries(system_text.as_bytes())
+        .filter(is_credential)
         .collect();
-    text.push_str(ADDED);
-    view.generate(&home.join(".gitconfig"), text, PART);
+    // The system's settings go in front of the user's: a change to /etc would cost a mount, which
+    // only a credential is worth, and not the mere name of a helper.
+    let mut files = Vec::new();
+    if !unwanted.is_empty() && std::env::var_os("GIT_CONFIG_NOSYSTEM").is_none() {
+        files.push(system.to_owned());
+    }
+    if holds_credential(&system_text) || unwanted.iter().any(|entry| entry.name != "helper") {
+        view.generate(system, "", PART);
+    }
+    match path_variable("GIT_CONFIG_GLOBAL") {
+        Some(chosen) => files.push(chosen),
+        None => files.extend(
+            in_xdg("config")
+                .into_iter()
+                .chain([home.join(".gitconfig")]),
+        ),
+    }
+    let mut copier = Copier { view, includes: 0 };
+    let text: String = files.iter().map(|file| copier.copy(file)).collect();
+    view.generate(&home.join(".gitconfig"), text + ADDED, PART);
     for file in ["ignore", "attributes"].into_iter().filter_map(in_xdg) {
         if let Some(text) = view.read_settings(&file) {
             view.generate(&file, text, PART);
         }
     }
-    let system = Path::new("/etc/gitconfig");
-    if let Some(text) = view.read_settings(system)
-        && config_entries(text.as_bytes()).any(|entry| is_credential(&entry))
-    {
-        let text = Copier {
-            view,
-            includes: MOST_INCLUDES,
-        }
-        .copy(system);
-        view.generate(system, text, PART);
-    }
+    let skips_system = (!unwanted.is_empty()).then(|| ("GIT_CONFIG_NOSYSTEM", "1".into()));
+    skips_system.into_iter().collect()
 }
 
 struct Copier<'v, 'a> {

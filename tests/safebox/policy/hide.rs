@@ -1,0 +1,110 @@
+//! `--hide`.
+
+use super::{CANARY, READ_EVERYTHING, assert_no_canary};
+use crate::harness::World;
+
+#[test]
+fn hidden_paths_leave_no_placeholder() {
+    let world = World::new();
+    for path in [
+        ".env",
+        "a/.env",
+        "a/id.key",
+        "secrets/deep/x",
+        "../notes/b.key",
+    ] {
+        world.write(path, CANARY);
+    }
+    for path in ["a/secrets/kept", ".env.example", "../notes/kept"] {
+        world.write(path, "");
+    }
+    let flags = [
+        "--hide",
+        ".env",
+        "--hide",
+        "*.key",
+        "--hide",
+        "secrets/**",
+        "--allow-read",
+        "~/notes",
+    ];
+    world
+        .run_with(&flags, "find . ../notes -mindepth 1 | sort")
+        .ok()
+        .prints("../notes/kept\n./.env.example\n./a\n./a/secrets\n./a/secrets/kept\n");
+    assert_eq!(world.pending(), [""; 0]);
+}
+
+#[test]
+fn no_commit_deletes_or_overwrites_a_hidden_file() {
+    let world = World::new();
+    for path in [".env", "config/.env", "config/other"] {
+        world.write(path, CANARY);
+    }
+    world
+        .run_with(&["--hide", ".env"], "rm -r config; echo mine > .env")
+        .ok();
+    world.safebox(&["commit"]).exits(4);
+    assert_eq!(world.read(".env"), CANARY);
+    assert_eq!(world.read("config/.env"), CANARY);
+    assert!(!world.exists("config/other"));
+}
+
+#[test]
+fn hiding_a_link_hides_what_it_leads_to() {
+    let world = World::new();
+    world.write("config/production", CANARY);
+    world.sh("ln -s config/production .env").ok();
+    assert_no_canary(
+        &world
+            .run_with(&["--hide", ".env"], READ_EVERYTHING)
+            .ok()
+            .stdout,
+    );
+}
+
+#[test]
+fn hiding_beats_a_grant() {
+    let world = World::new();
+    world.write_home("notes/private/file", CANARY);
+    for flag in ["--allow-read", "--allow-write"] {
+        for granted in ["~/notes", "~/notes/private/file"] {
+            for pattern in ["~/notes/private", "~/*/priv*"] {
+                let flags = [flag, granted, "--hide", pattern];
+                assert_no_canary(&world.run_with(&flags, READ_EVERYTHING).ok().stdout);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_directory_that_cannot_be_searched_is_hidden_whole() {
+    let world = World::new();
+    world.write("closed/.env", CANARY);
+    world.sh("chmod 100 closed").ok();
+    world.run("cat closed/.env").ok().prints(CANARY);
+    world
+        .run_with(&["--hide", ".env"], "cat closed/.env")
+        .exits(1);
+}
+
+#[test]
+fn hiding_a_tracked_path_warns_of_history() {
+    let world = World::new();
+    world.write("secrets/key", "");
+    world.git_init();
+    world.write(".env", "");
+    world
+        .run_with(&["--hide", "secrets"], "true")
+        .ok()
+        .says("secrets is hidden but tracked");
+    assert_eq!(world.run_with(&["--hide", ".env"], "true").ok().stderr, "");
+}
+
+#[test]
+fn the_project_cannot_be_hidden() {
+    World::new()
+        .run_with(&["--hide", "~/app"], "true")
+        .exits(125)
+        .says("the project is in it");
+}

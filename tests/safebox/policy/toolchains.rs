@@ -1,0 +1,223 @@
+//! Real package managers, offline from caches that a registry on loopback has warmed.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{CANARY, assert_no_canary, test_tool};
+use crate::harness::{Finish, World};
+
+/// Runs a script on the host while `~/registry` is served at `$REGISTRY`.
+fn with_registry(world: &World, script: &str) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let is_done = AtomicBool::new(false);
+    let outcome = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let clients = listener
+                .incoming()
+                .take_while(|_| !is_done.load(Ordering::SeqCst));
+            clients.for_each(|client| serve_file(&client.unwrap(), &world.home.join("registry")));
+        });
+        let outcome = world.sh(&format!("REGISTRY=http://{address}\n{script}"));
+        is_done.store(true, Ordering::SeqCst);
+        TcpStream::connect(address).unwrap();
+        outcome
+    });
+    outcome.ok();
+}
+
+fn serve_file(mut client: &TcpStream, root: &Path) {
+    let lines = BufReader::new(client).lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let path = head
+        .first()
+        .and_then(|line| line.split(' ').nth(1))
+        .unwrap_or_default();
+    let (status, body) = match std::fs::read(root.join(path.trim_matches('/'))) {
+        Ok(body) => ("200 OK", body),
+        Err(_) => ("404 Not Found", Vec::new()),
+    };
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/html\r\nCache-Control: max-age=86400\r\n\
+         Content-Length: {}\r\nConnection: close\r\n\r\n",
+        body.len()
+    );
+    let _ = client.write_all(&[head.as_bytes(), &body].concat());
+}
+
+/// Runs `command` with no flags, and checks that the host's `cache` is as it was.
+fn run_offline(world: &World, setup: &str, command: &str, cache: &str) -> String {
+    let fingerprint = || {
+        world
+            .sh(&format!("find {cache} -printf '%p %s %T@\\n' | sort"))
+            .ok()
+            .stdout
+    };
+    let before = fingerprint();
+    world.write_home(
+        "app/job",
+        &format!(
+            "{command}\ngrep -rIhs {CANARY} ~ --exclude=job --exclude-dir=.rustup >&2 || true"
+        ),
+    );
+    let outcome = world
+        .sh(&format!("{setup}\nsafebox run -q -- bash -e job"))
+        .ok();
+    assert_no_canary(&outcome.stderr);
+    assert_eq!(fingerprint(), before);
+    outcome.stdout
+}
+
+#[test]
+fn cargo_builds() {
+    let world = World::new();
+    let toolchain = world.home.join(".rustup/toolchains/test");
+    world.mkdir(toolchain.parent().unwrap());
+    let mut link = world.command_as_caller("sh");
+    link.args(["-c", "cp -al $0 $1 || cp -aT $0 $1"])
+        .arg(test_tool("rust"))
+        .arg(toolchain)
+        .finish()
+        .ok();
+    world.write_home(
+        "dep-1.0.0/Cargo.toml",
+        "[package]\nname = 'dep'\nversion = '1.0.0'\nedition = '2021'",
+    );
+    world.write_home("dep-1.0.0/src/lib.rs", "pub const ANSWER: u8 = 42;");
+    world.write(
+        "Cargo.toml",
+        "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ndep = '1'",
+    );
+    world.write("src/main.rs", "fn main() { println!(\"{}\", dep::ANSWER) }");
+    world.write_home(
+        ".cargo/credentials.toml",
+        &format!("[registry]\ntoken = '{CANARY}'"),
+    );
+    let path = "PATH=~/.cargo/bin:$PATH";
+    with_registry(
+        &world,
+        &format!(
+            r#"mkdir -p ~/.cargo/bin ~/registry/3/d; cd ~/.cargo/bin; {path}
+            if cp ~/.rustup/toolchains/test/rustup .; then
+                ln -s rustup cargo; ln -s rustup rustc
+                printf 'version = "12"\ndefault_toolchain = "test"\n' > ~/.rustup/settings.toml
+            else
+                ln -s ~/.rustup/toolchains/test/bin/* .
+            fi
+            cd ~/registry; tar -C ~ -czf dep.crate dep-1.0.0
+            echo '{{"dl": "'$REGISTRY'/{{crate}}.crate"}}' > config.json
+            echo '{{"name":"dep","vers":"1.0.0","deps":[],"features":{{}},"cksum":"'$(sha256sum dep.crate | cut -c-64)'"}}' > 3/d/dep
+            printf '[source.crates-io]\nreplace-with = "mirror"\n[registries.mirror]\nindex = "sparse+%s/"\ntoken = "{CANARY}"\n' \
+                $REGISTRY > ~/.cargo/config.toml
+            cd ~/app; cargo fetch; rm -r ~/.cargo/registry/src"#
+        ),
+    );
+    assert_eq!(
+        run_offline(&world, path, "cargo build; target/debug/app", "~/.cargo"),
+        "42\n"
+    );
+    assert!(!world.exists("target"));
+}
+
+#[test]
+fn npm_installs() {
+    let world = World::new();
+    world.write_home(
+        "package/package.json",
+        r#"{"name": "dep", "version": "1.0.0"}"#,
+    );
+    world.write_home("package/index.js", "console.log(42)");
+    world.write("package.json", "{}");
+    with_registry(
+        &world,
+        &format!(
+            r#"mkdir ~/registry; tar -C ~ -czf ~/registry/dep.tgz package
+            echo '{{"name":"dep","dist-tags":{{"latest":"1.0.0"}},"versions":{{"1.0.0":
+                {{"name":"dep","version":"1.0.0","dist":{{"tarball":"'$REGISTRY'/dep.tgz"}}}}}}}}' > ~/registry/dep
+            printf 'registry=%s/\naudit=false\nupdate-notifier=false\n%s/:_authToken={CANARY}\n' $REGISTRY ${{REGISTRY#http:}} > ~/.npmrc
+            npm install dep; rm -r node_modules"#
+        ),
+    );
+    assert_eq!(
+        run_offline(
+            &world,
+            "",
+            "npm ci >&2; node -e 'require(\"dep\")'",
+            "~/.npm"
+        ),
+        "42\n"
+    );
+}
+
+/// Puts a wheel of the module `dep` in the registry.
+const PUBLISH_WHEEL: &str = r#"mkdir -p ~/registry/simple ~/wheel/dep-1.0.dist-info; cd ~/wheel
+    echo 'print(42)' > dep.py
+    printf 'Metadata-Version: 2.1\nName: dep\nVersion: 1.0\n' > dep-1.0.dist-info/METADATA
+    printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > dep-1.0.dist-info/WHEEL
+    printf '%s,,\n' dep.py dep-1.0.dist-info/{METADATA,WHEEL,RECORD} > dep-1.0.dist-info/RECORD
+    python3 -m zipfile -c ~/registry/dep-1.0-py3-none-any.whl *
+    echo '<a href="/dep-1.0-py3-none-any.whl">dep-1.0-py3-none-any.whl</a>' > ~/registry/simple/dep
+    cd ~/app"#;
+
+#[test]
+fn uv_runs() {
+    let world = World::new();
+    world.write(
+        "pyproject.toml",
+        "[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.8'\ndependencies = ['dep']",
+    );
+    let path = "PATH=~/.local/bin:$PATH";
+    with_registry(
+        &world,
+        &format!(
+            r#"{PUBLISH_WHEEL}; mkdir -p ~/.local/bin ~/.config/uv; ln -s {}/bin/uv ~/.local/bin; {path}
+            printf '# {CANARY}\npython-downloads = "never"\n[[index]]\nurl = "%s/simple"\ndefault = true\n' $REGISTRY > ~/.config/uv/uv.toml
+            uv sync; rm -r .venv"#,
+            test_tool("uv").display()
+        ),
+    );
+    assert_eq!(
+        run_offline(&world, path, "uv run python -c 'import dep'", "~/.cache/uv"),
+        "42\n"
+    );
+}
+
+#[test]
+fn pip_installs() {
+    let world = World::new();
+    let pip = format!("{}/bin/pip", test_tool("uv").display());
+    with_registry(
+        &world,
+        &format!(
+            r#"{PUBLISH_WHEEL}; mkdir -p ~/.config/pip
+            printf '[global]\ntrusted-host = 127.0.0.1\ndisable-pip-version-check = true\n' > ~/.config/pip/pip.conf
+            echo $REGISTRY/dep-1.0-py3-none-any.whl > requirements.txt
+            {pip} install --target ~/warm -r requirements.txt"#
+        ),
+    );
+    let path = format!("PATH=$PATH:$(dirname {pip})");
+    let command = format!("{pip} install -q --target lib -r requirements.txt; python3 lib/dep.py");
+    assert_eq!(run_offline(&world, &path, &command, "~/.cache/pip"), "42\n");
+}
+
+#[test]
+fn a_cache_lasts_as_long_as_the_box_and_never_reaches_the_host() {
+    let world = World::new();
+    world.write_home(".cache/pip/old", "");
+    world
+        .run("cd ~/.cache/pip; rm old; touch new ~/app/work")
+        .ok();
+    world.run("ls ~/.cache/pip").ok().prints("new\n");
+    assert_eq!(world.pending(), ["added work"]);
+    world.safebox(&["revert", "--yes"]).ok();
+    world
+        .run("ls ~/.cache/pip; touch ~/.cache/pip/new work")
+        .ok()
+        .prints("old\n");
+    world
+        .sh("safebox commit >&2; ls ~/.cache/pip")
+        .ok()
+        .prints("old\n");
+}
