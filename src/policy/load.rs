@@ -47,6 +47,10 @@ pub fn load(
     }
     let mut defaults = tools::offer_git_settings(&mut view);
     defaults.extend(tools::offer_toolchains(&mut view));
+    if top != project {
+        // The project is a mount, and git stops looking for its directory at one.
+        defaults.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
+    }
     let env = environment::compose(&rules, &dirs.home, cwd, defaults);
     let search_path = env
         .iter()

@@ -156,7 +156,29 @@ fn explain_names_the_rule_and_its_line() {
         .ok()
         .stdout
         .replace(world.home.to_str().unwrap(), "~");
-    insta::assert_snapshot!(explained, @"");
+    insta::assert_snapshot!(explained, @r"
+    ~/notes/a: read-only
+      files.read ~/notes (~/.config/safebox/config.toml:1)
+    ~/app/.env: hidden
+      files.hide **/.env (~/.config/safebox/config.toml:2)
+    ~/app/src/new: writable, staged in the box
+      staged ~/app (built in: project)
+    ~/.ssh/id: hidden
+      built in: ~/.ssh holds secrets, and only a grant of that exact path shows it
+    ~/other: absent
+      no rule grants it; `--allow-read ~/other` would
+    /usr/bin: read-only
+      read /usr (built in: system)
+    a.example.com:443: allowed
+      network.allow *.example.com (~/.config/safebox/config.toml:3)
+    bad.example.com:443: denied
+      network.deny bad.example.com (~/.config/safebox/config.toml:4)
+    a.example.com:22: refused
+      no rule grants it; `--allow-host a.example.com:22` would
+    example.org:443: refused
+      no rule grants it; `--allow-host example.org` would
+      not in force until `safebox trust`: network.allow example.org (~/app/.safebox.toml:1)
+    ");
 }
 
 #[test]
@@ -182,7 +204,23 @@ fn init_proposes_the_hosts_that_packages_come_from() {
         &format!("registry=https://me:{CANARY}@npm.example.com/"),
     );
     world.safebox(&["init"]).ok().says("proposing 4 hosts");
-    insta::assert_snapshot!(world.read(".safebox.toml"), @"");
+    let written = world.read(".safebox.toml");
+    let rules: Vec<_> = written
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .collect();
+    insta::assert_snapshot!(rules.join("\n"), @r#"
+    [files]
+    hide = ["./.env"]
+    [network]
+    allow = [
+        "dl.example.net", # cargo's registries
+        "index.example.net", # cargo's registries
+        "npm.example.com", # package-lock.json, ~/.npmrc
+        "py.example.org:8443", # uv.lock
+    ]
+    [exec]
+    "#);
     let explain = || {
         world
             .safebox(&["policy", "explain", "npm.example.com"])

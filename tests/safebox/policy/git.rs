@@ -96,7 +96,7 @@ fn git_has_the_users_settings_but_no_credentials() {
     world.write_home(
         "store/gitconfig",
         &format!(
-            "[user]\nname = \"Me \\\"Myself\\\"\" # {CANARY}\nemail = home@example.com\n[alias]\nst = status \\\n--short\n\
+            "[user]\nname = \"Me \\\"My\\\" Self\" # {CANARY}\nemail = home@example.com\n[alias]\nst = status \\\n--short\n\
              [commit]\ngpgsign\n[core]\nexcludesFile = ~/.ignored\n[credential]\nhelper = !echo {CANARY}\n\
              [url \"https://me:{CANARY}@example.com/\"]\ninsteadOf = https://example.com/\n\
              [http]\nextraHeader = X: {CANARY}\n[github]\ntoken = {CANARY}\n\
@@ -118,7 +118,7 @@ fn git_has_the_users_settings_but_no_credentials() {
     world
         .run(script)
         .ok()
-        .prints("?? a\nMe \"Myself\" work@example.com\n");
+        .prints("?? a\nMe \"My\" Self work@example.com\n");
     assert_no_canary(&world.run(READ_EVERYTHING).ok().stdout);
 }
 

@@ -41,6 +41,7 @@ fn serve_file(mut client: &TcpStream, root: &Path) {
     };
     let head = format!(
         "HTTP/1.1 {status}\r\nContent-Type: text/html\r\nCache-Control: max-age=86400\r\n\
+         Date: Fri, 01 Jan 2100 00:00:00 GMT\r\n\
          Content-Length: {}\r\nConnection: close\r\n\r\n",
         body.len()
     );
