@@ -42,6 +42,12 @@ impl Dirs {
         })
     }
 
+    /// For what is worth saying once to a user, and no more.
+    pub fn is_first_time(&self, topic: &str) -> bool {
+        let _ = create_private(&self.state);
+        fs::File::create_new(self.state.join(format!("noted-{topic}"))).is_ok()
+    }
+
     pub fn own(&self) -> impl Iterator<Item = &Path> {
         [Some(&self.config), Some(&self.state), self.memory.as_ref()]
             .into_iter()

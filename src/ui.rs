@@ -75,6 +75,11 @@ impl Ui {
         !self.silent && io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
+    /// The same, and no other program of a pipeline could write over the question.
+    pub fn can_take_screen(&self) -> bool {
+        self.can_ask() && !crate::sys::output_is_piped()
+    }
+
     /// Asks a question whose default answer is no.
     pub fn confirm(&self, question: impl Display) -> bool {
         let mut answer = String::new();

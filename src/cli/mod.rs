@@ -4,6 +4,7 @@ mod apply;
 mod boxes;
 mod inspect;
 mod machine;
+mod output;
 mod policy;
 mod runs;
 
@@ -54,13 +55,15 @@ struct Global {
 #[derive(clap::Subcommand)]
 enum Command {
     #[command(flatten)]
-    Runs(runs::Command),
+    Start(runs::Start),
     #[command(flatten)]
     Inspect(inspect::Command),
     #[command(flatten)]
     Apply(apply::Command),
     #[command(flatten)]
     Boxes(boxes::Command),
+    #[command(flatten)]
+    Runs(runs::Command),
     #[command(flatten)]
     Policy(policy::Command),
     #[command(flatten)]
@@ -123,6 +126,7 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
     };
     crate::changes::recover(&invocation.dirs, &ui)?;
     match command {
+        Command::Start(command) => command.run(&invocation),
         Command::Runs(command) => command.run(&invocation),
         Command::Inspect(command) => command.run(&invocation),
         Command::Apply(command) => command.run(&invocation),

@@ -3,18 +3,20 @@
 
 mod channel;
 mod command;
+mod handle;
 mod pty;
 mod reaper;
 mod vanishing;
 
 use std::ffi::{OsString, c_long};
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-pub use channel::{Order, Report, ToInit};
+pub use channel::{Order, Report};
+pub use handle::Init;
 pub use pty::PtySettings;
-use rustix::process::{DumpableBehavior, Gid, Pid, Signal, Uid};
+use rustix::process::{DumpableBehavior, Gid, Signal, Uid};
 use rustix::thread::UnshareFlags;
 pub use vanishing::Vanishing;
 
@@ -27,8 +29,9 @@ use crate::policy::Policy;
 use crate::sys::signal::Mask;
 use crate::text::show;
 use crate::trace::Trace;
-use crate::{net, sys};
+use crate::{gate, net, sys};
 
+pub const TIMED_OUT: u8 = 124;
 /// The exit status of a run that safebox itself failed.
 pub const FAILED: u8 = 125;
 
@@ -44,6 +47,8 @@ pub struct Launch<'a> {
     pub mount_lock: File,
     pub network: &'a net::Setup,
     pub limits: &'a Enforcement,
+    /// Whether the command starts only when the supervisor says so.
+    pub must_wait: bool,
     pub pty: Option<PtySettings>,
     pub paused_calls: Vec<c_long>,
     /// The signal mask that safebox was started with.
@@ -52,7 +57,7 @@ pub struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    pub fn spawn(mut self) -> Result<(Pid, ToInit)> {
+    pub fn spawn(mut self) -> Result<Init> {
         let (to_init, to_supervisor) = channel::pair().context("cannot make a socket")?;
         let outside = (rustix::process::geteuid(), rustix::process::getegid());
         let namespaces = UnshareFlags::NEWUSER
@@ -68,7 +73,10 @@ impl Launch<'_> {
             }
             0
         });
-        Ok((init.map_err(|error| no_namespaces(&error))?, to_init))
+        Ok(Init::new(
+            init.map_err(|error| no_namespaces(&error))?,
+            to_init,
+        ))
     }
 
     fn become_init(&mut self, supervisor: &ToSupervisor, outside: (Uid, Gid)) -> Result<()> {
@@ -93,7 +101,8 @@ impl Launch<'_> {
         self.trace.step("network");
 
         let workshop = Workshop::open(self.workshop)?;
-        let mut view = View::build(self.plan, &mut self.staging, &workshop, None)?;
+        let gate = self.mount_gate(&workshop, supervisor)?;
+        let mut view = View::build(self.plan, &mut self.staging, &workshop, gate)?;
         self.trace.step("mounts");
         view.enter()?;
         self.enter_working_directory()?;
@@ -125,7 +134,7 @@ impl Launch<'_> {
         handed.extend(pty.as_ref().map(|(master, _)| master.as_fd()));
         report(supervisor, &Report::Ready, &handed)?;
         let pty = pty.map(|(_master, pty)| pty);
-        if self.network.must_wait() && !matches!(supervisor.receive(), Some((Order::Start, _))) {
+        if self.must_wait && !matches!(supervisor.receive(), Some((Order::Start, _))) {
             return Ok(());
         }
 
@@ -165,6 +174,22 @@ impl Launch<'_> {
             .chain(sockets.iter().map(AsFd::as_fd))
             .collect();
         report(supervisor, &Report::Entered, &handed)
+    }
+
+    fn mount_gate(
+        &self,
+        workshop: &Workshop,
+        supervisor: &ToSupervisor,
+    ) -> Result<Option<OwnedFd>> {
+        match self.plan.has_gate().then(|| gate::mount(workshop)) {
+            Some(Ok((mount, device))) => {
+                report(supervisor, &Report::Gate, &[device.as_fd()]).map(|()| Some(mount))
+            }
+            Some(Err(error)) => {
+                report(supervisor, &Report::Missing(gate::is_off(&error)), &[]).map(|()| None)
+            }
+            None => Ok(None),
+        }
     }
 
     fn enter_working_directory(&self) -> Result<()> {

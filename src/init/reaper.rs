@@ -15,7 +15,6 @@ use crate::limits::Census;
 use crate::sys::signal::{Mask, Signals, use_default_action};
 use crate::wait::wait_for_any;
 
-const TIMED_OUT: u8 = 124;
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -88,7 +87,7 @@ pub fn serve(
     };
     census.take_after(status).map(warn);
     kill_the_rest(supervisor);
-    if timed_out { TIMED_OUT } else { status }
+    if timed_out { super::TIMED_OUT } else { status }
 }
 
 /// The command's status, if it is among the children that have ended.

@@ -13,7 +13,10 @@ const MOST_VISITED: usize = 2_000;
 const MOST_NAMED: usize = 3;
 const LONGEST_NAME: usize = 80;
 /// What programs keep under HOME in passing, and nobody misses.
-const INCIDENTAL: [&str; 11] = [
+const INCIDENTAL: [&str; 14] = [
+    ".cargo/.package-cache",
+    ".cargo/.package-cache-mutate",
+    ".cargo/.global-cache",
     ".cache",
     ".npm",
     ".local/state",

@@ -1,114 +1,156 @@
 //! Adding to the view of a live run, from the supervisor. No handle to the host ever enters it.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags, RenameFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, ResolveFlags};
 use rustix::io::Errno;
-use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::mount::{MountPropagationFlags, OpenTreeFlags, mount_change};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::plan::{Plan, Source};
 use super::staging::Staging;
-use super::tree::{Place, kind_of};
+use super::tree::{Place, kind_of, open_beneath};
 use super::view::{SPARE_TREES, make_mount, spare_tree, top_level};
 use super::workshop::{self, Workshop};
 use crate::error::{Context, Error, Result};
 use crate::sys;
 use crate::text::{quote, show};
 
-/// A mount that is ready for a live view.
-pub struct Addition {
-    pub inside: PathBuf,
-    pub mount: OwnedFd,
-    pub is_overlay: bool,
+/// Mounts that are ready for a live view.
+pub struct Additions {
+    /// Detached, parents first, each with its path in the view.
+    pub mounts: Vec<(PathBuf, Arc<OwnedFd>)>,
+    /// The whole of each overlay step, attached in `namespace`, where more of it can be cloned.
+    pub overlays: Vec<OwnedFd>,
+    pub namespace: Arc<OwnedFd>,
 }
 
-impl Addition {
-    /// Makes the mounts of `plan`, parents first, using `workshop` as a mount point out of the
-    /// host's sight.
-    pub fn make(plan: &Plan, mut staging: Staging, workshop: &Path) -> Result<Vec<Self>> {
-        let mut make = || {
-            let workshop = Workshop::open(workshop)?;
-            let mut additions = Vec::new();
-            for (inside, source) in &plan.steps {
-                let is_overlay = matches!(source, Source::Overlay { .. });
-                if is_overlay && top_level(inside) == Some(inside) {
+impl Additions {
+    /// Makes the mounts of `plan`, or of the one staged file `only`. `workshop` is a directory
+    /// to cover, out of the host's sight.
+    pub fn make(
+        plan: &Plan,
+        staging: Staging,
+        workshop: &Path,
+        only: Option<&Path>,
+    ) -> Result<Self> {
+        let make = || {
+            // Real root's copy of the mounts is still shared with the host's.
+            mount_change(
+                "/",
+                MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
+            )?;
+            let namespace = Arc::new(File::open("/proc/thread-self/ns/mnt")?.into());
+            let empty = Self {
+                mounts: Vec::new(),
+                overlays: Vec::new(),
+                namespace,
+            };
+            Ok(Workshop::open(workshop)
+                .and_then(|workshop| empty.fill(plan, staging, &workshop, only)))
+        };
+        on_own_thread(UnshareFlags::NEWNS, make).context("cannot prepare a mount")?
+    }
+
+    fn fill(
+        mut self,
+        plan: &Plan,
+        mut staging: Staging,
+        workshop: &Workshop,
+        only: Option<&Path>,
+    ) -> Result<Self> {
+        let holder_of_only =
+            only.and_then(|only| plan.steps.keys().rfind(|step| only.starts_with(step)));
+        for (inside, source) in &plan.steps {
+            let Some(mut mount) = make_mount(inside, source, &mut staging, workshop)? else {
+                continue;
+            };
+            let shown = only.unwrap_or(inside);
+            if let Source::Overlay { .. } = source {
+                // A mount there would cover the directory that has the Landlock rule.
+                if top_level(shown) == Some(shown) {
                     return Err(Error::new(format!(
                         "cannot let a live run write to all of {}",
-                        show(inside)
+                        show(shown)
                     ))
                     .hint(format!(
                         "name a directory within it, or start again with `--allow {}`",
-                        quote(inside)
+                        quote(shown)
                     )));
                 }
-                let mount = make_mount(inside, source, &mut staging, &workshop)?;
-                additions.extend(mount.map(|mount| Self {
-                    inside: inside.clone(),
-                    mount,
-                    is_overlay,
-                }));
+                let part = shown.strip_prefix(inside).unwrap_or(Path::new(""));
+                let clone = workshop
+                    .hold(&mount)
+                    .and_then(|()| workshop::clone_part(&mount, part));
+                let clone = clone.with_context(|| format!("cannot stage {}", show(shown)))?;
+                self.overlays.push(std::mem::replace(&mut mount, clone));
             }
-            Ok(additions)
-        };
-        on_own_thread(UnshareFlags::NEWNS, || {
-            mount_change(
-                "/",
-                MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-            )?;
-            Ok(make())
-        })
-        .context("cannot prepare a mount")?
-    }
-
-    pub fn attach(&self, namespace: impl AsFd + Sync) -> Result<()> {
-        in_mount_namespace(namespace, || {
-            let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            let attach = || Place::make(&root, &self.inside)?.attach(&self.mount);
-            match attach() {
-                Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {
-                    self.make_mount_point(&root)?;
-                    attach()
-                }
-                other => other,
-            }
-        })
-        .with_context(|| format!("cannot add {} to the run's view", show(&self.inside)))
-    }
-
-    /// The run's root is read-only, so this goes through a writable clone of it.
-    fn make_mount_point(&self, root: &OwnedFd) -> io::Result<()> {
-        let root = workshop::clone_part(root, Path::new(""))?;
-        sys::mount::set_read_only(&root, false)?;
-        if let Some(tree) = top_level(&self.inside)
-            .filter(|tree| *tree != self.inside)
-            .and_then(Path::file_name)
-        {
-            let take = |spare| {
-                rustix::fs::renameat_with(
-                    &root,
-                    spare_tree(spare),
-                    &root,
-                    tree,
-                    RenameFlags::NOREPLACE,
-                )
-            };
-            let is_there =
-                rustix::fs::statat(&root, tree, rustix::fs::AtFlags::SYMLINK_NOFOLLOW).is_ok();
-            if !is_there
-                && (0..SPARE_TREES)
-                    .map(take)
-                    .all(|taken| taken == Err(Errno::NOENT))
-            {
-                return Err(io::Error::other(format!(
-                    "a live run takes grants in at most {SPARE_TREES} new top-level directories"
-                )));
+            if holder_of_only.is_none_or(|holder| holder == inside) {
+                self.mounts.push((shown.to_owned(), Arc::new(mount)));
             }
         }
-        Place::make(&root, &self.inside)?.create(kind_of(&self.mount)?)
+        Ok(self)
     }
+
+    /// The mounts at `kept`, which these cover, are put back on top.
+    pub fn attach(&self, namespace: impl AsFd + Sync, kept: &[PathBuf]) -> Result<()> {
+        in_mount_namespace(namespace, || {
+            let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            let mut mounts = self.mounts.clone();
+            for inside in kept {
+                let covered = open_beneath(&root, inside, ResolveFlags::empty())?;
+                mounts.push((inside.clone(), Arc::new(workshop::clone_mount(covered, OpenTreeFlags::AT_RECURSIVE)?)));
+            }
+            mounts.iter().try_for_each(|(inside, mount)| attach(&root, inside, mount))
+        })
+        .context("cannot add the path to the run's view")
+        .map_err(|error| error.hint("the run may have put something else in its place; grant it when you start the next run"))
+    }
+}
+
+fn attach(root: &OwnedFd, inside: &Path, mount: &OwnedFd) -> io::Result<()> {
+    let attach = || Place::make(root, inside)?.attach(mount);
+    match attach() {
+        Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {
+            make_mount_point(root, inside, mount)?;
+            attach()
+        }
+        other => other,
+    }
+}
+
+/// The run's root is read-only, so this goes through a writable clone of it.
+fn make_mount_point(root: &OwnedFd, inside: &Path, mount: &OwnedFd) -> io::Result<()> {
+    let root = workshop::clone_part(root, Path::new(""))?;
+    sys::mount::set_read_only(&root, false)?;
+    if let Some(tree) = top_level(inside)
+        .filter(|tree| *tree != inside)
+        .and_then(Path::file_name)
+        && rustix::fs::statat(&root, tree, AtFlags::SYMLINK_NOFOLLOW).is_err()
+    {
+        let take = |spare| {
+            rustix::fs::renameat_with(
+                &root,
+                spare_tree(spare),
+                &root,
+                tree,
+                RenameFlags::NOREPLACE,
+            )
+        };
+        if (0..SPARE_TREES)
+            .map(take)
+            .all(|taken| taken == Err(Errno::NOENT))
+        {
+            return Err(io::Error::other(format!(
+                "it has room for {SPARE_TREES} new top-level directories"
+            )));
+        }
+    }
+    Place::make(&root, inside)?.create(kind_of(mount)?)
 }
 
 /// Runs `work` with the mounts and the root of a run.

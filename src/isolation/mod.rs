@@ -13,8 +13,8 @@ mod view;
 mod workshop;
 
 pub use landlock::Abi;
-pub use live::{Addition, in_mount_namespace};
+pub use live::{Additions, in_mount_namespace};
 pub use plan::{Plan, Source};
 pub use staging::{Exposure, Staging};
 pub use view::View;
-pub use workshop::{Workshop, new_mount};
+pub use workshop::{PLAIN, Workshop, new_mount};

@@ -59,7 +59,9 @@ pub enum Source {
         is_cache: bool,
     },
     /// Asks before it gives way to the host's path.
-    Gate,
+    Gate {
+        is_directory: bool,
+    },
 }
 
 /// What is at each path. Paths sort by component, so a directory comes before its contents.
@@ -96,6 +98,20 @@ impl Plan {
     pub fn of_grant(grant: &FileGrant, roots: &[PathBuf], abi: Abi) -> Self {
         let steps = BTreeMap::new();
         Self { steps }.with(std::slice::from_ref(grant), roots, abi)
+    }
+
+    /// Whether there is a step at `path` or beneath it.
+    pub fn leads_to_a_step(&self, path: &Path) -> bool {
+        let mut from_there = self.steps.range(path.to_owned()..);
+        from_there
+            .next()
+            .is_some_and(|(step, _)| step.starts_with(path))
+    }
+
+    pub fn has_gate(&self) -> bool {
+        self.steps
+            .values()
+            .any(|source| matches!(source, Source::Gate { .. }))
     }
 
     fn with(mut self, grants: &[FileGrant], roots: &[PathBuf], abi: Abi) -> Self {
@@ -302,7 +318,7 @@ impl Source {
                 patch,
                 is_cache: true,
             } => ("cache", Some(host), Some(patch)),
-            Self::Gate => ("ask", None, None),
+            Self::Gate { .. } => ("ask", None, None),
         }
     }
 }

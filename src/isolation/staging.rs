@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
@@ -48,12 +47,13 @@ pub struct Exposure {
 }
 
 impl Exposure {
-    pub fn mounted_at(&self, mount: &OwnedFd) -> LiveMount {
+    pub fn mounted_at(&self, fd: RawFd, namespace: RawFd) -> LiveMount {
         LiveMount {
             upper: self.upper.clone(),
             part: self.part.clone(),
             hidden: self.hidden.clone(),
-            fd: std::os::fd::AsRawFd::as_raw_fd(mount),
+            fd,
+            namespace,
         }
     }
 }
@@ -220,8 +220,7 @@ fn borrow(
         return Err(in_the_way(format!("it does not hide {}", show(shown))));
     }
     let clone = || {
-        let namespace = run.mount_namespace.ok_or(io::ErrorKind::NotFound)?;
-        let namespace = File::open(run.proc_path(&format!("fd/{namespace}")))?;
+        let namespace = File::open(run.proc_path(&format!("fd/{}", mount.namespace)))?;
         let path = run.proc_path(&format!("fd/{}", mount.fd));
         let theirs = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         in_mount_namespace(&namespace, || {

@@ -36,7 +36,7 @@ impl View {
         plan: &Plan,
         staging: &mut Staging,
         workshop: &Workshop,
-        gate: Option<&OwnedFd>,
+        gate: Option<OwnedFd>,
     ) -> Result<Self> {
         let root = workshop::tmpfs(0o755)
             .and_then(|root| workshop.hold(&root).map(|()| root))
@@ -52,8 +52,8 @@ impl View {
             let place = Place::make(&view.root, inside).with_context(failure).map_err(|error| {
                 error.hint("if an earlier run replaced a directory above it, `safebox commit` or `revert` first")
             })?;
-            let mount = match (source, gate) {
-                (Source::Gate, Some(gate)) => workshop::clone_part(gate, inside).ok(),
+            let mount = match (source, &gate) {
+                (Source::Gate { .. }, Some(gate)) => workshop::clone_part(gate, inside).ok(),
                 _ => make_mount(inside, source, staging, workshop)?,
             };
             let Some(mount) = mount else {
@@ -138,10 +138,16 @@ pub(super) fn make_mount(
     workshop: &Workshop,
 ) -> Result<Option<OwnedFd>> {
     let mount = match source {
-        Source::Directory | Source::Symlink { .. } | Source::File { .. } | Source::Gate => {
+        Source::Directory | Source::Symlink { .. } | Source::File { .. } | Source::Gate { .. } => {
             return Ok(None);
         }
-        Source::Overlay { .. } => return staging.take(inside, workshop).map(Some),
+        Source::Overlay {
+            is_cache: false, ..
+        } => return staging.take(inside, workshop).map(Some),
+        // A cache that cannot be overlaid is still warm.
+        Source::Overlay { host, patch, .. } => staging
+            .take(inside, workshop)
+            .or_else(|_| workshop.read_only(host, patch, false)),
         Source::Proc => {
             return proc::mount().map(Some).context("cannot mount /proc");
         }
@@ -169,9 +175,10 @@ pub(super) fn make_mount(
 /// What a mount may be used for beyond reading.
 fn rights_of(source: &Source) -> Option<Rights> {
     match source {
-        Source::Scratch { .. } | Source::Write { .. } | Source::Overlay { .. } | Source::Gate => {
-            Some(Rights::Write)
-        }
+        Source::Scratch { .. }
+        | Source::Write { .. }
+        | Source::Overlay { .. }
+        | Source::Gate { .. } => Some(Rights::Write),
         Source::Proc => Some(Rights::Edit),
         Source::Terminals | Source::Device { .. } => Some(Rights::Device),
         Source::Socket { .. } => Some(Rights::Socket),

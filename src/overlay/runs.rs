@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::StagedBox;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::text::show;
 use crate::{dirs, stored};
 
@@ -25,7 +25,6 @@ pub struct RunRecord {
     pub command: String,
     /// Seconds since the epoch.
     pub started: u64,
-    pub mount_namespace: Option<RawFd>,
     pub mounts: Vec<LiveMount>,
 }
 
@@ -40,6 +39,8 @@ pub struct LiveMount {
     #[serde(with = "stored::paths")]
     pub hidden: Vec<PathBuf>,
     pub fd: RawFd,
+    /// The mount namespace in which it is attached.
+    pub namespace: RawFd,
 }
 
 impl RunRecord {
@@ -50,7 +51,6 @@ impl RunRecord {
             supervisor: rustix::process::getpid().as_raw_pid(),
             command,
             started: crate::clock::now(),
-            mount_namespace: None,
             mounts: Vec::new(),
         }
     }
@@ -71,11 +71,11 @@ pub struct Claim {
 
 impl Claim {
     /// Publishes the record. Readers hold the box's lock, and so must the caller.
-    pub fn publish(&self, _locked: &StagedBox) -> Result<()> {
+    pub fn publish(&self, locked: &StagedBox) -> Result<()> {
         serde_json::to_vec(&self.record)
             .map_err(io::Error::from)
             .and_then(|bytes| self.file.write_all_at(&bytes, 0))
-            .context("cannot record the run in its box")
+            .map_err(|error| locked.explain_write(&error))
     }
 
     pub fn release(&self, _locked: &StagedBox) {
@@ -145,7 +145,7 @@ impl StagedBox {
             .filter(|path| path.extension().is_none())
     }
 
-    fn explain_write(&self, error: &io::Error) -> Error {
+    pub fn explain_write(&self, error: &io::Error) -> Error {
         let cause = crate::error::cause(error);
         let failure = Error::new(format!(
             "cannot start a run in {}: {cause}",

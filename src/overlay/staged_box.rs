@@ -86,6 +86,15 @@ impl StagedBox {
         Self::open_among(&Store::existing(dirs)?, project, name)
     }
 
+    /// Every box of the user's, each locked only while it is held.
+    pub fn each(dirs: &Dirs) -> Result<impl Iterator<Item = Result<Self>>> {
+        let places = Store::existing(dirs)?.into_iter().flat_map(|store| {
+            let boxes = store.entries().filter(|path| !store::is_leftover(path));
+            boxes.map(move |path| (store.clone(), path))
+        });
+        Ok(places.filter_map(|(store, path)| Self::open_at(&store, path).transpose()))
+    }
+
     /// Opens the project's box, or makes it: in `wanted`, else in memory if that can hold one.
     pub fn open_or_create(
         dirs: &Dirs,
@@ -352,8 +361,7 @@ pub(super) fn create_upper(upper: &Path, host: &Path) -> Result<()> {
 }
 
 fn note_fallback_once(dirs: &Dirs, cause: &Error, ui: &Ui) {
-    let _ = dirs::create_private(&dirs.state);
-    if !ui.silent && File::create_new(dirs.state.join("noted-disk-store")).is_ok() {
+    if !ui.silent && dirs.is_first_time("disk-store") {
         ui.note(format!("keeping boxes on disk: {cause}"));
     }
 }

@@ -14,6 +14,7 @@ use crate::text::show;
 
 /// Marks a directory that is no box: one being built, or being deleted.
 const LEFTOVER: &str = "leftover-";
+const KEY_LENGTH: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -69,6 +70,20 @@ impl Store {
         self.path.join(format!("{}-{name}", key(project)))
     }
 
+    /// Boxes and leftovers, and nothing else that a user keeps in the same directory.
+    pub fn entries(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let has_key = |name: &[u8]| {
+            name.get(KEY_LENGTH) == Some(&b'-')
+                && name[..KEY_LENGTH].iter().all(u8::is_ascii_hexdigit)
+        };
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        entries
+            .filter(move |entry| {
+                has_key(entry.file_name().as_encoded_bytes()) || is_leftover(&entry.path())
+            })
+            .map(|entry| entry.path())
+    }
+
     /// A fresh name for a directory that `gc` removes once nobody has it locked.
     pub fn leftover_name(&self) -> PathBuf {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
@@ -103,9 +118,14 @@ pub fn with_cure_if_full(failure: Error, cause: &io::Error) -> Error {
     }
 }
 
+pub fn is_leftover(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(LEFTOVER.as_bytes()))
+}
+
 /// Stands for a path in a file name.
 pub fn key(path: &Path) -> String {
-    blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex()[..24].to_owned()
+    blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex()[..KEY_LENGTH].to_owned()
 }
 
 /// Waits for the lock of the directory at `path`. `None` if there is none, or none any more.

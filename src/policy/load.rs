@@ -76,7 +76,7 @@ pub fn load(
         exec: ExecRules::default(),
         limits: Limits::default(),
         as_root: false,
-        questions: if ui.can_ask() {
+        questions: if ui.can_take_screen() {
             Questions::Ask
         } else {
             Questions::Off

@@ -1,32 +1,36 @@
-//! The supervisor's main thread while the command runs.
+//! The supervisor's main thread while the command runs. It waits for nothing but events.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use rustix::event::PollFlags;
 use rustix::process::Signal;
 
-use super::calls;
-use super::room::Room;
+use super::calls::Calls;
 use super::session::Session;
-use super::start::Init;
-use super::terminal::Relay;
-use crate::error::{Error, Result};
-use crate::init::{Order, Report, Vanishing};
-use crate::sys::signal::{Mask, Received, Signals};
+use super::start::Started;
+use super::terminal::{Choice, Relay};
+use super::{follow, requests};
+use crate::control;
+use crate::error::{Context, Error, Result};
+use crate::init::{self, Init, Order, Report, Vanishing};
+use crate::questions::Question;
+use crate::sync::lock;
+use crate::sys::signal::{Mask, Received};
 use crate::wait::wait_for_any;
 
 pub struct EventLoop<'a> {
     session: &'a Arc<Session>,
-    init: &'a mut Init,
-    room: &'a mut Room,
-    signals: Signals,
-    relay: Option<Relay>,
+    run: &'a mut Started,
     /// The seccomp listener, until the first paused call starts a thread for it.
     listener: Option<OwnedFd>,
-    calls: Option<JoinHandle<()>>,
+    calls: Option<Calls>,
+    follow_at: Option<Instant>,
+    /// The last question that was answered on the terminal, and the last that was announced.
+    answered: u64,
+    announced: u64,
     /// Whether safebox itself was told to stop, and waits for the command to.
     is_stopping: bool,
     ending: Ending,
@@ -42,97 +46,189 @@ pub struct Ending {
 }
 
 impl<'a> EventLoop<'a> {
-    pub fn new(
-        session: &'a Arc<Session>,
-        init: &'a mut Init,
-        room: &'a mut Room,
-        signals: Signals,
-        relay: Option<Relay>,
-    ) -> Self {
+    pub fn new(session: &'a Arc<Session>, run: &'a mut Started) -> Self {
         Self {
             session,
-            init,
-            room,
-            signals,
-            relay,
+            run,
             listener: None,
             calls: None,
+            follow_at: Some(Instant::now() + follow::DELAY),
+            answered: 0,
+            announced: 0,
             is_stopping: false,
-            ending: Ending::default(),
+            ending: Ending {
+                status: init::FAILED,
+                ..Ending::default()
+            },
         }
     }
 
     /// Returns once no process of the run is left.
     pub fn run(mut self) -> Result<Ending> {
         let result = self.serve();
-        if let Some(relay) = &mut self.relay {
-            relay.suspend();
+        self.session.refuse_all("the end of the run");
+        self.run.init.end();
+        if let Some(relay) = self.run.relay.take() {
+            relay.finish(self.ending.status >= init::TIMED_OUT);
         }
-        result?;
-        // A directory may be halfway through being rebuilt.
-        self.calls.map(JoinHandle::join);
-        Ok(self.ending)
+        if let Some(calls) = self.calls {
+            calls.finish(self.session);
+        }
+        result.map(|()| self.ending)
     }
 
     fn serve(&mut self) -> Result<()> {
-        while !self.init.has_reported_end {
+        while !self.run.init.has_reported_end {
+            let next_expiry = self.present_questions();
+            let Started {
+                init,
+                relay,
+                room,
+                signals,
+                control,
+                ..
+            } = &*self.run;
             let readable = |fd| Some((fd, PollFlags::IN));
-            let [user, pty] = self.relay.as_ref().map_or([None; 2], Relay::interests);
-            let listener = self.listener.as_ref().and_then(|fd| readable(fd.as_fd()));
+            let [user, pty] = relay.as_ref().map_or([None; 2], Relay::interests);
             let interests = [
                 user,
                 pty,
-                listener,
-                readable(self.signals.as_fd()),
-                readable(self.init.channel.as_fd()),
+                self.listener.as_ref().and_then(|fd| readable(fd.as_fd())),
+                readable(self.session.alarm.as_fd()),
+                readable(control.as_fd()),
+                readable(signals.as_fd()),
+                readable(init.channel.as_fd()),
             ];
             let deadlines = [
-                Some(self.room.next_look),
-                self.relay.as_ref().and_then(Relay::deadline),
+                Some(room.next_look),
+                self.follow_at,
+                next_expiry,
+                relay.as_ref().and_then(Relay::deadline),
             ];
-            let [user, pty, listener, signals, init] =
+            let [user, pty, listener, others @ ..] =
                 wait_for_any(interests, deadlines.into_iter().flatten().min());
+            let [alarm, control, signals, init] = others.map(|events| !events.is_empty());
 
             self.pump([user, pty]);
             if let Some(fd) = self.listener.take_if(|_| !listener.is_empty())
                 && listener.contains(PollFlags::IN)
             {
-                self.calls = Some(calls::serve(fd, self.session)?);
+                self.calls = Some(Calls::serve(fd, self.session)?);
             }
-            if let Some(received) = (!signals.is_empty()).then(|| self.signals.take()).flatten() {
+            if alarm {
+                self.on_alarm();
+            }
+            if control {
+                self.on_connection();
+            }
+            if let Some(received) = signals.then(|| self.run.signals.take()).flatten() {
                 self.on_signal(&received);
             }
-            if !init.is_empty() {
+            if init {
                 self.on_report()?;
             }
-            if Instant::now() >= self.room.next_look {
-                self.room.look(&self.session.ui);
-            }
+            self.keep_time();
         }
         Ok(())
     }
 
+    fn keep_time(&mut self) {
+        let now = Instant::now();
+        if now >= self.run.room.next_look {
+            self.run.room.look(&self.session.ui);
+        }
+        if self.follow_at.take_if(|time| now >= *time).is_some() {
+            follow::start(self.session, 0..self.run.overlays);
+        }
+        self.session
+            .refuse_where(|question| now >= question.expires, "no answer in time");
+    }
+
+    /// Puts the oldest question on the screen, or says where to answer. Returns when one expires.
+    fn present_questions(&mut self) -> Option<Instant> {
+        let open: Vec<Question> = lock(&self.session.desk).questions().cloned().collect();
+        let unanswered = &open[open.partition_point(|question| question.id <= self.answered)..];
+        if !self
+            .run
+            .relay
+            .as_mut()
+            .is_some_and(|relay| relay.present(unanswered))
+        {
+            for Question {
+                id,
+                process,
+                subject,
+                ..
+            } in open.iter().filter(|question| question.id > self.announced)
+            {
+                let flag = self.session.box_name.flag();
+                self.session.ui.note(format!(
+                    "{process} {}; decide with `safebox answer{flag} {id} run` or `no`",
+                    subject.wish()
+                ));
+            }
+            self.announced = open
+                .last()
+                .map_or(self.announced, |question| question.id.max(self.announced));
+        }
+        open.first().map(|question| question.expires)
+    }
+
     fn pump(&mut self, events: [PollFlags; 2]) {
-        let Some(relay) = &mut self.relay else {
+        let Some(relay) = &mut self.run.relay else {
             return;
         };
         let before = (relay.wants_keyboard(), relay.has_hung_up());
-        relay.pump(events);
+        let chosen = relay.pump(events);
         match (before, (relay.wants_keyboard(), relay.has_hung_up())) {
-            ((_, false), (_, true)) => self.forward(Signal::HUP, true),
-            ((false, _), (true, _)) => self.init.order(&Order::Foreground),
+            ((_, false), (_, true)) => self.interrupt(Signal::HUP, true),
+            ((false, _), (true, _)) => self.run.init.order(&Order::Foreground),
             _ => {}
+        }
+        match chosen {
+            Some((question, Choice::Decide(decision))) => {
+                self.answered = question.id;
+                self.session.in_background(move |session| {
+                    session.decide(&question, decision, "the terminal")
+                });
+            }
+            Some((_, Choice::NoToAll)) => self.session.refuse_all("the terminal"),
+            None => {}
         }
     }
 
+    fn on_alarm(&self) {
+        let _ = rustix::io::read(&self.session.alarm, &mut [0; 8]);
+        if let Some(calls) = &self.calls {
+            calls.run_errands(self.session);
+        }
+        if self.session.is_told_to_end.swap(false, Ordering::Relaxed) {
+            self.run.init.order(&Order::End);
+            self.session.refuse_all("safebox kill");
+        }
+    }
+
+    fn on_connection(&self) {
+        let accepted = self.run.control.accept();
+        self.session.in_background(|session| {
+            let (connection, _) = accepted.context("cannot take a request")?;
+            control::serve(&connection, |request| requests::handle(session, request));
+            Ok(())
+        });
+    }
+
     fn on_report(&mut self) -> Result<()> {
-        let Some((report, mut descriptors)) = self.init.channel.receive() else {
+        let Some((report, mut descriptors)) = self.run.init.channel.receive() else {
             let killed = || {
                 Error::new("the run's init was killed")
                     .hint("its changes so far are kept: see `safebox status`")
             };
             return Err(self.ending.failure.take().unwrap_or_else(killed));
         };
+        // A process that waits at the gate cannot die until it has its answer.
+        if matches!(report, Report::TimedOut | Report::Ending) {
+            self.session.refuse_all("the end of the run");
+        }
         match report {
             Report::Listening => self.listener = descriptors.pop(),
             Report::Missing(warning) => self.session.ui.warn_of(&warning),
@@ -141,7 +237,7 @@ impl<'a> EventLoop<'a> {
             Report::TimedOut => self.ending.timed_out = true,
             Report::Ended { status, vanishing } => {
                 (self.ending.status, self.ending.vanishing) = (status, vanishing);
-                self.init.has_reported_end = true;
+                self.run.init.has_reported_end = true;
             }
             Report::Ending | Report::Entered | Report::Gate | Report::Ready => {}
         }
@@ -149,27 +245,35 @@ impl<'a> EventLoop<'a> {
     }
 
     fn on_signal(&mut self, received: &Received) {
-        match (received.signal, &mut self.relay) {
+        match (received.signal, &mut self.run.relay) {
             (Signal::WINCH, Some(relay)) => relay.resize(),
             (Signal::CONT, relay) => {
                 relay.as_mut().map(Relay::resume);
-                self.forward(Signal::CONT, true);
+                forward(&self.run.init, Signal::CONT, true);
             }
             (Signal::TSTP, _) => {
                 self.is_stopping = true;
-                self.forward(Signal::TSTP, true);
+                forward(&self.run.init, Signal::TSTP, true);
             }
-            (signal, _) => self.forward(signal, received.from_kernel),
+            (signal @ (Signal::HUP | Signal::INT | Signal::QUIT | Signal::TERM), _) => {
+                self.interrupt(signal, received.from_kernel)
+            }
+            (signal, _) => forward(&self.run.init, signal, received.from_kernel),
         }
+    }
+
+    fn interrupt(&self, signal: Signal, whole_group: bool) {
+        forward(&self.run.init, signal, whole_group);
+        self.session.refuse_where(|_| true, "a signal");
     }
 
     /// The shell learns that a job has stopped from safebox stopping too.
     fn on_stop(&mut self, signal: Option<Signal>) {
         let was_told = std::mem::take(&mut self.is_stopping);
-        match (&mut self.relay, signal) {
+        match (&mut self.run.relay, signal) {
             (Some(relay), Some(Signal::TTIN | Signal::TTOU)) => {
                 relay.want_keyboard();
-                self.init.order(&Order::Foreground);
+                self.run.init.order(&Order::Foreground);
             }
             (Some(relay), _) => {
                 // In raw mode Ctrl-Z reached the pty alone, and not the rest of the job.
@@ -181,15 +285,15 @@ impl<'a> EventLoop<'a> {
             (None, _) if was_told => stop_until_continued(false),
             (None, _) => return,
         }
-        self.forward(Signal::CONT, true);
+        forward(&self.run.init, Signal::CONT, true);
     }
+}
 
-    fn forward(&self, signal: Signal, whole_group: bool) {
-        self.init.order(&Order::Signal {
-            number: signal.as_raw(),
-            whole_group,
-        });
-    }
+fn forward(init: &Init, signal: Signal, whole_group: bool) {
+    init.order(&Order::Signal {
+        number: signal.as_raw(),
+        whole_group,
+    });
 }
 
 /// Returns at once where there is no job control, as the command itself would have.

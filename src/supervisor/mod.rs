@@ -1,31 +1,34 @@
 //! The host's side of a run: it prepares the box, starts init, and serves the run until it ends.
 
+mod asking;
 mod calls;
 mod event_loop;
+mod follow;
+mod grants;
 mod preflight;
+mod requests;
 mod room;
 mod session;
 mod start;
+mod summary;
 mod terminal;
 
 use std::fs::File;
 use std::io::IsTerminal;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use self::event_loop::{Ending, EventLoop};
-use self::room::Room;
-use self::session::{Session, lock};
-use self::start::Started;
+use self::event_loop::EventLoop;
+use self::session::Session;
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
 use crate::isolation::Abi;
 use crate::limits::Enforcement;
 use crate::overlay::{BoxName, StagedBox};
 use crate::policy::{Policy, Questions};
-use crate::sys::signal::{Mask, Signals};
+use crate::sync::lock;
 use crate::trace::Trace;
 use crate::ui::Ui;
-use crate::{agent, audit, changes, doctor, init, net, sys};
+use crate::{agent, audit, changes, doctor, init, net, review, sys};
 
 pub struct Run<'a> {
     pub policy: Policy,
@@ -38,19 +41,48 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// The view that the run would have, step by step.
+    /// The rules, and the view that the run would have, step by step.
     pub fn probe(&self) -> Result<String> {
-        let network = net::Setup::prepare(
-            &self.policy.network,
-            self.policy.questions == Questions::Ask,
-        )?;
         let staged = StagedBox::open(self.dirs, &self.policy.project, self.box_name)?;
-        let plan = start::plan(&self.policy, &network, staged.as_ref(), Abi::probe()?);
+        let plan = start::plan(
+            &self.policy,
+            &self.network()?,
+            staged.as_ref(),
+            Abi::probe()?,
+            self.dirs,
+            &self.ui,
+        );
         Ok(format!("{}{plan}", self.policy.describe()))
     }
 
     /// Returns the exit status.
     pub fn supervise(self) -> Result<u8> {
+        let run_id = new_run_id()?;
+        let log = Arc::new(audit::Log::start(
+            self.dirs,
+            &self.policy,
+            self.box_name,
+            &run_id,
+            &self.ui,
+        ));
+        self.trace.step("audit");
+        let status = self.run(&run_id, log.clone());
+        log.record(audit::Event::Exit {
+            status: *status.as_ref().unwrap_or(&init::FAILED),
+        });
+        status
+    }
+
+    fn network(&self) -> Result<net::Setup> {
+        net::Setup::prepare(
+            &self.policy.network,
+            self.policy.questions == Questions::Ask,
+        )
+    }
+
+    fn run(self, run_id: &str, log: Arc<audit::Log>) -> Result<u8> {
+        let abi = Abi::probe()?;
+        let network = self.network()?;
         let Self {
             policy,
             dirs,
@@ -59,101 +91,60 @@ impl Run<'_> {
             quiet,
             trace,
         } = self;
-        let abi = Abi::probe()?;
         preflight::check(&policy, abi, &ui)?;
-        let network = net::Setup::prepare(&policy.network, policy.questions == Questions::Ask)?;
-        let run_id = new_run_id()?;
-        let limits = Enforcement::prepare(&policy.limits, &policy.files, &run_id)?;
-        let session = Arc::new(Session {
-            audit: audit::Log::start(dirs, &policy, box_name, &run_id, &ui),
-            policy,
-            dirs: dirs.clone(),
-            ui,
-            box_name: box_name.clone(),
-            abi,
-            view: Mutex::default(),
-            network: Mutex::default(),
-        });
-        trace.step("audit");
-        let status = run_in_box(&session, network, &limits, &run_id, quiet, &trace);
-        session.audit.record(audit::Event::Exit {
-            status: *status.as_ref().unwrap_or(&init::FAILED),
-        });
-        status
+        let limits = Enforcement::prepare(&policy.limits, &policy.files, run_id)?;
+        let agent = agent::State::prepare(&policy, &ui)?;
+        let mut staged =
+            StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, &ui)?;
+        let session = Arc::new(Session::new(policy, dirs, ui, &staged, abi, log)?);
+
+        let (mut started, witness) =
+            match start::start(&session, &mut staged, network, &limits, run_id, &trace) {
+                Ok(started) => started,
+                Err(error) => {
+                    end_network(&session);
+                    let error = doctor::diagnose(error, dirs, staged.store_kind());
+                    // The failure matters more than any failure to tidy up after it.
+                    let _ = leave_box(&session, &staged, run_id, init::FAILED)
+                        .and_then(|()| discard_if_empty(staged));
+                    return Err(error);
+                }
+            };
+        drop(staged);
+
+        let companions = (witness.start(), agent.follow(ui));
+        release_pipes();
+        let ending = EventLoop::new(&session, &mut started).run();
+        trace.step("command");
+        drop(companions);
+        let refusals = end_network(&session);
+
+        let staged = session.lock_box()?;
+        started.room.look(&ui);
+        if started.room.ran_out {
+            staged
+                .set_filled_store()
+                .unwrap_or_else(|error| ui.warn_of(&error));
+        }
+        let status = ending.as_ref().map_or(init::FAILED, |ending| ending.status);
+        leave_box(&session, &staged, run_id, status).unwrap_or_else(|error| ui.warn_of(&error));
+        started.signal_mask.restore();
+        drop(started);
+
+        limits.tell(&ui, quiet);
+        summary::tell(&ending?, &refusals, &session, quiet);
+        if !quiet {
+            review::summarize_run(&staged, &ui);
+        }
+        discard_if_empty(staged).unwrap_or_else(|error| ui.warn_of(&error));
+        trace.step("finish");
+        Ok(status)
     }
 }
 
-fn run_in_box(
-    session: &Arc<Session>,
-    network: net::Setup,
-    limits: &Enforcement,
-    run_id: &str,
-    quiet: bool,
-    trace: &Trace,
-) -> Result<u8> {
-    let Session {
-        policy,
-        dirs,
-        ui,
-        box_name,
-        ..
-    } = &**session;
-    let agent = agent::State::prepare(policy, ui)?;
-    let mut staged = StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, ui)?;
-    let started = start::start(session, &mut staged, network, limits, run_id, trace)
-        .and_then(|started| Ok((started, Room::of(&staged)?)));
-    let (
-        Started {
-            mut init,
-            relay,
-            witness,
-            signal_mask,
-        },
-        mut room,
-    ) = match started {
-        Ok(started) => started,
-        Err(error) => {
-            lock(&session.network).take().map(net::Network::finish);
-            let error = doctor::diagnose(error, dirs, staged.store_kind());
-            // The cause of the failure matters more than any failure to tidy up after it.
-            let _ = leave_box(session, &staged, run_id, init::FAILED)
-                .and_then(|()| discard_if_empty(staged));
-            return Err(error);
-        }
-    };
-    drop(staged);
-
-    let watching = witness.start();
-    let login = agent.follow(*ui);
-    release_pipes();
-    let signals = Signals::new(&Mask::of(&start::HANDLED)).context("cannot watch for signals")?;
-    let ending = EventLoop::new(session, &mut init, &mut room, signals, relay).run();
-    trace.step("command");
-    let init = init.has_reported_end.then_some(init);
-    drop(watching);
-    drop(login);
-    let refusals = lock(&session.network).take().map(net::Network::finish);
-
-    let staged = session.lock_box()?;
-    room.look(ui);
-    if room.ran_out {
-        staged.set_filled_store()?;
-    }
-    let left = leave_box(
-        session,
-        &staged,
-        run_id,
-        ending.as_ref().map_or(init::FAILED, |ending| ending.status),
-    );
-    drop(init);
-    signal_mask.restore();
-    left.unwrap_or_else(|error| ui.warn_of(&error));
-    let ending = ending?;
-    limits.tell(ui, quiet);
-    tell(&ending, &refusals.unwrap_or_default(), session, quiet);
-    discard_if_empty(staged).unwrap_or_else(|error| ui.warn_of(&error));
-    trace.step("finish");
-    Ok(ending.status)
+fn end_network(session: &Session) -> Vec<net::Refusal> {
+    let network = lock(&session.network).take();
+    network.map(net::Network::finish).unwrap_or_default()
 }
 
 fn leave_box(session: &Session, staged: &StagedBox, run_id: &str, status: u8) -> Result<()> {
@@ -170,27 +161,6 @@ fn discard_if_empty(staged: StagedBox) -> Result<()> {
         staged.discard()
     } else {
         Ok(())
-    }
-}
-
-fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet: bool) {
-    let ui = &session.ui;
-    if let Some(failure) = &ending.failure {
-        ui.error(failure);
-    }
-    if let Some(limit) = session.policy.limits.timeout.filter(|_| ending.timed_out) {
-        ui.warn(format!(
-            "the run was ended by its timeout of {limit:?}; its changes are kept"
-        ));
-    }
-    if !refusals.is_empty() {
-        ui.say("the network refused:");
-        refusals
-            .iter()
-            .for_each(|refusal| ui.say(format!("  {refusal}")));
-    }
-    if !quiet {
-        ending.vanishing.tell(ui);
     }
 }
 

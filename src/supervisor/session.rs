@@ -1,38 +1,122 @@
 //! What the supervisor's threads share while a run is live.
 
-use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
-use crate::audit;
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::{Mode, OFlags};
+
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
-use crate::isolation::Abi;
-use crate::net;
+use crate::gate::{self, Granted};
+use crate::isolation::{Abi, Exposure, in_mount_namespace};
 use crate::overlay::{BoxName, Claim, StagedBox};
 use crate::policy::Policy;
+use crate::questions::{self, Desk, FileAccess, Outcome, Subject, Waiter};
+use crate::sync::lock;
 use crate::text::show;
 use crate::ui::Ui;
+use crate::{audit, net};
 
 pub struct Session {
     pub policy: Policy,
     pub dirs: Dirs,
     pub ui: Ui,
     pub box_name: BoxName,
+    pub runs_dir: PathBuf,
     pub abi: Abi,
-    pub audit: audit::Log,
+    pub audit: Arc<audit::Log>,
     /// This and `network` are there from when init reports them until the run ends.
     pub view: Mutex<Option<LiveView>>,
     pub network: Mutex<Option<net::Network>>,
+    pub desk: Mutex<Desk>,
+    pub last_question: Mutex<u64>,
+    /// What the run has been given since it began.
+    pub granted: Mutex<Vec<Granted>>,
+    pub published: Mutex<Vec<u16>>,
+    pub allowed_programs: Mutex<Vec<Vec<String>>>,
+    pub is_told_to_end: AtomicBool,
+    /// Readable when there is something for the main thread.
+    pub alarm: OwnedFd,
 }
 
 /// The claim's record names these descriptors, for runs that join.
 pub struct LiveView {
     pub claim: Claim,
-    pub namespace: OwnedFd,
-    pub overlays: Vec<OwnedFd>,
+    pub namespace: Arc<OwnedFd>,
+    pub overlays: Vec<LiveOverlay>,
+}
+
+pub struct LiveOverlay {
+    pub exposure: Exposure,
+    pub mount: OwnedFd,
+    /// Where `mount` is attached.
+    pub namespace: Arc<OwnedFd>,
+}
+
+impl LiveView {
+    /// Returns the indices of the new overlays.
+    pub fn add(
+        &mut self,
+        exposures: Vec<Exposure>,
+        mounts: Vec<OwnedFd>,
+        namespace: &Arc<OwnedFd>,
+    ) -> std::ops::Range<usize> {
+        let first = self.overlays.len();
+        for (exposure, mount) in exposures.into_iter().zip(mounts) {
+            self.claim
+                .record
+                .mounts
+                .push(exposure.mounted_at(mount.as_raw_fd(), namespace.as_raw_fd()));
+            self.overlays.push(LiveOverlay {
+                exposure,
+                mount,
+                namespace: namespace.clone(),
+            });
+        }
+        first..self.overlays.len()
+    }
 }
 
 impl Session {
+    pub fn new(
+        policy: Policy,
+        dirs: &Dirs,
+        ui: Ui,
+        staged: &StagedBox,
+        abi: Abi,
+        audit: Arc<audit::Log>,
+    ) -> Result<Self> {
+        Ok(Self {
+            published: Mutex::new(
+                policy
+                    .network
+                    .publish
+                    .iter()
+                    .map(|publish| publish.port)
+                    .collect(),
+            ),
+            allowed_programs: Mutex::new(policy.exec.allow.clone()),
+            policy,
+            dirs: dirs.clone(),
+            ui,
+            box_name: staged.name().clone(),
+            runs_dir: staged.runs_dir(),
+            abi,
+            audit,
+            view: Mutex::default(),
+            network: Mutex::default(),
+            desk: Mutex::default(),
+            last_question: Mutex::default(),
+            granted: Mutex::default(),
+            is_told_to_end: AtomicBool::default(),
+            alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+                .context("cannot make an eventfd")?,
+        })
+    }
+
     pub fn lock_box(&self) -> Result<StagedBox> {
         StagedBox::open(&self.dirs, &self.policy.project, &self.box_name)?.ok_or_else(|| {
             Error::new(format!(
@@ -43,31 +127,101 @@ impl Session {
         })
     }
 
-    pub fn mount_namespace(&self) -> Result<OwnedFd> {
-        let view = lock(&self.view);
-        let view = view.as_ref().ok_or_else(has_ended)?;
-        view.namespace
-            .try_clone()
-            .context("cannot copy a descriptor")
+    pub fn mount_namespace(&self) -> Result<Arc<OwnedFd>> {
+        lock(&self.view)
+            .as_ref()
+            .map(|view| view.namespace.clone())
+            .ok_or_else(has_ended)
+    }
+
+    pub fn wake(&self) {
+        let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+    }
+
+    /// Runs `work` on a thread of its own. Work that cannot start is dropped.
+    pub fn in_background(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> Result<()> + Send + 'static,
+    ) {
+        let session = self.clone();
+        let thread = std::thread::Builder::new()
+            .spawn(move || work(&session).unwrap_or_else(|error| session.ui.warn_of(&error)));
+        if let Err(error) = thread.context("cannot start a thread") {
+            self.ui.warn_of(&error);
+        }
+    }
+
+    /// The name of the process that `find` picks in the run's own `/proc`.
+    fn name_inside(&self, find: impl FnOnce(&OwnedFd) -> Option<u32>) -> String {
+        let open = || {
+            Ok(rustix::fs::open(
+                "/proc",
+                OFlags::PATH | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?)
+        };
+        let proc = self
+            .mount_namespace()
+            .ok()
+            .and_then(|namespace| in_mount_namespace(namespace, open).ok());
+        proc.and_then(|proc| Some(questions::name_of(&proc, find(&proc)?)))
+            .unwrap_or_else(|| questions::UNKNOWN_PROCESS.into())
     }
 }
 
-impl net::Supervisor for Session {
+/// The session, as the network sees it.
+pub struct NetworkLink(pub Arc<Session>);
+
+impl net::Supervisor for NetworkLink {
     fn record(&self, event: net::Event) {
-        self.audit.record(event.into());
+        self.0.audit.record(event.into());
     }
 
-    fn ask(&self, _question: net::Question, _reply: Box<dyn FnOnce(net::Answer) + Send>) {}
+    fn ask(&self, question: net::Question, reply: Box<dyn FnOnce(net::Answer) + Send>) {
+        let waiter = move |outcome| {
+            reply(match outcome {
+                Outcome::Refused => net::Answer::No,
+                Outcome::Once => net::Answer::Once,
+                Outcome::Granted => net::Answer::Run,
+            })
+        };
+        self.0.in_background(move |session| {
+            let process =
+                || session.name_inside(|proc| questions::owner_of_socket(proc, question.client));
+            session.ask(Subject::Host(question.target), process, Box::new(waiter));
+            Ok(())
+        });
+    }
 
     fn warn(&self, warning: Error) {
-        self.ui.warn_of(&warning);
+        self.0.ui.warn_of(&warning);
+    }
+}
+
+impl gate::Keeper for Session {
+    fn may_offer(&self, path: &Path) -> bool {
+        self.policy.may_offer(path)
+    }
+
+    fn granted(&self, path: &Path) -> Option<Granted> {
+        let granted = lock(&self.granted);
+        let holding = granted
+            .iter()
+            .filter(|granted| path.starts_with(&granted.inside));
+        holding
+            .max_by_key(|granted| (granted.writable, granted.inside.as_os_str().len()))
+            .cloned()
+    }
+
+    fn ask(&self, pid: u32, path: PathBuf, access: FileAccess, waiter: Waiter) {
+        self.ask(
+            Subject::File { path, access },
+            || self.name_inside(|_| Some(pid)),
+            waiter,
+        );
     }
 }
 
 pub fn has_ended() -> Error {
     Error::new("the run has ended")
-}
-
-pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,30 +2,36 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::Signal;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::calls;
-use super::session::{LiveView, Session, lock};
+use super::room::Room;
+use super::session::{LiveView, NetworkLink, Session};
 use super::terminal::{Relay, UserTerminal};
+use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
-use crate::init::{self, Launch, Order, Report, ToInit};
+use crate::gate::{self, Gate};
+use crate::init::{self, Init, Launch, Order, Report};
 use crate::isolation::{Abi, Plan, Staging};
 use crate::limits::Enforcement;
 use crate::overlay::{RunRecord, StagedBox};
-use crate::policy::{Access, FileGrant, Origin, Policy};
-use crate::sys::signal::Mask;
+use crate::policy::{Access, FileGrant, Origin, Policy, Questions};
+use crate::sync::lock;
+use crate::sys::signal::{Mask, Signals};
 use crate::text::command_line;
 use crate::trace::Trace;
-use crate::{audit, changes, net, sys};
+use crate::ui::Ui;
+use crate::{audit, changes, control, net, sys};
 
 /// The signals that the supervisor passes on, or acts on.
-pub const HANDLED: [Signal; 10] = [
+const HANDLED: [Signal; 10] = [
     Signal::HUP,
     Signal::INT,
     Signal::QUIT,
@@ -38,19 +44,16 @@ pub const HANDLED: [Signal; 10] = [
     Signal::WINCH,
 ];
 
-/// A run's init. Dropping it ends the run.
-pub struct Init {
-    pid: Pid,
-    pub channel: ToInit,
-    pub has_reported_end: bool,
-}
-
 pub struct Started {
     pub init: Init,
     pub relay: Option<Relay>,
-    pub witness: changes::Witness,
+    pub room: Room,
+    pub control: UnixListener,
+    pub signals: Signals,
     /// The signal mask that safebox was started with.
     pub signal_mask: Mask,
+    /// How many overlays the view began with.
+    pub overlays: usize,
 }
 
 pub fn start(
@@ -60,72 +63,63 @@ pub fn start(
     limits: &Enforcement,
     run_id: &str,
     trace: &Trace,
-) -> Result<Started> {
+) -> Result<(Started, changes::Witness)> {
     let policy = &session.policy;
     let live = staged.live_runs()?;
     enter_user_namespace(&live)?;
     let mount_lock = staged.mount_lock(!live.is_empty())?;
-    let plan = plan(policy, &network, Some(staged), session.abi);
+    let plan = plan(
+        policy,
+        &network,
+        Some(staged),
+        session.abi,
+        &session.dirs,
+        &session.ui,
+    );
     let (staging, exposures) = Staging::prepare(&plan, staged, &live)?;
     let witness = changes::before_run(staged, run_id, &policy.command)?;
-    let mut claim = staged.claim(RunRecord::new(run_id.into(), command_line(&policy.command)))?;
+    let claim = staged.claim(RunRecord::new(run_id.into(), command_line(&policy.command)))?;
     trace.step("box");
 
     let terminal = UserTerminal::find();
     let signal_mask = Mask::of(&HANDLED).block();
+    let must_wait = network.must_wait() || plan.has_gate();
     let launch = Launch {
         policy,
         env: environment(policy, &network),
         plan: &plan,
         staging,
-        workshop: &staged.runs_dir(),
+        workshop: &session.runs_dir,
         mount_lock,
         network: &network,
         limits,
+        must_wait,
         pty: terminal.as_ref().map(|(_, settings)| settings.clone()),
         paused_calls: calls::to_pause(policy),
         signal_mask,
         trace,
     };
-    let (pid, channel) = launch.spawn()?;
-    let init = Init {
-        pid,
-        channel,
-        has_reported_end: false,
-    };
+    let init = launch.spawn()?;
 
-    let mut handed = init.next_step()?.into_iter();
-    let (Some(user_namespace), Some(net_namespace), Some(namespace)) =
-        (handed.next(), handed.next(), handed.next())
-    else {
-        return Err(too_many_files());
-    };
-    let must_wait = network.must_wait();
-    let attachment = net::Attachment {
-        sockets: handed.collect(),
-        net_namespace,
-        user_namespace,
-    };
-    *lock(&session.network) = Some(network.start(attachment, session.clone())?);
-
-    let mut overlays = init.next_step()?;
+    // Init is building the view meanwhile.
+    let signals = Signals::new(&Mask::of(&HANDLED)).context("cannot watch for signals")?;
+    let control =
+        control::listen(&staged.socket_of(run_id)).map_err(|error| staged.explain_write(&error))?;
+    let room = Room::of(staged)?;
+    let (namespace, mut overlays) = follow_set_up(session, &init, network, &plan)?;
     if overlays.len() != exposures.len() + usize::from(terminal.is_some()) {
         return Err(too_many_files());
     }
     let relay =
         terminal.and_then(|(user, settings)| Some(Relay::new(user, &settings, overlays.pop()?)));
-    claim.record.mount_namespace = Some(namespace.as_raw_fd());
-    claim.record.mounts = exposures
-        .iter()
-        .zip(&overlays)
-        .map(|(exposure, mount)| exposure.mounted_at(mount))
-        .collect();
-    claim.publish(staged)?;
-    *lock(&session.view) = Some(LiveView {
+    let mut view = LiveView {
         claim,
-        namespace,
-        overlays,
-    });
+        namespace: namespace.clone(),
+        overlays: Vec::new(),
+    };
+    let overlays = view.add(exposures, overlays, &namespace).len();
+    view.claim.publish(staged)?;
+    *lock(&session.view) = Some(view);
     if must_wait {
         init.order(&Order::Start);
     }
@@ -137,22 +131,91 @@ pub fn start(
     session.audit.record(audit::Event::Enforced {
         walls: walls.into_iter().chain(limits.walls()).collect(),
     });
-    Ok(Started {
-        init,
-        relay,
+    Ok((
+        Started {
+            init,
+            relay,
+            room,
+            control,
+            signals,
+            signal_mask,
+            overlays,
+        },
         witness,
-        signal_mask,
-    })
+    ))
 }
 
-pub fn plan(policy: &Policy, network: &net::Setup, staged: Option<&StagedBox>, abi: Abi) -> Plan {
+/// Does the host's part of each step. Returns the mount namespace, and what came with `Ready`.
+fn follow_set_up(
+    session: &Arc<Session>,
+    init: &Init,
+    network: net::Setup,
+    plan: &Plan,
+) -> Result<(Arc<OwnedFd>, Vec<OwnedFd>)> {
+    let mut handed = init.next_step()?.1.into_iter();
+    let (Some(user_namespace), Some(net_namespace), Some(mount_namespace)) =
+        (handed.next(), handed.next(), handed.next())
+    else {
+        return Err(too_many_files());
+    };
+    let attachment = net::Attachment {
+        sockets: handed.collect(),
+        net_namespace,
+        user_namespace,
+    };
+    *lock(&session.network) =
+        Some(network.start(attachment, Arc::new(NetworkLink(session.clone())))?);
+
+    let gate = Arc::new(Gate::new(session.clone(), plan, session.policy.as_root));
+    loop {
+        match init.next_step()? {
+            (Report::Gate, mut handed) => {
+                let (gate, device) = (gate.clone(), handed.pop().ok_or_else(too_many_files)?);
+                session.in_background(|session| match gate::serve(gate, device) {
+                    Err(error) if lock(&session.view).is_some() => Err(gate::is_off(&error)),
+                    _ => Ok(()),
+                });
+            }
+            (Report::Missing(warning), _) => {
+                say_gate_is_off(&warning, &session.policy, &session.dirs, &session.ui)
+            }
+            (_, handed) => {
+                gate.view_is_built();
+                return Ok((Arc::new(mount_namespace), handed));
+            }
+        }
+    }
+}
+
+pub fn plan(
+    policy: &Policy,
+    network: &net::Setup,
+    staged: Option<&StagedBox>,
+    abi: Abi,
+    dirs: &Dirs,
+    ui: &Ui,
+) -> Plan {
     let generated = network.files().into_iter();
     let mut grants = policy.files.clone();
     grants.extend(generated.map(|(path, contents)| {
         FileGrant::new(path, Access::File { contents }, Origin::BuiltIn("network"))
     }));
     let roots = staged.map_or_else(|| vec![policy.project.clone()], roots_of);
-    Plan::of_view(&policy.home, &grants, &roots, abi)
+    let mut plan = Plan::of_view(&policy.home, &grants, &roots, abi);
+    match (policy.questions != Questions::Off).then(gate::probe) {
+        Some(Ok(())) => gate::add_to(&mut plan, policy),
+        Some(Err(error)) => say_gate_is_off(&gate::is_off(&error), policy, dirs, ui),
+        None => {}
+    }
+    plan
+}
+
+/// Asking is the default on a terminal, so once is enough. But an explanation with no files in
+/// it would mislead every time.
+fn say_gate_is_off(warning: &Error, policy: &Policy, dirs: &Dirs, ui: &Ui) {
+    if policy.questions == Questions::Explain || (!ui.silent && dirs.is_first_time("no-gate")) {
+        ui.warn_of(warning);
+    }
 }
 
 pub fn roots_of(staged: &StagedBox) -> Vec<PathBuf> {
@@ -195,29 +258,4 @@ fn enter_user_namespace(live: &[RunRecord]) -> Result<()> {
 fn too_many_files() -> Error {
     Error::new("cannot take over the run's descriptors")
         .hint("raise the limit on open files (`ulimit -n`)")
-}
-
-impl Init {
-    /// An init that has gone is noticed by the next receive.
-    pub fn order(&self, order: &Order) {
-        let _ = self.channel.send(order);
-    }
-
-    fn next_step(&self) -> Result<Vec<OwnedFd>> {
-        match self.channel.receive() {
-            Some((Report::Failed(error), _)) => Err(error),
-            Some((_, descriptors)) => Ok(descriptors),
-            None => Err(Error::new("the run's init died while it set up")),
-        }
-    }
-}
-
-impl Drop for Init {
-    /// After a reported end, init is alone, and nobody need wait for the kernel to clean up.
-    fn drop(&mut self) {
-        if !self.has_reported_end {
-            let _ = rustix::process::kill_process(self.pid, Signal::KILL);
-            let _ = rustix::process::waitpid(Some(self.pid), WaitOptions::empty());
-        }
-    }
 }

@@ -10,7 +10,7 @@ mod streams;
 mod user_namespace;
 
 pub use landlock::landlock_abi;
-pub use streams::{replace_streams, standard_streams};
+pub use streams::{output_is_piped, replace_streams, standard_streams};
 pub use user_namespace::{gain_owner_access, map_ids};
 
 /// Turns the C convention, -1 and `errno`, into a result.

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use rustix::fs::FileType;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout};
 
 pub fn standard_streams() -> [BorrowedFd<'static>; 3] {
@@ -19,4 +20,9 @@ pub fn replace_streams(chosen: [bool; 3], with: &impl AsFd) -> io::Result<()> {
         replace(with)?;
     }
     Ok(())
+}
+
+pub fn output_is_piped() -> bool {
+    let kind = rustix::fs::fstat(stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
+    matches!(kind, Ok(FileType::Fifo | FileType::Socket))
 }

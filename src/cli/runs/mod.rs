@@ -1,23 +1,54 @@
 //! Commands that start runs, and that talk to live ones.
 
+mod allow;
+mod kill;
+mod live;
+mod ps;
+mod requests;
 mod run;
 
 use super::{Invocation, Status};
 use crate::error::Result;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum Start {
     /// Run a command in the sandbox, with its changes staged in the box
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
     /// Start your shell in the sandbox
-    Shell(run::Options),
+    Shell(Box<run::Options>),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the live runs
+    Ps(ps::Arguments),
+    /// End live runs, keeping their changes
+    Kill(kill::Arguments),
+    /// Grant a path, a host or a port to a live run
+    Allow(allow::Arguments),
+    /// List the questions that live runs are waiting on
+    Requests(requests::List),
+    /// Answer one of those questions
+    Answer(requests::Reply),
+}
+
+impl Start {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        match self {
+            Self::Run(arguments) => arguments.run(invocation),
+            Self::Shell(options) => options.run_shell(invocation),
+        }
+    }
 }
 
 impl Command {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         match self {
-            Self::Run(arguments) => arguments.run(invocation),
-            Self::Shell(options) => options.run_shell(invocation),
+            Self::Ps(arguments) => arguments.run(invocation),
+            Self::Kill(arguments) => arguments.run(invocation),
+            Self::Allow(arguments) => arguments.run(invocation),
+            Self::Requests(arguments) => arguments.run(invocation),
+            Self::Answer(arguments) => arguments.run(invocation),
         }
     }
 }

@@ -1,10 +1,9 @@
 //! `safebox run` and `safebox shell`.
 
 use std::ffi::OsString;
-use std::io::Write;
 
-use crate::cli::{Invocation, Status};
-use crate::error::{Error, Kind, Result};
+use crate::cli::{Invocation, Status, output};
+use crate::error::{Kind, Result};
 use crate::supervisor::Run;
 use crate::trace::Trace;
 use crate::{init, policy};
@@ -90,9 +89,6 @@ impl Options {
         if !self.probe {
             return run.supervise();
         }
-        std::io::stdout()
-            .write_all(run.probe()?.as_bytes())
-            .map_err(Error::output)?;
-        Ok(0)
+        output::print(&run.probe()?).map(|_| 0)
     }
 }

@@ -2,9 +2,10 @@
 //! call goes on, so no wall may rest on it.
 
 use std::ffi::OsString;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
@@ -15,7 +16,7 @@ const PAGE: usize = 4096;
 
 pub struct Caller<'a> {
     pub call: Call,
-    pub listener: &'a Listener,
+    pub listener: &'a Arc<Listener>,
     /// The host's `/proc`, whose process ids are the ones that calls carry.
     pub proc: &'a OwnedFd,
 }
@@ -42,23 +43,54 @@ impl Caller<'_> {
         Some(OsString::from_vec(bytes))
     }
 
+    /// The first of a null-terminated array of C strings.
+    pub fn strings_at(&self, array: u64, most: usize) -> Vec<OsString> {
+        let string = |index: usize| {
+            let mut address = [0; 8];
+            read_memory(
+                self.call.thread,
+                array.checked_add(8 * index as u64)?,
+                &mut address,
+            )
+            .ok()?;
+            self.string_at(u64::from_ne_bytes(address))
+        };
+        (0..most).map_while(string).collect()
+    }
+
     /// A handle to `path` as the caller would find it from its descriptor `base`.
-    pub fn open(&self, base: u64, path: &Path, flags: OFlags) -> Option<OwnedFd> {
-        let (flags, limits) = (
-            flags | OFlags::PATH | OFlags::CLOEXEC,
-            ResolveFlags::NO_MAGICLINKS,
-        );
+    pub fn open(&self, base: u64, path: &Path) -> Option<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let find = |base| {
+            rustix::fs::openat2(
+                base,
+                path,
+                flags,
+                Mode::empty(),
+                ResolveFlags::NO_MAGICLINKS,
+            )
+            .ok()
+        };
         if path.is_absolute() {
-            return rustix::fs::openat2(CWD, path, flags, Mode::empty(), limits).ok();
+            return find(CWD);
         }
-        let base = rustix::fs::openat(
-            self.proc,
-            self.link_to(base),
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-        )
-        .ok()?;
-        rustix::fs::openat2(base, path, flags, Mode::empty(), limits).ok()
+        let base = rustix::fs::openat(self.proc, self.link_to(base), flags, Mode::empty()).ok()?;
+        if path == Path::new("") {
+            Some(base)
+        } else {
+            find(base.as_fd())
+        }
+    }
+
+    /// Where `file` is in the view.
+    pub fn path_of(&self, file: &OwnedFd) -> Option<PathBuf> {
+        let link = format!("thread-self/fd/{}", file.as_raw_fd());
+        let path = rustix::fs::readlinkat(self.proc, link, Vec::new()).ok()?;
+        Some(OsString::from_vec(path.into_bytes()).into())
+    }
+
+    pub fn name(&self) -> String {
+        crate::questions::name_of(self.proc, self.call.thread.as_raw_pid() as u32)
     }
 
     fn link_to(&self, descriptor: u64) -> String {

@@ -2,12 +2,15 @@
 //! with the run's ids, so a path that the run names leads nowhere that the run could not go.
 
 mod caller;
+mod listening;
+mod programs;
 mod rename;
 
 use std::ffi::c_long;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
 use rustix::event::PollFlags;
@@ -19,7 +22,7 @@ use super::session::Session;
 use crate::error::{Context, Result};
 use crate::isolation::privileges;
 use crate::isolation::seccomp::RENAMES;
-use crate::policy::Policy;
+use crate::policy::{Policy, Questions};
 use crate::sys;
 use crate::sys::seccomp::{Listener, Verdict};
 use crate::wait::ready_by;
@@ -27,24 +30,65 @@ use crate::wait::ready_by;
 /// The one capability that the thread works with.
 const READING_MEMORY: CapabilitySet = CapabilitySet::SYS_PTRACE;
 
-pub fn to_pause(_policy: &Policy) -> Vec<c_long> {
-    RENAMES.to_vec()
+/// Work that touches the host's files, which the thread leaves to the main one.
+type Errand = Box<dyn FnOnce(&Session) + Send>;
+
+pub struct Calls {
+    thread: JoinHandle<()>,
+    errands: Receiver<Errand>,
 }
 
-/// The thread ends with the last process of the run. If it fails, paused calls fail too.
-pub fn serve(listener: OwnedFd, session: &Arc<Session>) -> Result<JoinHandle<()>> {
-    let (namespace, session) = (session.mount_namespace()?, session.clone());
-    let work = move || match enter(namespace).context("cannot answer the run's paused calls") {
-        Ok(proc) => answer_all(&Listener::new(listener), &proc, &session),
-        Err(error) => session.ui.warn_of(&error),
-    };
-    std::thread::Builder::new()
-        .spawn(work)
-        .context("cannot start a thread")
+struct Inside {
+    session: Arc<Session>,
+    errands: SyncSender<Errand>,
+}
+
+pub fn to_pause(policy: &Policy) -> Vec<c_long> {
+    let mut calls = RENAMES.to_vec();
+    if !policy.exec.deny.is_empty() || !policy.exec.ask.is_empty() {
+        calls.extend([libc::SYS_execve, libc::SYS_execveat]);
+    }
+    if policy.questions != Questions::Off {
+        calls.push(libc::SYS_listen);
+    }
+    calls
+}
+
+impl Calls {
+    /// If the thread fails, the listener closes, and paused calls fail.
+    pub fn serve(listener: OwnedFd, session: &Arc<Session>) -> Result<Self> {
+        let namespace = session.mount_namespace()?;
+        let (sender, errands) = sync_channel(64);
+        let inside = Inside {
+            session: session.clone(),
+            errands: sender,
+        };
+        let work = move || match enter(namespace).context("cannot answer the run's paused calls") {
+            Ok(proc) => inside.answer_all(&Arc::new(Listener::new(listener)), &proc),
+            Err(error) => inside.session.ui.warn_of(&error),
+        };
+        let thread = std::thread::Builder::new()
+            .spawn(work)
+            .context("cannot start a thread")?;
+        Ok(Self { thread, errands })
+    }
+
+    pub fn run_errands(&self, session: &Session) {
+        self.errands
+            .try_iter()
+            .take(64)
+            .for_each(|errand| errand(session));
+    }
+
+    /// The thread ends with the last process of the run, and may be rebuilding a directory.
+    pub fn finish(self, session: &Session) {
+        self.errands.iter().for_each(|errand| errand(session));
+        let _ = self.thread.join();
+    }
 }
 
 /// Returns the host's `/proc`.
-fn enter(namespace: OwnedFd) -> io::Result<OwnedFd> {
+fn enter(namespace: Arc<OwnedFd>) -> io::Result<OwnedFd> {
     let proc = rustix::fs::open("/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     sys::process::separate_thread(UnshareFlags::empty())?;
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
@@ -52,17 +96,34 @@ fn enter(namespace: OwnedFd) -> io::Result<OwnedFd> {
     Ok(proc)
 }
 
-fn answer_all(listener: &Listener, proc: &OwnedFd, session: &Arc<Session>) {
-    while !ready_by(listener, PollFlags::IN, None).contains(PollFlags::HUP) {
-        let Some(call) = listener.receive() else {
-            continue;
-        };
-        let caller = Caller {
-            call,
-            listener,
-            proc,
-        };
-        let verdict = rename::assist(&caller, !session.abi.allows_moves());
-        listener.answer(&call, verdict.unwrap_or(Verdict::Continue));
+impl Inside {
+    fn answer_all(&self, listener: &Arc<Listener>, proc: &OwnedFd) {
+        while !ready_by(listener, PollFlags::IN, None).contains(PollFlags::HUP) {
+            let Some(call) = listener.receive() else {
+                continue;
+            };
+            let caller = Caller {
+                call,
+                listener,
+                proc,
+            };
+            let verdict = match call.number {
+                libc::SYS_execve | libc::SYS_execveat => programs::judge(&caller, self),
+                libc::SYS_listen => {
+                    listening::offer(&caller, self);
+                    Some(Verdict::Continue)
+                }
+                _ => rename::assist(&caller, !self.session.abi.allows_moves())
+                    .or(Some(Verdict::Continue)),
+            };
+            if let Some(verdict) = verdict {
+                listener.answer(&call, verdict);
+            }
+        }
+    }
+
+    fn on_the_host(&self, errand: impl FnOnce(&Session) + Send + 'static) {
+        let _ = self.errands.send(Box::new(errand));
+        self.session.wake();
     }
 }

@@ -71,11 +71,7 @@ impl End {
         let path = caller.string_at(address)?;
         let path = Path::new(&path);
         let name = CString::new(path.file_name()?.as_encoded_bytes()).ok()?;
-        let parent = caller.open(
-            base,
-            &Path::new(".").join(path.parent()?),
-            OFlags::DIRECTORY,
-        )?;
+        let parent = caller.open(base, path.parent()?)?;
         Some(Self { parent, name })
     }
 

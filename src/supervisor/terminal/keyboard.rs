@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
 use rustix::event::PollFlags;
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::termios::{
     LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp,
     tcgetwinsize, tcsetattr,
@@ -31,12 +31,7 @@ impl UserTerminal {
         let streams = sys::standard_streams();
         let replaces = streams.map(|stream| stream.is_terminal());
         let fd = reopen(streams.into_iter().find(IsTerminal::is_terminal)?)?;
-        let is_shared = rustix::fs::fstat(streams[1]).is_ok_and(|stat| {
-            matches!(
-                FileType::from_raw_mode(stat.st_mode),
-                FileType::Fifo | FileType::Socket
-            )
-        });
+        let is_shared = sys::output_is_piped();
         let settings = PtySettings {
             replaces,
             modes: tcgetattr(&fd).ok()?,
@@ -52,6 +47,10 @@ impl UserTerminal {
             },
             settings,
         ))
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
     }
 
     pub fn is_taken(&self) -> bool {

@@ -1,16 +1,22 @@
 //! The relay between the user's terminal and the run's pty.
 
 mod keyboard;
+mod prompt;
+mod screen;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 pub use keyboard::UserTerminal;
+pub use prompt::Choice;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::termios::{tcgetwinsize, tcsetwinsize};
 
+use self::prompt::Prompt;
+use self::screen::Screen;
 use crate::init::PtySettings;
+use crate::questions::Question;
 use crate::wait::ready_by;
 
 const BUFFER: usize = 64 * 1024;
@@ -33,6 +39,9 @@ pub struct Relay {
     keyboard: Keyboard,
     to_screen: Vec<u8>,
     to_run: Vec<u8>,
+    screen: Screen,
+    /// While there is one, the run gets no keys, and its output waits in the pty.
+    prompt: Option<Prompt>,
 }
 
 impl Relay {
@@ -50,6 +59,8 @@ impl Relay {
             keyboard,
             to_screen,
             to_run: Vec::new(),
+            screen: Screen::new(settings.size),
+            prompt: None,
         };
         relay.resume();
         relay
@@ -59,10 +70,14 @@ impl Relay {
     pub fn interests(&self) -> [Option<(BorrowedFd<'_>, PollFlags)>; 2] {
         let when = |condition, flags| if condition { flags } else { PollFlags::empty() };
         let reads_keys = self.user.is_taken() || self.keyboard == Keyboard::Watched;
-        let user = when(reads_keys && self.to_run.is_empty(), PollFlags::IN)
-            | when(!self.to_screen.is_empty(), PollFlags::OUT);
-        let pty = when(self.to_screen.is_empty(), PollFlags::IN)
-            | when(!self.to_run.is_empty(), PollFlags::OUT);
+        let user = when(
+            reads_keys && (self.to_run.is_empty() || self.prompt.is_some()),
+            PollFlags::IN,
+        ) | when(!self.to_screen.is_empty(), PollFlags::OUT);
+        let pty = when(
+            self.to_screen.is_empty() && self.prompt.is_none(),
+            PollFlags::IN,
+        ) | when(!self.to_run.is_empty(), PollFlags::OUT);
         [
             (!self.has_hung_up()).then(|| (self.user.as_fd(), user)),
             (!pty.is_empty()).then(|| (self.pty.as_fd(), pty)),
@@ -74,13 +89,17 @@ impl Relay {
             .then(|| Instant::now() + FOREGROUND_CHECK)
     }
 
-    /// Moves what can be moved, given the events on the user's terminal and on the pty.
-    pub fn pump(&mut self, [user, pty]: [PollFlags; 2]) {
+    /// Moves what can be moved, given the events on the user's terminal and on the pty. Returns
+    /// the answer to the question on the screen, if one was typed.
+    pub fn pump(&mut self, [user, pty]: [PollFlags; 2]) -> Option<(Question, Choice)> {
+        let mut chosen = None;
         if self.waits_for_foreground() {
             self.resume();
         }
         if user.intersects(PollFlags::HUP | PollFlags::ERR) {
             self.keyboard = Keyboard::HungUp;
+        } else if user.contains(PollFlags::IN) && self.prompt.is_some() {
+            chosen = self.read_answer();
         } else if user.contains(PollFlags::IN) {
             self.read_keys();
         }
@@ -89,6 +108,40 @@ impl Relay {
         }
         write_some(&self.user, &mut self.to_screen);
         write_some(&self.pty, &mut self.to_run);
+        chosen
+    }
+
+    /// Shows the first of `questions`, or the run's screen again. False if they cannot be shown:
+    /// through a pipeline, the run could draw over them.
+    pub fn present(&mut self, questions: &[Question]) -> bool {
+        let can_show =
+            || !self.has_hung_up() && !self.user.is_shared() && self.user.is_in_foreground();
+        let Some((question, others)) = questions.split_first().filter(|_| can_show()) else {
+            self.close_prompt();
+            return questions.is_empty();
+        };
+        if self.prompt.is_none() {
+            self.read_output();
+            self.to_run.extend(self.user.take());
+            self.to_screen.extend(self.screen.cover().bytes());
+        }
+        let prompt = match &mut self.prompt {
+            Some(prompt) if prompt.question.id == question.id => prompt,
+            stale => stale.insert(Prompt::new(question.clone())),
+        };
+        self.to_screen
+            .extend(prompt.redraw(self.screen.size(), others.len()).bytes());
+        true
+    }
+
+    /// With `was_killed`, also undoes the modes that the command had no chance to.
+    pub fn finish(mut self, was_killed: bool) {
+        self.close_prompt();
+        self.drain();
+        if was_killed {
+            self.to_screen.extend(self.screen.reset().bytes());
+            self.drain();
+        }
     }
 
     pub fn wants_keyboard(&self) -> bool {
@@ -122,19 +175,44 @@ impl Relay {
 
     /// Shows all of the run's output, and leaves the terminal as it was found.
     pub fn suspend(&mut self) {
-        // What a pty holds, however fast a run that is still going refills it.
+        self.close_prompt();
+        self.drain();
+        self.user.give_back();
+    }
+
+    pub fn resize(&mut self) {
+        if let Ok(size) = tcgetwinsize(&self.user) {
+            self.screen.resize(size);
+            let _ = tcsetwinsize(&self.pty, size);
+        }
+    }
+
+    fn drain(&mut self) {
+        // More than a pty holds, and no more, since a run that is still going can refill it.
         for _ in 0..4 {
+            self.read_output();
             while !self.to_screen.is_empty() {
                 ready_by(&self.user, PollFlags::OUT, None);
                 write_some(&self.user, &mut self.to_screen);
             }
-            self.read_output();
         }
-        self.user.give_back();
     }
 
-    pub fn resize(&self) {
-        let _ = tcgetwinsize(&self.user).and_then(|size| tcsetwinsize(&self.pty, size));
+    fn close_prompt(&mut self) {
+        if self.prompt.take().is_some() {
+            self.to_screen.extend(self.screen.uncover());
+            if !self.wants_keyboard() {
+                self.user.give_back();
+            }
+        }
+    }
+
+    fn read_answer(&mut self) -> Option<(Question, Choice)> {
+        let (prompt, mut keys) = (self.prompt.as_mut()?, Vec::new());
+        read_some(&self.user, &mut keys, 4096);
+        prompt
+            .press(&keys)
+            .map(|choice| (prompt.question.clone(), choice))
     }
 
     fn waits_for_foreground(&self) -> bool {
@@ -152,12 +230,14 @@ impl Relay {
     }
 
     fn read_output(&mut self) {
+        let start = self.to_screen.len();
         while self.to_screen.len() < BUFFER / 2
             && read_some(&self.pty, &mut self.to_screen, BUFFER / 2)
         {}
+        self.screen.observe(&self.to_screen[start..]);
         // The pty has put a return before each newline already.
-        if !self.to_screen.is_empty() && self.user.adds_returns() {
-            let output = std::mem::take(&mut self.to_screen);
+        if self.to_screen.len() > start && self.user.adds_returns() {
+            let output = self.to_screen.split_off(start);
             let is_kept = |&(index, _): &(usize, &u8)| !output[index..].starts_with(b"\r\n");
             self.to_screen.extend(
                 output

@@ -1,0 +1,47 @@
+//! Lists on standard output.
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
+
+use super::Status;
+use crate::error::{Error, Result};
+
+pub fn print(text: &str) -> Result<Status> {
+    std::io::stdout()
+        .write_all(text.as_bytes())
+        .map_err(Error::output)?;
+    Ok(Status::Done)
+}
+
+pub fn json(key: &str, entries: Vec<Value>) -> Result<Status> {
+    print(&format!("{}\n", json!({"version": 1, key: entries})))
+}
+
+/// The cells are escaped already.
+pub fn table<const N: usize>(
+    headings: [&str; N],
+    mut rows: Vec<[String; N]>,
+    if_empty: impl FnOnce(),
+) -> Result<Status> {
+    if rows.is_empty() {
+        if_empty();
+        return Ok(Status::Done);
+    }
+    rows.insert(0, headings.map(str::to_owned));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].width())
+            .max()
+            .unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.width())));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    print(&rows.iter().map(line).collect::<String>())
+}

@@ -1,0 +1,72 @@
+//! `safebox kill`.
+
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::process::Signal;
+
+use super::live::{LiveRun, none_is_live};
+use crate::cli::{Invocation, Status};
+use crate::control::Request;
+use crate::error::{Error, Result};
+use crate::wait::ready_by;
+
+/// Longer than init waits between TERM and KILL.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Every process of the run gets TERM, and KILL five seconds later. The changes are kept."
+)]
+pub struct Arguments {
+    /// Runs as `safebox ps` names them [default: those of this box]
+    #[arg(value_name = "RUN")]
+    ids: Vec<String>,
+    /// End the runs of every box and project
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+}
+
+impl Arguments {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let runs = match (self.all, self.ids.is_empty()) {
+            (true, _) => LiveRun::all(invocation)?,
+            (false, true) => LiveRun::here(invocation)?,
+            (false, false) => self
+                .ids
+                .iter()
+                .map(|id| LiveRun::with_id(invocation, id))
+                .collect::<Result<_>>()?,
+        };
+        if runs.is_empty() && !self.all {
+            return Err(none_is_live());
+        }
+        for run in &runs {
+            run.signal(Signal::CONT);
+            if run.request(&Request::End).is_err() {
+                run.signal(Signal::TERM);
+            }
+        }
+        let deadline = Instant::now() + PATIENCE;
+        for run in &runs {
+            if !has_ended(run, deadline) {
+                run.signal(Signal::KILL);
+            }
+            if !has_ended(run, deadline + PATIENCE) {
+                return Err(Error::new(format!("run {} has not ended", run.record.id))
+                    .hint("it may be waiting for a disk or a network mount; try again"));
+            }
+            invocation.ui.say(format!(
+                "ended run {}: {:.200}",
+                run.record.id, run.record.command
+            ));
+        }
+        Ok(Status::Done)
+    }
+}
+
+fn has_ended(run: &LiveRun, deadline: Instant) -> bool {
+    run.process
+        .as_ref()
+        .is_none_or(|process| !ready_by(process, PollFlags::IN, Some(deadline)).is_empty())
+}

@@ -1,0 +1,52 @@
+//! `safebox ps`.
+
+use serde_json::json;
+
+use super::live::LiveRun;
+use crate::cli::{Invocation, Status, output};
+use crate::clock;
+use crate::error::Result;
+use crate::text::{age, show};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Arguments {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let runs = LiveRun::all(invocation)?;
+        if self.json {
+            let entry = |run: &LiveRun| {
+                json!({
+                    "id": run.record.id, "pid": run.record.supervisor, "project": run.project.to_string_lossy(),
+                    "box": run.box_name, "started": run.record.started, "command": run.record.command,
+                    "suspended": run.is_suspended(),
+                })
+            };
+            return output::json("runs", runs.iter().map(entry).collect());
+        }
+        let row = |run: &LiveRun| {
+            let record = &run.record;
+            let suspended = if run.is_suspended() {
+                " (suspended)"
+            } else {
+                ""
+            };
+            [
+                record.id.clone(),
+                record.supervisor.to_string(),
+                age(clock::since(record.started)),
+                run.box_name.to_string(),
+                show(&run.project),
+                format!("{:.200}{suspended}", record.command),
+            ]
+        };
+        let headings = ["RUN", "PID", "AGE", "BOX", "PROJECT", "COMMAND"];
+        output::table(headings, runs.iter().map(row).collect(), || {
+            invocation.ui.say("no live runs")
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! The socket through which other commands talk to a live run's supervisor. It lies in the box,
+//! which no run can see. A connection carries one request and one reply, in JSON.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error, Result};
+use crate::questions::{Decision, Listing};
+use crate::stored;
+
+const LONGEST_MESSAGE: u64 = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    AllowPath {
+        #[serde(with = "stored::path")]
+        path: PathBuf,
+        writable: bool,
+    },
+    AllowHost(String),
+    Publish(String),
+    Questions,
+    Answer {
+        id: u64,
+        decision: Decision,
+    },
+    End,
+}
+
+/// The questions that are open after the request.
+pub type Reply = Result<Vec<Listing>>;
+
+pub fn listen(socket: &Path) -> io::Result<UnixListener> {
+    let listener = by_short_path(socket, UnixListener::bind)?;
+    listener.set_nonblocking(true).map(|()| listener)
+}
+
+pub fn serve(connection: &UnixStream, handle: impl FnOnce(Request) -> Reply) {
+    let request = receive(connection)
+        .context("the run did not understand the request")
+        .map_err(|error| error.hint("use the version of safebox that started it"));
+    let _ = send(connection, &request.and_then(handle));
+}
+
+pub fn request(socket: &Path, request: &Request) -> Reply {
+    let exchange = || {
+        let connection = by_short_path(socket, UnixStream::connect)?;
+        send(&connection, request)?;
+        receive(&connection)
+    };
+    exchange().unwrap_or_else(|_: io::Error| {
+        Err(Error::new("the run did not answer").hint("it may have just ended: see `safebox ps`"))
+    })
+}
+
+fn send(mut connection: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    connection.set_write_timeout(Some(PATIENCE))?;
+    connection.write_all(&serde_json::to_vec(message)?)?;
+    connection.shutdown(Shutdown::Write)
+}
+
+fn receive<T: DeserializeOwned>(connection: &UnixStream) -> io::Result<T> {
+    connection.set_read_timeout(Some(PATIENCE))?;
+    let mut bytes = Vec::new();
+    connection.take(LONGEST_MESSAGE).read_to_end(&mut bytes)?;
+    Ok(serde_json::from_slice(&bytes)?)
+}
+
+/// A socket's address holds 107 bytes, and a store's path can be longer.
+fn by_short_path<T>(socket: &Path, open: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    let (parent, name) = socket
+        .parent()
+        .zip(socket.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    let parent = File::open(parent)?;
+    open(
+        Path::new("/proc/self/fd")
+            .join(parent.as_raw_fd().to_string())
+            .join(name),
+    )
+}

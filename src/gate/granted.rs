@@ -1,0 +1,51 @@
+//! Reaching a path through the mount that granted it, which allows no more than the grant does.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+#[derive(Clone)]
+pub struct Granted {
+    pub inside: PathBuf,
+    pub mount: Arc<OwnedFd>,
+    pub writable: bool,
+}
+
+impl Granted {
+    pub fn shows(&self, path: &Path) -> bool {
+        self.open(path, OFlags::PATH, Mode::empty()).is_ok()
+    }
+
+    /// Follows no symlink: the kernel has resolved those in the run's view already.
+    pub fn open(&self, path: &Path, flags: OFlags, mode: Mode) -> io::Result<File> {
+        let within = path.strip_prefix(&self.inside).map_err(|_| Errno::XDEV)?;
+        let flags = flags | OFlags::CLOEXEC;
+        let opened = if within == Path::new("") {
+            // The mount may be of one file, which has no `.`.
+            rustix::fs::open(link_to(&*self.mount), flags, mode)
+        } else {
+            let limits = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+            rustix::fs::openat2(&*self.mount, within, flags | OFlags::NOFOLLOW, mode, limits)
+        };
+        Ok(opened?.into())
+    }
+
+    pub fn parent_of<'a>(&self, path: &'a Path) -> io::Result<(File, &'a OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((
+            self.open(parent, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?,
+            name,
+        ))
+    }
+}
+
+/// A path for calls that take no descriptor.
+pub fn link_to(file: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}

@@ -1,0 +1,251 @@
+//! What the gate shows, and when it lets a call through.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use fuser::{FileAttr, FileHandle, FileType, INodeNo};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use super::entries::is_dotfile;
+use super::nodes::Nodes;
+use super::{Granted, Keeper};
+use crate::isolation::{Plan, Source};
+use crate::questions::{FileAccess, Outcome};
+use crate::sync::lock;
+
+/// Each is a descriptor of the supervisor's.
+const MOST_HANDLES: usize = 256;
+const NOBODY: u32 = 65534;
+
+pub struct Gate {
+    keeper: Arc<dyn Keeper>,
+    as_root: bool,
+    /// Until the view is built, the kind of each path that it needs. Looking at the host instead
+    /// could hang on a network mount that the run would never have touched.
+    planned: Mutex<BTreeMap<PathBuf, FileType>>,
+    pub(super) nodes: Mutex<Nodes>,
+    handles: Mutex<(u64, HashMap<u64, Arc<Handle>>)>,
+}
+
+pub(super) enum Handle {
+    File(File),
+    Directory(Vec<(OsString, FileType)>),
+}
+
+/// How a call may go on.
+pub(super) enum Pass {
+    /// Its path was granted before it came.
+    Through(Granted),
+    /// It waited, and a mount now covers its path.
+    JustGranted(Granted),
+    /// It may read this one file.
+    Once(File),
+}
+
+impl Pass {
+    pub fn mount(self) -> io::Result<Granted> {
+        match self {
+            Self::Through(granted) | Self::JustGranted(granted) => Ok(granted),
+            Self::Once(_) => Err(Errno::ACCESS.into()),
+        }
+    }
+}
+
+impl Gate {
+    pub fn new(keeper: Arc<dyn Keeper>, plan: &Plan, as_root: bool) -> Self {
+        let mut planned = BTreeMap::new();
+        for (path, source) in &plan.steps {
+            if let Source::Gate { is_directory } = source {
+                planned.extend(
+                    path.ancestors()
+                        .map(|above| (above.to_owned(), FileType::Directory)),
+                );
+                planned.extend((!is_directory).then(|| (path.clone(), FileType::RegularFile)));
+            }
+        }
+        Self {
+            keeper,
+            as_root,
+            planned: Mutex::new(planned),
+            nodes: Mutex::new(Nodes::new()),
+            handles: Mutex::default(),
+        }
+    }
+
+    pub fn view_is_built(&self) {
+        lock(&self.planned).clear();
+    }
+
+    pub(super) fn path(&self, node: INodeNo) -> io::Result<PathBuf> {
+        lock(&self.nodes).path(node.0).ok_or(Errno::STALE.into())
+    }
+
+    pub(super) fn child(&self, parent: INodeNo, name: &OsStr) -> io::Result<PathBuf> {
+        Ok(self.path(parent)?.join(name))
+    }
+
+    /// A handle that is good for metadata alone.
+    pub(super) fn locate(&self, path: &Path) -> io::Result<File> {
+        match self.keeper.granted(path) {
+            Some(granted) => granted.open(path, OFlags::PATH, Mode::empty()),
+            None if self.may_offer(path) => open_on_host(path, OFlags::PATH),
+            None => Err(Errno::NOENT.into()),
+        }
+    }
+
+    /// Counts as a lookup.
+    pub(super) fn entry(&self, path: &Path) -> io::Result<FileAttr> {
+        let attributes = self.attributes(INodeNo(0), path)?;
+        Ok(FileAttr {
+            ino: INodeNo(lock(&self.nodes).look_up(path)),
+            ..attributes
+        })
+    }
+
+    pub(super) fn attributes(&self, node: INodeNo, path: &Path) -> io::Result<FileAttr> {
+        if let Some(&kind) = lock(&self.planned).get(path) {
+            return Ok(blank(node, kind));
+        }
+        self.describe(node, &self.locate(path)?.metadata()?)
+    }
+
+    pub(super) fn describe(&self, node: INodeNo, metadata: &Metadata) -> io::Result<FileAttr> {
+        let kind = kind_of(metadata.file_type()).ok_or(Errno::NOENT)?;
+        let inside = |id, own: u32| match id == own {
+            true if self.as_root => 0,
+            true => own,
+            false => NOBODY,
+        };
+        let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+        Ok(FileAttr {
+            size: metadata.len(),
+            blocks: metadata.blocks(),
+            atime: metadata.accessed()?,
+            mtime: metadata.modified()?,
+            ctime: SystemTime::UNIX_EPOCH
+                .checked_add(changed)
+                .unwrap_or(SystemTime::UNIX_EPOCH),
+            perm: (metadata.mode() & 0o1777) as u16,
+            uid: inside(metadata.uid(), rustix::process::geteuid().as_raw()),
+            gid: inside(metadata.gid(), rustix::process::getegid().as_raw()),
+            ..blank(node, kind)
+        })
+    }
+
+    /// Calls `then`, now or after the answer, with whether `access` to `path` may go on.
+    pub(super) fn pass(
+        self: &Arc<Self>,
+        pid: u32,
+        path: io::Result<PathBuf>,
+        access: FileAccess,
+        then: impl FnOnce(&Arc<Self>, io::Result<(Pass, PathBuf)>) + Send + 'static,
+    ) {
+        let path = match path {
+            Ok(path) => path,
+            Err(error) => return then(self, Err(error)),
+        };
+        let sufficient = move |gate: &Self, path: &Path| {
+            gate.keeper
+                .granted(access.needs(path))
+                .filter(|granted| granted.writable || !access.writes())
+        };
+        if let Some(granted) = sufficient(self, &path) {
+            return then(self, Ok((Pass::Through(granted), path)));
+        }
+        if !self.may_offer(&path) {
+            return then(self, Err(Errno::ACCESS.into()));
+        }
+        let (gate, asked) = (self.clone(), path.clone());
+        let waiter = move |outcome| {
+            let pass = match outcome {
+                Outcome::Once if access == FileAccess::Read => {
+                    open_on_host(&path, OFlags::NONBLOCK).map(Pass::Once)
+                }
+                Outcome::Granted => sufficient(&gate, &path)
+                    .map(Pass::JustGranted)
+                    .ok_or(Errno::ACCESS.into()),
+                _ => Err(Errno::ACCESS.into()),
+            };
+            then(&gate, pass.map(|pass| (pass, path)));
+        };
+        self.keeper.ask(pid, asked, access, Box::new(waiter));
+    }
+
+    pub(super) fn keep(&self, handle: Handle) -> io::Result<FileHandle> {
+        let (last, handles) = &mut *lock(&self.handles);
+        if handles.len() >= MOST_HANDLES {
+            return Err(Errno::NFILE.into());
+        }
+        *last += 1;
+        handles.insert(*last, Arc::new(handle));
+        Ok(FileHandle(*last))
+    }
+
+    pub(super) fn handle(&self, number: FileHandle) -> io::Result<Arc<Handle>> {
+        lock(&self.handles)
+            .1
+            .get(&number.0)
+            .cloned()
+            .ok_or(Errno::BADF.into())
+    }
+
+    pub(super) fn close(&self, number: FileHandle) {
+        lock(&self.handles).1.remove(&number.0);
+    }
+
+    fn may_offer(&self, path: &Path) -> bool {
+        !path.file_name().is_some_and(is_dotfile) && self.keeper.may_offer(path)
+    }
+}
+
+impl Handle {
+    pub fn file(&self) -> io::Result<&File> {
+        match self {
+            Self::File(file) => Ok(file),
+            Self::Directory(_) => Err(Errno::ISDIR.into()),
+        }
+    }
+}
+
+/// Devices, sockets and named pipes do not exist in the gate.
+pub(super) fn kind_of(kind: std::fs::FileType) -> Option<FileType> {
+    FileType::from_std(kind).filter(|kind| {
+        matches!(
+            kind,
+            FileType::Directory | FileType::RegularFile | FileType::Symlink
+        )
+    })
+}
+
+fn open_on_host(path: &Path, flags: OFlags) -> io::Result<File> {
+    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+}
+
+fn blank(ino: INodeNo, kind: FileType) -> FileAttr {
+    let never = SystemTime::UNIX_EPOCH;
+    FileAttr {
+        ino,
+        kind,
+        size: 0,
+        blocks: 0,
+        atime: never,
+        mtime: never,
+        ctime: never,
+        crtime: never,
+        perm: 0o700,
+        nlink: 1,
+        uid: NOBODY,
+        gid: NOBODY,
+        rdev: 0,
+        blksize: 4096,
+        flags: 0,
+    }
+}

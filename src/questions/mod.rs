@@ -1,0 +1,175 @@
+//! The questions that a run has open, and what it was refused. Nothing here grants anything.
+
+mod process;
+mod subject;
+
+use std::time::{Duration, Instant};
+
+pub use process::{UNKNOWN_PROCESS, name_of, owner_of_socket};
+use serde::{Deserialize, Serialize};
+pub use subject::{Answer, Decision, FileAccess, Subject};
+
+use crate::text::count;
+use crate::ui::Ui;
+
+/// Less than the time for which a `connect` keeps trying.
+pub const PATIENCE: Duration = Duration::from_secs(100);
+const MOST_OPEN: usize = 16;
+const MOST_WAITERS: usize = 1024;
+/// Past this many, every new question is refused.
+const MOST_REFUSALS: usize = 200;
+const REFUSALS_LISTED: usize = 40;
+
+/// What a waiting call is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Refused,
+    Once,
+    Granted,
+}
+
+pub type Waiter = Box<dyn FnOnce(Outcome) + Send>;
+
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub id: u64,
+    /// Escaped.
+    pub process: String,
+    pub subject: Subject,
+    pub expires: Instant,
+}
+
+/// A question as `safebox requests` shows it. All of its text is escaped.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listing {
+    pub id: u64,
+    pub process: String,
+    pub access: String,
+    pub target: String,
+    pub grants: String,
+    pub answers: Vec<Answer>,
+    pub seconds_left: u64,
+}
+
+pub struct Open {
+    pub question: Question,
+    pub waiters: Vec<Waiter>,
+}
+
+#[derive(Default)]
+pub struct Desk {
+    open: Vec<Open>,
+    refusals: Vec<Refusal>,
+    pub refuses_all: bool,
+}
+
+struct Refusal {
+    what: String,
+    cure: String,
+    times: usize,
+    /// Present if the same question is not to be asked again.
+    answered: Option<Subject>,
+}
+
+pub enum Arrival {
+    New(Waiter),
+    Merged,
+    Refused(Waiter, &'static str),
+}
+
+impl Question {
+    pub fn time_left(&self) -> Duration {
+        self.expires.saturating_duration_since(Instant::now())
+    }
+
+    pub fn listing(&self) -> Listing {
+        Listing {
+            id: self.id,
+            process: self.process.clone(),
+            access: self.subject.verb().into(),
+            target: self.subject.target(),
+            grants: self.subject.grant(),
+            answers: self.subject.answers().to_vec(),
+            seconds_left: self.time_left().as_secs(),
+        }
+    }
+}
+
+impl Desk {
+    pub fn receive(&mut self, subject: &Subject, waiter: Waiter) -> Arrival {
+        let was_answered = |refusal: &Refusal| {
+            refusal
+                .answered
+                .as_ref()
+                .is_some_and(|it| it.is_same_as(subject))
+        };
+        let is_flooded = self.open.len() >= MOST_OPEN || self.refusals.len() >= MOST_REFUSALS;
+        match self
+            .open
+            .iter_mut()
+            .find(|open| open.question.subject.is_same_as(subject))
+        {
+            Some(open) if open.waiters.len() < MOST_WAITERS => {
+                open.waiters.push(waiter);
+                Arrival::Merged
+            }
+            _ if self.refuses_all || self.refusals.iter().any(was_answered) => {
+                Arrival::Refused(waiter, "the answer was no")
+            }
+            None if !is_flooded => Arrival::New(waiter),
+            _ => Arrival::Refused(waiter, "too many questions"),
+        }
+    }
+
+    pub fn open(&mut self, question: Question, waiters: Vec<Waiter>) {
+        self.open.push(Open { question, waiters });
+    }
+
+    /// Oldest first.
+    pub fn questions(&self) -> impl Iterator<Item = &Question> {
+        self.open.iter().map(|open| &open.question)
+    }
+
+    pub fn take(&mut self, mut is_taken: impl FnMut(&Question) -> bool) -> Vec<Open> {
+        self.open
+            .extract_if(.., |open| is_taken(&open.question))
+            .collect()
+    }
+
+    /// Whether this is the first time. With `answered`, the question is not asked again.
+    pub fn note_refusal(&mut self, what: String, cure: String, answered: Option<&Subject>) -> bool {
+        if let Some(known) = self.refusals.iter_mut().find(|known| known.what == what) {
+            known.times += 1;
+            known.answered = known.answered.take().or(answered.cloned());
+            return false;
+        }
+        let has_room = self.refusals.len() < MOST_REFUSALS;
+        if has_room {
+            self.refusals.push(Refusal {
+                what,
+                cure,
+                times: 1,
+                answered: answered.cloned(),
+            });
+        }
+        has_room
+    }
+
+    /// Whether there was anything to list. The network lists its own refusals.
+    pub fn list_refusals(&self, ui: &Ui) -> bool {
+        let total = self.refusals.len();
+        if total > 0 {
+            ui.say("the run was refused:");
+        }
+        for Refusal {
+            what, cure, times, ..
+        } in self.refusals.iter().take(REFUSALS_LISTED)
+        {
+            ui.say(format!("  {what} ({}): {cure}", count(*times, "time")));
+        }
+        if total > REFUSALS_LISTED {
+            ui.say("  and more, which `safebox audit` lists");
+        }
+        total > 0
+    }
+}

@@ -1,0 +1,144 @@
+//! Rules on programs. They are guardrails: a run can copy a program, or bring its own.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+
+use super::{Caller, Inside};
+use crate::questions::{Outcome, Subject};
+use crate::sync::lock;
+use crate::sys::seccomp::Verdict;
+use crate::text::{command_line, quote};
+
+/// Not EACCES, on which a search of PATH goes on to the next directory.
+const REFUSED: Verdict = Verdict::Fail(Errno::PERM);
+const MOST_ARGUMENTS: usize = 64;
+
+/// A program that is about to be executed.
+struct Program {
+    /// As the caller named it.
+    path: PathBuf,
+    /// With symlinks resolved.
+    real_path: PathBuf,
+    identity: (u64, u64),
+}
+
+/// `None` if the call is left waiting for an answer.
+pub fn judge(caller: &Caller<'_>, inside: &Inside) -> Option<Verdict> {
+    let session = &inside.session;
+    let [base, path, arguments] = match caller.call.arguments {
+        [path, arguments, ..] if caller.call.number == libc::SYS_execve => {
+            [libc::AT_FDCWD as u64, path, arguments]
+        }
+        [base, path, arguments, ..] => [base, path, arguments],
+    };
+    let Some(path) = caller.string_at(path) else {
+        return Some(REFUSED);
+    };
+    // A search of PATH tries many names that do not exist.
+    let Some(program) = Program::find(caller, base, path.into()) else {
+        return Some(Verdict::Continue);
+    };
+    let search_path = session
+        .policy
+        .env
+        .iter()
+        .find(|(name, _)| name == "PATH")
+        .map(|(_, value)| value.as_os_str());
+    let is_named = |name: &str| program.is_named(name, search_path.unwrap_or_default());
+    let mut words = vec![program.path.file_name().unwrap_or_default().to_owned()];
+    words.extend(
+        caller
+            .strings_at(arguments, MOST_ARGUMENTS)
+            .into_iter()
+            .skip(1),
+    );
+
+    let rules = &session.policy.exec;
+    if let Some(rule) = rules.deny.iter().find(|rule| is_named(rule)) {
+        let cure = format!("denied by --deny-exec {}", quote(rule));
+        let name = quote(&words[0]);
+        inside.on_the_host(|session| {
+            session.note_refusal("run", name, cure, "a rule denies it", None)
+        });
+        return Some(REFUSED);
+    }
+    let applies = |rule: &Vec<String>| {
+        rule.split_first()
+            .is_some_and(|(name, leading)| starts_with(&words[1..], leading) && is_named(name))
+    };
+    let is_allowed = lock(&session.allowed_programs).iter().any(applies);
+    let Some(rule) = rules.ask.iter().find(|rule| !is_allowed && applies(rule)) else {
+        return Some(Verdict::Continue);
+    };
+    let (listener, call) = (caller.listener.clone(), caller.call);
+    let waiter = move |outcome| {
+        listener.answer(
+            &call,
+            if outcome == Outcome::Refused {
+                REFUSED
+            } else {
+                Verdict::Continue
+            },
+        )
+    };
+    let subject = Subject::Program {
+        command: command_line(&words),
+        rule: rule.clone(),
+    };
+    let name = caller.name();
+    inside.on_the_host(move |session| session.ask(subject, || name, Box::new(waiter)));
+    None
+}
+
+fn starts_with(arguments: &[OsString], leading: &[String]) -> bool {
+    leading.len() <= arguments.len()
+        && leading
+            .iter()
+            .zip(arguments)
+            .all(|(wanted, given)| given == wanted.as_str())
+}
+
+impl Program {
+    fn find(caller: &Caller<'_>, base: u64, path: PathBuf) -> Option<Self> {
+        let file = caller.open(base, &path)?;
+        let (stat, real_path) = (rustix::fs::fstat(&file).ok()?, caller.path_of(&file)?);
+        let path = if path == Path::new("") {
+            real_path.clone()
+        } else {
+            path
+        };
+        Some(Self {
+            path,
+            real_path,
+            identity: (stat.st_dev, stat.st_ino),
+        })
+    }
+
+    fn is_named(&self, rule: &str, search_path: &OsStr) -> bool {
+        let rule = Path::new(rule);
+        let has_name = |path: &PathBuf| path == rule || path.file_name() == Some(rule.as_os_str());
+        [&self.path, &self.real_path].into_iter().any(has_name)
+            || std::env::split_paths(search_path)
+                .any(|directory| self.is_alias_of(&directory.join(rule)))
+    }
+
+    /// Many programs can be one file, as `cargo` and `rustc` are `rustup`. So the same file counts
+    /// only where it is named after the program, as `python3.11` is after `python3`.
+    fn is_alias_of(&self, program: &Path) -> bool {
+        let name = |path: &Path| {
+            path.file_name()
+                .unwrap_or_default()
+                .as_encoded_bytes()
+                .to_vec()
+        };
+        program
+            .metadata()
+            .is_ok_and(|it| (it.dev(), it.ino()) == self.identity)
+            && program
+                .canonicalize()
+                .is_ok_and(|real| name(&real).starts_with(&name(program)))
+    }
+}

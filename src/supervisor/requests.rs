@@ -1,0 +1,58 @@
+//! What the supervisor does for `allow`, `requests`, `answer` and `kill`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::asking::release;
+use super::session::Session;
+use crate::control::{Reply, Request};
+use crate::error::{Error, Result};
+use crate::questions::{Decision, Outcome, Question};
+use crate::sync::lock;
+
+pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
+    match request {
+        Request::AllowPath { path, writable } => {
+            let mut covered = Vec::new();
+            let granted = session.grant_path(&path, writable, &mut covered);
+            release(
+                covered,
+                if granted.is_ok() {
+                    Outcome::Granted
+                } else {
+                    Outcome::Refused
+                },
+            );
+            granted?;
+        }
+        Request::AllowHost(rule) => session.grant_host(&rule.parse()?)?,
+        Request::Publish(port) => session.publish(port.parse()?)?,
+        Request::Questions => {}
+        Request::Answer { id, decision } => answer(session, id, decision)?,
+        Request::End => {
+            session.is_told_to_end.store(true, Ordering::Relaxed);
+            session.wake();
+        }
+    }
+    Ok(lock(&session.desk)
+        .questions()
+        .map(Question::listing)
+        .collect())
+}
+
+fn answer(session: &Arc<Session>, id: u64, decision: Decision) -> Result<()> {
+    let question = lock(&session.desk)
+        .questions()
+        .find(|question| question.id == id)
+        .cloned();
+    let question =
+        question.ok_or_else(|| Error::new(format!("question {id} is no longer open")))?;
+    if !question.subject.answers().contains(&decision.answer) {
+        let cause = format!(
+            "question {id} cannot be answered `{}`: what it grants cannot be taken back",
+            decision.answer.word()
+        );
+        return Err(Error::usage(cause).hint("answer `run`, `always` or `no`"));
+    }
+    session.decide(&question, decision, "safebox answer")
+}

@@ -1,0 +1,41 @@
+//! What the user is told about how a run ended.
+
+use super::event_loop::Ending;
+use super::session::Session;
+use crate::policy::Questions;
+use crate::sync::lock;
+use crate::{init, net};
+
+pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet: bool) {
+    let Session { ui, policy, .. } = session;
+    if let Some(failure) = &ending.failure {
+        ui.error(failure);
+    }
+    if let Some(limit) = policy.limits.timeout.filter(|_| ending.timed_out) {
+        ui.warn(format!(
+            "the run was ended by its timeout of {limit:?}; its changes are kept"
+        ));
+    }
+    let listed_some = lock(&session.desk).list_refusals(ui) || !refusals.is_empty();
+    if !refusals.is_empty() {
+        ui.say("the network refused:");
+        refusals
+            .iter()
+            .for_each(|refusal| ui.say(format!("  {refusal}")));
+    }
+    if policy.questions == Questions::Explain && !listed_some {
+        ui.say("nothing was refused; dotfiles and secrets are absent without being listed");
+    }
+    if quiet {
+        return;
+    }
+    let has_failed = ending.status != 0
+        && ending.failure.is_none()
+        && !ending.timed_out
+        && ending.status <= 128
+        && ending.status != init::FAILED;
+    if has_failed && policy.questions != Questions::Explain {
+        ui.hint("if the sandbox was in the way, `safebox run --explain` lists what it refuses");
+    }
+    ending.vanishing.tell(ui);
+}
