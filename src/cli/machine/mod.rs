@@ -2,6 +2,8 @@
 
 mod completions;
 mod doctor;
+#[cfg(test)]
+mod manual;
 
 use std::io::Write;
 
