@@ -1,10 +1,11 @@
 //! One pending change: from what the host has today to what `commit` would leave.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Side;
 
@@ -45,6 +46,8 @@ pub enum Conflict {
     Hidden,
     /// Both changed a repository's refs, HEAD or index.
     Repository,
+    /// The store was full, and the file ends where a failed write would have left it.
+    CutShort,
 }
 
 impl fmt::Display for Conflict {
@@ -60,8 +63,19 @@ impl fmt::Display for Conflict {
             Self::NoBase => "the host changed it, or its directory, during the run",
             Self::Hidden => "it would replace a hidden file",
             Self::Repository => "the host's repository has moved too",
+            Self::CutShort => "the box was full, and this file looks cut short",
         })
     }
+}
+
+/// How a change is applied, in the order in which it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Role {
+    /// Arrives first, and stays even on undo.
+    GitObject,
+    File,
+    /// Refs, HEAD, the index and their logs: all or none, under git's locks.
+    GitState,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +104,7 @@ pub struct Change {
     pub ignored: Option<usize>,
     /// The index in `Plan::repositories` of the repository whose inert data this is.
     pub repository: Option<usize>,
+    pub(super) role: Role,
 }
 
 impl Change {
@@ -120,7 +135,18 @@ impl Change {
             merged: false,
             ignored: None,
             repository: None,
+            role: Role::File,
         }
+    }
+
+    pub(super) fn conflicting(self, conflict: Conflict) -> Self {
+        let conflict = Some(conflict);
+        Self { conflict, ..self }
+    }
+
+    /// Whether every side that exists is a directory.
+    pub(super) fn is_directory(&self) -> bool {
+        self.old.iter().chain(&self.new).all(Side::is_directory)
     }
 
     pub fn held(&self) -> Option<Held> {
@@ -149,4 +175,16 @@ impl Change {
     pub fn ignored_prefix(&self) -> Option<PathBuf> {
         Some(self.path.components().take(self.ignored?).collect())
     }
+}
+
+/// A repository's data counts as one change, however many files it has.
+pub fn count<'a>(changes: impl Iterator<Item = &'a Change>) -> usize {
+    let (mut files, mut repositories) = (0, BTreeSet::new());
+    for change in changes {
+        match change.repository {
+            Some(repository) => drop(repositories.insert(repository)),
+            None => files += 1,
+        }
+    }
+    files + repositories.len()
 }

@@ -1,112 +1,67 @@
 //! What a box would do to the host, and doing it without losing anyone's work.
+//!
+//! A `survey` walks an upper and gives each path its base (`proof`, `witness`, `ledger`). An
+//! `outline` decides each path three-way (`resolve`, `git`). The `plan` marks the result for
+//! review, and `commit` turns it into a `journal`, which `undo` can run backwards.
 
 mod change;
+mod checkpoint;
+mod commit;
+mod copy;
 mod discard;
+mod format;
 mod git;
+mod hazards;
+mod history;
+mod hooks;
 mod ignored;
+mod journal;
+mod ledger;
+mod limits;
+mod links;
+mod merge;
+mod outline;
+mod plan;
+mod proof;
 mod renames;
+mod resolve;
+mod revert;
+mod runs;
 mod selection;
+mod shown;
 mod side;
+mod survey;
+mod testimony;
+mod tidy;
 mod tree;
+mod undo;
+mod upper;
+mod version;
+mod witness;
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-
-pub use change::{Change, Conflict, Held, Kind};
+pub use change::{Change, Conflict, Held, Kind, count};
+pub use checkpoint::{
+    checkpoints, create_checkpoint, delete_checkpoint, has_checkpoints, no_such_checkpoint,
+    revert_to,
+};
+pub use commit::{commit, preview};
+pub use copy::copy_tree;
 pub use discard::discard_shown;
 pub use git::read::{ConfigEntry, ObjectFormat, WorkTree, config_entries, config_values};
 pub use git::{History, RefUpdate, Repository};
+pub use history::{Event, events, gc, project_with_history};
+pub use hooks::{after_run, before_run};
+pub use journal::{discard_if_spent, recover, recover_box};
+pub use plan::{Plan, read_file};
+pub use revert::revert_paths;
 pub use selection::{Selection, Take, locate};
 pub use side::Side;
 pub use tree::FileKind;
-
-use crate::dirs::Dirs;
-use crate::error::{Error, Result};
-use crate::overlay::{BoxName, StagedBox};
-use crate::ui::Ui;
-
-fn unbuilt<T>() -> Result<T> {
-    Err(Error::new("this build cannot read a box's changes"))
-}
+pub use undo::{nothing_to_undo, undo};
+pub use witness::{Watching, Witness};
 
 /// Lets this process read and replace the user's files whatever their modes. Call it before any
 /// thread starts. Where it fails, only such files fail, and each names itself.
 pub fn gain_access() {
     let _ = crate::sys::gain_owner_access();
-}
-
-pub struct Plan {
-    pub project: PathBuf,
-    pub live: bool,
-    pub changes: Vec<Change>,
-    pub repositories: Vec<Repository>,
-}
-
-impl Plan {
-    pub fn of(_staged: &StagedBox) -> Result<Self> {
-        unbuilt()
-    }
-
-    pub fn since(_staged: &StagedBox, _checkpoint: &BoxName) -> Result<Self> {
-        unbuilt()
-    }
-
-    pub fn against(_staged: &StagedBox, _other: &StagedBox) -> Result<Self> {
-        unbuilt()
-    }
-
-    pub fn mark_shown(&self, _staged: &StagedBox, _paths: &[PathBuf]) -> Result<()> {
-        unbuilt()
-    }
-}
-
-pub fn read_file(_staged: &StagedBox, _path: &Path) -> Result<Option<Side>> {
-    unbuilt()
-}
-
-pub struct Outcome;
-
-impl Outcome {
-    pub fn report(&self, _ui: &Ui) {}
-
-    pub fn left_pending(&self) -> bool {
-        false
-    }
-}
-
-pub fn commit(_: &Dirs, _: &Ui, _: StagedBox, _: &Plan, _: &Selection) -> Result<Outcome> {
-    unbuilt()
-}
-
-pub fn revert_paths(_staged: &StagedBox, _paths: &[PathBuf]) -> Result<()> {
-    unbuilt()
-}
-
-pub struct Witness;
-pub struct Watching;
-
-impl Witness {
-    pub fn start(self) -> Watching {
-        Watching
-    }
-}
-
-pub fn before_run(_staged: &StagedBox, _run_id: &str, _command: &[OsString]) -> Result<Witness> {
-    Ok(Witness)
-}
-
-pub fn after_run(_staged: &StagedBox, _run_id: &str, _status: u8) -> Result<()> {
-    Ok(())
-}
-
-pub fn has_checkpoints(staged: &StagedBox) -> bool {
-    staged.records_dir().join("checkpoints").exists()
-}
-
-pub fn recover(_dirs: &Dirs, _ui: &Ui) -> Result<()> {
-    Ok(())
-}
-
-pub fn gc(_dirs: &Dirs, _ui: &Ui) -> Result<()> {
-    Ok(())
 }

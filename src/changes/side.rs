@@ -1,10 +1,13 @@
 //! One version of a path, and how to read it.
 
+use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::copy::{CHUNK, next_data};
 use super::tree::{FileKind, Node, Tree, read_up_to};
 
 #[derive(Clone, Debug)]
@@ -94,4 +97,73 @@ impl Side {
             _ => None,
         }
     }
+
+    /// The bytes as they were when the plan was made. `None` if they have changed since, cannot
+    /// be read, or are more than `limit`.
+    pub(super) fn snapshot(&self, limit: u64) -> Option<Vec<u8>> {
+        match self.stored_file() {
+            Some(stored) if self.size <= limit => {
+                stored.steadily(|file| read_up_to(file, self.size, limit))?
+            }
+            _ => self.read(limit).ok()?,
+        }
+    }
+
+    pub(super) fn stored_file(&self) -> Option<&Stored> {
+        match &self.source {
+            Source::Stored(stored) if self.kind == FileKind::File => Some(stored),
+            _ => None,
+        }
+    }
+
+    pub(super) fn with_mode(&self, mode: u32) -> Self {
+        Self {
+            mode,
+            ..self.clone()
+        }
+    }
+
+    /// What cannot be read counts as different.
+    pub(super) fn has_contents_of(&self, other: &Self) -> bool {
+        if (self.kind, self.size) != (other.kind, other.size) {
+            return false;
+        }
+        match (self.stored_file(), other.stored_file()) {
+            _ if self.size == 0 => true,
+            (Some(ours), Some(theirs)) => {
+                let compare = |a: &File| Ok(theirs.steadily(|b| same_bytes(a, b, self.size)));
+                ours.steadily(compare).flatten().unwrap_or(false)
+            }
+            _ => (self.snapshot(self.size)).is_some_and(|a| Some(a) == other.snapshot(self.size)),
+        }
+    }
+}
+
+impl Stored {
+    /// The result of `read`, if it succeeds and the file is still the one that was planned with.
+    pub fn steadily<T>(&self, read: impl FnOnce(&File) -> io::Result<T>) -> Option<T> {
+        let (file, _) = self.tree.file(&self.path).ok()?;
+        let result = read(&file).ok()?;
+        (Node::of(&file).ok()? == self.node).then_some(result)
+    }
+}
+
+/// Compares two files of `size` bytes, skipping the holes that they share.
+fn same_bytes(a: &File, b: &File, size: u64) -> io::Result<bool> {
+    let chunk = size.min(CHUNK as u64);
+    let (mut left, mut right) = (vec![0; chunk as usize], vec![0; chunk as usize]);
+    let mut offset = 0;
+    while offset < size {
+        let length = chunk.min(size - offset) as usize;
+        a.read_exact_at(&mut left[..length], offset)?;
+        b.read_exact_at(&mut right[..length], offset)?;
+        if left != right {
+            return Ok(false);
+        }
+        offset += chunk;
+        if offset < size {
+            offset = next_data(a, offset, size)?.min(next_data(b, offset, size)?);
+        }
+    }
+    Ok(true)
 }

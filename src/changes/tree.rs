@@ -12,6 +12,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use super::limits::MAX_PATHS;
 use crate::error::{Context, Result};
 use crate::text::show;
 
@@ -98,6 +99,11 @@ impl From<Stat> for Node {
     }
 }
 
+/// The bytes free on the file system of `file`.
+pub fn free_space(file: impl AsFd) -> u64 {
+    rustix::fs::fstatvfs(file).map_or(0, |space| space.f_bavail.saturating_mul(space.f_frsize))
+}
+
 #[derive(Debug)]
 pub struct Tree {
     pub path: Arc<Path>,
@@ -111,6 +117,11 @@ impl Tree {
             .with_context(|| format!("cannot open {}", show(path)))?;
         let path = path.into();
         Ok(Arc::new(Self { path, top }))
+    }
+
+    /// The top directory, open for reading.
+    pub fn top(&self) -> io::Result<OwnedFd> {
+        Ok(self.resolve(Path::new(""), OFlags::DIRECTORY)?)
     }
 
     /// The start of an error message about `path`.
@@ -173,8 +184,21 @@ impl Tree {
     }
 }
 
+pub fn open_directory(parent: impl AsFd, name: &OsStr) -> io::Result<Option<OwnedFd>> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    if_present(rustix::fs::openat(parent, name, flags, Mode::empty()))
+}
+
 /// The sorted names in a directory that was just opened.
 pub fn names_in(directory: impl AsFd) -> io::Result<Vec<OsString>> {
+    let entries = entries_in(directory, MAX_PATHS)?;
+    let too_many = || io::Error::other(format!("it has more than {MAX_PATHS} entries"));
+    let names = entries.ok_or_else(too_many)?.into_iter();
+    Ok(names.map(|(name, _)| name).collect())
+}
+
+/// The same with inode numbers, or `None` if there are more than `limit`.
+pub fn entries_in(directory: impl AsFd, limit: usize) -> io::Result<Option<Vec<(OsString, u64)>>> {
     let mut buffer = Vec::with_capacity(32 << 10);
     let mut entries = RawDir::new(directory, buffer.spare_capacity_mut());
     let mut names = Vec::new();
@@ -184,11 +208,14 @@ pub fn names_in(directory: impl AsFd) -> io::Result<Vec<OsString>> {
         };
         let name = entry.file_name().to_bytes();
         if name != b"." && name != b".." {
-            names.push(OsStr::from_bytes(name).to_owned());
+            names.push((OsStr::from_bytes(name).to_owned(), entry.ino()));
+        }
+        if names.len() > limit {
+            return Ok(None);
         }
     }
     names.sort_unstable();
-    Ok(names)
+    Ok(Some(names))
 }
 
 /// All of `source`, which should hold `size` bytes, or `None` if it holds more than `limit`.

@@ -13,4 +13,4 @@ pub use name::BoxName;
 pub use remove::remove_tree;
 pub use runs::{Claim, LiveMount, RunRecord};
 pub use staged_box::{Root, StagedBox};
-pub use store::StoreKind;
+pub use store::{StoreKind, key as path_key, lock_directory};

@@ -1,10 +1,16 @@
 //! What a commit must know about git.
 
+pub mod layout;
 pub mod read;
+mod ref_changes;
+pub mod refs;
+mod repository;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use read::History;
+pub use ref_changes::{describe, value_of};
+pub use repository::GitDir;
 
 /// What the box did to one repository.
 #[derive(Clone, Debug)]
@@ -30,4 +36,18 @@ pub struct RefUpdate {
     pub commits: History,
     /// Whether the host moved it too.
     pub diverged: bool,
+}
+
+impl RefUpdate {
+    /// The ref under which `value`, which this ref will not have, stays reachable.
+    pub(super) fn refuge(&self, value: &str) -> Option<PathBuf> {
+        if !refs::is_id(value) || self.name.starts_with("refs/remotes") {
+            return None;
+        }
+        let mut prefixes = ["refs/heads", "refs"].iter();
+        let short = prefixes.find_map(|prefix| self.name.strip_prefix(prefix).ok());
+        let mut name = Path::new("refs/safebox").join(short.unwrap_or(&self.name));
+        name.as_mut_os_string().push(format!("-{}", &value[..8]));
+        Some(name)
+    }
 }

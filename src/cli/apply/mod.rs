@@ -1,13 +1,60 @@
-//! Commands.
+//! The commands that apply or drop a box's changes, and look back on that.
+
+mod checkpoint;
+mod commit;
+mod log;
+mod revert;
+mod undo;
+
+use std::path::PathBuf;
 
 use super::{Invocation, Status};
-use crate::error::Result;
+use crate::changes::{self, Plan};
+use crate::error::{Error, Result};
+use crate::overlay::StagedBox;
+use crate::text::show;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Apply pending changes to the host
+    #[command(visible_alias = "apply")]
+    Commit(commit::Commit),
+    /// Discard pending changes
+    Revert(revert::Revert),
+    /// Take the last commit off the host and put it back in the box
+    Undo(undo::Undo),
+    /// List a box's runs and commits
+    Log(log::Log),
+    /// Remember the box as it is, or list its checkpoints
+    Checkpoint(checkpoint::Checkpoint),
+}
 
 impl Command {
-    pub fn run(self, _invocation: &Invocation) -> Result<Status> {
-        match self {}
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        match self {
+            Self::Commit(command) => command.run(invocation),
+            Self::Revert(command) => command.run(invocation),
+            Self::Undo(command) => command.run(invocation),
+            Self::Log(command) => command.run(invocation),
+            Self::Checkpoint(command) => command.run(invocation),
+        }
     }
+}
+
+fn locate(invocation: &Invocation, staged: &StagedBox, arguments: &[PathBuf]) -> Vec<PathBuf> {
+    let locate = |argument: &PathBuf| changes::locate(staged.project(), &invocation.cwd, argument);
+    arguments.iter().map(locate).collect()
+}
+
+/// A mistyped path must not pass for done.
+fn require_changes(invocation: &Invocation, plan: &Plan, paths: &[PathBuf]) -> Result<()> {
+    let is_idle = |path: &&PathBuf| !plan.changes.iter().any(|change| change.is_within(path));
+    let idle = paths.iter().find(is_idle);
+    idle.map_or(Ok(()), |path| Err(no_change_in(invocation, path)))
+}
+
+fn no_change_in(invocation: &Invocation, path: &std::path::Path) -> Error {
+    let flag = invocation.box_name.flag();
+    Error::new(format!("no change is pending in {}", show(path)))
+        .hint(format!("`safebox status{flag}` lists what is"))
 }

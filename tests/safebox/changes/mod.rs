@@ -1,1 +1,4 @@
-//! Tests of changes.
+//! Commit, revert and undo.
+
+mod files;
+mod support;

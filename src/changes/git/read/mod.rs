@@ -16,7 +16,7 @@ pub use history::History;
 pub use id::{Hasher, ObjectFormat};
 pub use index::{IndexEntry, TrackedPaths, index_digest, index_entries};
 pub use objects::Objects;
-pub use work_tree::WorkTree;
+pub use work_tree::{WorkTree, read as read_host_file};
 
 /// Takes values off the front of a slice.
 struct Cursor<'a>(&'a [u8]);

@@ -16,9 +16,9 @@ const MAX_INDEX: u64 = 128 << 20;
 
 pub struct WorkTree {
     pub top: PathBuf,
-    git_dir: PathBuf,
+    pub git_dir: PathBuf,
     /// What linked work trees share. Otherwise the same as `git_dir`.
-    common_dir: PathBuf,
+    pub common_dir: PathBuf,
 }
 
 impl WorkTree {
@@ -51,25 +51,26 @@ impl WorkTree {
         TrackedPaths::of(&read(&self.git_dir.join("index"), MAX_INDEX)?)
     }
 
+    /// The files that configure this repository, the weakest first.
+    pub fn config_files(&self) -> [PathBuf; 5] {
+        [
+            "/etc/gitconfig".into(),
+            user_dir().join("config"),
+            env::home_dir().unwrap_or_default().join(".gitconfig"),
+            self.common_dir.join("config"),
+            self.git_dir.join("config.worktree"),
+        ]
+    }
+
     /// The user's ignore rules, then the repository's, then those of its top directory.
     pub fn ignore_rules(&self) -> Vec<u8> {
         let home = env::home_dir().unwrap_or_default();
-        let chosen = env::var_os("XDG_CONFIG_HOME").filter(|directory| !directory.is_empty());
-        let user_dir = chosen
-            .map_or_else(|| home.join(".config"), PathBuf::from)
-            .join("git");
-        let configs = [
-            "/etc/gitconfig".into(),
-            user_dir.join("config"),
-            home.join(".gitconfig"),
-            self.common_dir.join("config"),
-        ];
-        let global = match last_value(configs, "core.excludesfile") {
+        let global = match last_value(self.config_files(), "core.excludesfile") {
             Some(name) => match name.strip_prefix(b"~/") {
                 Some(rest) => home.join(as_path(rest)),
                 None => self.top.join(as_path(&name)),
             },
-            None => user_dir.join("ignore"),
+            None => user_dir().join("ignore"),
         };
         [
             global,
@@ -81,6 +82,12 @@ impl WorkTree {
     }
 }
 
+fn user_dir() -> PathBuf {
+    let chosen = env::var_os("XDG_CONFIG_HOME").filter(|directory| !directory.is_empty());
+    let default = || env::home_dir().unwrap_or_default().join(".config");
+    chosen.map_or_else(default, PathBuf::from).join("git")
+}
+
 fn last_value<const N: usize>(files: [PathBuf; N], key: &str) -> Option<Vec<u8>> {
     (files.iter().rev()).find_map(|file| config_values(&read(file, MAX_TEXT)?, key).pop())
 }
@@ -90,7 +97,7 @@ fn as_path(line: &[u8]) -> &Path {
 }
 
 /// A regular file of the host's. An earlier commit may have put a FIFO in its place.
-fn read(path: &Path, limit: u64) -> Option<Vec<u8>> {
+pub fn read(path: &Path, limit: u64) -> Option<Vec<u8>> {
     let flags = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
     let size = file.metadata().ok().filter(fs::Metadata::is_file)?.len();

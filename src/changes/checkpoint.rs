@@ -1,0 +1,225 @@
+//! Copies of a box as it was, and comparisons between two boxes.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, RenameFlags};
+
+use super::change::{Change, Kind};
+use super::copy::copy_tree;
+use super::git::layout::is_inert_git_data;
+use super::ledger::Layer;
+use super::outline::Outline;
+use super::plan::Plan;
+use super::resolve::is_same;
+use super::runs::Runs;
+use super::survey::Survey;
+use super::tidy::tidy;
+use super::version::Vault;
+use crate::dirs::create_private;
+use crate::error::{Context, Error, Result};
+use crate::overlay::{BoxName, Root, StagedBox, remove_tree};
+use crate::text::show;
+
+fn shelf(staged: &StagedBox) -> PathBuf {
+    staged.records_dir().join("checkpoints")
+}
+
+pub fn has_checkpoints(staged: &StagedBox) -> bool {
+    !checkpoints(staged).is_empty()
+}
+
+pub fn checkpoints(staged: &StagedBox) -> Vec<BoxName> {
+    let entries = fs::read_dir(shelf(staged)).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    names.collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+fn layer_in(directory: &Path, root: &Root) -> Layer {
+    let upper = directory.join(root.key());
+    Layer {
+        ledger: upper.with_added_extension("ledger"),
+        root: Root {
+            upper,
+            ..root.clone()
+        },
+    }
+}
+
+/// A fresh directory in the box that nothing reads.
+fn draft(staged: &StagedBox) -> Result<PathBuf> {
+    let draft = staged.records_dir().join("draft");
+    remove_tree(&draft).with_context(|| format!("cannot remove {}", show(&draft)))?;
+    create_private(&draft).map(|()| draft)
+}
+
+/// Remembers the box as it is. A live run may go on meanwhile.
+pub fn create_checkpoint(staged: &StagedBox, name: &BoxName) -> Result<()> {
+    let place = shelf(staged).join(name.as_str());
+    if place.exists() {
+        return Err(
+            Error::new(format!("there is already a checkpoint named {name}"))
+                .hint("choose another name, or remove it with `safebox checkpoint --delete`"),
+        );
+    }
+    let draft = draft(staged)?;
+    let failure = || format!("cannot make checkpoint {name}");
+    let (runs, vault) = (Runs::load(staged)?, Vault::of(staged));
+    let build = || {
+        for own in Layer::all_of(staged) {
+            let copy = layer_in(&draft, &own.root);
+            copy_tree(&own.root.upper, &copy.root.upper).with_context(failure)?;
+            copy_tree(&own.ledger, &copy.ledger).with_context(failure)?;
+            Survey::take(staged, copy, &runs, &vault)?.save()?;
+        }
+        create_private(&shelf(staged))?;
+        fs::rename(&draft, &place).with_context(failure)
+    };
+    build().inspect_err(|_| drop(remove_tree(&draft)))
+}
+
+pub fn delete_checkpoint(staged: &StagedBox, name: &BoxName) -> Result<()> {
+    staged.throw_away(&find(staged, name)?)
+}
+
+fn find(staged: &StagedBox, name: &BoxName) -> Result<PathBuf> {
+    let known = checkpoints(staged);
+    let place = known
+        .contains(name)
+        .then(|| shelf(staged).join(name.as_str()));
+    place.ok_or_else(|| no_such_checkpoint(name, &known))
+}
+
+pub fn no_such_checkpoint(name: &BoxName, known: &[BoxName]) -> Error {
+    let known: Vec<_> = known.iter().map(BoxName::as_str).collect();
+    let error = Error::new(format!("this box has no checkpoint named {name}"));
+    match known.is_empty() {
+        true => error.hint("`safebox checkpoint NAME` makes one"),
+        false => error.hint(format!("it has: {}", known.join(", "))),
+    }
+}
+
+/// The checkpoint's layers, with an empty one for each root that was staged later.
+fn layers(staged: &StagedBox, name: &BoxName) -> Result<Vec<Layer>> {
+    let place = find(staged, name)?;
+    let layers = staged.roots().iter().map(|root| layer_in(&place, root));
+    let ready = layers.map(|layer| create_private(&layer.root.upper).map(|()| layer));
+    ready.collect()
+}
+
+/// Makes the box what it was at a checkpoint, which stays.
+pub fn revert_to(staged: &StagedBox, name: &BoxName) -> Result<()> {
+    staged.require_idle("revert")?;
+    let saved = layers(staged, name)?;
+    let draft = draft(staged)?;
+    let failure = || format!("cannot revert to checkpoint {name}");
+    for layer in &saved {
+        copy_tree(&layer.root.upper, &draft.join(layer.root.key()))
+            .inspect_err(|_| drop(remove_tree(&draft)))
+            .with_context(failure)?;
+    }
+    for (own, saved) in Layer::all_of(staged).iter().zip(&saved) {
+        let (copy, empty) = (
+            draft.join(own.root.key()),
+            draft.join(format!("{}.old", own.root.key())),
+        );
+        let swap = |other: &Path| {
+            fs::set_permissions(other, fs::metadata(&own.root.upper)?.permissions())?;
+            let flags = RenameFlags::EXCHANGE;
+            std::io::Result::Ok(rustix::fs::renameat_with(
+                CWD,
+                other,
+                CWD,
+                &own.root.upper,
+                flags,
+            )?)
+        };
+        // By way of an empty upper, so that no upper is ever beside another's ledger.
+        create_private(&empty)?;
+        swap(&empty).with_context(failure)?;
+        let mut records = saved.read_records()?;
+        records
+            .iter_mut()
+            .for_each(|record| record.committed_live = false);
+        own.write_records(records.iter())?;
+        swap(&copy).with_context(failure)?;
+    }
+    staged.throw_away(&draft)?;
+    super::shown::forget(staged)?;
+    tidy(staged, &mut Runs::load(staged)?)
+}
+
+impl Plan {
+    /// From the box at a checkpoint to the box now. It is for showing, not for committing.
+    pub fn since(staged: &StagedBox, checkpoint: &BoxName) -> Result<Self> {
+        let earlier = surveys(staged, layers(staged, checkpoint)?)?;
+        Self::between(earlier, staged)
+    }
+
+    /// The same from another box of the project to this one.
+    pub fn against(staged: &StagedBox, other: &StagedBox) -> Result<Self> {
+        Self::between(surveys(other, Layer::all_of(other))?, staged)
+    }
+
+    fn between(mut from: Vec<Survey>, staged: &StagedBox) -> Result<Self> {
+        let mut outlines = Vec::new();
+        for to in surveys(staged, Layer::all_of(staged))? {
+            let from = from
+                .extract_if(.., |from| from.host.path == to.host.path)
+                .next();
+            let changes = compare(&to, from.as_ref(), Some(&to));
+            outlines.push((to, changes));
+        }
+        for from in from {
+            let changes = compare(&from, Some(&from), None);
+            outlines.push((from, changes));
+        }
+        let outlines = outlines.into_iter().map(|(survey, changes)| Outline {
+            survey,
+            changes,
+            repositories: Vec::new(),
+        });
+        let mut plan = Self::from_outlines(staged, outlines.collect(), &Vault::of(staged));
+        plan.changes
+            .iter_mut()
+            .for_each(|change| change.runs_on_host = None);
+        Ok(plan)
+    }
+}
+
+fn surveys(staged: &StagedBox, layers: Vec<Layer>) -> Result<Vec<Survey>> {
+    let (runs, vault) = (Runs::load(staged)?, Vault::of(staged));
+    let surveys = layers
+        .into_iter()
+        .map(|layer| Survey::take(staged, layer, &runs, &vault));
+    surveys.collect()
+}
+
+/// A box that has not staged `root` sees the host there.
+fn compare(root: &Survey, from: Option<&Survey>, to: Option<&Survey>) -> Vec<Change> {
+    let items = from.iter().chain(&to).flat_map(|survey| &survey.items);
+    let paths: BTreeSet<_> = items.map(|item| item.path()).collect();
+    let changes = paths.into_iter().filter_map(|path| {
+        let view = |survey: Option<&Survey>| match survey {
+            Some(survey) => survey.view(path),
+            None => root.host_side(root.item(path)?),
+        };
+        let (old, new) = (view(from), view(to));
+        if is_inert_git_data(&root.host.path.join(path)) || is_same(old.as_ref(), new.as_ref()) {
+            return None;
+        }
+        let has_same_contents = old
+            .as_ref()
+            .zip(new.as_ref())
+            .is_some_and(|(a, b)| a.has_contents_of(b));
+        let change = Change::new(&root.host.path, path, old, new);
+        let kind = if has_same_contents {
+            Kind::Mode
+        } else {
+            change.kind
+        };
+        Some(Change { kind, ..change })
+    });
+    changes.collect()
+}

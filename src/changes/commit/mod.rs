@@ -1,0 +1,193 @@
+//! Applies a plan: choose, copy, arrange, then one transaction.
+
+mod arrange;
+mod choose;
+mod outcome;
+mod stage;
+mod steps;
+
+use std::collections::BTreeSet;
+
+use self::arrange::{Wishes, arrange};
+use self::choose::{Choice, Choices, Reason};
+pub use self::outcome::Outcome;
+use super::change::{Role, count};
+use super::history::{self, History, Summary};
+use super::journal::step::{Action, Step};
+use super::journal::{Journal, Transaction, discard_if_spent, settle};
+use super::runs::Runs;
+use super::shown::{self, Shown};
+use super::tidy::tidy;
+use super::tree::{Node, now, split};
+use super::version::Vault;
+use super::{Plan, Selection, format, has_checkpoints, witness};
+use crate::dirs::Dirs;
+use crate::error::{Error, Result};
+use crate::overlay::StagedBox;
+use crate::ui::Ui;
+
+/// What `commit` would do, and the indices of the changes that it would apply.
+pub fn preview(
+    staged: &StagedBox,
+    plan: &Plan,
+    selection: &Selection,
+) -> Result<(Outcome, Vec<usize>)> {
+    let mut choices = Choices::make(plan, selection, &Shown::load(staged)?, &Vault::of(staged));
+    arrange(plan, &mut choices)?;
+    let applied = choices
+        .chosen
+        .iter()
+        .filter(|(_, choice)| !matches!(choice, Choice::KeepHost));
+    let applied = applied.map(|(index, _)| *index).collect();
+    Ok((Outcome::new(staged, plan, &choices, true), applied))
+}
+
+/// The plan may be from an earlier hold of the lock: whatever has changed on either side since
+/// it was made stays pending.
+pub fn commit(
+    dirs: &Dirs,
+    ui: &Ui,
+    staged: StagedBox,
+    plan: &Plan,
+    selection: &Selection,
+) -> Result<Outcome> {
+    require_same_box(&staged, plan)?;
+    let is_current = plan.is_current(&staged);
+    let vault = Vault::of(&staged);
+    let mut choices = Choices::make(plan, selection, &Shown::load(&staged)?, &vault);
+    if choices.chosen.is_empty() && choices.refuges.is_empty() {
+        let outcome = Outcome::new(&staged, plan, &choices, false);
+        if plan.changes.is_empty() && !staged.is_live() && !staged.is_untouched() {
+            tidy(&staged, &mut Runs::load(&staged)?)?;
+            discard_if_spent(staged)?;
+        }
+        return Ok(outcome);
+    }
+
+    let transaction = begin(dirs, &staged, plan, &choices)?;
+    let versions = stage::stage_all(plan, &mut choices, &transaction, ui)?;
+    let wishes = arrange(plan, &mut choices)?;
+    let runs = Runs::load(&staged)?;
+    let live = staged.is_live();
+    if live {
+        forewarn_witness(&staged, plan, &wishes, &runs);
+    }
+    let builder = steps::Builder {
+        plan,
+        choices: &choices,
+        transaction: &transaction,
+        vault: &vault,
+        versions,
+        saves_bases: !is_current,
+    };
+    let (steps, owners) = builder.build(&wishes)?;
+    drop(wishes);
+    let summary = Summary {
+        time: now(),
+        changes: count(choices.chosen.keys().map(|&index| &plan.changes[index])),
+        bytes: steps.iter().map(replaced_bytes).sum(),
+        runs: runs.list,
+        undone: None,
+    };
+    format::write(&transaction.directory().join("summary"), &summary)?;
+    let journal = Journal {
+        steps,
+        is_all_or_nothing: false,
+    };
+    let applied = transaction.carry_out(&journal, ui)?;
+
+    let skipped = owners
+        .iter()
+        .zip(&applied)
+        .filter_map(|(owner, taken)| owner.filter(|_| !taken));
+    choices.withdraw(plan, &skipped.collect::<Vec<_>>(), Reason::HostChanged);
+    let outcome = Outcome::new(&staged, plan, &choices, false);
+    let is_whole = choices.chosen.len() == plan.changes.len()
+        && !choices
+            .chosen
+            .values()
+            .any(|choice| matches!(choice, Choice::Part(_)));
+    let updated = if is_whole && is_current && !has_checkpoints(&staged) {
+        staged.discard()
+    } else {
+        settle(&staged, &transaction, &journal, &applied)
+            .and_then(|()| {
+                if is_whole {
+                    shown::forget(&staged)
+                } else {
+                    Ok(())
+                }
+            })
+            .and_then(|()| discard_if_spent(staged))
+    };
+    // The commit stands. What the box still has of it equals the host's, and so is no change.
+    for error in [updated.err(), transaction.close(&journal, &applied).err()]
+        .iter()
+        .flatten()
+    {
+        ui.warn_of(error);
+    }
+    history::expire(dirs);
+    Ok(outcome)
+}
+
+fn require_same_box(staged: &StagedBox, plan: &Plan) -> Result<()> {
+    let is_same = plan.roots.iter().all(|root| {
+        let inode = |node: Option<Node>| node.map(|node| node.inode);
+        let now = Node::at(rustix::fs::CWD, &root.survey.layer.root.upper)
+            .ok()
+            .flatten();
+        staged
+            .roots()
+            .iter()
+            .any(|own| own.upper == root.survey.layer.root.upper)
+            && inode(now) == inode(root.survey.upper.top().and_then(Node::of).ok())
+    });
+    let error = || Error::new("the box was reverted or moved meanwhile").hint("look at it again");
+    is_same.then_some(()).ok_or_else(error)
+}
+
+fn begin(dirs: &Dirs, staged: &StagedBox, plan: &Plan, choices: &Choices) -> Result<Transaction> {
+    let touched = choices
+        .chosen
+        .keys()
+        .chain(choices.left.keys())
+        .map(|&index| &plan.changes[index]);
+    let used: BTreeSet<_> = touched.map(|change| plan.root_of(change)).collect();
+    let roots = plan.roots.iter().enumerate();
+    let roots = roots.map(|(index, root)| (&*root.survey.host.path, used.contains(&index)));
+    Transaction::begin(
+        dirs,
+        staged,
+        History::lock(dirs, staged)?,
+        &roots.collect::<Vec<_>>(),
+        None,
+    )
+}
+
+fn forewarn_witness(staged: &StagedBox, plan: &Plan, wishes: &[Wishes], runs: &Runs) {
+    for (root, wishes) in plan
+        .roots
+        .iter()
+        .zip(wishes)
+        .filter(|(_, wishes)| !wishes.is_empty())
+    {
+        let paths = wishes
+            .iter()
+            .filter(|(_, wish)| wish.role != Role::GitObject);
+        let directories: BTreeSet<_> = paths.map(|(path, _)| split(path).0).collect();
+        witness::list_before_changing(
+            staged,
+            &root.survey.layer.root,
+            runs.since,
+            directories.into_iter(),
+        );
+    }
+}
+
+fn replaced_bytes(step: &Step) -> u64 {
+    match step.action {
+        Action::Swap { old: Some(old), .. } => old.size,
+        _ => 0,
+    }
+}

@@ -1,0 +1,94 @@
+//! Records that can list every file of a box: binary, versioned, and replaced in one step.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Context, Error, Result};
+use crate::text::show;
+
+const MAGIC: &[u8] = b"safebox";
+pub const VERSION: u8 = 1;
+
+/// A missing file is `None`.
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        other => other.with_context(|| format!("cannot read {}", show(path)))?,
+    };
+    let value = match bytes.strip_prefix(MAGIC) {
+        Some([VERSION, body @ ..]) => postcard::from_bytes(body).ok(),
+        Some([version, ..]) => {
+            return Err(Error::new(format!(
+                "{} has format {version}, and this safebox reads format {VERSION}",
+                show(path)
+            ))
+            .hint("use the safebox that wrote it"));
+        }
+        _ => None,
+    };
+    value.map(Some).ok_or_else(|| {
+        Error::new(format!("{} is damaged", show(path)))
+            .hint("move its directory away, and copy what you need out of it by hand")
+    })
+}
+
+/// Replaces a file without syncing it. The caller holds the lock that guards it.
+pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
+    Draft::write(path, value)?.publish()
+}
+
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.with_context(|| format!("cannot remove {}", show(path))),
+    }
+}
+
+/// A record under a name that nobody reads, so that it can be synced before it counts.
+pub struct Draft {
+    draft: PathBuf,
+    path: PathBuf,
+}
+
+impl Draft {
+    pub fn write(path: &Path, value: &impl Serialize) -> Result<Self> {
+        let draft = path.with_added_extension("new");
+        postcard::to_extend(value, [MAGIC, &[VERSION]].concat())
+            .map_err(io::Error::other)
+            .and_then(|bytes| fs::write(&draft, bytes))
+            .inspect_err(|_| drop(fs::remove_file(&draft)))
+            .with_context(|| format!("cannot write {}", show(path)))?;
+        let path = path.to_owned();
+        Ok(Self { draft, path })
+    }
+
+    pub fn publish(self) -> Result<()> {
+        fs::rename(&self.draft, &self.path)
+            .with_context(|| format!("cannot write {}", show(&self.path)))
+    }
+}
+
+/// For `#[serde(with = "format::path")]`: any bytes, where serde's own insists on UTF-8.
+pub mod path {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+    use std::path::Path;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(path.as_os_str().as_bytes())
+    }
+
+    pub fn deserialize<'de, D, P>(from: D) -> Result<P, D::Error>
+    where
+        D: Deserializer<'de>,
+        P: From<&'de Path>,
+    {
+        <&[u8]>::deserialize(from).map(|bytes| Path::new(OsStr::from_bytes(bytes)).into())
+    }
+}

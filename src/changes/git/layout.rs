@@ -1,0 +1,117 @@
+//! What each path in a git directory is for.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::refs;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Named by its contents, so it is only ever added.
+    Object,
+    Ref,
+    PackedRefs,
+    Index,
+    /// HEAD and the like. If both sides changed it, the repository is held.
+    State,
+    /// Only appended to.
+    Log,
+    /// Of passing use. If both sides changed it, the host's stays.
+    Note,
+    /// A lock, or a cache of objects that the host keeps for itself. It never crosses.
+    Local,
+    /// Git may run it or be steered by it.
+    Active(&'static str),
+}
+
+pub const UNKNOWN: Class = Class::Active("git data of an unknown kind");
+
+/// The class of a regular file, by its path within the git directory.
+pub fn classify(path: &Path) -> Class {
+    let Some(text) = path.to_str() else {
+        return if refs::is_name(path) {
+            Class::Ref
+        } else {
+            UNKNOWN
+        };
+    };
+    match text.split('/').collect::<Vec<_>>()[..] {
+        ["hooks", name] if name.ends_with(".sample") => Class::Note,
+        ["hooks", ..] => Class::Active("a git hook"),
+        ["objects", "info", "alternates" | "http-alternates"] => UNKNOWN,
+        ["objects", fan, rest] if fan.len() == 2 && refs::is_id(&[fan, rest].concat()) => {
+            Class::Object
+        }
+        ["objects", "pack", name] if is_pack(name) => Class::Object,
+        ["lfs", "objects", _, _, _] => Class::Object,
+        ["objects" | "lfs", ..] | ["info", "refs"] | ["gc.pid" | "gc.log"] => Class::Local,
+        [.., name] if name.ends_with(".lock") => Class::Local,
+        ["refs", ..] if refs::is_name(path) => Class::Ref,
+        [refs::PACKED] => Class::PackedRefs,
+        ["shallow"] => Class::State,
+        ["description" | "opencode"] | ["rr-cache", ..] => Class::Note,
+        ["worktrees", _, ref own @ ..] => classify_per_work_tree(own),
+        ref own => classify_per_work_tree(own),
+    }
+}
+
+fn classify_per_work_tree(path: &[&str]) -> Class {
+    match path {
+        ["config" | "config.worktree" | "commondir" | "gitdir"] | ["info", "attributes"] => {
+            Class::Active("git configuration")
+        }
+        ["info", "exclude"] => Class::Active("git's private ignore rules"),
+        ["rebase-merge" | "rebase-apply" | "sequencer", ..] => {
+            Class::Active("an unfinished rebase, which can run commands")
+        }
+        ["index"] => Class::Index,
+        [name] if name.starts_with("sharedindex.") => Class::Object,
+        ["HEAD" | "MERGE_HEAD" | "MERGE_MODE" | "CHERRY_PICK_HEAD" | "REVERT_HEAD"]
+        | ["refs" | "reftable", _, ..] => Class::State,
+        ["logs", _, ..] => Class::Log,
+        ["ORIG_HEAD" | "FETCH_HEAD" | "REBASE_HEAD" | "AUTO_MERGE" | "MERGE_RR"]
+        | ["COMMIT_EDITMSG" | "MERGE_MSG" | "SQUASH_MSG" | "TAG_EDITMSG"] => Class::Note,
+        _ => UNKNOWN,
+    }
+}
+
+fn is_pack(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(stem, extension)| {
+        stem.rsplit_once('-').is_some_and(|(_, id)| refs::is_id(id))
+            && !stem.starts_with('.')
+            && matches!(extension, "pack" | "idx" | "rev" | "mtimes" | "promisor")
+    })
+}
+
+/// Whether git makes and removes directories here as it needs them.
+pub fn has_incidental_directories(path: &Path) -> bool {
+    ["refs", "logs", "objects", "lfs"]
+        .iter()
+        .any(|top| path.starts_with(top))
+}
+
+/// Whether an absolute path leads through `.git`, or through a bare `NAME.git`.
+pub fn has_git_component(path: &Path) -> bool {
+    path.iter().any(|name| name.as_bytes().ends_with(b".git"))
+}
+
+pub fn is_index(path: &Path) -> bool {
+    path.ends_with("index") && has_git_component(path)
+}
+
+/// Whether this directory within a git directory is large, and needs no bases.
+pub fn is_bulk(path: &Path) -> bool {
+    matches!(
+        path.file_name().and_then(OsStr::to_str),
+        Some("objects" | "lfs")
+    ) && !path.iter().any(|name| name == "refs")
+}
+
+/// Whether an absolute path lies in `.git`, and is no hook or configuration there.
+pub fn is_inert_git_data(path: &Path) -> bool {
+    let git_dir = path.ancestors().find(|up| up.ends_with(".git"));
+    let name = git_dir.and_then(|git_dir| path.strip_prefix(git_dir).ok());
+    name.map(classify)
+        .is_some_and(|class| class == UNKNOWN || !matches!(class, Class::Active(_)))
+}

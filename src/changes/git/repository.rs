@@ -1,0 +1,256 @@
+//! The changes within one git directory, which does not merge file by file.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::layout::{Class, UNKNOWN, classify, has_incidental_directories};
+use super::ref_changes::{RefChanges, value_of};
+use super::{RefUpdate, Repository, refs};
+use crate::changes::Side;
+use crate::changes::change::{Change, Conflict, Role};
+use crate::changes::limits::MERGED_SIZE;
+use crate::changes::resolve::resolve;
+use crate::changes::survey::{Item, Survey};
+use crate::changes::tree::{FileKind, Node, is_top};
+use crate::changes::version::{Digest, Vault};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Existing,
+    /// Made by the box under the name `.git`.
+    New,
+    /// Made by the box under another name. It gets no folding, or a run could hide any file by
+    /// putting a HEAD beside it.
+    NewBare,
+    Deleted,
+}
+
+pub struct GitDir {
+    /// Relative to the root.
+    pub path: Arc<Path>,
+    standing: Standing,
+}
+
+/// What one git directory adds to an outline.
+pub struct Resolved {
+    pub changes: Vec<Change>,
+    pub repository: Repository,
+    pub consulted: Vec<(Arc<Path>, Option<Node>)>,
+}
+
+impl GitDir {
+    /// `path` as a git directory, if git would take it for one on either side.
+    pub fn recognise(survey: &Survey, path: &Arc<Path>) -> Option<Self> {
+        let item = survey.item(path);
+        let may_be_on_host = item.is_none_or(|item| item.host.is_some());
+        let on_host = |name: &str| {
+            may_be_on_host && matches!(survey.host_node(&path.join(name)), Ok(Some(_)))
+        };
+        let in_box = |name: &str| match survey.item(&path.join(name)) {
+            Some(item) => item.boxed.is_some(),
+            None => on_host(name),
+        };
+        let has_shape = |has: &dyn Fn(&str) -> bool| {
+            has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
+        };
+        let standing = match has_shape(&on_host) {
+            true if in_box("HEAD") => Standing::Existing,
+            true => Standing::Deleted,
+            false if path.ends_with(".git") => Standing::New,
+            false if !has_shape(&in_box) => return None,
+            false if super::layout::has_git_component(&survey.host.path.join(path)) => {
+                Standing::New
+            }
+            false => Standing::NewBare,
+        };
+        let path = path.clone();
+        Some(Self { path, standing })
+    }
+
+    /// Whether another git directory can start at `path`, which lies within this one.
+    pub fn may_hold_another(&self, path: &Path) -> bool {
+        self.standing == Standing::NewBare
+            || (path.strip_prefix(&self.path)).is_ok_and(|rest| {
+                rest.starts_with("modules")
+                    || (rest.starts_with("worktrees")
+                        && rest.iter().nth(2).is_some_and(|name| name == "modules"))
+            })
+    }
+
+    /// `index` is the place that the repository will have in the plan.
+    pub fn resolve(
+        &self,
+        survey: &Survey,
+        items: &[&Item],
+        vault: &Vault,
+        index: usize,
+    ) -> Resolved {
+        let mut changes = Vec::new();
+        let mut ref_names = BTreeSet::new();
+        let inert = |change, role| Change {
+            repository: Some(index),
+            role,
+            ..change
+        };
+        for item in items {
+            let name = item.path().strip_prefix(&self.path).unwrap_or(item.path());
+            let plain = || resolve(survey, item, vault);
+            let held = |what| {
+                plain().map(|change| Change {
+                    runs_on_host: Some(what),
+                    ..change
+                })
+            };
+            changes.extend(match (self.standing, self.class_of(survey, item, name)) {
+                (Standing::Deleted, _) => held("part of a repository that the box deleted"),
+                (_, Class::Active(what)) => held(what),
+                (Standing::NewBare, _) => plain(),
+                (_, Class::Local | Class::PackedRefs) => None,
+                (_, Class::Ref) => {
+                    ref_names.insert(name.to_owned());
+                    None
+                }
+                // A new repository is undone whole, objects and all.
+                (Standing::New, Class::Object) => {
+                    object(survey, item).map(|new| inert(new, Role::File))
+                }
+                (_, Class::Object) => object(survey, item).map(|new| inert(new, Role::GitObject)),
+                (_, class) => {
+                    state(survey, item, class, vault).map(|change| inert(change, Role::GitState))
+                }
+            });
+        }
+        let mut repository = Repository {
+            git_dir: survey.host.path.join(&self.path).components().collect(),
+            refs: Vec::new(),
+            head: None,
+            index_changed: false,
+            held: false,
+        };
+        let mut consulted = Vec::new();
+        if matches!(self.standing, Standing::Existing | Standing::New) {
+            summarize(&changes, &self.path, &mut repository);
+            let found = RefChanges::find(survey, vault, &self.path, ref_names);
+            changes.extend(
+                found
+                    .changes
+                    .into_iter()
+                    .map(|change| inert(change, Role::GitState)),
+            );
+            repository.refs.extend(found.updates);
+            consulted = found.consulted;
+        }
+        Resolved {
+            changes,
+            repository,
+            consulted,
+        }
+    }
+
+    fn class_of(&self, survey: &Survey, item: &Item, name: &Path) -> Class {
+        let kinds = || {
+            [item.host, item.boxed]
+                .into_iter()
+                .flatten()
+                .map(|node| node.kind)
+        };
+        if kinds().all(|kind| kind == FileKind::Directory) && kinds().next().is_some() {
+            let is_incidental = is_top(name) || has_incidental_directories(name);
+            return match self.standing {
+                Standing::Existing if is_incidental => Class::Local,
+                _ => Class::Note,
+            };
+        }
+        let is_odd = |node: Node| !matches!(node.kind, FileKind::File | FileKind::Directory);
+        let is_garbled = || {
+            let file = survey.box_side(item).filter(|side| !side.is_directory());
+            file.is_some_and(|file| value_of(&file).is_none())
+        };
+        match classify(name) {
+            Class::Active(_) if self.standing != Standing::Existing && name == "info/exclude" => {
+                Class::Note
+            }
+            class @ Class::Active(_) => class,
+            _ if item.boxed.is_some_and(is_odd) || survey.is_hidden(item.path()) => UNKNOWN,
+            Class::Ref if is_garbled() => UNKNOWN,
+            class => class,
+        }
+    }
+}
+
+fn object(survey: &Survey, item: &Item) -> Option<Change> {
+    let new = survey.box_side(item).filter(|_| item.host.is_none())?;
+    Some(Change::new(&survey.host.path, item.path(), None, Some(new)))
+}
+
+fn state(survey: &Survey, item: &Item, class: Class, vault: &Vault) -> Option<Change> {
+    let change = resolve(survey, item, vault)?;
+    let own = survey.box_side(item);
+    if let (Class::Index, Some(host), Some(own)) = (class, &change.old, &own) {
+        let digest = |side| Digest::of(side, Path::new(".git/index"));
+        let own = digest(own);
+        let base = item.base().version().and_then(|base| base.digest);
+        if own.is_some() && (own == base || own == digest(host)) {
+            return None;
+        }
+    }
+    if change.conflict.is_none() && !change.merged {
+        return Some(change);
+    }
+    match class {
+        Class::Note => None,
+        Class::Log => {
+            let new = Some(joined_log(item, change.old.as_ref()?, &own?, vault)?);
+            let joined = Change::new(&change.root, &change.path, change.old, new);
+            Some(Change {
+                merged: true,
+                ..joined
+            })
+        }
+        _ => {
+            let whole = Change::new(&change.root, &change.path, change.old, own);
+            Some(whole.conflicting(Conflict::Repository))
+        }
+    }
+}
+
+/// The host's log, then the lines that only the box's has.
+fn joined_log(item: &Item, host: &Side, own: &Side, vault: &Vault) -> Option<Side> {
+    let is_file = |side: &&Side| side.kind == FileKind::File;
+    let read = |side| Some(side).filter(is_file)?.snapshot(MERGED_SIZE);
+    let base = item.base().version().and_then(|base| base.contents(vault));
+    let (base, text, own) = (base.unwrap_or_default(), read(host)?, read(own)?);
+    let lines = |text| <[u8]>::split_inclusive(text, |&c| c == b'\n');
+    let known: BTreeSet<_> = lines(&base).chain(lines(&text)).collect();
+    let added: Vec<u8> = lines(&own)
+        .filter(|line| !known.contains(line))
+        .flatten()
+        .copied()
+        .collect();
+    (!added.is_empty()).then(|| Side::file(host.mode, [&text[..], &added].concat()))
+}
+
+fn summarize(changes: &[Change], git_dir: &Path, repository: &mut Repository) {
+    for change in changes
+        .iter()
+        .filter(|change| change.role == Role::GitState)
+    {
+        let name = change.path.strip_prefix(git_dir).unwrap_or(&change.path);
+        repository.index_changed |= classify(name) == Class::Index;
+        let is_head = name.ends_with("HEAD") && classify(name) == Class::State;
+        let Some(value) = change.new.as_ref().filter(|_| is_head).and_then(value_of) else {
+            continue;
+        };
+        repository.head = Some(value.strip_prefix("ref: ").unwrap_or(&value).to_owned());
+        if refs::is_id(&value) {
+            repository.refs.push(RefUpdate {
+                name: PathBuf::from("HEAD"),
+                old: change.old.as_ref().and_then(value_of),
+                new: Some(value),
+                commits: super::History::default(),
+                diverged: change.conflict.is_some(),
+            });
+        }
+    }
+}

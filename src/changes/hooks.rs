@@ -1,0 +1,45 @@
+//! What the supervisor calls around a run, with the box locked. Both are cheap if it is empty.
+
+use std::ffi::OsString;
+
+use super::runs::Runs;
+use super::shown;
+use super::tidy::{has_stale_copy, tidy};
+use super::witness::Witness;
+use crate::error::Result;
+use crate::overlay::StagedBox;
+
+/// Comes before the run counts as live, and before its overlays are mounted.
+pub fn before_run(staged: &StagedBox, run_id: &str, command: &[OsString]) -> Result<Witness> {
+    let mut runs = Runs::load(staged)?;
+    let mut witness = Witness::default();
+    if !staged.is_live() {
+        if !runs.settled || has_stale_copy(staged) {
+            // A box that is too large to read must still be open to a run that thins it out. Its
+            // bases are then proven as of the earlier run.
+            let _ = tidy(staged, &mut runs);
+        }
+        if runs.settled {
+            if !runs.list.is_empty() {
+                shown::forget(staged)?;
+            }
+            runs.begin(staged);
+            witness = Witness::prepare(staged, runs.since);
+        }
+    }
+    runs.add(run_id, command);
+    runs.save(staged)?;
+    Ok(witness)
+}
+
+/// Comes after the run has ceased to count as live.
+pub fn after_run(staged: &StagedBox, run_id: &str, status: u8) -> Result<()> {
+    let mut runs = Runs::load(staged)?;
+    if let Some(run) = runs.list.iter_mut().rfind(|run| run.id == run_id) {
+        run.status = Some(status);
+    }
+    if staged.is_live() {
+        return runs.save(staged);
+    }
+    tidy(staged, &mut runs).inspect_err(|_| drop(runs.save(staged)))
+}

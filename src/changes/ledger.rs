@@ -1,0 +1,131 @@
+//! The base of every path that a box has touched.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::format;
+use super::version::Version;
+use crate::error::Result;
+use crate::overlay::{Root, StagedBox};
+
+/// What the host had when the run that first touched a path began.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Base {
+    Absent,
+    Known(Box<Version>),
+    /// No file, but a line in `packed-refs` with this object id.
+    PackedRef(Box<str>),
+    /// The host changed it during the run, before anything was learnt of it.
+    Unknown,
+}
+
+impl Base {
+    pub fn version(&self) -> Option<&Version> {
+        match self {
+            Self::Known(version) => Some(version),
+            _ => None,
+        }
+    }
+
+    pub fn is_absent(&self) -> bool {
+        matches!(self, Self::Absent | Self::PackedRef(_))
+    }
+}
+
+impl From<Version> for Base {
+    fn from(version: Version) -> Self {
+        Self::Known(Box::new(version))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(with = "format::path")]
+    pub path: Arc<Path>,
+    pub base: Base,
+    /// The box covers whatever the host has beneath this path, and all that a run could see there
+    /// has a record. What the host adds later was never seen, so the box did not delete it.
+    pub sealed: bool,
+    /// Committed under a live run. Its overlay may not know that the host now has the file, and
+    /// then leaves no whiteout when the run deletes it.
+    pub committed_live: bool,
+}
+
+impl Record {
+    pub fn new(path: &Arc<Path>, base: Base) -> Self {
+        Self {
+            path: path.clone(),
+            base,
+            sealed: false,
+            committed_live: false,
+        }
+    }
+
+    /// Whether an upper with no entry here means that the box deleted the file.
+    pub fn outlives_entry(&self) -> bool {
+        self.committed_live || matches!(self.base, Base::PackedRef(_))
+    }
+}
+
+/// One root's upper and its records, in the box itself or in a checkpoint.
+#[derive(Clone)]
+pub struct Layer {
+    pub root: Root,
+    pub ledger: PathBuf,
+}
+
+impl Layer {
+    pub fn all_of(staged: &StagedBox) -> Vec<Self> {
+        let roots = staged.roots().iter();
+        roots.map(|root| Self::of(staged, root)).collect()
+    }
+
+    pub fn of(staged: &StagedBox, root: &Root) -> Self {
+        Self {
+            root: root.clone(),
+            ledger: staged.records_dir().join(format!("{}.ledger", root.key())),
+        }
+    }
+
+    /// Sorted by path.
+    pub fn read_records(&self) -> Result<Vec<Record>> {
+        Ok(format::read(&self.ledger)?.unwrap_or_default())
+    }
+
+    pub fn write_records<'a>(&self, records: impl Iterator<Item = &'a Record>) -> Result<()> {
+        match records.collect::<Vec<_>>() {
+            records if records.is_empty() => format::remove(&self.ledger),
+            records => format::write(&self.ledger, &records),
+        }
+    }
+}
+
+/// A layer's records, open for editing.
+pub struct Ledger<'a> {
+    layer: &'a Layer,
+    pub records: BTreeMap<Arc<Path>, Record>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn load(layer: &'a Layer) -> Result<Self> {
+        let records = layer.read_records()?.into_iter();
+        let records = records.map(|record| (record.path.clone(), record));
+        let records = records.collect();
+        Ok(Self { layer, records })
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.layer.write_records(self.records.values())
+    }
+
+    /// The recorded paths that are `path` or lie beneath it.
+    pub fn within(&self, path: &Path) -> impl Iterator<Item = &Arc<Path>> {
+        let from = (Bound::Included(path), Bound::Unbounded);
+        let paths = self.records.range::<Path, _>(from).map(|(path, _)| path);
+        paths.take_while(move |found| found.starts_with(path))
+    }
+}

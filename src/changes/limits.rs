@@ -1,0 +1,16 @@
+//! Bounds on the time and memory that a box can cost.
+
+/// A box past one of these three is refused, and can still be reverted.
+pub const MAX_PATHS: usize = 500_000;
+pub const MAX_DEPTH: usize = 256;
+pub const MAX_PATH_BYTES: usize = 4000;
+/// The same for the length of all paths together.
+pub const MAX_NAME_BYTES: usize = 64 << 20;
+
+/// A larger file is never merged by lines, and its base is not kept.
+pub const MERGED_SIZE: u64 = 8 << 20;
+pub const MERGED_LINES: usize = 300_000;
+/// A larger file is recognised by its inode and times alone.
+pub const HASHED_SIZE: u64 = 64 << 20;
+/// The room that one box may spend on the contents of bases.
+pub const SAVED_BYTES: u64 = 128 << 20;

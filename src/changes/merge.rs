@@ -1,0 +1,31 @@
+//! Three-way merges of text.
+
+use similar::TextMerge;
+
+use super::limits::MERGED_LINES;
+
+pub struct Merged {
+    /// With conflict markers unless `is_clean`.
+    pub text: Vec<u8>,
+    pub is_clean: bool,
+}
+
+/// Git's test: no NUL near the start.
+pub fn is_text(bytes: &[u8]) -> bool {
+    memchr::memchr(0, &bytes[..bytes.len().min(8000)]).is_none()
+}
+
+/// `None` if a version is binary, or has too many lines.
+pub fn merge(base: &[u8], host: &[u8], boxed: &[u8]) -> Option<Merged> {
+    let has_lines =
+        |bytes| is_text(bytes) && memchr::memchr2_iter(b'\n', b'\r', bytes).count() <= MERGED_LINES;
+    if ![base, host, boxed].into_iter().all(has_lines) {
+        return None;
+    }
+    let mut merge = TextMerge::from_lines(base, host, boxed);
+    let mut text = Vec::new();
+    merge.labels("base", "host", "box");
+    merge.to_writer(&mut text).ok()?;
+    let is_clean = !merge.is_conflicted();
+    Some(Merged { text, is_clean })
+}

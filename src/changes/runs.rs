@@ -1,0 +1,95 @@
+//! A box's runs, and since when their work has had no recorded bases.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::format;
+use super::tree::{Node, Time, now};
+use crate::error::Result;
+use crate::overlay::StagedBox;
+use crate::text::command_line;
+
+const REMEMBERED_RUNS: usize = 100;
+const REMEMBERED_CHARACTERS: usize = 300;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub id: String,
+    pub started: Time,
+    /// Quoted and escaped.
+    pub command: String,
+    /// `None` while it is going on, and if its supervisor was killed.
+    pub status: Option<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Runs {
+    /// When the earliest of the latest overlapping runs began.
+    pub since: Time,
+    /// Each root's key and inode at that time.
+    pub roots: Vec<(String, u64)>,
+    /// Whether those runs are over, and all that they touched has a base.
+    pub settled: bool,
+    pub list: Vec<Run>,
+}
+
+impl Runs {
+    pub fn load(staged: &StagedBox) -> Result<Self> {
+        Ok(format::read(&path(staged))?.unwrap_or(Self {
+            since: Time::MAX,
+            roots: Vec::new(),
+            settled: true,
+            list: Vec::new(),
+        }))
+    }
+
+    pub fn save(&self, staged: &StagedBox) -> Result<()> {
+        format::write(&path(staged), self)
+    }
+
+    /// Starts the span of time in which the host's changes count as made during a run.
+    pub fn begin(&mut self, staged: &StagedBox) {
+        self.since = moment(&staged.records_dir());
+        self.settled = false;
+        let roots = staged.roots().iter();
+        self.roots = roots
+            .filter_map(|root| Some((root.key(), rustix::fs::stat(&root.host).ok()?.st_ino)))
+            .collect();
+    }
+
+    pub fn add(&mut self, id: &str, command: &[OsString]) {
+        let mut command = command_line(command);
+        if let Some((end, _)) = command.char_indices().nth(REMEMBERED_CHARACTERS) {
+            command.replace_range(end.., "...");
+        }
+        let excess = (self.list.len() + 1).saturating_sub(REMEMBERED_RUNS);
+        self.list.drain(..excess);
+        self.list.push(Run {
+            id: id.to_owned(),
+            started: now(),
+            command,
+            status: None,
+        });
+    }
+}
+
+fn path(staged: &StagedBox) -> PathBuf {
+    staged.records_dir().join("runs")
+}
+
+/// A time that every later change to a file is stamped after. Files are stamped from a clock that
+/// lags by up to a tick. From Linux 6.13, changing a file whose times were just read takes an
+/// exact stamp and moves that clock up to it; the second round is sure to.
+fn moment(scratch: &Path) -> Time {
+    let moment = now();
+    if let Ok(directory) = File::open(scratch) {
+        for _ in 0..2 {
+            let _ = Node::of(&directory);
+            let _ = directory.set_modified(std::time::SystemTime::now());
+        }
+    }
+    moment
+}

@@ -1,0 +1,78 @@
+//! What the last `diff` of a live box showed, so that `commit` applies nothing newer.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::change::Change;
+use super::format;
+use super::plan::Plan;
+use super::tree::Node;
+use crate::error::Result;
+use crate::overlay::StagedBox;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Shown {
+    /// Whether a `diff` showed everything, so that what is not listed came later.
+    is_whole: bool,
+    /// By absolute path: the box's file, or `None` for a deletion.
+    files: BTreeMap<OsString, Option<Node>>,
+}
+
+fn path(staged: &StagedBox) -> PathBuf {
+    staged.records_dir().join("shown")
+}
+
+pub fn forget(staged: &StagedBox) -> Result<()> {
+    format::remove(&path(staged))
+}
+
+impl Shown {
+    pub fn load(staged: &StagedBox) -> Result<Self> {
+        Ok(format::read(&path(staged))?.unwrap_or_default())
+    }
+
+    pub fn is_outdated(&self, plan: &Plan, change: &Change) -> bool {
+        if self.files.is_empty() && !self.is_whole || !is_shown_in_full(change) {
+            return false;
+        }
+        let shown = self.files.get(change.absolute().as_os_str());
+        shown.map_or(self.is_whole, |node| *node != own_node(plan, change))
+    }
+}
+
+fn is_shown_in_full(change: &Change) -> bool {
+    change.ignored.is_none() && change.repository.is_none() && !change.is_directory()
+}
+
+fn own_node(plan: &Plan, change: &Change) -> Option<Node> {
+    plan.survey_of(change).item(&change.path)?.boxed
+}
+
+impl Plan {
+    /// Notes that the user has seen this plan's changes within `paths`, or all if there are none.
+    pub fn mark_shown(&self, staged: &StagedBox, paths: &[PathBuf]) -> Result<()> {
+        let mut shown = Shown::default();
+        if !self.live && (paths.is_empty() || !path(staged).exists()) {
+            return forget(staged);
+        } else if paths.is_empty() {
+            shown.is_whole = true;
+        } else {
+            shown = Shown::load(staged)?;
+        }
+        for change in self
+            .changes
+            .iter()
+            .filter(|change| is_shown_in_full(change))
+        {
+            if paths.is_empty() || paths.iter().any(|path| change.is_within(path)) {
+                shown
+                    .files
+                    .insert(change.absolute().into(), own_node(self, change));
+            }
+        }
+        format::write(&path(staged), &shown)
+    }
+}

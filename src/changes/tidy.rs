@@ -1,0 +1,114 @@
+//! Takes out of an idle box what is no change, so that the next run sees the host's files there.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::format;
+use super::ledger::Layer;
+use super::outline::Outline;
+use super::runs::Runs;
+use super::survey::Item;
+use super::testimony::Testimony;
+use super::tree::{FileKind, Node};
+use super::upper::Editor;
+use super::version::Vault;
+use crate::error::Result;
+use crate::overlay::StagedBox;
+
+/// A file that a run touched, or wrote again with the same bytes. It stays in the box for the
+/// sake of its mtime, which build tools go by, until the host's file changes.
+#[derive(Serialize, Deserialize)]
+struct Echo {
+    #[serde(with = "format::path")]
+    path: PathBuf,
+    host: Node,
+}
+
+fn echoes_path(staged: &StagedBox) -> PathBuf {
+    staged.records_dir().join("echoes")
+}
+
+/// Whether the host has changed a file that the box holds a mere copy of.
+pub fn has_stale_copy(staged: &StagedBox) -> bool {
+    let is_stale =
+        |echo: &Echo| Node::at(rustix::fs::CWD, &echo.path).ok() != Some(Some(echo.host));
+    format::read::<Vec<Echo>>(&echoes_path(staged))
+        .map_or(true, |echoes| echoes.iter().flatten().any(is_stale))
+}
+
+/// Records every base that is still missing, and prunes. No run may be live.
+pub fn tidy(staged: &StagedBox, runs: &mut Runs) -> Result<()> {
+    let layers = Layer::all_of(staged);
+    if !staged.is_untouched() || layers.iter().any(|layer| layer.ledger.exists()) {
+        let vault = Vault::of(staged);
+        let outlines = layers
+            .into_iter()
+            .map(|layer| Outline::of(staged, layer, runs, &vault));
+        let outlines = outlines.collect::<Result<Vec<_>>>()?;
+        let keeps_echoes = outlines.iter().any(|outline| !outline.changes.is_empty());
+        let mut echoes = Vec::new();
+        for outline in &outlines {
+            outline.survey.save()?;
+            prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
+        }
+        match echoes.is_empty() {
+            true => format::remove(&echoes_path(staged))?,
+            false => format::write(&echoes_path(staged), &echoes)?,
+        }
+    }
+    if !runs.settled {
+        runs.settled = true;
+        Testimony::remove(staged)?;
+    }
+    runs.save(staged)
+}
+
+fn prune(staged: &StagedBox, outline: &Outline, mut echoes: Option<&mut Vec<Echo>>) -> Result<()> {
+    let survey = &outline.survey;
+    // Deepest first, so that a directory is judged after all that is beneath it.
+    let mut last_kept: Option<&Path> = None;
+    let mut spare: Vec<Arc<Path>> = Vec::new();
+    let mut vanished = Vec::new();
+    for item in survey.items.iter().rev() {
+        let path = item.path();
+        let mut is_kept =
+            last_kept.is_some_and(|kept| kept.starts_with(path)) || is_pending(outline, path);
+        if !is_kept && let (Some(echoes), Some(host)) = (&mut echoes, echoed(outline, item)) {
+            let path = survey.host.path.join(path);
+            echoes.push(Echo { path, host });
+            is_kept = true;
+        }
+        if is_kept {
+            last_kept = Some(path);
+            vanished.extend(item.vanished.then_some(path));
+        } else {
+            while spare.pop_if(|beneath| beneath.starts_with(path)).is_some() {}
+            spare.push(path.clone());
+        }
+    }
+    if spare.is_empty() && vanished.is_empty() {
+        return Ok(());
+    }
+    let mut editor = Editor::open(staged, &survey.layer)?;
+    vanished
+        .iter()
+        .rev()
+        .try_for_each(|path| editor.delete(path))?;
+    editor.release(&spare)?;
+    editor.finish()
+}
+
+/// A repository's files make sense only together, so one change keeps them all.
+fn is_pending(outline: &Outline, path: &Path) -> bool {
+    (outline.repositories.iter()).any(|(git_dir, _)| path.starts_with(git_dir))
+        || !outline.within(path).is_empty()
+}
+
+fn echoed(outline: &Outline, item: &Item) -> Option<Node> {
+    let is_git_data =
+        || super::git::layout::has_git_component(&outline.survey.host.path.join(item.path()));
+    let host = item.host.filter(|host| host.kind == FileKind::File)?;
+    (item.boxed.is_some() && item.base().version()?.node == host && !is_git_data()).then_some(host)
+}

@@ -1,0 +1,274 @@
+//! Reading an overlay's upper directory, and editing one that is not mounted.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{AtFlags, RenameFlags, XattrFlags};
+
+use super::copy::{Place, copy_entry, create_node};
+use super::ledger::{Layer, Ledger};
+use super::tree::{FileKind, Node, Tree, open_directory, parents, split};
+use crate::error::{Context, Error, Result};
+use crate::overlay::{StagedBox, remove_tree};
+use crate::text::show;
+
+const OPAQUE: &str = "user.overlay.opaque";
+const ORIGIN: &str = "user.overlay.origin";
+
+pub fn is_opaque(directory: impl AsFd) -> bool {
+    let mut value = [0];
+    rustix::fs::fgetxattr(directory, OPAQUE, &mut value[..]) == Ok(1) && value == *b"y"
+}
+
+/// Whether the kernel made this file by copying one of the host's.
+pub fn was_copied_up(upper: &Tree, path: &Path) -> bool {
+    let has_origin = |(file, _)| rustix::fs::fgetxattr(&file, ORIGIN, &mut [0; 256][..]).is_ok();
+    upper.file(path).is_ok_and(has_origin)
+}
+
+/// What a run finds at a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Seen {
+    Own(Node),
+    Nothing,
+    Host,
+}
+
+pub fn look_up(upper: &Tree, path: &Path) -> io::Result<Seen> {
+    if let Some(node) = upper.node(path)? {
+        return Ok(match node.kind {
+            FileKind::Special => Seen::Nothing,
+            _ => Seen::Own(node),
+        });
+    }
+    for parent in parents(path) {
+        let covers = match upper.directory(parent)? {
+            Some(directory) => is_opaque(directory),
+            None => upper.node(parent)?.is_some(),
+        };
+        if covers {
+            return Ok(Seen::Nothing);
+        }
+    }
+    Ok(Seen::Host)
+}
+
+/// Edits one layer of an idle box. Each operation leaves a run's view of every other path as it
+/// was, even if it is cut short.
+pub struct Editor<'a> {
+    staged: &'a StagedBox,
+    pub ledger: Ledger<'a>,
+    pub host: Arc<Tree>,
+    upper: Arc<Tree>,
+    /// Holds what is being built and what has been removed, under numbers.
+    scratch: (PathBuf, OwnedFd),
+    names_used: usize,
+    exposed: BTreeSet<PathBuf>,
+}
+
+impl<'a> Editor<'a> {
+    pub fn open(staged: &'a StagedBox, layer: &'a Layer) -> Result<Self> {
+        let path = staged.records_dir().join("scratch");
+        let scratch = remove_tree(&path)
+            .and_then(|()| std::fs::create_dir(&path))
+            .and_then(|()| std::fs::File::open(&path))
+            .with_context(|| format!("cannot create {}", show(&path)))?;
+        Ok(Self {
+            staged,
+            ledger: Ledger::load(layer)?,
+            host: Tree::open(&layer.root.host)?,
+            upper: Tree::open(&layer.root.upper)?,
+            scratch: (path, scratch.into()),
+            names_used: 0,
+            exposed: BTreeSet::new(),
+        })
+    }
+
+    pub fn finish(self) -> Result<()> {
+        // First, since a full store has no room for the ledger.
+        if std::fs::remove_dir(&self.scratch.0).is_err() {
+            self.staged.throw_away(&self.scratch.0)?;
+        }
+        self.ledger.save()
+    }
+
+    /// Drops all that the box has at and beneath each of `paths`, so that the host shows there.
+    pub fn release(&mut self, paths: &[Arc<Path>]) -> Result<()> {
+        let recorded = |ledger: &Ledger, path| ledger.within(path).cloned().collect::<Vec<_>>();
+        // With this mark, an entry that is gone from the upper would read as deleted.
+        let mut was_marked = false;
+        for path in paths {
+            for path in recorded(&self.ledger, path) {
+                if let Some(record) = self.ledger.records.get_mut(&path) {
+                    was_marked |= std::mem::take(&mut record.committed_live);
+                }
+            }
+        }
+        if was_marked {
+            self.ledger.save()?;
+        }
+        for path in paths {
+            self.uncover(path).with_context(|| self.cannot(path))?;
+            for path in recorded(&self.ledger, path) {
+                self.ledger.records.remove(&path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the directories above `path` that were only there to hold it.
+    pub fn release_empty_parents(&mut self, path: &Path) -> Result<()> {
+        for parent in parents(path) {
+            let is_spare = || -> io::Result<bool> {
+                let (Some(own), host) = (self.upper.node(parent)?, self.host.node(parent)?) else {
+                    return Ok(false);
+                };
+                Ok(own.is_directory()
+                    && host.is_none_or(|host| host.is_directory() && host.mode == own.mode)
+                    && self.ledger.within(parent).nth(1).is_none()
+                    && self.upper.names(parent)?.is_empty())
+            };
+            if !is_spare().with_context(|| self.cannot(parent))? {
+                break;
+            }
+            self.release(&[parent.into()])?;
+        }
+        Ok(())
+    }
+
+    /// The file that the box has in place of one of the directories above `path`.
+    pub fn file_above<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        parents(path).find(|parent| {
+            let node = self.upper.node(parent).ok().flatten();
+            node.is_some_and(|node| !matches!(node.kind, FileKind::Directory | FileKind::Special))
+        })
+    }
+
+    /// Makes a run see nothing at `path`.
+    pub fn delete(&mut self, path: &Path) -> Result<()> {
+        match look_up(&self.upper, path).with_context(|| self.cannot(path))? {
+            Seen::Nothing => Ok(()),
+            _ => self.put(path, |to| create_node(to.0, to.1, FileKind::Special, 0)),
+        }
+    }
+
+    pub fn put_copy(&mut self, path: &Path, from: Place, node: &Node) -> Result<()> {
+        self.put(path, |to| copy_entry(from, to, node))
+    }
+
+    /// Makes a run see a directory of this mode at `path`, keeping the one that may be there.
+    pub fn put_directory(&mut self, path: &Path, mode: u32) -> Result<()> {
+        let mode = rustix::fs::Mode::from_raw_mode(mode);
+        self.open_up(path)
+            .and_then(|directory| Ok(rustix::fs::fchmod(directory, mode)?))
+            .with_context(|| self.cannot(path))
+    }
+
+    fn put(&mut self, path: &Path, make: impl FnOnce(Place) -> io::Result<()>) -> Result<()> {
+        let (parent, name) = split(path);
+        let draft = self.fresh_name();
+        make((self.scratch.1.as_fd(), &draft))
+            .and_then(|()| self.open_up(parent))
+            .and_then(|parent| self.install(&draft, &parent, name))
+            .with_context(|| self.cannot(path))
+    }
+
+    fn uncover(&mut self, path: &Path) -> io::Result<()> {
+        let (parent, name) = split(path);
+        let is_covered =
+            self.upper.node(path)?.is_some() || self.ledger.within(path).next().is_some();
+        if is_covered && self.host.node(path)?.is_some() && self.file_above(path).is_none() {
+            self.open_up(parent)?;
+        }
+        let Some(parent) = self.upper.directory(parent)? else {
+            return Ok(());
+        };
+        // Unlinking a file frees its room at once; a directory may be huge, so it is moved away.
+        match rustix::fs::unlinkat(&parent, name, AtFlags::empty()) {
+            Err(rustix::io::Errno::ISDIR) => {
+                let grave = self.fresh_name();
+                Ok(rustix::fs::renameat(parent, name, &self.scratch.1, grave)?)
+            }
+            Ok(()) | Err(rustix::io::Errno::NOENT) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Makes `path` and its parents directories of the upper that cover only what has a record.
+    fn open_up(&mut self, path: &Path) -> io::Result<OwnedFd> {
+        let mut current = self.upper.top()?;
+        let mut walked = PathBuf::new();
+        for name in path {
+            walked.push(name);
+            if !self.exposed.contains(&walked) {
+                self.expose(&current, &walked)?;
+                self.exposed.insert(walked.clone());
+            }
+            current = open_directory(&current, name)?.ok_or(io::ErrorKind::NotADirectory)?;
+        }
+        Ok(current)
+    }
+
+    fn expose(&mut self, parent: &OwnedFd, path: &Path) -> io::Result<()> {
+        let name = split(path).1;
+        if let Some(directory) = open_directory(parent, name)? {
+            if is_opaque(&directory) {
+                self.cover_children(&directory, path)?;
+                rustix::fs::fremovexattr(&directory, OPAQUE)?;
+            }
+            return Ok(());
+        }
+        let host = self.host.node(path)?.filter(Node::is_directory);
+        let mode = host.map_or(0o755, |host| host.mode);
+        let draft = self.fresh_name();
+        create_node(&self.scratch.1, &draft, FileKind::Directory, mode)?;
+        let directory = open_directory(&self.scratch.1, &draft)?.ok_or(io::ErrorKind::NotFound)?;
+        // Without this mark the kernel lists the whiteouts once the host's directory is gone.
+        rustix::fs::fsetxattr(&directory, ORIGIN, b"", XattrFlags::empty())?;
+        if Node::at(parent, name)?.is_some() {
+            self.cover_children(&directory, path)?;
+        }
+        self.install(&draft, parent, name)
+    }
+
+    /// Covers one by one the recorded children of a directory that covered them all at once.
+    fn cover_children(&self, directory: &OwnedFd, path: &Path) -> io::Result<()> {
+        rustix::fs::fsetxattr(directory, ORIGIN, b"", XattrFlags::empty())?;
+        let children = self.ledger.within(path).map(|child| split(child));
+        for (_, name) in children.filter(|(parent, _)| *parent == path) {
+            if let Some(child) = open_directory(directory, name)? {
+                rustix::fs::fsetxattr(child, OPAQUE, b"y", XattrFlags::empty())?;
+            } else if Node::at(directory, name)?.is_none() {
+                create_node(directory, name, FileKind::Special, 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn install(&self, draft: &OsStr, parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
+        let flags = match Node::at(parent, name)? {
+            Some(_) => RenameFlags::EXCHANGE,
+            None => RenameFlags::empty(),
+        };
+        Ok(rustix::fs::renameat_with(
+            &self.scratch.1,
+            draft,
+            parent,
+            name,
+            flags,
+        )?)
+    }
+
+    fn fresh_name(&mut self) -> OsString {
+        self.names_used += 1;
+        self.names_used.to_string().into()
+    }
+
+    fn cannot(&self, path: &Path) -> Error {
+        Error::new(format!("{} in the box", self.host.cannot("update", path)))
+    }
+}

@@ -1,0 +1,55 @@
+//! `safebox log`
+
+use std::io::{self, Write};
+
+use crate::changes::{self, Event};
+use crate::cli::{Invocation, Status};
+use crate::error::{Error, Result};
+use crate::overlay::StagedBox;
+use crate::text::{age, count};
+
+#[derive(clap::Args)]
+pub struct Log {}
+
+impl Log {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let Invocation {
+            ui,
+            dirs,
+            cwd,
+            box_name,
+        } = invocation;
+        let staged = invocation.find_box()?;
+        let project = staged.as_ref().map(StagedBox::project);
+        let project = project.or_else(|| changes::project_with_history(dirs, cwd, box_name));
+        let events = changes::events(dirs, project.unwrap_or(cwd), box_name, staged.as_ref())?;
+        let live = staged
+            .map(|staged| staged.live_runs())
+            .transpose()?
+            .unwrap_or_default();
+        if events.is_empty() {
+            ui.say("no runs or commits on record");
+        }
+        let mut out = io::stdout().lock();
+        for (time, event) in events.into_iter().rev() {
+            let (kind, detail) = match event {
+                Event::Run(run) => {
+                    let ending = match run.status {
+                        Some(status) => format!("exit {status}"),
+                        None if live.iter().any(|live| live.id == run.id) => "running".to_owned(),
+                        None => "no exit recorded".to_owned(),
+                    };
+                    ("run", format!("{}  ({ending})", run.command))
+                }
+                Event::Commit { changes, is_undone } => {
+                    let fate = if is_undone { "  (undone)" } else { "" };
+                    ("commit", format!("{}{fate}", count(changes, "change")))
+                }
+                Event::Undo { changes } => ("undo", count(changes, "change")),
+            };
+            let when = age(time.elapsed().unwrap_or_default());
+            writeln!(out, "{when:>11} ago  {kind:<6}  {detail}").map_err(Error::output)?;
+        }
+        Ok(Status::Done)
+    }
+}

@@ -1,0 +1,129 @@
+//! `safebox revert`
+
+use std::path::PathBuf;
+
+use super::{locate, no_change_in, require_changes};
+use crate::changes::{self, Plan};
+use crate::cli::{Invocation, Status};
+use crate::error::{Error, Result};
+use crate::overlay::{BoxName, StagedBox};
+use crate::text::{count, show};
+use crate::trace::Trace;
+use crate::ui::Ui;
+
+#[derive(clap::Args)]
+pub struct Revert {
+    /// Only the changes at or beneath these paths
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    /// Discard only what has happened since this checkpoint
+    #[arg(long, value_name = "CHECKPOINT", conflicts_with = "paths")]
+    to: Option<BoxName>,
+    /// Time each step
+    #[arg(long)]
+    trace: bool,
+}
+
+impl Revert {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let (ui, trace) = (&invocation.ui, Trace::new(self.trace));
+        let Some(staged) = invocation.find_box()? else {
+            return match (self.paths.first(), &self.to) {
+                (Some(path), _) => Err(no_change_in(invocation, path)),
+                (_, Some(name)) => Err(changes::no_such_checkpoint(name, &[])),
+                _ => {
+                    ui.say("nothing to revert");
+                    Ok(Status::Done)
+                }
+            };
+        };
+        staged.require_idle("revert")?;
+        trace.step("find box");
+        // Dropping the whole box reads nothing in it.
+        if !self.yes || self.to.is_some() || !self.paths.is_empty() {
+            changes::gain_access();
+        }
+        let done = match &self.to {
+            Some(checkpoint) => self.back_to(checkpoint, &staged, ui)?,
+            None if self.paths.is_empty() => self.whole(staged, ui)?,
+            None => self.part(staged, invocation)?,
+        };
+        trace.step("revert");
+        ui.say(done);
+        Ok(Status::Done)
+    }
+
+    fn whole(&self, staged: StagedBox, ui: &Ui) -> Result<String> {
+        let project = show(staged.project());
+        if staged.is_untouched() && !changes::has_checkpoints(&staged) {
+            return staged.discard().map(|()| "nothing to revert".to_owned());
+        }
+        self.confirm(ui, || {
+            let checkpoints = match changes::checkpoints(&staged).len() {
+                0 => String::new(),
+                number => format!(" and {}", count(number, "checkpoint")),
+            };
+            format!(
+                "Discard {}{checkpoints} in {project}?",
+                amount(Plan::of(&staged).ok().as_ref(), &[])
+            )
+        })?;
+        staged.discard()?;
+        Ok(format!("discarded the pending changes in {project}"))
+    }
+
+    fn part(&self, staged: StagedBox, invocation: &Invocation) -> Result<String> {
+        let mut paths = locate(invocation, &staged, &self.paths);
+        // A box that is too large to plan can still lose a part.
+        let plan = Plan::of(&staged).ok();
+        let amount = amount(plan.as_ref(), &paths);
+        if let Some(plan) = plan {
+            require_changes(invocation, &plan, &paths)?;
+            paths.extend(plan.inseparable_from(&paths));
+        }
+        self.confirm(&invocation.ui, || format!("Discard {amount}?"))?;
+        changes::revert_paths(&staged, &paths)?;
+        changes::discard_if_spent(staged)?;
+        Ok(format!("discarded {amount}"))
+    }
+
+    fn back_to(&self, checkpoint: &BoxName, staged: &StagedBox, ui: &Ui) -> Result<String> {
+        let known = changes::checkpoints(staged);
+        if !known.contains(checkpoint) {
+            return Err(changes::no_such_checkpoint(checkpoint, &known));
+        }
+        self.confirm(ui, || {
+            let amount = amount(Plan::since(staged, checkpoint).ok().as_ref(), &[]);
+            format!("Discard {amount} made since checkpoint {checkpoint}?")
+        })?;
+        changes::revert_to(staged, checkpoint)?;
+        Ok(format!("the box is as it was at checkpoint {checkpoint}"))
+    }
+
+    fn confirm(&self, ui: &Ui, question: impl FnOnce() -> String) -> Result<()> {
+        if self.yes {
+            Ok(())
+        } else if !ui.can_ask() {
+            Err(
+                Error::usage("revert discards work for good, and there is no terminal to ask on")
+                    .hint("pass `--yes` to go ahead"),
+            )
+        } else if ui.confirm(question()) {
+            Ok(())
+        } else {
+            Err(Error::new("nothing was discarded"))
+        }
+    }
+}
+
+fn amount(plan: Option<&Plan>, paths: &[PathBuf]) -> String {
+    plan.map_or("the changes".to_owned(), |plan| {
+        let changes = plan.changes.iter();
+        let named = changes
+            .filter(|change| paths.is_empty() || paths.iter().any(|path| change.is_within(path)));
+        count(changes::count(named), "change")
+    })
+}

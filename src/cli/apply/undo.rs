@@ -1,0 +1,47 @@
+//! `safebox undo`
+
+use crate::changes;
+use crate::cli::{Invocation, Status};
+use crate::error::Result;
+use crate::text::{count, show};
+
+#[derive(clap::Args)]
+pub struct Undo {
+    /// Leave files that were edited after the commit as they are, and undo the rest
+    #[arg(long)]
+    keep_edits: bool,
+}
+
+impl Undo {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let Invocation {
+            ui,
+            dirs,
+            cwd,
+            box_name,
+        } = invocation;
+        let Some(project) = changes::project_with_history(dirs, cwd, box_name) else {
+            invocation
+                .find_box()?
+                .map_or(Ok(()), |staged| staged.require_idle("undo"))?;
+            return Err(changes::nothing_to_undo());
+        };
+        changes::gain_access();
+        let undone = changes::undo(dirs, ui, project, box_name, self.keep_edits)?;
+        ui.say(format!(
+            "undid a commit of {}; what it applied is pending again",
+            count(undone.changes, "change")
+        ));
+        for path in &undone.kept {
+            ui.say(format!(
+                "  kept as edited: {}",
+                show(path.strip_prefix(project).unwrap_or(path))
+            ));
+        }
+        Ok(if undone.kept.is_empty() {
+            Status::Done
+        } else {
+            Status::Held
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! What the tests of this module share.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Stdio};
+
+use crate::harness::{Finish, Outcome, World, binary};
+
+pub type Snapshot = BTreeMap<PathBuf, String>;
+
+/// Every path beneath `top`, with its type, mode and contents.
+pub fn snapshot(top: &Path) -> Snapshot {
+    let mut found = Snapshot::new();
+    let mut pending = vec![top.to_owned()];
+    while let Some(directory) = pending.pop() {
+        for entry in fs::read_dir(&directory).unwrap() {
+            let path = entry.unwrap().path();
+            let metadata = path.symlink_metadata().unwrap();
+            let mode = metadata.mode() & 0o7777;
+            let description = if metadata.is_dir() {
+                pending.push(path.clone());
+                format!("directory {mode:o}")
+            } else if metadata.is_symlink() {
+                format!("symlink {:?}", path.read_link().unwrap())
+            } else if metadata.file_type().is_fifo() {
+                format!("fifo {mode:o}")
+            } else {
+                format!("file {mode:o} {}", fs::read(&path).unwrap().escape_ascii())
+            };
+            found.insert(path.strip_prefix(top).unwrap().to_owned(), description);
+        }
+    }
+    found
+}
+
+/// Lines 1 to `count`, one number on each.
+pub fn numbers(count: usize) -> String {
+    (1..=count).map(|number| format!("{number}\n")).collect()
+}
+
+impl World {
+    /// A world that `script` has set up, all in memory: a commit syncs its file systems, and a
+    /// shared disk can take long over that.
+    pub fn with(script: &str) -> Self {
+        let mut world = Self::new();
+        world.home = world.memory.with_file_name("home");
+        world.project = world.home.join("app");
+        world.mkdir("");
+        world.sh(script).ok();
+        world
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        snapshot(&self.project)
+    }
+
+    /// `KIND PATH`, with ` (HELD)` if it is, for each change outside `.git`.
+    pub fn pending(&self) -> Vec<String> {
+        let mut all = self.all_pending(&[]);
+        all.retain(|line| !line.contains(" .git/"));
+        all
+    }
+
+    pub fn all_pending(&self, flags: &[&str]) -> Vec<String> {
+        let status = self
+            .safebox(&[&["status", "--json"], flags].concat())
+            .ok()
+            .json();
+        let describe = |change: &serde_json::Value| {
+            let text = |key: &str| change[key].as_str();
+            let from = text("from")
+                .map(|from| format!("{from} -> "))
+                .unwrap_or_default();
+            let held = text("held")
+                .map(|held| format!(" ({held})"))
+                .unwrap_or_default();
+            format!(
+                "{} {from}{}{held}",
+                text("kind").unwrap(),
+                text("path").unwrap()
+            )
+        };
+        status["changes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(describe)
+            .collect()
+    }
+
+    pub fn commit(&self, arguments: &[&str]) -> Outcome {
+        self.safebox(&[&["commit"], arguments].concat())
+    }
+
+    /// Runs safebox under strace, with `fault` at the `nth` of each of `calls`. `None` if it made
+    /// fewer calls than that.
+    pub fn injecting(
+        &self,
+        calls: &str,
+        fault: &str,
+        nth: &str,
+        arguments: &[&str],
+    ) -> Option<Outcome> {
+        let log = self.root.join("strace.log");
+        let mut strace = self.command("strace");
+        strace.arg("-o").arg(&log);
+        strace.arg(format!("-etrace={calls}"));
+        strace.arg(format!("-einject={calls}:{fault}:when={nth}"));
+        let outcome = strace.arg(binary()).args(arguments).finish();
+        let log = fs::read_to_string(log).unwrap();
+        (log.contains("(INJECTED)") || log.contains("killed by SIGKILL")).then_some(outcome)
+    }
+
+    /// Starts a run that executes what it is told to.
+    pub fn live(&self, flags: &[&str]) -> Live {
+        let mut command = self.command(binary());
+        command
+            .args(["run", "-q"])
+            .args(flags)
+            .args(["--", "bash", "-e"]);
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let mut live = Live { child, output };
+        live.sh("true");
+        live
+    }
+
+    /// Waits until the witness of a live run has recorded `text`, a name or a file's contents.
+    pub fn wait_for_witness(&self, text: &str) {
+        let search = format!(
+            "grep -rqsF --include='*.witness-*' -- '{text}' {}",
+            self.memory.display()
+        );
+        crate::harness::wait_until("the witness has looked", || self.sh(&search).status == 0);
+    }
+}
+
+pub struct Live {
+    pub child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Live {
+    /// Returns what the script printed.
+    #[track_caller]
+    pub fn sh(&mut self, script: &str) -> String {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{script}\necho DONE").unwrap();
+        let mut printed = String::new();
+        while !printed.ends_with("DONE\n") {
+            assert_ne!(
+                self.output.read_line(&mut printed).unwrap(),
+                0,
+                "{script} failed"
+            );
+        }
+        printed.trim_end_matches("DONE\n").to_owned()
+    }
+
+    pub fn end(mut self) {
+        drop(self.child.stdin.take());
+        assert!(self.child.wait().unwrap().success());
+    }
+}
