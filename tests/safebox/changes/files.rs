@@ -13,12 +13,12 @@ fn acts_as_bare(setup: &str, script: &str) -> Vec<String> {
     bare.sh(script).ok();
     world.run(script).ok();
     assert_eq!(world.snapshot(), before);
-    let pending = world.pending();
+    let pending = world.changes();
     for _ in 0..2 {
-        assert_eq!(world.pending(), pending, "{setup}; {script}");
+        assert_eq!(world.changes(), pending, "{setup}; {script}");
         world.commit(&[]).ok();
         assert_eq!(world.snapshot(), bare.snapshot(), "{setup}; {script}");
-        assert_eq!(world.pending(), [""; 0]);
+        assert_eq!(world.changes(), [""; 0]);
         if !pending.is_empty() {
             world.safebox(&["undo"]).ok();
             assert_eq!(world.snapshot(), before, "{setup}; {script}");
@@ -120,10 +120,10 @@ fn a_touched_file_is_no_change_and_follows_the_host() {
     world
         .run("touch -d @1000 touched; echo 1 > rewritten; echo new > new")
         .ok();
-    assert_eq!(world.pending(), ["added new"]);
+    assert_eq!(world.changes(), ["added new"]);
     world.run("stat -c %Y touched").prints("1000\n");
     world.sh("echo host > touched; echo host > rewritten").ok();
-    assert_eq!(world.pending(), ["added new"]);
+    assert_eq!(world.changes(), ["added new"]);
     world.run("cat touched rewritten").prints("host\nhost\n");
     world.commit(&[]).ok();
     world
@@ -152,7 +152,7 @@ fn all_but_one_file_of_a_new_directory() {
         .run("mkdir -p new/sub; echo a > new/a; echo b > new/sub/b; echo c > new/c")
         .ok();
     world.commit(&["new/a", "new/sub"]).ok();
-    assert_eq!(world.pending(), ["added new/c"]);
+    assert_eq!(world.changes(), ["added new/c"]);
     world
         .sh("echo host > new/a; echo h > new/h; ls new")
         .prints("a\nh\nsub\n");
@@ -169,7 +169,7 @@ fn part_of_a_deleted_or_recreated_directory() {
         world.run(script).ok();
         world.commit(&["d/a"]).ok();
         world.safebox(&["revert", "-y", "d/b", "d/sub/x"]).ok();
-        assert_eq!(world.pending(), ["deleted d/c", "deleted d/sub/y"]);
+        assert_eq!(world.changes(), ["deleted d/c", "deleted d/sub/y"]);
         world
             .run("find d | sort")
             .prints("d\nd/b\nd/sub\nd/sub/x\n");
@@ -184,7 +184,7 @@ fn either_name_of_a_rename_stands_for_both() {
     world.run("mv d/a a2; rmdir d; mkdir new; mv b new/b2").ok();
     world.commit(&["a2"]).ok();
     world.safebox(&["revert", "--yes", "b"]).ok();
-    assert_eq!(world.pending(), [""; 0]);
+    assert_eq!(world.changes(), [""; 0]);
     world.sh("ls").prints("a2\nb\n");
 }
 
@@ -193,7 +193,7 @@ fn paths_are_relative_to_where_the_command_starts() {
     let world = World::with("mkdir sub; echo 1 > sub/a; echo 1 > b; echo 1 > c");
     world.run("for f in sub/a b c; do echo 2 >> $f; done").ok();
     world.sh("cd sub; safebox commit . ../b").ok();
-    assert_eq!(world.pending(), ["modified c"]);
+    assert_eq!(world.changes(), ["modified c"]);
     world
         .commit(&["typo"])
         .exits(1)
@@ -204,7 +204,7 @@ fn paths_are_relative_to_where_the_command_starts() {
         .says("no change is pending in");
     world.sh("cd sub; safebox undo").ok();
     assert_eq!(
-        world.pending(),
+        world.changes(),
         ["modified b", "modified c", "modified sub/a"]
     );
 }
@@ -219,7 +219,7 @@ fn a_dry_run_changes_nothing() {
         .exits(4)
         .says("would commit 1 change");
     assert!(preview.stdout.contains('a') && !preview.stdout.contains(".envrc"));
-    assert_eq!((world.snapshot(), world.pending().len()), (before, 2));
+    assert_eq!((world.snapshot(), world.changes().len()), (before, 2));
 }
 
 #[test]
@@ -230,7 +230,7 @@ fn ignored_output_is_committed_unless_left_out_and_an_untouched_env_stays() {
         .run("mkdir target; echo o > target/o; echo 2 > a")
         .ok();
     world.commit(&["--no-ignored"]).ok();
-    assert_eq!(world.pending(), ["added target/o"]);
+    assert_eq!(world.changes(), ["added target/o"]);
     world.commit(&[]).ok();
     assert!(world.exists("target/o"));
     world
@@ -249,7 +249,7 @@ fn revert_asks_and_leaves_nothing() {
         terminal.wait_for("Discard 2 changes");
         terminal.press(answer);
         terminal.finish();
-        assert_eq!(world.pending().len(), left);
+        assert_eq!(world.changes().len(), left);
     }
     crate::harness::wait_until("the store is empty", || {
         world.memory.read_dir().unwrap().count() == 0
@@ -297,7 +297,7 @@ fn a_second_root_on_another_file_system_commits_and_is_undone() {
     world.safebox(&["undo"]).ok();
     assert_eq!((snapshot(&other), mtime()), (before, then));
     assert_eq!(
-        world.pending(),
+        world.changes(),
         ["modified a", "modified d/f", "deleted gone"]
     );
 }

@@ -58,13 +58,13 @@ impl World {
     }
 
     /// `KIND PATH`, with ` (HELD)` if it is, for each change outside `.git`.
-    pub fn pending(&self) -> Vec<String> {
-        let mut all = self.all_pending(&[]);
+    pub fn changes(&self) -> Vec<String> {
+        let mut all = self.all_changes(&[]);
         all.retain(|line| !line.contains(" .git/"));
         all
     }
 
-    pub fn all_pending(&self, flags: &[&str]) -> Vec<String> {
+    pub fn all_changes(&self, flags: &[&str]) -> Vec<String> {
         let status = self
             .safebox(&[&["status", "--json"], flags].concat())
             .ok()
