@@ -1,16 +1,17 @@
 //! A whole run, and the mechanisms that runs can go without.
 
-use std::fs::File;
 use std::io;
+use std::path::Path;
 
 use super::check::Check;
 use super::trial::{in_child, run_with};
+use super::walls::in_namespaces;
 use crate::error::{Context, Error};
-use crate::isolation::seccomp;
+use crate::isolation::{Workshop, seccomp};
 use crate::limits::Enforcement;
 use crate::machine::Surroundings;
 use crate::policy::Limits;
-use crate::sys;
+use crate::{gate, sys};
 
 pub fn run(can_run: bool) -> Check {
     match can_run {
@@ -41,24 +42,30 @@ pub fn listener() -> Check {
     )
 }
 
-pub fn fuse() -> Check {
-    let opened = File::options().read(true).write(true).open("/dev/fuse");
-    let cure = match (
-        Surroundings::find(),
-        opened.as_ref().map_err(io::Error::kind),
-    ) {
-        (Surroundings::Container, _) => "start the container with `--device /dev/fuse`",
-        (_, Err(io::ErrorKind::PermissionDenied)) => {
-            "`sudo chmod 666 /dev/fuse`, the mode that udev gives it"
-        }
-        _ => "`sudo modprobe fuse`",
+pub fn fuse(can_mount: bool) -> Check {
+    if !can_mount {
+        return Check::skipped("fuse");
+    }
+    let mount = || {
+        let mounted = gate::mount(&Workshop::open(Path::new("/sys"))?);
+        let cure = match (
+            Surroundings::find(),
+            mounted.as_ref().map_err(io::Error::kind),
+        ) {
+            (Surroundings::Container, _) => "start the container with `--device /dev/fuse`",
+            (_, Err(io::ErrorKind::PermissionDenied)) => {
+                "`sudo chmod 666 /dev/fuse`, the mode that udev gives it"
+            }
+            _ => "`sudo modprobe fuse`",
+        };
+        let mounted = mounted.context("cannot use /dev/fuse");
+        mounted
+            .map(|_| "mounts".into())
+            .map_err(|error| error.hint(cure))
     };
-    let opened = opened.context("cannot open /dev/fuse");
     Check::optional(
         "fuse",
-        opened
-            .map(|_| "/dev/fuse".into())
-            .map_err(|error| error.hint(cure)),
+        in_child(|| in_namespaces(mount)),
         "questions about files during a run; `safebox allow` and questions about hosts still work",
     )
 }

@@ -24,7 +24,7 @@ pub fn examine(dirs: &Dirs, directory: &Path) -> Vec<Check> {
     checks.extend(storage::examine(dirs, directory, can_mount));
     checks.push(extras::run(all_work(&checks)));
     let can_run = all_work(&checks);
-    checks.extend([extras::listener(), extras::fuse()]);
+    checks.extend([extras::listener(), extras::fuse(can_mount)]);
     checks.extend(extras::limits());
     checks.extend(extras::network_back_ends(can_run));
     checks

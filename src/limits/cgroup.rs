@@ -22,10 +22,10 @@ impl Cgroup {
         let table = fs::read("/proc/self/cgroup").ok()?;
         let mut lines = table.split(|&byte| byte == b'\n');
         let relative = lines.find_map(|line| line.strip_prefix(b"0::/"))?;
-        let path = Path::new(TREE).join(OsStr::from_bytes(relative));
-        path.join("cgroup.controllers")
-            .exists()
-            .then_some(Self { path })
+        let tree = Path::new(TREE);
+        tree.join("cgroup.controllers").exists().then(|| Self {
+            path: tree.join(OsStr::from_bytes(relative)),
+        })
     }
 
     /// This one, then each above it.
@@ -101,21 +101,20 @@ impl Cgroup {
         self.read("cgroup.type").is_empty() || self.read("cgroup.procs").is_empty()
     }
 
-    /// Goes on until none is left, since they may be forking.
+    pub fn has_limits(&self) -> bool {
+        let is_set = |file| self.read(file).starts_with(|c: char| c.is_ascii_digit());
+        ["memory.max", "memory.high", "cpu.max"]
+            .into_iter()
+            .any(is_set)
+    }
+
     pub fn move_processes_to(&self, destination: &Self) -> io::Result<()> {
-        const MOST_ROUNDS: usize = 100;
-        for _ in 0..MOST_ROUNDS {
-            let processes = self.read("cgroup.procs");
-            if processes.is_empty() {
-                return Ok(());
-            }
-            for process in processes.lines() {
-                match destination.write("cgroup.procs", process) {
-                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                    other => other?,
-                }
+        for process in self.read("cgroup.procs").lines() {
+            match destination.write("cgroup.procs", process) {
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                other => other?,
             }
         }
-        Err(io::ErrorKind::ResourceBusy.into())
+        Ok(())
     }
 }

@@ -2,19 +2,24 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::process::{PidfdFlags, getpid, getppid, pidfd_open};
 
 use super::cgroup::{Cgroup, TREE};
 use super::systemd;
 use crate::error::{Context, Error, Result};
 use crate::machine::{self, Surroundings};
+use crate::sys;
 use crate::text::show;
+use crate::wait::ready_by;
 
 /// Starts the name of a run's cgroup, which its supervisor keeps locked.
-pub const RUN_PREFIX: &str = "safebox-run-";
+const RUN_PREFIX: &str = "safebox-run-";
 /// Where a cgroup's own processes wait while it has runs beneath it.
 const ASIDE: &str = "safebox-aside";
 
-#[derive(Clone)]
 pub struct Delegation {
     pub parent: Cgroup,
     /// systemd removes a scope, and all beneath it, once its processes have gone.
@@ -24,31 +29,52 @@ pub struct Delegation {
 impl Delegation {
     pub fn find(controllers: &[&str], run_id: &str) -> Result<Self> {
         let own = Cgroup::own().ok_or_else(no_cgroup_v2)?;
+        let subtree = || {
+            let parent = nearest_usable(&own, controllers)?;
+            Some(Self {
+                parent,
+                is_scope: false,
+            })
+        };
         // The rest of systemd's tree is writable too, but there it may undo what others set.
-        if !is_marked_as_delegated(&own)
-            && let Some(manager) = systemd::Manager::connect()
-        {
-            let parent = manager.enter_scope(run_id)?;
-            return match lacking(&parent, controllers) {
+        let manager = (!is_marked_as_delegated(&own)).then(systemd::Manager::connect);
+        let Some(manager) = manager.flatten() else {
+            return subtree().ok_or_else(|| not_delegated(controllers));
+        };
+        match manager.enter_scope(run_id) {
+            Ok(parent) => match lacking(&parent, controllers) {
                 Some(controller) => Err(not_delegated_by_systemd(controller)),
                 None => Ok(Self {
                     parent,
                     is_scope: true,
                 }),
-            };
+            },
+            Err(refusal) => subtree().ok_or(refusal),
         }
-        let usable: Vec<_> = (own.lineage())
-            .filter(|group| group.name() != ASIDE && group.is_writable())
-            .filter(|group| lacking(group, controllers).is_none())
-            .collect();
-        let vacant = usable.iter().find(|group| group.can_limit_children());
-        Ok(Self {
-            parent: vacant
-                .or(usable.first())
-                .ok_or_else(|| not_delegated(controllers))?
-                .clone(),
-            is_scope: false,
+    }
+
+    /// Leaves a process that tidies up once this one has gone, however it went.
+    pub fn leave_janitor(&self, run_id: &str) -> io::Result<()> {
+        const PATIENCE: Duration = Duration::from_secs(60);
+        let supervisor = getpid();
+        sys::process::detach(|| {
+            let watched = pidfd_open(supervisor, PidfdFlags::empty());
+            while let (Ok(watched), true) = (&watched, getppid() == Some(supervisor)) {
+                ready_by(watched, PollFlags::IN, None);
+            }
+            let start = Instant::now();
+            loop {
+                tidy(&self.parent);
+                if !self.child(run_id).path.exists() || start.elapsed() > PATIENCE {
+                    break;
+                }
+                std::thread::sleep(Duration::from_millis(20));
+            }
         })
+    }
+
+    fn child(&self, run_id: &str) -> Cgroup {
+        self.parent.child(&format!("{RUN_PREFIX}{run_id}"))
     }
 
     /// Makes a run's cgroup, and returns it with its lock.
@@ -56,13 +82,15 @@ impl Delegation {
         let parent = &self.parent;
         let make = || -> io::Result<_> {
             let _turn = parent.lock()?;
-            if !parent.can_limit_children() {
-                let aside = parent.child(ASIDE);
-                fs::create_dir_all(&aside.path)?;
-                parent.move_processes_to(&aside)?;
-            }
-            parent.write("cgroup.subtree_control", signed('+', controllers))?;
-            let child = parent.child(&format!("{RUN_PREFIX}{run_id}"));
+            while_busy(|| {
+                if !parent.can_limit_children() {
+                    let aside = parent.child(ASIDE);
+                    fs::create_dir_all(&aside.path)?;
+                    parent.move_processes_to(&aside)?;
+                }
+                parent.write("cgroup.subtree_control", signed('+', controllers))
+            })?;
+            let child = self.child(run_id);
             fs::create_dir(&child.path)?;
             let lock = child.lock()?;
             Ok((child, lock))
@@ -99,12 +127,47 @@ pub fn tidy(parent: &Cgroup) -> usize {
     if parent.children() == std::slice::from_ref(&aside) {
         let enabled = parent.read("cgroup.subtree_control");
         let enabled: Vec<_> = enabled.split_whitespace().collect();
-        let _ = parent
-            .write("cgroup.subtree_control", signed('-', &enabled))
-            .and_then(|()| aside.move_processes_to(parent))
-            .and_then(|()| fs::remove_dir(&aside.path));
+        let _ = while_busy(|| {
+            parent.write("cgroup.subtree_control", signed('-', &enabled))?;
+            aside.move_processes_to(parent)?;
+            fs::remove_dir(&aside.path)
+        });
     }
     removed
+}
+
+/// One that holds no process is best. None lies above a cgroup with limits of its own, which a
+/// run placed there would escape.
+fn nearest_usable(own: &Cgroup, controllers: &[&str]) -> Option<Cgroup> {
+    let mut occupied = None;
+    for group in own.lineage().filter(|group| group.name() != ASIDE) {
+        if group.is_writable() && lacking(&group, controllers).is_none() {
+            if group.can_limit_children() {
+                return Some(group);
+            }
+            occupied = occupied.or(Some(group.clone()));
+        }
+        if group.has_limits() {
+            break;
+        }
+    }
+    occupied
+}
+
+/// A cgroup stays busy while its processes fork, or are on their way out.
+fn while_busy(mut attempt: impl FnMut() -> io::Result<()>) -> io::Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Err(error)
+                if error.kind() == io::ErrorKind::ResourceBusy && start.elapsed() < PATIENCE =>
+            {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            other => return other,
+        }
+    }
 }
 
 fn signed(sign: char, controllers: &[&str]) -> String {

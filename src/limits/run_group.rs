@@ -2,13 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::time::{Duration, Instant};
 
 use super::cgroup::Cgroup;
 use super::delegation::{Delegation, tidy};
 use super::{Limit, processes};
 use crate::error::{Context, Error, Result};
-use crate::sys;
 use crate::text::size;
 
 /// In microseconds. The kernel's default, and a hundred times its smallest quota.
@@ -32,15 +30,17 @@ impl RunGroup {
     pub fn make(limits: &[Limit], run_id: &str) -> Result<Self> {
         let controllers: Vec<_> = limits.iter().map(|limit| limit.controller()).collect();
         let delegation = Delegation::find(&controllers, run_id)?;
+        if !delegation.is_scope {
+            delegation
+                .leave_janitor(run_id)
+                .context("cannot start a process")?;
+        }
         let (group, lock) = delegation.make_child(&controllers, run_id)?;
         let held = Held {
             group,
             lock,
             delegation,
         };
-        if !held.delegation.is_scope {
-            held.remove_if_killed().context("cannot start a process")?;
-        }
         for &limit in limits {
             set(&held.group, limit)
                 .with_context(|| format!("cannot set the {} controller", limit.controller()))?;
@@ -73,22 +73,6 @@ impl RunGroup {
             Limit::Cpus(count) => (group.counter("cpu.stat", "nr_throttled") > 0)
                 .then(|| Error::new(format!("the run was slowed by its limit of --cpus {count}"))),
         }
-    }
-}
-
-impl Held {
-    /// Leaves a process to wait for the lock, which a killed supervisor lets go of too.
-    fn remove_if_killed(&self) -> io::Result<()> {
-        const PATIENCE: Duration = Duration::from_secs(60);
-        sys::process::detach(|| {
-            drop(self.group.lock());
-            let start = Instant::now();
-            while self.group.counter("cgroup.events", "populated") > 0 && start.elapsed() < PATIENCE
-            {
-                std::thread::sleep(Duration::from_millis(20));
-            }
-            tidy(&self.delegation.parent);
-        })
     }
 }
 

@@ -256,6 +256,22 @@ fn runs_side_by_side_leave_no_cgroup_when_killed() {
 }
 
 #[test]
+fn one_limit_does_not_free_a_run_from_its_callers() {
+    let Some(mut user) = User::with_subtree() else {
+        return;
+    };
+    fs::write(user.top.join("cgroup.subtree_control"), "+memory +pids").unwrap();
+    user.home.push("shell");
+    fs::create_dir(&user.home).unwrap();
+    give_away(&user.home);
+    let run = format!("safebox run --pids 50 -- {HOG}");
+    user.sh(&run).ok();
+    fs::write(user.home.join("memory.max"), "64M").unwrap();
+    let outcome = user.sh(&run).exits(137);
+    assert!(!outcome.stderr.contains("its memory limit"));
+}
+
+#[test]
 fn the_cure_for_no_delegation_works() {
     let Some(mut user) = User::with_subtree() else {
         return;
