@@ -33,9 +33,10 @@ impl<'a> Describer<'a> {
     }
 
     pub fn typed(&self, absolute: &Path) -> PathBuf {
-        match absolute.starts_with(&self.plan.project) {
-            true => relative(absolute, &self.cwd),
-            false => absolute.to_owned(),
+        if absolute.starts_with(&self.plan.project) {
+            relative(absolute, &self.cwd)
+        } else {
+            absolute.to_owned()
         }
     }
 
@@ -96,13 +97,13 @@ impl<'a> Describer<'a> {
                 members,
             } => {
                 let repository = &self.plan.repositories[*repository];
-                let head = repository
-                    .head
-                    .as_ref()
-                    .map(|head| match head.contains('/') {
-                        true => format!("switches to {}", ref_name(head.as_ref())),
-                        false => format!("detaches HEAD at {}", short_id(head)),
-                    });
+                let head = repository.head.as_ref().map(|head| {
+                    if head.contains('/') {
+                        format!("switches to {}", ref_name(head.as_ref()))
+                    } else {
+                        format!("detaches HEAD at {}", short_id(head))
+                    }
+                });
                 let index = repository
                     .index_changed
                     .then(|| "updates the index".to_owned());
@@ -292,9 +293,10 @@ fn ref_update(update: &RefUpdate) -> Remark {
     let Some(new) = &update.new else {
         return (format!("! deletes {name}"), Style::Attention);
     };
-    let commits = match update.commits.capped {
-        true => format!("over {} commits", update.commits.count),
-        false => count(update.commits.count, "commit"),
+    let commits = if update.commits.capped {
+        format!("over {} commits", update.commits.count)
+    } else {
+        count(update.commits.count, "commit")
     };
     let target = new
         .strip_prefix("ref: ")
@@ -305,9 +307,10 @@ fn ref_update(update: &RefUpdate) -> Remark {
         (_, None) => format!("{commits} on {name}, which is new"),
         (_, Some(_)) => format!("{commits} on {name}"),
     };
-    match update.diverged {
-        true => (format!("{text}; ! the host moved it too"), Style::Attention),
-        false => (text, Style::Plain),
+    if update.diverged {
+        (format!("{text}; ! the host moved it too"), Style::Attention)
+    } else {
+        (text, Style::Plain)
     }
 }
 

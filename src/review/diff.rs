@@ -87,9 +87,10 @@ pub fn diff(plan: &Plan, scope: &Scope, options: &DiffOptions, ui: &Ui) -> Resul
         write_changes(out, plan, &changes, options, &format, &mut unread)
     };
     let reader = reader_of(&io::stdout(), ui);
-    match options.no_pager || items.is_empty() {
-        true => to_stdout(reader, write)?,
-        false => to_pager(reader, write)?,
+    if options.no_pager || items.is_empty() {
+        to_stdout(reader, write)?
+    } else {
+        to_pager(reader, write)?
     }
     match unread.into_iter().next() {
         // A run removes its temporary files as it goes.

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
 
 use super::canvas::{Canvas, Reader, Style};
-use super::output::{Output, to_stdout};
+use super::output::{Output, reader_of, to_stdout};
 use super::paint;
 use crate::error::{Context, Error, Result};
 use crate::text::show;
@@ -14,11 +14,11 @@ const CHUNK: u64 = 64 << 10;
 
 /// Exact in a pipe, whatever `--color` says, and escaped on a terminal.
 pub fn print_file(source: impl Read, name: &Path, ui: &Ui) -> Result<()> {
-    let reader = match io::stdout().is_terminal() {
-        true => Reader::Person {
-            color: ui.uses_color(&io::stdout()),
-        },
-        false => Reader::Program,
+    let stdout = io::stdout();
+    let reader = if stdout.is_terminal() {
+        reader_of(&stdout, ui)
+    } else {
+        Reader::Program
     };
     to_stdout(reader, |out| {
         let mut pending = Vec::new();

@@ -1,6 +1,6 @@
 //! `safebox cat`.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -32,13 +32,10 @@ impl Arguments {
 
     fn open_on_host(&self) -> Result<Box<dyn Read>> {
         let failure = || format!("cannot print {}", show(&self.path));
-        match std::fs::metadata(&self.path)
-            .with_context(failure)?
-            .is_file()
-        {
-            true => Ok(Box::new(File::open(&self.path).with_context(failure)?)),
-            false => Err(self.refusal("it is not a regular file")),
+        if !fs::metadata(&self.path).with_context(failure)?.is_file() {
+            return Err(self.refusal("it is not a regular file"));
         }
+        Ok(Box::new(File::open(&self.path).with_context(failure)?))
     }
 
     /// Follows the box's symlinks, but never out of the staged directories: a run chose them.

@@ -21,9 +21,10 @@ impl Arguments {
             ui, cwd, box_name, ..
         } = invocation;
         let Some(staged) = invocation.find_box()? else {
-            match self.json {
-                true => review::print_json(cwd, box_name, None, &Scope::default(), false)?,
-                false => review::print_no_changes(ui)?,
+            if self.json {
+                review::print_json(cwd, box_name, None, &Scope::default(), false)?
+            } else {
+                review::print_no_changes(ui)?
             }
             return Ok(Status::Done);
         };
@@ -31,9 +32,10 @@ impl Arguments {
         // A reader that is slow to drain the output must not hold up a run.
         drop(staged);
         let scope = self.places.scope(&plan, invocation);
-        match self.json {
-            true => review::print_json(&plan.project, box_name, Some(&plan), &scope, filled_store)?,
-            false => review::print_status(&plan, &scope, box_name, filled_store, ui)?,
+        if self.json {
+            review::print_json(&plan.project, box_name, Some(&plan), &scope, filled_store)?
+        } else {
+            review::print_status(&plan, &scope, box_name, filled_store, ui)?
         }
         Ok(Status::Done)
     }

@@ -108,6 +108,9 @@ impl FilePatch {
         let old = Version::of(change.old.as_ref(), &change.root, from, format);
         let new = Version::of(change.new.as_ref(), &change.root, &change.path, format);
         let similarity = change.from.as_ref().map(|_| change.similarity);
+        // In a conflict, the host's file is not the one that was moved.
+        let has_same_bytes =
+            (change.kind == Kind::Mode || similarity == Some(100)) && change.conflict.is_none();
         let pairs = match change.kind {
             Kind::Type => vec![(old, None), (None, new)],
             _ => vec![(old, new)],
@@ -121,7 +124,7 @@ impl FilePatch {
                 body: Body::Unchanged,
                 ids: None,
             };
-            if change.kind != Kind::Mode && similarity != Some(100) {
+            if !has_same_bytes {
                 patch.compare(format)?;
             }
             let [old_mode, new_mode] = patch.versions().map(|version| Some(version?.mode));
@@ -172,9 +175,10 @@ impl FilePatch {
         let ((old, old_id), (new, new_id)) = (old?, new?);
         if old_id != new_id {
             let is_binary = |bytes: &[u8]| bytes[..bytes.len().min(SNIFFED)].contains(&0);
-            self.body = match !format.text && (is_binary(&old) || is_binary(&new)) {
-                true => Body::Binary,
-                false => Body::Text(LineDiff::new(old, new).into()),
+            self.body = if !format.text && (is_binary(&old) || is_binary(&new)) {
+                Body::Binary
+            } else {
+                Body::Text(LineDiff::new(old, new).into())
             };
             self.ids = Some([old_id, new_id]);
         }

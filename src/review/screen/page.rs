@@ -142,9 +142,10 @@ fn hunks(diff: &LineDiff, subject: &Subject) -> Vec<Hunk> {
             .edits
             .clone()
             .any(|edit| is_kept(edit) != is_kept(hunk.edits.start));
-        match is_mixed || subject.split.contains(&hunk.edits.start) {
-            true => diff.split(&hunk, context),
-            false => vec![hunk],
+        if is_mixed || subject.split.contains(&hunk.edits.start) {
+            diff.split(&hunk, context)
+        } else {
+            vec![hunk]
         }
     };
     diff.hunks(context).into_iter().flat_map(parts).collect()
