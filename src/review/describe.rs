@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::canvas::{Canvas, Style};
 use super::outline::Item;
-use crate::changes::{Change, FileKind, Kind, Plan, RefUpdate, Side};
+use crate::changes::{Change, Conflict, FileKind, Kind, Plan, RefUpdate, Side};
 use crate::error::Result;
 use crate::text::{self, count, show};
 
@@ -44,21 +44,24 @@ impl<'a> Describer<'a> {
         show(self.typed(absolute))
     }
 
+    pub fn place(&self, item: &Item) -> PathBuf {
+        match item {
+            Item::Change(index) => self.plan.changes[*index].absolute(),
+            Item::Ignored { place, .. } => place.clone(),
+            Item::Git { repository, .. } => self.plan.repositories[*repository].git_dir.clone(),
+        }
+    }
+
     pub fn name(&self, item: &Item) -> String {
-        let (path, is_directory) = match item {
+        let is_directory = match item {
             Item::Change(index) => {
                 let change = &self.plan.changes[*index];
-                let side = change.new.as_ref().or(change.old.as_ref());
-                (&change.absolute(), side.is_some_and(Side::is_directory))
+                (change.new.as_ref().or(change.old.as_ref())).is_some_and(Side::is_directory)
             }
-            Item::Ignored {
-                place,
-                is_directory,
-                ..
-            } => (place, *is_directory),
-            Item::Git { repository, .. } => (&self.plan.repositories[*repository].git_dir, true),
+            Item::Ignored { is_directory, .. } => *is_directory,
+            Item::Git { .. } => true,
         };
-        self.path(path) + if is_directory { "/" } else { "" }
+        self.path(&self.place(item)) + if is_directory { "/" } else { "" }
     }
 
     /// The line of `status` for an item, and beneath a repository its commits.
@@ -108,11 +111,11 @@ impl<'a> Describer<'a> {
                     .index_changed
                     .then(|| "updates the index".to_owned());
                 let files = Some(count(members.len(), "file"));
-                [head, index, files]
-                    .into_iter()
-                    .flatten()
-                    .map(|text| (text, Style::Faint))
-                    .collect()
+                let held = item
+                    .conflict(self.plan)
+                    .map(|why| (held_for(why), Style::Alarm));
+                let facts = [head, index, files].into_iter().flatten();
+                facts.map(|text| (text, Style::Faint)).chain(held).collect()
             }
         }
     }
@@ -241,10 +244,7 @@ fn details(change: &Change) -> Vec<Remark> {
 pub fn cautions(change: &Change) -> Vec<Remark> {
     let is_unprotected = change.ignored.is_some() && change.old.is_some();
     [
-        (
-            change.conflict.map(|why| format!("held, conflict: {why}")),
-            Style::Alarm,
-        ),
+        (change.conflict.map(held_for), Style::Alarm),
         (
             change
                 .runs_on_host
@@ -269,6 +269,10 @@ pub fn cautions(change: &Change) -> Vec<Remark> {
     .into_iter()
     .filter_map(|(text, style)| Some((text?, style)))
     .collect()
+}
+
+fn held_for(conflict: Conflict) -> String {
+    format!("held, conflict: {conflict}")
 }
 
 /// Whether a reader in a hurry must still see it.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::changes::{Change, Plan};
+use crate::changes::{Change, Conflict, Plan};
 
 /// Up to this many overwritten or deleted files in an ignored place are listed by name.
 const MAX_NAMED_LOSSES: usize = 5;
@@ -57,6 +57,26 @@ impl Item {
         }
     }
 
+    /// A repository's refs, HEAD and index are one conflict.
+    pub fn conflict(&self, plan: &Plan) -> Option<Conflict> {
+        match self {
+            Self::Ignored { .. } => None,
+            _ => self
+                .members()
+                .iter()
+                .find_map(|&index| plan.changes[index].conflict),
+        }
+    }
+
+    pub fn runs_on_host(&self, plan: &Plan) -> bool {
+        self.change(plan)
+            .is_some_and(|change| change.runs_on_host.is_some())
+    }
+
+    pub fn is_held(&self, plan: &Plan) -> bool {
+        self.runs_on_host(plan) || self.conflict(plan).is_some()
+    }
+
     /// The change, unless this is a fold.
     pub fn change<'a>(&self, plan: &'a Plan) -> Option<&'a Change> {
         match self {
@@ -75,10 +95,16 @@ pub fn outline(plan: &Plan, indexes: impl Iterator<Item = usize>, scope: &Scope)
         let change = &plan.changes[index];
         let is_folded =
             |&repository: &usize| !scope.looks_into(&plan.repositories[repository].git_dir);
-        if change.held().is_some() {
-            held.push(index);
-        } else if let Some(repository) = change.repository.filter(is_folded) {
+        let is_held_alone = change.runs_on_host.is_some()
+            || change
+                .conflict
+                .is_some_and(|why| why != Conflict::Repository);
+        if let Some(repository) = change.repository.filter(is_folded)
+            && !is_held_alone
+        {
             git.entry(repository).or_default().push(index);
+        } else if change.held().is_some() {
+            held.push(index);
         } else if let Some(place) = ignored_place(change, scope) {
             ignored.entry(place).or_default().push(index);
         } else {

@@ -52,11 +52,13 @@ pub fn pick_hunks(plan: &Plan, selection: &mut Selection, ui: &Ui) -> Result<()>
         let mut chosen = BTreeSet::new();
         for item in &items {
             let index = item.members()[0];
-            let choice = match item.change(plan) {
+            let choice = if stays_held(plan, selection, item) {
                 // `commit` goes on holding it, and says so.
-                Some(change) if stays_held(selection, index, change) => Choice::All,
-                _ if picker.has_quit => Choice::Nothing,
-                _ => picker.item(item)?,
+                Choice::All
+            } else if picker.has_quit {
+                Choice::Nothing
+            } else {
+                picker.item(item)?
             };
             match choice {
                 Choice::Nothing => continue,
@@ -70,9 +72,11 @@ pub fn pick_hunks(plan: &Plan, selection: &mut Selection, ui: &Ui) -> Result<()>
     })
 }
 
-fn stays_held(selection: &Selection, index: usize, change: &Change) -> bool {
-    (change.conflict.is_some() && selection.take_for(index).is_none())
-        || (change.runs_on_host.is_some() && !selection.accepts(change))
+fn stays_held(plan: &Plan, selection: &Selection, item: &Item) -> bool {
+    let needs_accepting =
+        |change: &Change| change.runs_on_host.is_some() && !selection.accepts(change);
+    (item.conflict(plan).is_some() && selection.take.is_none())
+        || item.change(plan).is_some_and(needs_accepting)
 }
 
 enum Choice {

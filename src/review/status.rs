@@ -6,7 +6,7 @@ use super::canvas::{Canvas, Style};
 use super::describe::Describer;
 use super::outline::{Item, Scope, outline};
 use super::output::{reader_of, to_stdout};
-use crate::changes::{Change, Plan};
+use crate::changes::Plan;
 use crate::error::Result;
 use crate::overlay::BoxName;
 use crate::text::quote;
@@ -79,10 +79,9 @@ pub fn warn(canvas: &mut impl Canvas, message: &str) -> Result<()> {
 
 /// How to settle what is held, with the real path if there is only one.
 fn held_hints(describer: &Describer, items: &[Item], name: &BoxName) -> Vec<String> {
-    let path_of = |is_wanted: fn(&Change) -> bool| {
-        let changes = items.iter().filter_map(|item| item.change(describer.plan));
-        let mut held = changes.filter(|change| is_wanted(change));
-        let path = describer.typed(&held.next()?.absolute());
+    let path_of = |is_wanted: fn(&Item, &Plan) -> bool| {
+        let mut held = items.iter().filter(|item| is_wanted(item, describer.plan));
+        let path = describer.typed(&describer.place(held.next()?));
         let guard = if path.as_os_str().as_encoded_bytes().starts_with(b"-") {
             "./"
         } else {
@@ -94,10 +93,10 @@ fn held_hints(describer: &Describer, items: &[Item], name: &BoxName) -> Vec<Stri
         )
     };
     let flag = name.flag();
-    let conflict = path_of(|change| change.conflict.is_some()).map(|path| {
+    let conflict = path_of(|item, plan| item.conflict(plan).is_some()).map(|path| {
         format!("settle a conflict with `safebox commit{flag} --take box|host|markers {path}`")
     });
-    let runs = path_of(|change| change.runs_on_host.is_some()).map(|path| {
+    let runs = path_of(Item::runs_on_host).map(|path| {
         format!("read `safebox diff{flag} {path}`, then `safebox commit{flag} --accept {path}`")
     });
     conflict.into_iter().chain(runs).collect()

@@ -66,7 +66,7 @@ fn write_summary(canvas: &mut impl Canvas, plan: &Plan, staged: &StagedBox) -> R
 /// `3 modified, 1 added, 120 ignored pending; 1 held`.
 pub fn totals(plan: &Plan, items: &[Item]) -> String {
     let mut kinds: Vec<(&str, usize)> = Vec::new();
-    let mut held = 0;
+    let held = items.iter().filter(|item| item.is_held(plan)).count();
     for item in items
         .iter()
         .filter(|item| !matches!(item, Item::Git { .. }))
@@ -79,10 +79,6 @@ pub fn totals(plan: &Plan, items: &[Item]) -> String {
             Some((_, number)) => *number += item.members().len(),
             None => kinds.push((word, item.members().len())),
         }
-        held += usize::from(
-            item.change(plan)
-                .is_some_and(|change| change.held().is_some()),
-        );
     }
     kinds.sort_by_key(|&(word, _)| (word == "ignored", word));
     let parts: Vec<_> = kinds
@@ -108,7 +104,7 @@ pub fn totals(plan: &Plan, items: &[Item]) -> String {
 /// What is held or marked comes before commits, and those before the rest. In their own order.
 fn most_telling<'a>(plan: &Plan, items: &'a [Item]) -> Vec<&'a Item> {
     let rank = |item: &Item| match (item, item.change(plan)) {
-        (_, Some(change)) if change.held().is_some() => 0,
+        _ if item.is_held(plan) => 0,
         (_, Some(change)) if stands_out(change) => 1,
         (Item::Git { .. }, _) => 2,
         _ => 3,

@@ -62,13 +62,8 @@ fn carry_out(verdict: &Verdict, plan: &Plan, invocation: &Invocation) -> Result<
             ));
         }
     }
-    if verdict.held > 0 {
-        ui.note(format!(
-            "the box keeps {}",
-            count(verdict.held, "held change")
-        ));
-    }
-    Ok(if verdict.held > 0 || outcome.left_pending() {
+
+    Ok(if outcome.left_pending() {
         Status::Held
     } else {
         Status::Done

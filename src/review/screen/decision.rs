@@ -12,8 +12,6 @@ pub struct Verdict {
     pub selection: Selection,
     /// Changes to remove from the box afterwards, or whose dropped hunks to remove.
     pub discard: Vec<usize>,
-    /// How many held changes were neither settled nor dropped.
-    pub held: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,14 +75,10 @@ impl<'a> Decisions<'a> {
 
     pub fn fate(&self, position: usize) -> Fate {
         let decision = &self.made[position];
-        let is_held = self.items[position]
-            .change(self.plan)
-            .is_some_and(|change| {
-                let needs_accepting =
-                    change.runs_on_host.is_some() && decision.take != Some(Take::Host);
-                (change.conflict.is_some() && decision.take.is_none())
-                    || (needs_accepting && !decision.is_accepted)
-            });
+        let item = &self.items[position];
+        let needs_accepting = item.runs_on_host(self.plan) && decision.take != Some(Take::Host);
+        let is_held = (item.conflict(self.plan).is_some() && decision.take.is_none())
+            || (needs_accepting && !decision.is_accepted);
         match decision.part {
             _ if decision.is_dropped => Fate::Dropped,
             _ if is_held => Fate::Held,
@@ -100,38 +94,44 @@ impl<'a> Decisions<'a> {
         tally
     }
 
-    pub fn into_verdict(self, discard: bool) -> Verdict {
-        let mut verdict = Verdict {
-            selection: Selection::default(),
-            discard: Vec::new(),
-            held: 0,
-        };
-        let mut kept = BTreeSet::new();
+    pub fn into_verdict(self, discards: bool) -> Verdict {
+        let mut selection = Selection::default();
+        let (mut offered, mut held, mut discard) = (BTreeSet::new(), Vec::new(), Vec::new());
         for (position, (item, decision)) in self.items.iter().zip(&self.made).enumerate() {
-            let (fate, index) = (self.fate(position), item.members()[0]);
-            verdict.held += usize::from(fate == Fate::Held);
-            if discard && matches!(fate, Fate::Dropped | Fate::InPart) {
-                verdict.discard.extend(item.members());
+            let (fate, members) = (self.fate(position), item.members());
+            if discards && matches!(fate, Fate::Dropped | Fate::InPart) {
+                discard.extend(members);
             }
-            if matches!(fate, Fate::Kept | Fate::InPart) {
-                let selection = &mut verdict.selection;
-                kept.extend(item.members());
+            match fate {
+                Fate::Dropped => continue,
+                Fate::Held => {
+                    held.extend(members);
+                    continue;
+                }
+                Fate::Kept | Fate::InPart => offered.extend(members),
+            }
+            if let Some(take) = decision.take {
                 selection
                     .take_each
-                    .extend(decision.take.map(|take| (index, take)));
-                selection.accept.extend(
-                    decision
-                        .is_accepted
-                        .then(|| self.plan.changes[index].absolute()),
-                );
-                if let Some((diff, _)) = &decision.part {
-                    selection
-                        .partial
-                        .insert(index, diff.apply(|edit| decision.keeps_edit(edit)));
-                }
+                    .extend(members.iter().map(|&index| (index, take)));
+            }
+            if decision.is_accepted {
+                selection
+                    .accept
+                    .push(self.plan.changes[members[0]].absolute());
+            }
+            if let Some((diff, _)) = &decision.part {
+                selection
+                    .partial
+                    .insert(members[0], diff.apply(|edit| decision.keeps_edit(edit)));
             }
         }
-        verdict.selection.only = Some(kept);
-        verdict
+        // `commit` holds these and says why, unless accepting a directory would let them through.
+        offered.extend(
+            held.into_iter()
+                .filter(|&index: &usize| !selection.accepts(&self.plan.changes[index])),
+        );
+        selection.only = Some(offered);
+        Verdict { selection, discard }
     }
 }

@@ -230,12 +230,11 @@ fn page<'a>(session: &'a Session, area: Rect) -> Text<'a> {
 }
 
 fn draw_keys(frame: &mut Frame, session: &Session, area: Rect) {
-    let change = session.change();
     let keys = match session.focus {
-        _ if change.is_some_and(|change| change.conflict.is_some()) => {
+        _ if session.conflict().is_some() && session.decision().take.is_none() => {
             "b box  h host  m markers  Space drop"
         }
-        _ if change.is_some_and(|change| change.runs_on_host.is_some()) => "a accept  Space drop",
+        _ if session.runs_on_host() && !session.decision().is_accepted => "a accept  Space drop",
         Focus::List => "Space keep/drop  Enter hunks",
         Focus::Diff => "Space keep/drop  s split  Esc files",
     };

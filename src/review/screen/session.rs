@@ -6,7 +6,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::decision::{Decision, Decisions, Fate};
 use super::page::{Page, Subject};
-use crate::changes::{Change, Conflict, Plan, Take};
+use crate::changes::{Conflict, Plan, Take};
 use crate::review::describe::Describer;
 use crate::review::outline::{Scope, outline};
 use crate::review::patch::Format;
@@ -77,8 +77,12 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn change(&self) -> Option<&'a Change> {
-        self.decisions.items[self.position].change(self.describer.plan)
+    pub fn conflict(&self) -> Option<Conflict> {
+        self.decisions.items[self.position].conflict(self.describer.plan)
+    }
+
+    pub fn runs_on_host(&self) -> bool {
+        self.decisions.items[self.position].runs_on_host(self.describer.plan)
     }
 
     pub fn decision(&self) -> &Decision {
@@ -257,17 +261,14 @@ impl<'a> Session<'a> {
     }
 
     fn accept(&mut self) {
-        if self
-            .change()
-            .is_none_or(|change| change.runs_on_host.is_none())
-        {
+        if !self.runs_on_host() {
             return self.notice = Some("The host would not run this, so it needs no accepting");
         }
         self.keep_if_dropped().is_accepted ^= true;
     }
 
     fn take(&mut self, take: Take) {
-        self.notice = match (self.change().and_then(|change| change.conflict), take) {
+        self.notice = match (self.conflict(), take) {
             (None, _) => Some("This is no conflict"),
             (Some(Conflict::Hidden), Take::Box | Take::Markers) => {
                 Some("A hidden file is never replaced")
