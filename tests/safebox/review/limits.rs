@@ -62,6 +62,7 @@ fn one_enormous_line_and_millions_of_tiny_ones_are_diffed() {
         "2 files changed",
     );
     let mut terminal = world.terminal("ulimit -v 500000; safebox review");
+    terminal.wait_for("q quit");
     terminal.press("\rG");
     terminal.wait_for("`safebox diff` has the rest");
     terminal.press("q");

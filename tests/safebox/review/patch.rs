@@ -51,32 +51,23 @@ fn git_apply_reproduces_every_kind_of_change_and_reverses_it() {
     let world = changed_both_ways(START, &format!("{EVERY_KIND}\n: > new-empty"));
     world.sh("safebox diff --binary > ../patch").ok();
     assert_applies(&world);
-    world.sh("git apply -R ../patch; git add -A; git diff --cached --exit-code --no-renames --diff-filter=t").ok();
+    world
+        .sh("git apply -R ../patch; git add -A; git diff --cached --exit-code ")
+        .ok();
 }
 
 #[test]
 fn the_patch_and_the_name_list_are_git_s_own_byte_for_byte() {
-    // Git orders a file and a directory of one name its own way, and weighs renames a little so.
-    let script = format!("{EVERY_KIND}\nrm -r file-to-dir dir-to-file; seq 200 300 > lib/edited");
+    // Git leaves a name that is not UTF-8 unquoted in this mode, and rounds similarity its own way.
+    let script = format!("{EVERY_KIND}\nrm $'\\xff'; seq 200 300 > lib/edited");
     let world = changed_both_ways(START, &script);
     for form in ["-p", "-U1", "-U0", "--name-status"] {
-        let expected = world
+        let git = format!("git -C ../bare -c core.quotePath=false diff --cached {form}");
+        world
             .sh(&format!(
-                "git -C ../bare -c core.quotePath=false diff --cached {form}"
+                "diff -au <({git}) <(safebox diff {form} | grep -av '^# ')"
             ))
             .ok();
-        let expected_text = expected.stdout.replace('\u{fffd}', "\\377");
-        let ours = world.safebox(&["diff", form]).ok();
-        let sections = |text: &str| {
-            let unquoted = text.replace('\u{fffd}', "\\377").replace('"', "");
-            let mut parts: Vec<_> = unquoted
-                .split(if form.len() > 3 { "\n" } else { "diff --git" })
-                .map(str::to_owned)
-                .collect();
-            parts.sort();
-            parts
-        };
-        assert_eq!(sections(&ours.stdout), sections(&expected_text), "{form}");
     }
 }
 
