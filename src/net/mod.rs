@@ -1,19 +1,35 @@
-//! A run's network: a namespace with no way out but the supervisor.
+//! A run's network: a namespace with no way out but the supervisor. See docs/networking.md.
 
+mod access;
+mod address;
+mod gateway;
+mod inspect;
+mod namespace;
+mod nat;
+mod proxy;
 mod report;
 mod rules;
+mod trust;
+mod wire;
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use access::Access;
+use gateway::Gateway;
+use inspect::Inspection;
+use namespace::{Namespace, RESOLVER, Sockets};
+use proxy::Proxies;
+use report::Ledger;
 pub use report::{Answer, Event, Question, Refusal, Supervisor};
 pub use rules::{Backend, Host, HostRule, HttpRule, Port, Publish, Rules, Secret, Target};
-use rustix::net::{AddressFamily, SendFlags, SocketType};
+use trust::Trust;
 
 use crate::error::{Context, Error, Result};
 
+/// What the supervisor holds of a run that has been cloned.
 pub struct Attachment {
     /// What `Setup::enter` returned, in the same order.
     pub sockets: Vec<OwnedFd>,
@@ -21,53 +37,160 @@ pub struct Attachment {
     pub user_namespace: OwnedFd,
 }
 
-pub struct Setup {}
+/// A network that has been planned. Its methods are called in the order in which they stand.
+pub struct Setup {
+    rules: Rules,
+    may_ask: bool,
+    inspection: Option<Inspection>,
+    trust: Trust,
+}
 
 impl Setup {
-    pub fn prepare(_rules: &Rules, _questions: bool) -> Result<Self> {
-        Ok(Self {})
+    /// In the supervisor, before the clone. Starts no thread.
+    pub fn prepare(rules: &Rules, may_ask: bool) -> Result<Self> {
+        if let Some(backend @ (Backend::Pasta | Backend::Slirp4netns)) = rules.backend
+            && let Some(host) = rules.inspected_hosts().next()
+        {
+            let message = format!(
+                "{backend} cannot read the requests to {host}, as --secret and --allow-http need"
+            );
+            return Err(Error::new(message).hint("use --net-backend builtin"));
+        }
+        let inspection = Inspection::prepare(rules)?;
+        let trust = match &inspection {
+            Some(inspection) => Trust::in_bundle(inspection.authority.bundle()),
+            None => Trust::as_on_host(),
+        };
+        Ok(Self {
+            rules: rules.clone(),
+            may_ask,
+            inspection,
+            trust,
+        })
     }
 
+    /// Files that the run sees in place of the host's.
     pub fn files(&self) -> Vec<(PathBuf, Vec<u8>)> {
-        Vec::new()
+        let system = rustix::system::uname();
+        let hostname = system.nodename().to_string_lossy();
+        // The host's own entries would lead programs past the resolver, to unpinned addresses.
+        let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.0.1 {hostname}\n");
+        let resolver = format!("nameserver {RESOLVER}\nsearch .\n");
+        let mut files = vec![
+            ("/etc/hosts".into(), hosts.into()),
+            ("/etc/resolv.conf".into(), resolver.into()),
+        ];
+        files.extend(name_service_switch().map(|text| (NSSWITCH.into(), text.into())));
+        files.extend(self.trust.files.iter().cloned());
+        files
     }
 
+    /// Variables to set in the run, or to remove.
     pub fn env(&self) -> Vec<(OsString, Option<OsString>)> {
-        Vec::new()
+        let stand_ins = self.inspection.iter().flat_map(Inspection::variables);
+        let set = self.trust.variables.iter().cloned().chain(stand_ins);
+        (proxy::variables().map(|name| (name, None)))
+            .chain(set.map(|(name, value)| (name, Some(value))))
+            .collect()
     }
 
+    /// Inside the run's new namespaces, with every capability.
     pub fn enter(&self) -> Result<Vec<OwnedFd>> {
-        let flags = u32::from(libc::RTM_NEWLINK) | (libc::NLM_F_REQUEST as u32) << 16;
-        let link_up = [32, flags, 0, 0, 0, 1, 1, 1].map(u32::to_ne_bytes);
-        rustix::net::socket(AddressFamily::NETLINK, SocketType::RAW, None)
-            .and_then(|socket| {
-                rustix::net::send(socket, link_up.as_flattened(), SendFlags::empty())
-            })
-            .context("cannot bring up the run's loopback")?;
-        Ok(Vec::new())
+        let sockets = namespace::configure().context("cannot set up the run's network")?;
+        Ok(sockets.into_descriptors())
     }
 
+    /// Whether the command must wait for `start`. If not, what it sends waits in the sockets.
     pub fn must_wait(&self) -> bool {
-        false
+        let rules = &self.rules;
+        rules.allow_net
+            || rules.backend.is_some_and(|it| it != Backend::Builtin)
+            || !rules.publish.is_empty()
+            || Access::new(rules).grants.iter().any(Gateway::needs_opening)
     }
 
-    pub fn start(self, _run: Attachment, _supervisor: Arc<dyn Supervisor>) -> Result<Network> {
-        Ok(Network {})
+    /// In the supervisor, on a thread that lasts as long as the run.
+    pub fn start(self, run: Attachment, supervisor: Arc<dyn Supervisor>) -> Result<Network> {
+        let rules = &self.rules;
+        let sockets = Sockets::from_descriptors(run.sockets)
+            .ok_or_else(|| Error::new("the run did not hand over its sockets"))?;
+        let (access, proxies) = (Access::new(rules), Proxies::from_environment());
+        let namespace = Namespace::new(run.net_namespace);
+
+        let start_nat = |backend| {
+            let supervisor = supervisor.clone();
+            nat::start(
+                backend,
+                &access,
+                &namespace,
+                &run.user_namespace,
+                supervisor,
+            )
+        };
+        let needs_gateway = self.inspection.is_some() || proxies.is_in_use();
+        let nat = match rules.backend {
+            Some(Backend::Builtin) => None,
+            Some(backend) => Some(
+                start_nat(backend).map_err(|error| error.hint("or use --net-backend builtin"))?,
+            ),
+            None if rules.allow_net && !needs_gateway => [Backend::Pasta, Backend::Slirp4netns]
+                .into_iter()
+                .find_map(|backend| start_nat(backend).ok()),
+            None => None,
+        };
+        let (helper, firewall) = nat.map(|nat| (nat.helper, nat.firewall)).unzip();
+
+        let parts = gateway::Parts {
+            access,
+            namespace,
+            ledger: Ledger::new(supervisor),
+            proxies,
+            inspector: self.inspection.map(|it| it.arm(rules)).transpose()?,
+            firewall,
+            may_ask: self.may_ask,
+        };
+        let gateway = Gateway::start(parts, sockets)?;
+        (rules.publish.iter()).try_for_each(|&publish| gateway.publish(publish))?;
+        Ok(Network { gateway, helper })
     }
 }
 
-pub struct Network {}
+/// The network of a live run.
+pub struct Network {
+    gateway: Arc<Gateway>,
+    helper: Option<nat::Helper>,
+}
 
 impl Network {
     pub fn allow(&self, rule: HostRule) -> Result<()> {
-        Err(Error::new(format!("cannot reach {rule}: no gateway")))
+        self.gateway.allow(rule)
     }
 
     pub fn publish(&self, publish: Publish) -> Result<()> {
-        Err(Error::new(format!("cannot publish {publish}: no gateway")))
+        self.gateway.publish(publish)
     }
 
+    /// Once every process of the run is dead: stops any helper, and lists what was refused.
     pub fn finish(self) -> Vec<Refusal> {
-        Vec::new()
+        let refusals = self.gateway.finish();
+        drop(self.helper);
+        refusals
     }
+}
+
+const NSSWITCH: &str = "/etc/nsswitch.conf";
+
+/// The host's file, changed to look for hosts in files and DNS alone. None if it does so already.
+fn name_service_switch() -> Option<String> {
+    const HOSTS: &str = "hosts: files dns";
+    let text = std::fs::read_to_string(NSSWITCH).ok()?;
+    let is_for_hosts = |line: &&str| line.trim_start().starts_with("hosts");
+    let (hosts, others): (Vec<&str>, Vec<&str>) = text.lines().partition(is_for_hosts);
+    let is_plain = |line: &&str| line.split_whitespace().eq(HOSTS.split(' '));
+    (!hosts.iter().all(is_plain)).then(|| format!("{}\n{HOSTS}\n", others.join("\n")))
+}
+
+/// A panic ends the process, so a poisoned lock guards nothing half-done.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

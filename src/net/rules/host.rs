@@ -1,15 +1,20 @@
 //! Hosts as people type them, and as connections name them.
 
 use std::fmt::{self, Display};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use ipnet::IpNet;
 
 use super::{invalid, parse_port};
 use crate::error::Error;
+use crate::text;
 
 const DEFAULT_PORTS: [u16; 2] = [80, 443];
+pub const LOCALHOST: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::LOCALHOST),
+    IpAddr::V6(Ipv6Addr::LOCALHOST),
+];
 
 /// A host name in lower-case ASCII, with no trailing dot, that cannot be read as an address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -90,6 +95,21 @@ pub struct Target {
 }
 
 impl Target {
+    /// The same port, at an address.
+    pub fn at(&self, address: IpAddr) -> Self {
+        SocketAddr::new(address, self.port).into()
+    }
+
+    /// The flag that allows it.
+    pub fn flag(&self) -> String {
+        match self.host {
+            Host::Address(address) if LOCALHOST.contains(&address) => {
+                format!("--allow-local {}", self.port)
+            }
+            _ => format!("--allow-host {}", text::quote(self.rule().to_string())),
+        }
+    }
+
     /// The rule that a person would write to allow it.
     pub fn rule(&self) -> HostRule {
         let (hosts, is_loopback) = match &self.host {
@@ -99,6 +119,15 @@ impl Target {
         let needs_port = is_loopback || !DEFAULT_PORTS.contains(&self.port);
         let port = needs_port.then_some(self.port);
         HostRule { hosts, port }
+    }
+}
+
+impl From<SocketAddr> for Target {
+    fn from(address: SocketAddr) -> Self {
+        Self {
+            host: Host::Address(address.ip().to_canonical()),
+            port: address.port(),
+        }
     }
 }
 
@@ -124,11 +153,21 @@ pub struct HostRule {
 }
 
 impl HostRule {
+    pub fn localhost(port: u16) -> Self {
+        Self {
+            hosts: Hosts::Name(Name("localhost".to_owned())),
+            port: Some(port),
+        }
+    }
+
     pub fn names(&self, host: &Host) -> bool {
         match (&self.hosts, host) {
             (Hosts::Name(ours), Host::Name(name)) => ours == name,
             (Hosts::Beneath(parent), Host::Name(name)) => name.is_beneath(parent.as_str()),
             (Hosts::Range(range), Host::Address(address)) => range.contains(address),
+            (Hosts::Name(ours), Host::Address(address)) => {
+                ours.is_within("localhost") && LOCALHOST.contains(address)
+            }
             _ => false,
         }
     }

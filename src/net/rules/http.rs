@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use percent_encoding::percent_decode_str;
+
 use super::{HostRule, invalid, parse_web_host};
 use crate::error::Error;
 
@@ -17,6 +19,25 @@ pub struct HttpRule {
 }
 
 impl HttpRule {
+    pub fn allows(&self, method: &str, path: &RequestPath) -> bool {
+        let pattern: Vec<Vec<u8>> = self.path.split('/').skip(1).map(decode).collect();
+        let matches = |segments: &[&[u8]]| {
+            let fits = |part: &Vec<u8>, segment: &&[u8]| {
+                glob(part, segment, |&byte| byte == b'*', |a, b| a == b)
+            };
+            glob(&pattern, segments, |part| part == b"**", fits)
+        };
+        // Servers differ on whether %2F parts segments, so a path must match either way.
+        let decoded: Vec<Vec<u8>> = path.segments.iter().map(|it| decode(it)).collect();
+        let whole: Vec<&[u8]> = decoded.iter().map(Vec::as_slice).collect();
+        let parted: Vec<&[u8]> = (whole.iter())
+            .flat_map(|segment| segment.split(|&byte| byte == b'/'))
+            .collect();
+        (self.methods.is_empty() || self.methods.iter().any(|ours| ours == method))
+            && matches(&whole)
+            && matches(&parted)
+    }
+
     fn parse(text: &str) -> Result<Self, &'static str> {
         const FORM: &str = "expected a rule such as 'GET api.example.com/repos/**'";
         let (methods, url) = match text.split_whitespace().collect::<Vec<_>>()[..] {
@@ -63,4 +84,75 @@ impl Display for HttpRule {
         }
         write!(f, "{}{}", self.host, self.path)
     }
+}
+
+/// A request's path, without `.`, `..` or empty segments, but for a trailing slash.
+#[derive(Debug)]
+pub struct RequestPath<'a> {
+    /// Still percent-encoded.
+    segments: Vec<&'a str>,
+}
+
+impl<'a> RequestPath<'a> {
+    /// None where servers could disagree about what the path names.
+    pub fn normalize(path: &'a str) -> Option<Self> {
+        let mut segments = Vec::new();
+        for segment in path.strip_prefix('/')?.split('/') {
+            segments.pop_if(|last: &mut &str| last.is_empty());
+            match &decode(segment)[..] {
+                b"" | b"." => segments.push(""),
+                b".." => {
+                    segments.pop()?;
+                    segments.push("");
+                }
+                decoded if could_climb(decoded) => return None,
+                _ => segments.push(segment),
+            }
+        }
+        Some(Self { segments })
+    }
+}
+
+impl Display for RequestPath<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.segments.iter()).try_for_each(|segment| write!(f, "/{segment}"))
+    }
+}
+
+/// Whether a server that decodes twice, stops at a NUL, takes a backslash for a slash or drops
+/// `;parameters` would find a `..` in this segment, or a shorter path.
+fn could_climb(decoded: &[u8]) -> bool {
+    let twice: Vec<u8> = percent_encoding::percent_decode(decoded).collect();
+    let mut parts = twice.split(|byte| b"/;".contains(byte));
+    twice.iter().any(|&it| it == b'\\' || it.is_ascii_control())
+        || parts.any(|part| part.trim_ascii() == b"..")
+}
+
+fn decode(segment: &str) -> Vec<u8> {
+    percent_decode_str(segment).collect()
+}
+
+/// Matches a sequence against a pattern in which a star stands for any run of items.
+fn glob<P, T>(
+    pattern: &[P],
+    items: &[T],
+    is_star: impl Fn(&P) -> bool,
+    fits: impl Fn(&P, &T) -> bool,
+) -> bool {
+    let (mut at, mut item, mut last_star) = (0, 0, None);
+    while item < items.len() {
+        match (pattern.get(at), last_star) {
+            (Some(part), _) if is_star(part) => {
+                at += 1;
+                last_star = Some((at, item));
+            }
+            (Some(part), _) if fits(part, &items[item]) => (at, item) = (at + 1, item + 1),
+            (_, Some((after_star, covered))) => {
+                (at, item) = (after_star, covered + 1);
+                last_star = Some((at, item));
+            }
+            (_, None) => return false,
+        }
+    }
+    pattern[at..].iter().all(is_star)
 }

@@ -6,8 +6,8 @@ mod http;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-pub use host::{Host, HostRule, Hosts, Name, Target};
-pub use http::HttpRule;
+pub use host::{Host, HostRule, Hosts, LOCALHOST, Name, Target};
+pub use http::{HttpRule, RequestPath};
 
 use crate::error::Error;
 use crate::text;
@@ -28,6 +28,14 @@ pub struct Rules {
     pub secrets: Vec<Secret>,
     /// Each grants its host too. A host that has such rules takes no other request.
     pub http: Vec<HttpRule>,
+}
+
+impl Rules {
+    /// The hosts whose requests the gateway reads.
+    pub(super) fn inspected_hosts(&self) -> impl Iterator<Item = &HostRule> {
+        let of_secrets = self.secrets.iter().map(|secret| &secret.host);
+        of_secrets.chain(self.http.iter().map(|rule| &rule.host))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -1,0 +1,85 @@
+//! Which addresses are public, and which ones the run's namespace uses.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::Ipv4Net;
+
+/// Set aside for benchmarks (RFC 2544), so no real host has an address here.
+pub const INTERNAL: Ipv4Net = range([198, 18, 0, 0], 15);
+/// The link to a NAT helper. Stand-ins for names follow it.
+pub const LINK: Ipv4Net = range([198, 18, 0, 0], 24);
+pub const ROUTER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
+/// The source of a run's connections.
+pub const RUN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 100);
+
+/// Connecting to 0.0.0.0 reaches the loopback too.
+pub const LOOPBACK: [Ipv4Net; 2] = [range([127, 0, 0, 0], 8), range([0, 0, 0, 0], 8)];
+/// Where clouds serve their machines' credentials.
+pub const LINK_LOCAL: Ipv4Net = range([169, 254, 0, 0], 16);
+pub const PRIVATE: [Ipv4Net; 6] = [
+    range([10, 0, 0, 0], 8),
+    range([100, 64, 0, 0], 10),
+    range([172, 16, 0, 0], 12),
+    range([192, 0, 0, 0], 24),
+    range([192, 168, 0, 0], 16),
+    range([224, 0, 0, 0], 3),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Public,
+    Private,
+    LinkLocal,
+    Loopback,
+}
+
+impl Scope {
+    pub fn of(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(address) => Self::of_ipv4(address),
+            IpAddr::V6(address) => Self::of_ipv6(address),
+        }
+    }
+
+    fn of_ipv4(address: Ipv4Addr) -> Self {
+        let is_in = |ranges: &[Ipv4Net]| ranges.iter().any(|range| range.contains(&address));
+        if is_in(&LOOPBACK) {
+            Self::Loopback
+        } else if is_in(&[LINK_LOCAL]) {
+            Self::LinkLocal
+        } else if is_in(&PRIVATE) {
+            Self::Private
+        } else {
+            Self::Public
+        }
+    }
+
+    fn of_ipv6(address: Ipv6Addr) -> Self {
+        let embedded = |high: u16, low: u16| {
+            Self::of_ipv4(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)))
+        };
+        match address.segments() {
+            [0, 0, 0, 0, 0, 0, 0, 0 | 1] => Self::Loopback,
+            // IPv4 in disguise: mapped, NAT64 and 6to4.
+            [0, 0, 0, 0, 0, 0xffff, high, low]
+            | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
+            | [0x2002, high, low, ..] => embedded(high, low),
+            [0x2000..0x4000, ..] => Self::Public,
+            [0xfe80..0xfec0, ..] => Self::LinkLocal,
+            _ => Self::Private,
+        }
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Public => "a public address",
+            Self::Private => "a private address",
+            Self::LinkLocal => "a link-local address",
+            Self::Loopback => "the host's loopback",
+        }
+    }
+}
+
+const fn range([a, b, c, d]: [u8; 4], length: u8) -> Ipv4Net {
+    Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, d), length)
+}

@@ -1,0 +1,222 @@
+//! The gateway: answers a run's DNS queries and connections from the supervisor, on one thread.
+
+mod connection;
+mod dial;
+mod names;
+mod ports;
+mod questions;
+mod relay;
+mod resolver;
+mod trap;
+
+use std::io;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+pub use dial::{Forwarding, Upstream};
+use ipnet::IpNet;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::access::Access;
+use super::inspect::Inspector;
+use super::lock;
+use super::namespace::{self, Namespace, Sockets};
+use super::nat::Firewall;
+use super::proxy::Proxies;
+use super::report::{Ledger, Refusal};
+use super::rules::{HostRule, Hosts};
+use crate::error::{Context, Error, Result, cause};
+
+const MAX_CONNECTIONS: u64 = 4096;
+/// Descriptors that connections leave for lookups, refusals and the rest of the supervisor.
+const SPARE_DESCRIPTORS: u64 = 512;
+const MAX_LOOKUP_THREADS: usize = 128;
+/// A run that is over by then, and has sent nothing, never pays for the event loop.
+const FIRST_NAP: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 25_000_000,
+};
+
+type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// What a gateway is made of.
+pub struct Parts {
+    pub access: Access,
+    pub namespace: Namespace,
+    pub ledger: Ledger,
+    pub proxies: Proxies,
+    pub inspector: Option<Inspector>,
+    /// Present when a NAT helper carries the granted traffic.
+    pub firewall: Option<Firewall>,
+    pub may_ask: bool,
+}
+
+pub struct Gateway {
+    access: Mutex<Access>,
+    namespace: Namespace,
+    pub ledger: Ledger,
+    proxies: Proxies,
+    pub inspector: Option<Inspector>,
+    firewall: Option<Firewall>,
+    names: Mutex<names::Names>,
+    lookups: dial::Lookups,
+    questions: questions::Questions,
+    ports: ports::Ports,
+    outbound: relay::Outbound,
+    connections: Arc<Semaphore>,
+    traps_ipv6: AtomicBool,
+    tasks: mpsc::UnboundedSender<Task>,
+}
+
+impl Gateway {
+    pub fn start(parts: Parts, sockets: Sockets) -> Result<Arc<Self>> {
+        let (tasks, queue) = mpsc::unbounded_channel();
+        let grants = parts.access.grants.clone();
+        let gateway = Arc::new(Self {
+            access: Mutex::new(parts.access),
+            namespace: parts.namespace,
+            ledger: parts.ledger,
+            proxies: parts.proxies,
+            inspector: parts.inspector,
+            firewall: parts.firewall,
+            names: Mutex::default(),
+            lookups: dial::Lookups::default(),
+            questions: questions::Questions::new(parts.may_ask),
+            ports: ports::Ports::default(),
+            outbound: relay::Outbound::default(),
+            connections: Arc::new(Semaphore::new(0)),
+            traps_ipv6: AtomicBool::new(false),
+            tasks,
+        });
+        grants.iter().try_for_each(|rule| gateway.open(rule))?;
+        if lock(&gateway.access).everything_public {
+            gateway.trap_ipv6();
+        }
+        let serving = gateway.clone();
+        let serve = move || {
+            if let Err(error) = serving.serve(sockets, queue) {
+                let message = format!("the run has no network: {}", cause(&error));
+                serving.ledger.supervisor.warn(Error::new(message));
+            }
+        };
+        (thread::Builder::new().spawn(serve)).context("cannot start the gateway")?;
+        Ok(gateway)
+    }
+
+    /// Whether a grant takes more than a change of the rules.
+    pub fn needs_opening(rule: &HostRule) -> bool {
+        rule.is_loopback() || matches!(rule.hosts, Hosts::Range(IpNet::V6(_)))
+    }
+
+    pub fn allow(self: &Arc<Self>, rule: HostRule) -> Result<()> {
+        if let Some(denial) = lock(&self.access).denial_of(&rule) {
+            let message = format!("cannot allow {rule}: this run denies {denial}");
+            return Err(Error::new(message).hint("start a run without that denial"));
+        }
+        self.open(&rule)?;
+        self.grant(rule);
+        Ok(())
+    }
+
+    /// Lets what the run sent last reach its server, and lists what was refused.
+    pub fn finish(&self) -> Vec<Refusal> {
+        if self.ports.has_local() {
+            // A connection to a local port is complete before the gateway has accepted it.
+            let (done, accepted) = std::sync::mpsc::channel();
+            self.spawn(async move {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                let _ = done.send(());
+            });
+            let _ = accepted.recv_timeout(Duration::from_secs(1));
+        }
+        self.outbound.drain();
+        self.list_unused_names();
+        self.ledger.refusals()
+    }
+
+    fn grant(&self, rule: HostRule) {
+        lock(&self.access).grants.push(rule);
+        self.questions.reconsider();
+    }
+
+    fn open(self: &Arc<Self>, rule: &HostRule) -> Result<()> {
+        if rule.is_loopback() {
+            self.open_local(rule)?;
+        } else if Self::needs_opening(rule) {
+            self.trap_ipv6();
+        }
+        Ok(())
+    }
+
+    /// Where IPv6 is switched off, such connections fail as they do on the host.
+    fn trap_ipv6(self: &Arc<Self>) {
+        if !self.traps_ipv6.swap(true, Ordering::Relaxed)
+            && let Ok(socket) = self.namespace.visit(namespace::configure_ipv6)
+        {
+            let gateway = self.clone();
+            self.spawn(async move {
+                if let Ok(trap) = trap::Trap::ipv6(socket) {
+                    gateway.answer_connections(trap).await;
+                }
+            });
+        }
+    }
+
+    /// Runs a task on the gateway's thread; may be called from any.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let _ = self.tasks.send(Box::pin(task));
+    }
+
+    fn serve(
+        self: &Arc<Self>,
+        sockets: Sockets,
+        mut queue: mpsc::UnboundedReceiver<Task>,
+    ) -> io::Result<()> {
+        if queue.is_empty() {
+            let mut waiting = [
+                PollFd::new(&sockets.dns_udp, PollFlags::IN),
+                PollFd::new(&sockets.trap, PollFlags::IN),
+            ];
+            let _ = poll(&mut waiting, Some(&FIRST_NAP));
+        }
+        self.connections.add_permits(connection_limit());
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(MAX_LOOKUP_THREADS)
+            .build()?;
+        runtime.block_on(async {
+            self.answer_queries(sockets.dns_udp, sockets.dns_tcp)?;
+            let trap = trap::Trap::ipv4(sockets.trap)?;
+            tokio::spawn(self.clone().answer_connections(trap));
+            while let Some(task) = queue.recv().await {
+                tokio::spawn(task);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Raises the supervisor's limit on descriptors, of which a connection takes two.
+fn connection_limit() -> usize {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = setrlimit(Resource::Nofile, limit);
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let usable = descriptors - SPARE_DESCRIPTORS.min(descriptors / 2);
+    MAX_CONNECTIONS.min(usable / 2) as usize
+}
+
+/// Accepts the next connection, waiting out a shortage of descriptors.
+async fn accept(listener: &tokio::net::TcpListener) -> tokio::net::TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Blanks out a real value that a server repeats, as some do in their error messages.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use hyper::body::{Body, Bytes, Frame, Incoming};
+use hyper::header::{HeaderMap, HeaderValue};
+use memchr::memmem;
+
+/// A shorter value would turn up by chance.
+const MIN_LENGTH: usize = 8;
+
+#[derive(Default)]
+pub struct Mask {
+    secrets: Vec<Vec<u8>>,
+    /// The end of what has come, while it could be the start of a secret.
+    held: Vec<u8>,
+}
+
+impl Mask {
+    pub fn new(secrets: impl Iterator<Item = Vec<u8>>) -> Self {
+        let mut secrets: Vec<_> = secrets.filter(|it| it.len() >= MIN_LENGTH).collect();
+        secrets.dedup();
+        let held = Vec::new();
+        Self { secrets, held }
+    }
+
+    pub fn apply_to_headers(&self, headers: &mut HeaderMap) {
+        for value in headers.values_mut() {
+            if let Some(masked) = self.blank(value.as_bytes()) {
+                *value = HeaderValue::from_bytes(&masked).unwrap_or(HeaderValue::from_static(""));
+            }
+        }
+    }
+
+    /// Takes the next piece of a stream, and returns what can be passed on.
+    pub fn apply(&mut self, piece: Bytes) -> Bytes {
+        let text = match self.held.is_empty() {
+            true => piece,
+            false => [&self.held, &piece[..]].concat().into(),
+        };
+        let mut text = self.blank(&text).map_or(text, Bytes::from);
+        let unfinished =
+            |secret: &Vec<u8>| (1..secret.len()).rfind(|&length| text.ends_with(&secret[..length]));
+        let held = self.secrets.iter().filter_map(unfinished).max();
+        self.held = text.split_off(text.len() - held.unwrap_or(0)).to_vec();
+        text
+    }
+
+    pub fn finish(&mut self) -> Bytes {
+        std::mem::take(&mut self.held).into()
+    }
+
+    /// Keeps the length, so that a Content-Length stays true. None if there is nothing to blank.
+    fn blank(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let mut masked = None;
+        for secret in &self.secrets {
+            for start in memmem::find_iter(text, secret) {
+                masked.get_or_insert_with(|| text.to_vec())[start..][..secret.len()].fill(b'*');
+            }
+        }
+        masked
+    }
+}
+
+pub struct MaskedBody {
+    body: Incoming,
+    mask: Mask,
+    trailers: Option<HeaderMap>,
+    has_ended: bool,
+}
+
+impl MaskedBody {
+    pub fn new(body: Incoming, mask: Mask) -> Self {
+        Self {
+            has_ended: body.is_end_stream(),
+            body,
+            mask,
+            trailers: None,
+        }
+    }
+}
+
+impl Body for MaskedBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        while !self.has_ended {
+            let frame = ready!(Pin::new(&mut self.body).poll_frame(context)).transpose()?;
+            let data = match frame.map(Frame::into_data) {
+                Some(Ok(data)) => self.mask.apply(data),
+                end => {
+                    self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                    self.has_ended = true;
+                    self.mask.finish()
+                }
+            };
+            if !data.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(data))));
+            }
+        }
+        Poll::Ready(self.trailers.take().map(|mut trailers| {
+            self.mask.apply_to_headers(&mut trailers);
+            Ok(Frame::trailers(trailers))
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.has_ended && self.trailers.is_none()
+    }
+}

@@ -1,0 +1,89 @@
+//! The connection onward to an inspected host's real server.
+
+use std::io;
+
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper::header::PROXY_AUTHORIZATION;
+use hyper::{Request, Uri};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::Authority;
+use crate::error::cause;
+use crate::net::gateway::{Forwarding, Upstream};
+use crate::net::report::Refusal;
+use crate::net::rules::Target;
+
+/// Bounds what hyper holds of a head or a body, in each direction.
+pub const MAX_BUFFER: usize = 128 * 1024;
+pub const MAX_HEADERS: usize = 256;
+
+pub struct Server {
+    pub sender: SendRequest<Incoming>,
+    forwarding: Option<Forwarding>,
+}
+
+impl Server {
+    /// Speaks TLS if there is an authority to check the server with.
+    pub async fn greet(
+        upstream: Upstream,
+        target: &Target,
+        authority: Option<&Authority>,
+    ) -> Result<Self, Refusal> {
+        let Upstream { stream, forwarding } = upstream;
+        let _ = stream.set_nodelay(true);
+        let sender = match authority {
+            Some(authority) => match authority.connect(&target.host, stream).await {
+                Ok(stream) => handshake(stream).await,
+                Err(error) => Err(error),
+            },
+            None => handshake(stream).await,
+        };
+        let sender = sender.map_err(|error| Refusal::new(target, explain(&error)))?;
+        Ok(Self { sender, forwarding })
+    }
+
+    /// A proxy that makes no tunnel needs the whole URL, and its password, in each request.
+    pub fn address(&self, request: &mut Request<Incoming>, target: &Target) {
+        let Some(forwarding) = &self.forwarding else {
+            return;
+        };
+        if let Ok(url) = Uri::try_from(format!("http://{}{}", target.host, request.uri())) {
+            *request.uri_mut() = url;
+        }
+        if let Some(value) = forwarding.authorization.clone() {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, value);
+        }
+    }
+
+    /// The proxy's password, as the requests carry it.
+    pub fn secret(&self) -> Option<Vec<u8>> {
+        let value = self.forwarding.as_ref()?.authorization.as_ref()?;
+        value.as_bytes().strip_prefix(b"Basic ").map(<[u8]>::to_vec)
+    }
+}
+
+async fn handshake(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> io::Result<SendRequest<Incoming>> {
+    let handshake = Builder::new()
+        .preserve_header_case(true)
+        .max_buf_size(MAX_BUFFER)
+        .max_headers(MAX_HEADERS)
+        .handshake(TokioIo::new(stream));
+    let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender)
+}
+
+fn explain(error: &io::Error) -> String {
+    match error.get_ref().and_then(|it| it.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(problem)) => format!(
+            "the server's certificate is not valid ({}), so nothing was sent; \
+             to trust a private authority, set SSL_CERT_FILE on the host",
+            crate::text::show(problem.to_string())
+        ),
+        _ => format!("TLS with the server failed: {}", cause(error)),
+    }
+}

@@ -1,0 +1,185 @@
+//! Starts, watches and stops pasta or slirp4netns.
+
+use std::io::{self, PipeReader, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::process::Child;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::{INTERFACE, MTU, command, find_program};
+use crate::error::{Context, Error, Result};
+use crate::net::address::{LINK, ROUTER, RUN};
+use crate::net::lock;
+use crate::net::namespace::Namespace;
+use crate::net::report::Supervisor;
+use crate::net::rules::Backend;
+use crate::{sys, text};
+
+/// pasta closes every other descriptor, so the namespaces travel as standard streams.
+const USER_NAMESPACE: &str = "/proc/self/fd/0";
+const NET_NAMESPACE: &str = "/proc/self/fd/1";
+const MAX_LOG: usize = 4096;
+const PATIENCE: Timespec = Timespec {
+    tv_sec: 20,
+    tv_nsec: 0,
+};
+
+/// Killed when dropped, and when the thread that started it ends.
+pub struct Helper(Arc<Mutex<Option<Child>>>);
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        stop(&self.0);
+    }
+}
+
+/// None if it had been stopped before.
+fn stop(child: &Mutex<Option<Child>>) -> Option<String> {
+    let mut child = lock(child).take()?;
+    let _ = child.kill();
+    Some((child.wait()).map_or_else(|error| error.to_string(), |status| status.to_string()))
+}
+
+pub struct Starting {
+    backend: Backend,
+    helper: Helper,
+    log: Log,
+}
+
+pub fn spawn(backend: Backend, namespace: &Namespace, user: &OwnedFd) -> Result<Starting> {
+    let program = match backend {
+        Backend::Pasta => find_program("pasta", "passt")?,
+        _ => find_program("slirp4netns", "slirp4netns")?,
+    };
+    let spawn = || {
+        let (pipe, stderr) = io::pipe()?;
+        let ready = OwnedFd::from(stderr.try_clone()?);
+        let arguments = match backend {
+            Backend::Pasta => pasta_arguments(),
+            _ => slirp4netns_arguments(&ready),
+        };
+        let mut command = command(&program);
+        command.args(arguments.split_whitespace());
+        (command.stdin(user.try_clone()?).stdout(namespace.handle()?)).stderr(stderr);
+        sys::net::tie_to_this_thread(&mut command, ready);
+        let helper = Helper(Arc::new(Mutex::new(Some(command.spawn()?))));
+        let text = Vec::new();
+        let log = Log { pipe, text };
+        io::Result::Ok(Starting {
+            backend,
+            helper,
+            log,
+        })
+    };
+    spawn().with_context(|| format!("cannot start {}", text::show(&program)))
+}
+
+fn pasta_arguments() -> String {
+    let length = LINK.prefix_len();
+    let mut arguments = format!(
+        "--foreground --quiet --pid /proc/self/fd/2 --ipv4-only --no-dhcp --no-map-gw
+         --tcp-ports none --udp-ports none --tcp-ns none --udp-ns none
+         --ns-ifname {INTERFACE} --mtu {MTU} --address {RUN} --netmask {length} --gateway {ROUTER}
+         --no-netns-quit --userns {USER_NAMESPACE} --netns {NET_NAMESPACE}"
+    );
+    // Started as root, it would become nobody, who cannot enter the namespace.
+    if rustix::process::geteuid().is_root() {
+        arguments += " --runas 0:0";
+    }
+    // It insists on an interface to copy settings from, though all of them are given here.
+    if !has_default_route() {
+        arguments += " --interface lo --mac-addr 02:00:00:00:00:02";
+    }
+    arguments
+}
+
+fn has_default_route() -> bool {
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    routes.lines().any(|route| {
+        let fields: Vec<&str> = route.split_whitespace().collect();
+        matches!(fields[..], [_, "00000000", router, ..] if router != "00000000")
+    })
+}
+
+fn slirp4netns_arguments(ready: &OwnedFd) -> String {
+    let ready = ready.as_raw_fd();
+    format!(
+        "--disable-host-loopback --disable-dns --enable-seccomp --cidr {LINK} --mtu {MTU}
+         --ready-fd {ready} --userns-path {USER_NAMESPACE} --netns-type path
+         {NET_NAMESPACE} {INTERFACE}"
+    )
+}
+
+impl Starting {
+    pub fn wait_until_ready(self, supervisor: Arc<dyn Supervisor>) -> Result<Helper> {
+        let (backend, helper, mut log) = (self.backend, self.helper, self.log);
+        while !log.says_ready() {
+            if !log.read_more(Some(&PATIENCE)) {
+                let status = stop(&helper.0).unwrap_or_default();
+                let why = log.last_words().unwrap_or(status);
+                let error = Error::new(format!("{backend} did not start: {why}"));
+                return Err(match can_open_tun() {
+                    true => error,
+                    false => error.hint("it needs to read and write /dev/net/tun"),
+                });
+            }
+        }
+        let child = helper.0.clone();
+        let watch = move || {
+            while log.read_more(None) {}
+            if let Some(status) = stop(&child) {
+                let message = format!("{backend} ended during the run ({status})");
+                let hint = "the built-in gateway carries new TCP connections; UDP and ping are off";
+                supervisor.warn(Error::new(message).hint(hint));
+            }
+        };
+        (thread::Builder::new().spawn(watch)).with_context(|| format!("cannot watch {backend}"))?;
+        Ok(helper)
+    }
+}
+
+fn can_open_tun() -> bool {
+    use rustix::fs::{Access, access};
+    access("/dev/net/tun", Access::READ_OK | Access::WRITE_OK).is_ok()
+}
+
+/// The end of a helper's standard error.
+struct Log {
+    pipe: PipeReader,
+    text: Vec<u8>,
+}
+
+impl Log {
+    /// False once the helper has ended, or has been silent for too long.
+    fn read_more(&mut self, patience: Option<&Timespec>) -> bool {
+        let readable = || poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], patience);
+        if rustix::io::retry_on_intr(readable) != Ok(1) {
+            return false;
+        }
+        let mut buffer = [0; MAX_LOG];
+        let Ok(length @ 1..) = self.pipe.read(&mut buffer) else {
+            return false;
+        };
+        self.text.drain(..self.text.len().saturating_sub(MAX_LOG));
+        self.text.extend(&buffer[..length]);
+        true
+    }
+
+    fn lines(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
+        (self.text.split(|&byte| byte == b'\n')).filter(|line| !line.is_empty())
+    }
+
+    /// When it is ready, pasta writes its process id, and slirp4netns writes `1`.
+    fn says_ready(&self) -> bool {
+        self.lines().any(|line| line.iter().all(u8::is_ascii_digit))
+    }
+
+    fn last_words(&self) -> Option<String> {
+        let lines = self.lines().filter(|line| !line.ends_with(b"to syslog"));
+        let mut last: Vec<String> = lines.rev().take(3).map(text::escape).collect();
+        last.reverse();
+        (!last.is_empty()).then(|| last.join("; "))
+    }
+}
