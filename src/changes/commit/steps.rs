@@ -93,6 +93,10 @@ impl Builder<'_> {
                 Dropped::Slot(dropped_slot(self.plan, index))
             })
         });
+        let was_in_the_way = wish.role == Role::File
+            && survey.item(path).is_none()
+            && matches!(wish.target, Target::Remove);
+        let dropped = dropped.or(was_in_the_way.then_some(Dropped::Nothing));
         Ok(Step {
             root,
             path: path.clone(),

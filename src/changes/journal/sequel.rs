@@ -12,6 +12,7 @@ use crate::changes::git::refs;
 use crate::changes::ledger::{Base, Layer, Ledger, Record};
 use crate::changes::plan::root_holding;
 use crate::changes::runs::Runs;
+use crate::changes::survey::Survey;
 use crate::changes::tidy::tidy;
 use crate::changes::tree::{Node, Tree, parents};
 use crate::changes::upper::Editor;
@@ -118,7 +119,7 @@ impl<'a> Return<'a> {
     fn new(step: &'a Step, own: Option<Node>, host: Option<Node>) -> Self {
         let own = match (step.dropped, &step.action, own) {
             (Some(Dropped::Slot(slot)), ..) => Own::Slot(slot),
-            (None, Action::Keep(_), _) => Own::Unchanged,
+            (Some(Dropped::Nothing), ..) | (None, Action::Keep(_), _) => Own::Unchanged,
             (Some(Dropped::Deletion), ..) | (.., None) => Own::Deletion,
             (None, Action::Chmod { .. }, Some(own)) => Own::Mode(own.mode),
             (None, Action::Swap { .. }, Some(_)) => Own::Slot(step.slot),
@@ -136,7 +137,6 @@ fn put_back(
 ) -> Result<()> {
     staged.require_idle("return the changes to the box")?;
     let mut runs = Runs::load(staged)?;
-    tidy(staged, &mut runs)?;
     let mut by_root: BTreeMap<_, BTreeMap<Arc<Path>, Return>> = BTreeMap::new();
     let mut staged_roots = Vec::new();
     for entry in returns
@@ -161,6 +161,7 @@ fn put_back(
         let Some(mut returns) = by_root.remove(&layer.root.host) else {
             continue;
         };
+        Survey::take(staged, layer.clone(), &runs, &vault)?.save()?;
         let mut editor = Editor::open(staged, &layer)?;
         returns.retain(|path, entry| record(&mut editor, path, entry, &vault, rebases));
         // Records come first: one with no entry is dropped, but an entry with none has no base.

@@ -54,6 +54,8 @@ pub enum Action {
 pub enum Dropped {
     Deletion,
     Slot(usize),
+    /// The box had no say in this path; it was in the way of another.
+    Nothing,
 }
 
 pub fn slot_name(slot: usize) -> OsString {

@@ -245,7 +245,7 @@ fn revert_asks_and_leaves_nothing() {
     world.run("echo 2 > a; mkdir d; touch d/f; chmod 0 d").ok();
     world.safebox(&["revert"]).exits(2).says("--yes");
     for (answer, left) in [("n\r", 2), ("y\r", 0)] {
-        let mut terminal = world.terminal("safebox revert");
+        let mut terminal = world.terminal("safebox revert; sleep 0.1");
         terminal.wait_for("Discard 2 changes");
         terminal.press(answer);
         terminal.finish();

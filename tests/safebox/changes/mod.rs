@@ -1,4 +1,11 @@
 //! Commit, revert and undo.
 
+mod alongside;
 mod files;
+mod held;
+mod hostile;
+mod journal;
+mod merging;
+mod random;
 mod support;
+mod undo;
