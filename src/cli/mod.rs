@@ -8,6 +8,7 @@ mod output;
 mod policy;
 mod runs;
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -15,7 +16,7 @@ use clap::Parser;
 
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Kind, Result};
-use crate::overlay::{BoxName, StagedBox};
+use crate::overlay::{self, BoxName, StagedBox};
 use crate::text::show;
 use crate::ui::{ColorChoice, Ui};
 
@@ -77,12 +78,21 @@ pub struct Invocation {
     /// The working directory, after `-C`, with no symlink in it.
     pub cwd: PathBuf,
     pub box_name: BoxName,
+    /// Whether `find_box` has said that changes were lost, so that "no changes" would mislead.
+    pub has_reported_loss: Cell<bool>,
 }
 
 impl Invocation {
     /// The box that this directory belongs to, locked until it is dropped.
     pub fn find_box(&self) -> Result<Option<StagedBox>> {
-        StagedBox::find(&self.dirs, &self.cwd, &self.box_name)
+        let found = StagedBox::find(&self.dirs, &self.cwd, &self.box_name)?;
+        if !self.ui.silent
+            && let Some(loss) = overlay::take_loss(&self.dirs, &self.cwd, &self.box_name, found.as_ref())
+        {
+            self.ui.warn_of(&loss);
+            self.has_reported_loss.set(true);
+        }
+        Ok(found)
     }
 }
 
@@ -123,6 +133,7 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
             .context("cannot find the working directory")
             .map_err(|error| error.hint("if it was deleted or replaced, `cd` to it again"))?,
         box_name: global.box_name,
+        has_reported_loss: Cell::default(),
     };
     crate::changes::recover(&invocation.dirs, &ui)?;
     match command {

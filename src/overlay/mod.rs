@@ -1,5 +1,6 @@
 //! A box: where its layers are stored, who holds it, and how it is mounted.
 
+mod at_risk;
 mod mount;
 mod mount_table;
 mod name;
@@ -7,6 +8,7 @@ mod remove;
 mod runs;
 mod staged_box;
 mod store;
+mod upkeep;
 
 pub use mount::{Layers, mount_read_only, refresh};
 pub use name::BoxName;
@@ -14,3 +16,5 @@ pub use remove::remove_tree;
 pub use runs::{Claim, LiveMount, RunRecord};
 pub use staged_box::{Root, StagedBox};
 pub use store::{StoreKind, key as path_key, lock_directory};
+pub use at_risk::{forget_old_losses, take_loss};
+pub use upkeep::{Usage, remove_leftovers};

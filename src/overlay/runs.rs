@@ -99,11 +99,15 @@ impl StagedBox {
         Ok(runs)
     }
 
-    pub fn claim(&self, record: RunRecord) -> Result<Claim> {
+    pub fn forget_dead_runs(&self) {
         for stale in self.run_files().filter(|path| !is_claimed(path)) {
             let _ = fs::remove_file(socket_beside(&stale));
             let _ = fs::remove_file(stale);
         }
+    }
+
+    pub fn claim(&self, record: RunRecord) -> Result<Claim> {
+        self.forget_dead_runs();
         dirs::create_private(&self.runs_dir())?;
         let path = self.runs_dir().join(&record.id);
         let file = File::create_new(&path)

@@ -134,9 +134,13 @@ impl StagedBox {
     }
 
     fn open_among(stores: &[Store], project: &Path, name: &BoxName) -> Result<Option<Self>> {
-        for store in stores {
-            if let Some(found) = Self::open_at(store, store.place_of(project, name))? {
-                return Ok(Some(found));
+        for (index, store) in stores.iter().enumerate() {
+            let is_saved = || stores[index + 1..].iter().any(|disk| disk.place_of(project, name).exists());
+            match Self::open_at(store, store.place_of(project, name))? {
+                // A `save` was cut short after the copy was complete.
+                Some(found) if is_saved() => found.discard()?,
+                Some(found) => return Ok(Some(found)),
+                None => {}
             }
         }
         Ok(None)
@@ -283,6 +287,10 @@ impl StagedBox {
         self.dir.join("records")
     }
 
+    pub(super) fn risk_note(&self) -> PathBuf {
+        self.store.risk_notes.join(store::entry_name(self.project(), self.name()))
+    }
+
     pub(super) fn dir(&self) -> &Path {
         &self.dir
     }
@@ -326,6 +334,7 @@ impl StagedBox {
 
     /// Drops the whole box, in the same way.
     pub fn discard(self) -> Result<()> {
+        let _ = fs::remove_file(self.risk_note());
         self.throw_away(&self.dir)
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::at_risk::notes_dir;
 use super::{BoxName, remove_tree};
 use crate::dirs::{self, Dirs};
 use crate::error::{Context, Error, Result};
@@ -29,12 +30,13 @@ pub enum StoreKind {
 pub struct Store {
     pub kind: StoreKind,
     pub path: PathBuf,
+    pub risk_notes: PathBuf,
 }
 
 impl Store {
     pub fn of_kind(dirs: &Dirs, kind: StoreKind) -> Option<Self> {
         match kind {
-            StoreKind::Memory => dirs.memory.clone().map(|path| Self { kind, path }),
+            StoreKind::Memory => dirs.memory.clone().map(|path| Self { kind, path, risk_notes: notes_dir(dirs) }),
             StoreKind::Disk => Some(Self::disk(dirs)),
         }
     }
@@ -43,10 +45,11 @@ impl Store {
         Self {
             kind: StoreKind::Disk,
             path: dirs.state.join("boxes"),
+ risk_notes: notes_dir(dirs),
         }
     }
 
-    /// Memory comes first: a `save` that was cut short leaves the box in both.
+    /// Memory comes first, since `save` moves a box from there while others wait for its lock.
     pub fn existing(dirs: &Dirs) -> Result<Vec<Self>> {
         let mut stores = Vec::new();
         for kind in [StoreKind::Memory, StoreKind::Disk] {
@@ -67,7 +70,7 @@ impl Store {
     }
 
     pub fn place_of(&self, project: &Path, name: &BoxName) -> PathBuf {
-        self.path.join(format!("{}-{name}", key(project)))
+        self.path.join(entry_name(project, name))
     }
 
     /// Boxes and leftovers, and nothing else that a user keeps in the same directory.
@@ -116,6 +119,10 @@ pub fn with_cure_if_full(failure: Error, cause: &io::Error) -> Error {
         ),
         _ => failure,
     }
+}
+
+pub fn entry_name(project: &Path, name: &BoxName) -> String {
+    format!("{}-{name}", key(project))
 }
 
 pub fn is_leftover(path: &Path) -> bool {

@@ -27,7 +27,8 @@ pub struct EventLoop<'a> {
     /// The seccomp listener, until the first paused call starts a thread for it.
     listener: Option<OwnedFd>,
     calls: Option<Calls>,
-    follow_at: Option<Instant>,
+    /// When the run has lasted long enough to be worth following and noting.
+    settles_at: Option<Instant>,
     /// The last question that was answered on the terminal, and the last that was announced.
     answered: u64,
     announced: u64,
@@ -52,7 +53,7 @@ impl<'a> EventLoop<'a> {
             run,
             listener: None,
             calls: None,
-            follow_at: Some(Instant::now() + follow::DELAY),
+            settles_at: Some(Instant::now() + follow::DELAY),
             answered: 0,
             announced: 0,
             is_stopping: false,
@@ -101,7 +102,7 @@ impl<'a> EventLoop<'a> {
             ];
             let deadlines = [
                 Some(room.next_look),
-                self.follow_at,
+                self.settles_at,
                 next_expiry,
                 relay.as_ref().and_then(Relay::deadline),
             ];
@@ -137,8 +138,9 @@ impl<'a> EventLoop<'a> {
         if now >= self.run.room.next_look {
             self.run.room.look(&self.session.ui);
         }
-        if self.follow_at.take_if(|time| now >= *time).is_some() {
+        if self.settles_at.take_if(|time| now >= *time).is_some() {
             follow::start(self.session, 0..self.run.overlays);
+ self.session.in_background(|session| session.lock_box().map(|staged| staged.note_risk()).or(Ok(())));
         }
         self.session
             .refuse_where(|question| now >= question.expires, "no answer in time");

@@ -106,7 +106,7 @@ impl Run<'_> {
                     let error = doctor::diagnose(error, dirs, staged.store_kind());
                     // The failure matters more than any failure to tidy up after it.
                     let _ = leave_box(&session, &staged, run_id, init::FAILED)
-                        .and_then(|()| discard_if_empty(staged));
+                        .and_then(|()| keep_or_discard(staged));
                     return Err(error);
                 }
             };
@@ -136,7 +136,7 @@ impl Run<'_> {
         if !quiet {
             review::summarize_run(&staged, &ui);
         }
-        discard_if_empty(staged).unwrap_or_else(|error| ui.warn_of(&error));
+        keep_or_discard(staged).unwrap_or_else(|error| ui.warn_of(&error));
         trace.step("finish");
         Ok(status)
     }
@@ -154,14 +154,13 @@ fn leave_box(session: &Session, staged: &StagedBox, run_id: &str, status: u8) ->
     changes::after_run(staged, run_id, status)
 }
 
-fn discard_if_empty(staged: StagedBox) -> Result<()> {
-    let is_empty =
-        staged.is_untouched() && !staged.has_cache_contents() && !changes::has_checkpoints(&staged);
+fn keep_or_discard(staged: StagedBox) -> Result<()> {
+    let is_empty = staged.is_untouched() && !staged.has_cache_contents() && !changes::has_checkpoints(&staged);
     if is_empty && !staged.is_live() {
-        staged.discard()
-    } else {
-        Ok(())
+        return staged.discard();
     }
+    staged.note_risk();
+    Ok(())
 }
 
 /// The other ends of a pipeline must see it close when the command closes it.

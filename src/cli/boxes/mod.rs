@@ -1,13 +1,30 @@
-//! Commands.
+//! Commands that look after boxes.
+
+mod gc;
+mod list;
+mod save;
 
 use super::{Invocation, Status};
 use crate::error::Result;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// List every box, with its project, size and age
+    List(list::Arguments),
+    /// Move the box from memory to disk, where it outlasts a reboot
+    Save,
+    /// Remove what crashed runs and deleted projects left, and the undo records
+    Gc(gc::Arguments),
+}
 
 impl Command {
-    pub fn run(self, _invocation: &Invocation) -> Result<Status> {
-        match self {}
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        // A run can leave directories that not even their owner may read.
+        crate::changes::gain_access();
+        match self {
+            Self::List(arguments) => arguments.run(invocation),
+            Self::Save => save::run(invocation),
+            Self::Gc(arguments) => arguments.run(invocation),
+        }
     }
 }

@@ -36,7 +36,7 @@ impl Arguments {
         let ui = &invocation.ui;
         let (staged, plan) = match (invocation.find_box()?, &self.since, &self.against) {
             (None, None, None) => {
-                if io::stdout().is_terminal() {
+                if io::stdout().is_terminal() && !invocation.has_reported_loss.get() {
                     ui.say("no changes");
                 }
                 return Ok(Status::Done);

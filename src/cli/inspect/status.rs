@@ -23,7 +23,7 @@ impl Arguments {
         let Some(staged) = invocation.find_box()? else {
             if self.json {
                 review::print_json(cwd, box_name, None, &Scope::default(), false)?
-            } else {
+            } else if !invocation.has_reported_loss.get() {
                 review::print_no_changes(ui)?
             }
             return Ok(Status::Done);

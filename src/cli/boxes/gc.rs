@@ -1,0 +1,56 @@
+//! `safebox gc`.
+
+use std::io::ErrorKind;
+
+use crate::cli::{Invocation, Status};
+use crate::error::Result;
+use crate::overlay::{self, StagedBox};
+use crate::text::{count, show};
+use crate::{changes, limits};
+
+#[derive(clap::Args)]
+#[command(after_help = "Pending changes stay. Where their project has been deleted, gc asks.")]
+pub struct Arguments {
+    /// Discard the pending changes of deleted projects without asking
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Arguments {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let Invocation { ui, dirs, .. } = invocation;
+        let leftovers = overlay::remove_leftovers(dirs)? + limits::gc();
+        let (mut boxes, mut orphans) = (0, Vec::new());
+        for staged in StagedBox::each(dirs)? {
+            match staged {
+                Err(error) => ui.warn_of(&error),
+                Ok(staged) if staged.is_live() => {}
+                Ok(staged) if staged.is_untouched() && !changes::has_checkpoints(&staged) => {
+                    staged.discard()?;
+                    boxes += 1;
+                }
+                Ok(staged) if is_orphaned(&staged) => orphans.push((staged.project().to_owned(), staged.name().clone())),
+                Ok(staged) => staged.forget_dead_runs(),
+            }
+        }
+        // No box is locked while a person thinks.
+        for (project, name) in orphans {
+            let what = format!("{} is gone, but its box {name} has pending changes", show(&project));
+            if !self.yes && !ui.confirm(format!("{what}. Discard them?")) {
+                ui.note(format!("{what}; they are kept"));
+                ui.hint("recreate the directory to see them, or discard them with `safebox gc --yes`");
+            } else if let Some(staged) = StagedBox::open(dirs, &project, &name)?.filter(|staged| is_orphaned(staged) && !staged.is_live()) {
+                staged.discard()?;
+                boxes += 1;
+            }
+        }
+        overlay::forget_old_losses(dirs);
+        changes::gc(dirs, ui)?;
+        ui.say(format!("removed {} and {}", count(boxes, "box"), count(leftovers, "leftover")));
+        Ok(Status::Done)
+    }
+}
+
+fn is_orphaned(staged: &StagedBox) -> bool {
+    staged.project().metadata().is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory))
+}

@@ -1,0 +1,70 @@
+//! Measuring boxes, moving them to disk, and clearing what crashes leave.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::store::{self, Store};
+use super::{StagedBox, remove_tree};
+use crate::dirs::{self, Dirs};
+use crate::error::{Context, Result};
+use crate::text::show;
+
+pub struct Usage {
+    pub bytes: u64,
+    /// Seconds since the epoch.
+    pub last_changed: u64,
+}
+
+impl StagedBox {
+    /// Where to measure, once the box has been let go.
+    pub fn meter(&self) -> impl FnOnce() -> Usage + use<> {
+        let dir = self.dir().to_owned();
+        move || {
+            let entries = walkdir::WalkDir::new(dir).into_iter().flatten();
+            let all = entries.filter_map(|entry| entry.metadata().ok());
+            all.fold(Usage { bytes: 0, last_changed: 0 }, |so_far, it| Usage {
+                bytes: so_far.bytes + it.blocks() * 512,
+                last_changed: so_far.last_changed.max(it.ctime().max(0) as u64),
+            })
+        }
+    }
+
+    /// The copy takes its name only once it is whole and synced, and from then on it is the box.
+    pub fn move_to_disk(self, dirs: &Dirs, copy_tree: impl FnOnce(&Path, &Path) -> io::Result<()>) -> Result<()> {
+        let disk = Store::disk(dirs);
+        disk.create()?;
+        let draft = disk.leftover_name();
+        dirs::create_private(&draft)?;
+        let copy = || {
+            let (lock, copy) = (File::open(&draft)?, draft.join("box"));
+            lock.lock()?;
+            copy_tree(self.dir(), &copy)?;
+            rustix::fs::syncfs(&lock)?;
+            fs::rename(copy, disk.place_of(self.project(), self.name()))?;
+            File::open(&disk.path)?.sync_all()
+        };
+        let copied = copy().with_context(|| format!("cannot copy the box to {}", show(&disk.path)));
+        let _ = remove_tree(&draft);
+        copied.map_err(|error| error.hint("it is still in memory; free some disk space, or commit it"))?;
+        self.discard()
+    }
+}
+
+/// Removes half-made and half-deleted boxes, and returns how many there were.
+pub fn remove_leftovers(dirs: &Dirs) -> Result<usize> {
+    let mut removed = 0;
+    for store in Store::existing(dirs)? {
+        // A box is locked a moment after it is made, under the store's own lock.
+        let creating = store::lock_directory(&store.path);
+        let leftovers = store.entries().filter(|path| store::is_leftover(path));
+        let abandoned: Vec<_> = leftovers.filter_map(|path| File::open(&path).ok().filter(|dir| dir.try_lock().is_ok()).map(|lock| (path, lock))).collect();
+        drop(creating);
+        for (path, _lock) in abandoned {
+            remove_tree(&path).with_context(|| format!("cannot remove {}", show(&path)))?;
+            removed += 1;
+        }
+    }
+    Ok(removed)
+}
