@@ -87,7 +87,8 @@ impl Invocation {
     pub fn find_box(&self) -> Result<Option<StagedBox>> {
         let found = StagedBox::find(&self.dirs, &self.cwd, &self.box_name)?;
         if !self.ui.silent
-            && let Some(loss) = overlay::take_loss(&self.dirs, &self.cwd, &self.box_name, found.as_ref())
+            && let Some(loss) =
+                overlay::take_loss(&self.dirs, &self.cwd, &self.box_name, found.as_ref())
         {
             self.ui.warn_of(&loss);
             self.has_reported_loss.set(true);

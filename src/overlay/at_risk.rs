@@ -32,13 +32,20 @@ impl StagedBox {
             let _ = fs::remove_file(path);
             return;
         }
-        let note = Note { version: FORMAT, boot: this_boot(), written: clock::now() };
+        let note = Note {
+            version: FORMAT,
+            boot: this_boot(),
+            written: clock::now(),
+        };
         // A fresh file, since replacing one makes some file systems write it out at once.
         let _ = fs::remove_file(&path);
         let _ = path.parent().map(dirs::create_private);
         let _ = stored::write(&path, &note);
         if self.store_kind() == StoreKind::Disk && !is_live {
-            let (dir, written) = (self.dir().to_owned(), fs::metadata(&path).and_then(|it| it.modified()).ok());
+            let (dir, written) = (
+                self.dir().to_owned(),
+                fs::metadata(&path).and_then(|it| it.modified()).ok(),
+            );
             let _ = sys::process::detach(|| {
                 let is_synced = File::open(dir).is_ok_and(|dir| rustix::fs::syncfs(dir).is_ok());
                 if is_synced && fs::metadata(&path).and_then(|it| it.modified()).ok() == written {
@@ -51,12 +58,22 @@ impl StagedBox {
 
 /// What became of the changes that `directory` had pending, if they are gone or in doubt. Each
 /// loss is reported once.
-pub fn take_loss(dirs: &Dirs, directory: &Path, name: &BoxName, found: Option<&StagedBox>) -> Option<Error> {
+pub fn take_loss(
+    dirs: &Dirs,
+    directory: &Path,
+    name: &BoxName,
+    found: Option<&StagedBox>,
+) -> Option<Error> {
     let (project, path) = match found {
         Some(staged) if staged.store_kind() == StoreKind::Memory => return None,
         Some(staged) => (staged.project(), staged.risk_note()),
         None => (directory.ancestors())
-            .map(|project| (project, notes_dir(dirs).join(store::entry_name(project, name))))
+            .map(|project| {
+                (
+                    project,
+                    notes_dir(dirs).join(store::entry_name(project, name)),
+                )
+            })
             .find(|(_, path)| path.exists())?,
     };
     // A note that the crash itself has damaged counts as one from an earlier boot.
@@ -66,17 +83,29 @@ pub fn take_loss(dirs: &Dirs, directory: &Path, name: &BoxName, found: Option<&S
     };
     let has_rebooted = note.as_ref().is_none_or(|note| note.boot != this_boot());
     // The box may exist and be unfound because it is untouched, or be a moment old.
-    let exists = found.is_some() || StagedBox::open(dirs, project, name).is_ok_and(|staged| staged.is_some());
+    let exists = found.is_some()
+        || StagedBox::open(dirs, project, name).is_ok_and(|staged| staged.is_some());
     if exists && !has_rebooted {
         return None;
     }
     let _ = fs::remove_file(path);
     let of_box = format!("the box {name} of {}", show(project));
     if exists {
-        return Some(Error::new(format!("the machine stopped before {of_box} was synced: its files may be cut short")).hint("check them with `safebox diff` before you commit"));
+        return Some(
+            Error::new(format!(
+                "the machine stopped before {of_box} was synced: its files may be cut short"
+            ))
+            .hint("check them with `safebox diff` before you commit"),
+        );
     }
-    let when = note.map_or_else(String::new, |note| format!(" from {} ago", age(clock::since(note.written))));
-    let cause = if has_rebooted { "a reboot" } else { "a logout or a clean-up" };
+    let when = note.map_or_else(String::new, |note| {
+        format!(" from {} ago", age(clock::since(note.written)))
+    });
+    let cause = if has_rebooted {
+        "a reboot"
+    } else {
+        "a logout or a clean-up"
+    };
     Some(
         Error::new(format!("{of_box} is gone, and its uncommitted changes{when} are lost: it was in memory, which {cause} cleared"))
             .hint("`safebox audit` lists the runs; `safebox save` or `--store disk` keeps a box on disk"),
@@ -86,9 +115,21 @@ pub fn take_loss(dirs: &Dirs, directory: &Path, name: &BoxName, found: Option<&S
 /// Removes the notes that nobody has come back for.
 pub fn forget_old_losses(dirs: &Dirs) {
     const LONG_AGO: Duration = Duration::from_secs(90 * 86_400);
-    for note in fs::read_dir(notes_dir(dirs)).into_iter().flatten().flatten() {
-        let is_old = note.metadata().and_then(|it| it.modified()).is_ok_and(|time| time.elapsed().is_ok_and(|age| age > LONG_AGO));
-        if is_old && !dirs.memory.as_ref().is_some_and(|memory| memory.join(note.file_name()).exists()) {
+    for note in fs::read_dir(notes_dir(dirs))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let is_old = note
+            .metadata()
+            .and_then(|it| it.modified())
+            .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > LONG_AGO));
+        if is_old
+            && !dirs
+                .memory
+                .as_ref()
+                .is_some_and(|memory| memory.join(note.file_name()).exists())
+        {
             let _ = fs::remove_file(note.path());
         }
     }
@@ -99,5 +140,8 @@ pub(super) fn notes_dir(dirs: &Dirs) -> PathBuf {
 }
 
 fn this_boot() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_default()
+        .trim()
+        .into()
 }

@@ -10,11 +10,11 @@ mod staged_box;
 mod store;
 mod upkeep;
 
+pub use at_risk::{forget_old_losses, take_loss};
 pub use mount::{Layers, mount_read_only, refresh};
 pub use name::BoxName;
 pub use remove::remove_tree;
 pub use runs::{Claim, LiveMount, RunRecord};
 pub use staged_box::{Root, StagedBox};
 pub use store::{StoreKind, key as path_key, lock_directory};
-pub use at_risk::{forget_old_losses, take_loss};
 pub use upkeep::{Usage, remove_leftovers};

@@ -135,7 +135,11 @@ impl StagedBox {
 
     fn open_among(stores: &[Store], project: &Path, name: &BoxName) -> Result<Option<Self>> {
         for (index, store) in stores.iter().enumerate() {
-            let is_saved = || stores[index + 1..].iter().any(|disk| disk.place_of(project, name).exists());
+            let is_saved = || {
+                stores[index + 1..]
+                    .iter()
+                    .any(|disk| disk.place_of(project, name).exists())
+            };
             match Self::open_at(store, store.place_of(project, name))? {
                 // A `save` was cut short after the copy was complete.
                 Some(found) if is_saved() => found.discard()?,
@@ -288,7 +292,9 @@ impl StagedBox {
     }
 
     pub(super) fn risk_note(&self) -> PathBuf {
-        self.store.risk_notes.join(store::entry_name(self.project(), self.name()))
+        self.store
+            .risk_notes
+            .join(store::entry_name(self.project(), self.name()))
     }
 
     pub(super) fn dir(&self) -> &Path {

@@ -36,7 +36,11 @@ pub struct Store {
 impl Store {
     pub fn of_kind(dirs: &Dirs, kind: StoreKind) -> Option<Self> {
         match kind {
-            StoreKind::Memory => dirs.memory.clone().map(|path| Self { kind, path, risk_notes: notes_dir(dirs) }),
+            StoreKind::Memory => dirs.memory.clone().map(|path| Self {
+                kind,
+                path,
+                risk_notes: notes_dir(dirs),
+            }),
             StoreKind::Disk => Some(Self::disk(dirs)),
         }
     }
@@ -45,7 +49,7 @@ impl Store {
         Self {
             kind: StoreKind::Disk,
             path: dirs.state.join("boxes"),
- risk_notes: notes_dir(dirs),
+            risk_notes: notes_dir(dirs),
         }
     }
 

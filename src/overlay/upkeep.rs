@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::store::{self, Store};
@@ -23,16 +22,26 @@ impl StagedBox {
         let dir = self.dir().to_owned();
         move || {
             let entries = walkdir::WalkDir::new(dir).into_iter().flatten();
-            let all = entries.filter_map(|entry| entry.metadata().ok());
-            all.fold(Usage { bytes: 0, last_changed: 0 }, |so_far, it| Usage {
-                bytes: so_far.bytes + it.blocks() * 512,
-                last_changed: so_far.last_changed.max(it.ctime().max(0) as u64),
-            })
+            let all = entries.filter_map(|entry| rustix::fs::lstat(entry.path()).ok());
+            all.fold(
+                Usage {
+                    bytes: 0,
+                    last_changed: 0,
+                },
+                |so_far, it| Usage {
+                    bytes: so_far.bytes + it.st_blocks.max(0) as u64 * 512,
+                    last_changed: so_far.last_changed.max(it.st_ctime.max(0) as u64),
+                },
+            )
         }
     }
 
     /// The copy takes its name only once it is whole and synced, and from then on it is the box.
-    pub fn move_to_disk(self, dirs: &Dirs, copy_tree: impl FnOnce(&Path, &Path) -> io::Result<()>) -> Result<()> {
+    pub fn move_to_disk(
+        self,
+        dirs: &Dirs,
+        copy_tree: impl FnOnce(&Path, &Path) -> io::Result<()>,
+    ) -> Result<()> {
         let disk = Store::disk(dirs);
         disk.create()?;
         let draft = disk.leftover_name();
@@ -47,7 +56,9 @@ impl StagedBox {
         };
         let copied = copy().with_context(|| format!("cannot copy the box to {}", show(&disk.path)));
         let _ = remove_tree(&draft);
-        copied.map_err(|error| error.hint("it is still in memory; free some disk space, or commit it"))?;
+        copied.map_err(|error| {
+            error.hint("it is still in memory; free some disk space, or commit it")
+        })?;
         self.discard()
     }
 }
@@ -59,7 +70,14 @@ pub fn remove_leftovers(dirs: &Dirs) -> Result<usize> {
         // A box is locked a moment after it is made, under the store's own lock.
         let creating = store::lock_directory(&store.path);
         let leftovers = store.entries().filter(|path| store::is_leftover(path));
-        let abandoned: Vec<_> = leftovers.filter_map(|path| File::open(&path).ok().filter(|dir| dir.try_lock().is_ok()).map(|lock| (path, lock))).collect();
+        let abandoned: Vec<_> = leftovers
+            .filter_map(|path| {
+                File::open(&path)
+                    .ok()
+                    .filter(|dir| dir.try_lock().is_ok())
+                    .map(|lock| (path, lock))
+            })
+            .collect();
         drop(creating);
         for (path, _lock) in abandoned {
             remove_tree(&path).with_context(|| format!("cannot remove {}", show(&path)))?;

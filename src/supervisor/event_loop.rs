@@ -140,7 +140,12 @@ impl<'a> EventLoop<'a> {
         }
         if self.settles_at.take_if(|time| now >= *time).is_some() {
             follow::start(self.session, 0..self.run.overlays);
- self.session.in_background(|session| session.lock_box().map(|staged| staged.note_risk()).or(Ok(())));
+            self.session.in_background(|session| {
+                session
+                    .lock_box()
+                    .map(|staged| staged.note_risk())
+                    .or(Ok(()))
+            });
         }
         self.session
             .refuse_where(|question| now >= question.expires, "no answer in time");

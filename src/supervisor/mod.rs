@@ -155,7 +155,8 @@ fn leave_box(session: &Session, staged: &StagedBox, run_id: &str, status: u8) ->
 }
 
 fn keep_or_discard(staged: StagedBox) -> Result<()> {
-    let is_empty = staged.is_untouched() && !staged.has_cache_contents() && !changes::has_checkpoints(&staged);
+    let is_empty =
+        staged.is_untouched() && !staged.has_cache_contents() && !changes::has_checkpoints(&staged);
     if is_empty && !staged.is_live() {
         return staged.discard();
     }

@@ -1,6 +1,8 @@
 //! Tests of the real binary on the real kernel, linked as one program.
 
 mod agents;
+mod ask;
+mod boxes;
 mod changes;
 mod harness;
 mod machine;

@@ -23,6 +23,7 @@ impl Checkpoint {
             dirs,
             cwd,
             box_name,
+            ..
         } = invocation;
         changes::gain_access();
         match (&self.name, invocation.find_box()?) {

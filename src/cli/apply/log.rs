@@ -18,6 +18,7 @@ impl Log {
             dirs,
             cwd,
             box_name,
+            ..
         } = invocation;
         let staged = invocation.find_box()?;
         let project = staged.as_ref().map(StagedBox::project);

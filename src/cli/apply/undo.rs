@@ -19,6 +19,7 @@ impl Undo {
             dirs,
             cwd,
             box_name,
+            ..
         } = invocation;
         let Some(project) = changes::project_with_history(dirs, cwd, box_name) else {
             invocation

@@ -29,28 +29,44 @@ impl Arguments {
                     staged.discard()?;
                     boxes += 1;
                 }
-                Ok(staged) if is_orphaned(&staged) => orphans.push((staged.project().to_owned(), staged.name().clone())),
+                Ok(staged) if is_orphaned(&staged) => {
+                    orphans.push((staged.project().to_owned(), staged.name().clone()))
+                }
                 Ok(staged) => staged.forget_dead_runs(),
             }
         }
         // No box is locked while a person thinks.
         for (project, name) in orphans {
-            let what = format!("{} is gone, but its box {name} has pending changes", show(&project));
+            let what = format!(
+                "{} is gone, but its box {name} has pending changes",
+                show(&project)
+            );
             if !self.yes && !ui.confirm(format!("{what}. Discard them?")) {
                 ui.note(format!("{what}; they are kept"));
-                ui.hint("recreate the directory to see them, or discard them with `safebox gc --yes`");
-            } else if let Some(staged) = StagedBox::open(dirs, &project, &name)?.filter(|staged| is_orphaned(staged) && !staged.is_live()) {
+                ui.hint(
+                    "recreate the directory to see them, or discard them with `safebox gc --yes`",
+                );
+            } else if let Some(staged) = StagedBox::open(dirs, &project, &name)?
+                .filter(|staged| is_orphaned(staged) && !staged.is_live())
+            {
                 staged.discard()?;
                 boxes += 1;
             }
         }
         overlay::forget_old_losses(dirs);
         changes::gc(dirs, ui)?;
-        ui.say(format!("removed {} and {}", count(boxes, "box"), count(leftovers, "leftover")));
+        ui.say(format!(
+            "removed {} and {}",
+            count(boxes, "box"),
+            count(leftovers, "leftover")
+        ));
         Ok(Status::Done)
     }
 }
 
 fn is_orphaned(staged: &StagedBox) -> bool {
-    staged.project().metadata().is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory))
+    staged
+        .project()
+        .metadata()
+        .is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory))
 }

@@ -28,14 +28,20 @@ struct Row {
 impl Arguments {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let boxes = StagedBox::each(&invocation.dirs)?;
-        let readable = boxes.filter_map(|staged| staged.inspect_err(|error| invocation.ui.warn_of(error)).ok());
+        let readable = boxes.filter_map(|staged| {
+            staged
+                .inspect_err(|error| invocation.ui.warn_of(error))
+                .ok()
+        });
         let mut rows: Vec<Row> = readable.map(Row::of).collect();
         rows.sort_by(|one, other| (&one.project, &one.name).cmp(&(&other.project, &other.name)));
         if self.json {
             return output::json("boxes", rows.iter().map(Row::json).collect());
         }
         let headings = ["BOX", "STATE", "STORE", "SIZE", "AGE", "PROJECT"];
-        output::table(headings, rows.iter().map(Row::cells).collect(), || invocation.ui.say("no boxes"))
+        output::table(headings, rows.iter().map(Row::cells).collect(), || {
+            invocation.ui.say("no boxes")
+        })
     }
 }
 
@@ -47,9 +53,20 @@ impl Row {
             () if staged.is_untouched() => "unchanged",
             () => "pending",
         };
-        let (project, name, store, measure) = (staged.project().to_owned(), staged.name().clone(), staged.store_kind(), staged.meter());
+        let (project, name, store, measure) = (
+            staged.project().to_owned(),
+            staged.name().clone(),
+            staged.store_kind(),
+            staged.meter(),
+        );
         drop(staged);
-        Self { project, name, store, state, usage: measure() }
+        Self {
+            project,
+            name,
+            store,
+            state,
+            usage: measure(),
+        }
     }
 
     fn json(&self) -> serde_json::Value {
@@ -64,6 +81,13 @@ impl Row {
             StoreKind::Memory => "memory",
             StoreKind::Disk => "disk",
         };
-        [self.name.to_string(), self.state.into(), store.into(), size(self.usage.bytes), age(clock::since(self.usage.last_changed)), show(&self.project)]
+        [
+            self.name.to_string(),
+            self.state.into(),
+            store.into(),
+            size(self.usage.bytes),
+            age(clock::since(self.usage.last_changed)),
+            show(&self.project),
+        ]
     }
 }

@@ -69,7 +69,10 @@ impl Options {
         let Invocation {
             ui,
             dirs,
-            cwd, box_name, .. } = invocation;
+            cwd,
+            box_name,
+            ..
+        } = invocation;
         let trace = Trace::new(self.trace);
         let project = invocation
             .find_box()?

@@ -1,6 +1,8 @@
 //! A throwaway user: a HOME, a project and a box store, used as an unprivileged uid.
 
+mod live;
 mod outcome;
+mod private_mounts;
 mod terminal;
 
 use std::ffi::OsStr;
@@ -12,6 +14,7 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+pub use live::{Live, processes_named};
 pub use outcome::{Finish, Outcome};
 use tempfile::TempDir;
 pub use terminal::Terminal;

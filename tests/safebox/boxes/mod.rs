@@ -1,0 +1,4 @@
+//! Live, named and long-lived boxes.
+
+mod live;
+mod upkeep;
