@@ -115,7 +115,7 @@ fn endpoints(
                 .select(&file, project)
                 .iter()
                 .map(|(_, table)| Endpoint {
-                    variable: text(table.get(&providers.variable)),
+                    variable: text(providers.variable.as_ref().and_then(|key| table.get(key))),
                     url: text(table.get(&providers.url)),
                     is_custom: true,
                     protect: true,

@@ -49,7 +49,8 @@ pub struct ProvidersSpec {
     pub file: Name,
     pub tables: Field,
     pub url: String,
-    pub variable: String,
+    /// The key that names the variable with the provider's API key, which is then protected.
+    pub variable: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

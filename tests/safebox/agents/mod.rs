@@ -1,7 +1,11 @@
 //! Coding agents: profiles, state and logins with stand-in scripts, then the real programs.
 
 mod login;
+pub mod model;
+#[cfg(feature = "more-agents")]
+mod more;
 mod profiles;
+pub mod real;
 mod state;
 
 use crate::harness::{Outcome, World};
