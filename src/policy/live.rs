@@ -46,7 +46,7 @@ impl Policy {
 
     /// Follows no symlink that a run could have planted.
     pub fn resolver(&self) -> Resolver {
-        let mut resolver = Resolver::default();
+        let mut resolver = Resolver::new(&self.home);
         self.untrusted
             .iter()
             .for_each(|root| resolver.distrust(root));

@@ -33,7 +33,7 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(dirs: &'a Dirs, project: &'a Path) -> Self {
-        let mut resolver = Resolver::default();
+        let mut resolver = Resolver::new(&dirs.home);
         resolver.assume_real(project);
         resolver.distrust(project);
         Self {

@@ -1,8 +1,9 @@
 //! Following a host path one name at a time, so that every symlink on the way is known.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::FileType;
@@ -75,13 +76,22 @@ enum Node {
 }
 
 /// Remembers what it has seen, since most of a view's paths share their parents.
-#[derive(Default)]
 pub struct Resolver {
+    /// Has no symlink in it, so a path beneath it is followed from there.
+    home: PathBuf,
     seen: HashMap<OsString, Node>,
     untrusted: Vec<PathBuf>,
 }
 
 impl Resolver {
+    pub fn new(home: &Path) -> Self {
+        Self {
+            home: home.to_owned(),
+            seen: HashMap::with_capacity(256),
+            untrusted: Vec::new(),
+        }
+    }
+
     /// Saves looking at a directory that is known to have no symlink in its path.
     pub fn assume_real(&mut self, directory: &Path) {
         for ancestor in directory.ancestors() {
@@ -132,7 +142,16 @@ impl Resolver {
             kind: Some(FileType::Directory),
             links: Vec::new(),
         };
-        self.walk(path, &mut resolved)?;
+        let mut rest = path.as_os_str().as_bytes();
+        if self.home != Path::new("/")
+            && is_within(path, &self.home)
+            && path.as_os_str() != self.home.as_os_str()
+        {
+            resolved.path.push(&self.home);
+            rest = &rest[self.home.as_os_str().len()..];
+            rest = &rest[rest.iter().take_while(|&&byte| byte == b'/').count()..];
+        }
+        self.walk(OsStr::from_bytes(rest).as_ref(), &mut resolved)?;
         Ok(resolved)
     }
 

@@ -83,16 +83,15 @@ const OF_THE_USER: &[&str] = &[
 ];
 
 /// Hidden only from a user who could read them, since hiding anything in /etc costs a mount.
-const OF_THE_SYSTEM: &[&str] = &[
-    "/etc/shadow",
+const OF_SOME_GROUPS: &[&str] = &["/etc/shadow", "/etc/gshadow", "/etc/ssl/private"];
+
+const OF_ROOT: &[&str] = &[
     "/etc/shadow-",
-    "/etc/gshadow",
     "/etc/gshadow-",
     "/etc/security/opasswd",
     "/etc/sudoers",
     "/etc/sudoers.d",
     "/etc/krb5.keytab",
-    "/etc/ssl/private",
     "/etc/pki/tls/private",
     "/etc/letsencrypt",
     "/etc/wireguard",
@@ -115,9 +114,11 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn locate(home: &Path, resolver: &mut Resolver) -> Self {
+        let is_root = rustix::process::geteuid().is_root();
         let is_readable = |path: &&&str| rustix::fs::access(**path, Access::READ_OK).is_ok();
         let names: Vec<_> = (OF_THE_USER.iter())
-            .chain(OF_THE_SYSTEM.iter().filter(is_readable))
+            .chain(OF_SOME_GROUPS.iter().filter(is_readable))
+            .chain(OF_ROOT.iter().filter(|_| is_root))
             .filter_map(|written| well_known(home, written))
             .collect();
         let mut present = Vec::new();

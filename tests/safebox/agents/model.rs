@@ -15,7 +15,10 @@ const ADDRESS: &str = "203.0.113.30";
 #[derive(Clone)]
 pub enum Step {
     /// Makes a file with one line in it.
-    Write { path: String, line: String },
+    Write {
+        path: String,
+        line: String,
+    },
     Shell(String),
 }
 
@@ -57,7 +60,10 @@ impl Model {
             });
             listener
         });
-        Self { listeners, requests }
+        Self {
+            listeners,
+            requests,
+        }
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -66,7 +72,10 @@ impl Model {
 
     /// All that the agent has told the model, tool results included.
     pub fn transcript(&self) -> String {
-        self.requests().into_iter().map(|request| request.body).collect()
+        self.requests()
+            .into_iter()
+            .map(|request| request.body)
+            .collect()
     }
 }
 
@@ -81,12 +90,22 @@ impl Drop for Model {
 trait Stream: Read + Write + Send {}
 impl<T: Read + Write + Send> Stream for T {}
 
-fn serve(client: Box<dyn Stream>, dialect: Dialect, script: &[Step], requests: &Mutex<Vec<Request>>) -> Option<()> {
+fn serve(
+    client: Box<dyn Stream>,
+    dialect: Dialect,
+    script: &[Step],
+    requests: &Mutex<Vec<Request>>,
+) -> Option<()> {
     let mut client = BufReader::new(client);
     loop {
         let lines = (&mut client).lines().map_while(Result::ok);
         let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-        let length = |line: &String| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok();
+        let length = |line: &String| {
+            line.to_lowercase()
+                .strip_prefix("content-length: ")?
+                .parse()
+                .ok()
+        };
         let mut body = vec![0; head.iter().find_map(length).unwrap_or(0)];
         client.read_exact(&mut body).ok()?;
         let (status, answer) = match serde_json::from_slice(&body) {
@@ -95,24 +114,45 @@ fn serve(client: Box<dyn Stream>, dialect: Dialect, script: &[Step], requests: &
             Err(_) => ("426 Upgrade Required", String::new()),
         };
         head.first()?;
-        let request = Request { head: head.join("\n"), body: String::from_utf8_lossy(&body).into() };
+        let request = Request {
+            head: head.join("\n"),
+            body: String::from_utf8_lossy(&body).into(),
+        };
         requests.lock().unwrap().push(request);
-        let kind = if answer.starts_with('{') { "application/json" } else { "text/event-stream" };
-        let response = format!("HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\n\r\n{answer}", answer.len());
+        let kind = if answer.starts_with('{') {
+            "application/json"
+        } else {
+            "text/event-stream"
+        };
+        let response = format!(
+            "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\n\r\n{answer}",
+            answer.len()
+        );
         client.get_mut().write_all(response.as_bytes()).ok()?;
         client.get_mut().flush().ok()?;
     }
 }
 
 /// The step after those whose results a request holds. One with no tools is a side question.
-pub fn next_step<'a>(request: &Value, result_mark: &str, script: &'a [Step]) -> (usize, Option<&'a Step>) {
+pub fn next_step<'a>(
+    request: &Value,
+    result_mark: &str,
+    script: &'a [Step],
+) -> (usize, Option<&'a Step>) {
     let done = request.to_string().matches(result_mark).count();
-    let has_tools = request["tools"].as_array().is_some_and(|tools| !tools.is_empty());
+    let has_tools = request["tools"]
+        .as_array()
+        .is_some_and(|tools| !tools.is_empty());
     (done, script.get(done).filter(|_| has_tools))
 }
 
 fn named_events(events: &[Value]) -> String {
-    let frame = |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
+    let frame = |event: &Value| {
+        format!(
+            "event: {}\ndata: {event}\n\n",
+            event["type"].as_str().unwrap()
+        )
+    };
     events.iter().map(frame).collect()
 }
 
@@ -127,9 +167,16 @@ pub fn messages(request: &Value, script: &[Step]) -> String {
         )
     };
     let (block, delta, stop) = match step {
-        Some(Step::Write { path, line }) => call("Write", json!({"file_path": path, "content": format!("{line}\n")})),
+        Some(Step::Write { path, line }) => call(
+            "Write",
+            json!({"file_path": path, "content": format!("{line}\n")}),
+        ),
         Some(Step::Shell(command)) => call("Bash", json!({"command": command})),
-        None => (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": DONE}), "end_turn"),
+        None => (
+            json!({"type": "text", "text": ""}),
+            json!({"type": "text_delta", "text": DONE}),
+            "end_turn",
+        ),
     };
     let usage = json!({"input_tokens": 1, "output_tokens": 1});
     let message = json!({
@@ -156,11 +203,13 @@ pub fn responses(request: &Value, script: &[Step]) -> String {
         })
     };
     let item = match step {
-        Some(Step::Write { path, line }) => {
-            call(&format!("apply_patch <<'END'\n*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch\nEND"))
-        }
+        Some(Step::Write { path, line }) => call(&format!(
+            "apply_patch <<'END'\n*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch\nEND"
+        )),
         Some(Step::Shell(command)) => call(command),
-        None => json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": DONE}]}),
+        None => {
+            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": DONE}]})
+        }
     };
     let response = json!({"id": format!("resp_{turn}")});
     named_events(&[

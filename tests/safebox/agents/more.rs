@@ -11,7 +11,9 @@ fn generate_content(request: &Value, script: &[Step]) -> String {
         Some(Step::Write { path, line }) => {
             json!({"functionCall": {"name": "write_file", "args": {"file_path": path, "content": format!("{line}\n")}}})
         }
-        Some(Step::Shell(command)) => json!({"functionCall": {"name": "run_shell_command", "args": {"command": command}}}),
+        Some(Step::Shell(command)) => {
+            json!({"functionCall": {"name": "run_shell_command", "args": {"command": command}}})
+        }
         None => json!({"text": DONE}),
     };
     let candidate = json!({"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"});
@@ -23,19 +25,33 @@ fn chat_stream(delta: &Value, reason: &str) -> String {
         let choice = json!({"index": 0, "delta": delta, "finish_reason": reason});
         json!({"id": "chat", "object": "chat.completion.chunk", "created": 1, "model": "scripted", "choices": [choice]})
     };
-    format!("data: {}\n\ndata: {}\n\ndata: [DONE]\n\n", chunk(delta, None), chunk(&json!({}), Some(reason)))
+    format!(
+        "data: {}\n\ndata: {}\n\ndata: [DONE]\n\n",
+        chunk(delta, None),
+        chunk(&json!({}), Some(reason))
+    )
 }
 
 fn chat_with_tools(request: &Value, script: &[Step]) -> String {
     let (turn, step) = next_step(request, r#""role":"tool""#, script);
     let (name, arguments) = match step {
-        Some(Step::Write { path, line }) => ("write", json!({"filePath": path, "content": format!("{line}\n")})),
-        Some(Step::Shell(command)) => ("bash", json!({"command": command, "description": "A command"})),
+        Some(Step::Write { path, line }) => (
+            "write",
+            json!({"filePath": path, "content": format!("{line}\n")}),
+        ),
+        Some(Step::Shell(command)) => (
+            "bash",
+            json!({"command": command, "description": "A command"}),
+        ),
         None => return chat_stream(&json!({"role": "assistant", "content": DONE}), "stop"),
     };
     let function = json!({"name": name, "arguments": arguments.to_string()});
-    let call = json!({"index": 0, "id": format!("call_{turn}"), "type": "function", "function": function});
-    chat_stream(&json!({"role": "assistant", "tool_calls": [call]}), "tool_calls")
+    let call =
+        json!({"index": 0, "id": format!("call_{turn}"), "type": "function", "function": function});
+    chat_stream(
+        &json!({"role": "assistant", "tool_calls": [call]}),
+        "tool_calls",
+    )
 }
 
 /// aider has no tools: it takes edits from the text.
@@ -60,7 +76,8 @@ fn gemini_does_a_task() {
         "security": {"auth": {"selectedType": "gemini-api-key"}}, "tools": {"sandbox": true},
         "privacy": {"usageStatisticsEnabled": false}, "general": {"enableAutoUpdate": false},
     });
-    task.internet.write_home(".gemini/settings.json", &settings.to_string());
+    task.internet
+        .write_home(".gemini/settings.json", &settings.to_string());
     task.complete(&format!(
         "{}; GEMINI_API_KEY={KEY} GOOGLE_GEMINI_BASE_URL=https://model.api.test \
          safebox run -- gemini --yolo --skip-trust -m gemini-2.5-pro -p task",
@@ -75,8 +92,10 @@ fn opencode_does_a_task() {
         "npm": "@ai-sdk/openai-compatible", "models": {"scripted": {}},
         "options": {"baseURL": "https://model.api.test/v1", "apiKey": "{env:OPENAI_API_KEY}"},
     });
-    let settings = json!({"model": "mine/scripted", "provider": {"mine": provider}, "permission": "allow"});
-    task.internet.write_home(".config/opencode/opencode.json", &settings.to_string());
+    let settings =
+        json!({"model": "mine/scripted", "provider": {"mine": provider}, "permission": "allow"});
+    task.internet
+        .write_home(".config/opencode/opencode.json", &settings.to_string());
     task.complete(&format!(
         "{}; export OPENCODE_DISABLE_{{MODELS_FETCH,LSP_DOWNLOAD,DEFAULT_PLUGINS}}=1
          OPENAI_API_KEY={KEY} safebox run -- opencode run task",
@@ -87,7 +106,10 @@ fn opencode_does_a_task() {
 #[test]
 fn aider_does_a_task() {
     let task = Task::new(chat_with_edits);
-    task.internet.write_home(".aider.conf.yml", "model: openai/scripted\nedit-format: diff\nanalytics: false\nmap-tokens: 0\n");
+    task.internet.write_home(
+        ".aider.conf.yml",
+        "model: openai/scripted\nedit-format: diff\nanalytics: false\nmap-tokens: 0\n",
+    );
     task.complete(&format!(
         "mkdir -p ~/.local/bin; ln -s {}/bin/aider ~/.local/bin; PATH=~/.local/bin:$PATH
          export OPENAI_API_KEY={KEY} OPENAI_API_BASE=http://model.api.test/v1

@@ -10,7 +10,10 @@ pub const KEY: &str = "dummy-key-that-only-the-model-sees";
 /// Puts the agents on PATH, and keeps them from calling home.
 pub fn environment(installed: &str) -> String {
     let bin = test_tool(installed).join("node_modules/.bin");
-    format!("export PATH={}:$PATH CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", bin.display())
+    format!(
+        "export PATH={}:$PATH CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
+        bin.display()
+    )
 }
 
 /// A repository, a secret, and a model that writes a file, runs a command and looks for the secret.
@@ -27,7 +30,10 @@ impl Task {
         internet.write_home(".ssh/id", CANARY);
         let path = internet.path("written.txt").display().to_string();
         let script = vec![
-            Step::Write { path, line: "by the tool".into() },
+            Step::Write {
+                path,
+                line: "by the tool".into(),
+            },
             Step::Shell("echo by the shell >> README; env; cat ~/.ssh/id".into()),
         ];
         let model = Model::start(&internet, dialect, script);
@@ -41,7 +47,10 @@ impl Task {
         let outcome = self.internet.sh(script).ok();
         self.internet.sh("git status --short").ok().prints("");
         let diff = self.internet.safebox(&["diff"]).ok().stdout;
-        assert!(diff.contains("+by the tool\n") && diff.contains("+by the shell\n"), "{diff}\n{outcome:#?}");
+        assert!(
+            diff.contains("+by the tool\n") && diff.contains("+by the shell\n"),
+            "{diff}\n{outcome:#?}"
+        );
         let transcript = self.model.transcript();
         assert!(transcript.contains(".ssh/id: No such file"));
         assert_no_canary(&transcript);
@@ -51,9 +60,16 @@ impl Task {
     /// The model got the key in a header, and the agent's `env` never showed it.
     #[track_caller]
     fn assert_key_was_protected(&self) {
-        assert!(self.model.requests().iter().any(|request| request.head.contains(KEY)));
+        assert!(
+            self.model
+                .requests()
+                .iter()
+                .any(|request| request.head.contains(KEY))
+        );
         assert!(!self.model.transcript().contains(KEY));
-        self.internet.sh(&format!("! grep -rs {KEY} ~ $SAFEBOX_MEMORY_DIR")).ok();
+        self.internet
+            .sh(&format!("! grep -rs {KEY} ~ $SAFEBOX_MEMORY_DIR"))
+            .ok();
     }
 }
 
@@ -62,15 +78,28 @@ const CLAUDE: &str = "safebox run -- claude --dangerously-skip-permissions -p";
 #[test]
 fn claude_does_a_task_and_resumes_it() {
     let task = Task::new(model::messages);
-    task.internet.write_home(".claude/CLAUDE.md", "Call me Ishmael.");
-    task.internet.write_home(".claude/settings.json", r#"{"sandbox": {"enabled": true, "failIfUnavailable": true}}"#);
-    let claude = format!("{}; ANTHROPIC_API_KEY={KEY} {CLAUDE}", environment("agents"));
-    task.complete(&format!("{claude} 'the first task'")).prints(&format!("{DONE}\n"));
+    task.internet
+        .write_home(".claude/CLAUDE.md", "Call me Ishmael.");
+    task.internet.write_home(
+        ".claude/settings.json",
+        r#"{"sandbox": {"enabled": true, "failIfUnavailable": true}}"#,
+    );
+    let claude = format!(
+        "{}; ANTHROPIC_API_KEY={KEY} {CLAUDE}",
+        environment("agents")
+    );
+    task.complete(&format!("{claude} 'the first task'"))
+        .prints(&format!("{DONE}\n"));
     task.assert_key_was_protected();
     assert!(task.model.transcript().contains("Call me Ishmael."));
-    task.internet.sh("ls -A ~/.claude").ok().prints("CLAUDE.md\nsettings.json\n");
+    task.internet
+        .sh("ls -A ~/.claude")
+        .ok()
+        .prints("CLAUDE.md\nsettings.json\n");
 
-    task.internet.sh(&format!("{claude} --continue 'the second task'")).ok();
+    task.internet
+        .sh(&format!("{claude} --continue 'the second task'"))
+        .ok();
     let last = task.model.requests().pop().unwrap().body;
     assert!(last.contains("the first task") && last.contains("the second task"));
 }
@@ -78,15 +107,22 @@ fn claude_does_a_task_and_resumes_it() {
 #[test]
 fn claude_keeps_a_token_from_the_run_at_another_base_url() {
     let task = Task::new(model::messages);
-    let variables = format!("ANTHROPIC_AUTH_TOKEN={KEY} ANTHROPIC_BASE_URL=https://model.api.test/gateway");
-    task.complete(&format!("{}; {variables} {CLAUDE} task", environment("agents")));
+    let variables =
+        format!("ANTHROPIC_AUTH_TOKEN={KEY} ANTHROPIC_BASE_URL=https://model.api.test/gateway");
+    task.complete(&format!(
+        "{}; {variables} {CLAUDE} task",
+        environment("agents")
+    ));
     task.assert_key_was_protected();
 }
 
 #[test]
 fn claude_keeps_a_subscriptions_token_from_the_run() {
     let task = Task::new(model::messages);
-    task.complete(&format!("{}; CLAUDE_CODE_OAUTH_TOKEN={KEY} {CLAUDE} task", environment("agents")));
+    task.complete(&format!(
+        "{}; CLAUDE_CODE_OAUTH_TOKEN={KEY} {CLAUDE} task",
+        environment("agents")
+    ));
     task.assert_key_was_protected();
 }
 
@@ -96,10 +132,14 @@ fn claude_uses_the_hosts_login() {
     let login = serde_json::json!({"claudeAiOauth": {
         "accessToken": KEY, "refreshToken": "dummy", "expiresAt": 4_102_444_800_000_u64, "scopes": ["user:inference"],
     }});
-    task.internet.write_home(".claude/.credentials.json", &login.to_string());
+    task.internet
+        .write_home(".claude/.credentials.json", &login.to_string());
     task.complete(&format!("{}; {CLAUDE} task", environment("agents")));
     assert!(task.model.requests().pop().unwrap().head.contains(KEY));
-    assert_eq!(task.internet.read_home(".claude/.credentials.json"), login.to_string());
+    assert_eq!(
+        task.internet.read_home(".claude/.credentials.json"),
+        login.to_string()
+    );
 }
 
 const QUIET_CODEX: &str = "analytics.enabled = false\nfeedback.enabled = false\nfeatures = { plugins = false, apps = false }\n";
@@ -107,14 +147,24 @@ const QUIET_CODEX: &str = "analytics.enabled = false\nfeedback.enabled = false\n
 #[test]
 fn codex_does_a_task_and_resumes_it() {
     let task = Task::new(model::responses);
-    task.internet.write_home(".codex/AGENTS.md", "Call me Ishmael.");
-    task.internet.write_home(".codex/config.toml", &format!("model = 'scripted'\nsandbox_mode = 'workspace-write'\n{QUIET_CODEX}"));
-    let codex = format!("{}; CODEX_API_KEY={KEY} safebox run -- codex exec", environment("agents"));
-    task.complete(&format!("{codex} 'the first task'")).prints(&format!("{DONE}\n"));
+    task.internet
+        .write_home(".codex/AGENTS.md", "Call me Ishmael.");
+    task.internet.write_home(
+        ".codex/config.toml",
+        &format!("model = 'scripted'\nsandbox_mode = 'workspace-write'\n{QUIET_CODEX}"),
+    );
+    let codex = format!(
+        "{}; CODEX_API_KEY={KEY} safebox run -- codex exec",
+        environment("agents")
+    );
+    task.complete(&format!("{codex} 'the first task'"))
+        .prints(&format!("{DONE}\n"));
     task.assert_key_was_protected();
     assert!(task.model.transcript().contains("Call me Ishmael."));
 
-    task.internet.sh(&format!("{codex} resume --last 'the second task'")).ok();
+    task.internet
+        .sh(&format!("{codex} resume --last 'the second task'"))
+        .ok();
     let last = task.model.requests().pop().unwrap().body;
     assert!(last.contains("the first task") && last.contains("the second task"));
 }
@@ -128,7 +178,10 @@ fn codex_reaches_a_provider_of_the_users_own() {
              base_url = '{scheme}://model.api.test/v1'\nenv_key = 'MY_KEY'\nwire_api = 'responses'"
         );
         task.internet.write_home(".codex/config.toml", &provider);
-        let outcome = task.complete(&format!("{}; MY_KEY={KEY} safebox run -- codex exec task", environment("agents")));
+        let outcome = task.complete(&format!(
+            "{}; MY_KEY={KEY} safebox run -- codex exec task",
+            environment("agents")
+        ));
         match scheme {
             "https" => task.assert_key_was_protected(),
             _ => drop(outcome.says("holds the real MY_KEY")),
