@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::net::Internet;
+use crate::net::internet::Internet;
 
 pub const DONE: &str = "All done.";
 /// Where the names that the agents use lead.

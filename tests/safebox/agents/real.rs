@@ -2,7 +2,7 @@
 
 use super::model::{self, DONE, Dialect, Model, Step};
 use crate::harness::Outcome;
-use crate::net::Internet;
+use crate::net::internet::Internet;
 use crate::policy::{CANARY, assert_no_canary, test_tool};
 
 pub const KEY: &str = "dummy-key-that-only-the-model-sees";
