@@ -21,6 +21,8 @@ mod control;
 mod dirs;
 mod doctor;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gate;
 mod init;
 mod isolation;

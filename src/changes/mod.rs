@@ -10,6 +10,8 @@ mod commit;
 mod copy;
 mod discard;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod git;
 mod hazards;
 mod history;

@@ -2,6 +2,8 @@
 
 mod access;
 mod address;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gateway;
 mod inspect;
 mod namespace;
