@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use fuser::{FileAttr, FileHandle, FileType, INodeNo};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use rustix::process::{getegid, geteuid};
 
 use super::entries::is_dotfile;
 use super::nodes::Nodes;
@@ -111,18 +112,15 @@ impl Gate {
 
     pub(super) fn attributes(&self, node: INodeNo, path: &Path) -> io::Result<FileAttr> {
         if let Some(&kind) = lock(&self.planned).get(path) {
-            return Ok(blank(node, kind));
+            return Ok(self.blank(node, kind));
         }
         self.describe(node, &self.locate(path)?.metadata()?)
     }
 
     pub(super) fn describe(&self, node: INodeNo, metadata: &Metadata) -> io::Result<FileAttr> {
         let kind = kind_of(metadata.file_type()).ok_or(Errno::NOENT)?;
-        let inside = |id, own: u32| match id == own {
-            true if self.as_root => 0,
-            true => own,
-            false => NOBODY,
-        };
+        let blank = self.blank(node, kind);
+        let inside = |id, outside, inside| if id == outside { inside } else { NOBODY };
         let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
         Ok(FileAttr {
             size: metadata.len(),
@@ -133,9 +131,9 @@ impl Gate {
                 .checked_add(changed)
                 .unwrap_or(SystemTime::UNIX_EPOCH),
             perm: (metadata.mode() & 0o1777) as u16,
-            uid: inside(metadata.uid(), rustix::process::geteuid().as_raw()),
-            gid: inside(metadata.gid(), rustix::process::getegid().as_raw()),
-            ..blank(node, kind)
+            uid: inside(metadata.uid(), geteuid().as_raw(), blank.uid),
+            gid: inside(metadata.gid(), getegid().as_raw(), blank.gid),
+            ..blank
         })
     }
 
@@ -200,6 +198,33 @@ impl Gate {
         lock(&self.handles).1.remove(&number.0);
     }
 
+    /// The user's own, as the run knows the user: the kernel lets no other owner's be changed.
+    fn blank(&self, ino: INodeNo, kind: FileType) -> FileAttr {
+        let never = SystemTime::UNIX_EPOCH;
+        let (uid, gid) = if self.as_root {
+            (0, 0)
+        } else {
+            (geteuid().as_raw(), getegid().as_raw())
+        };
+        FileAttr {
+            ino,
+            kind,
+            uid,
+            gid,
+            size: 0,
+            blocks: 0,
+            atime: never,
+            mtime: never,
+            ctime: never,
+            crtime: never,
+            perm: 0o700,
+            nlink: 1,
+            rdev: 0,
+            blksize: 4096,
+            flags: 0,
+        }
+    }
+
     fn may_offer(&self, path: &Path) -> bool {
         !path.file_name().is_some_and(is_dotfile) && self.keeper.may_offer(path)
     }
@@ -227,25 +252,4 @@ pub(super) fn kind_of(kind: std::fs::FileType) -> Option<FileType> {
 fn open_on_host(path: &Path, flags: OFlags) -> io::Result<File> {
     let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
-}
-
-fn blank(ino: INodeNo, kind: FileType) -> FileAttr {
-    let never = SystemTime::UNIX_EPOCH;
-    FileAttr {
-        ino,
-        kind,
-        size: 0,
-        blocks: 0,
-        atime: never,
-        mtime: never,
-        ctime: never,
-        crtime: never,
-        perm: 0o700,
-        nlink: 1,
-        uid: NOBODY,
-        gid: NOBODY,
-        rdev: 0,
-        blksize: 4096,
-        flags: 0,
-    }
 }

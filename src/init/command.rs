@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use rustix::process::Pid;
+use rustix::process::{DumpableBehavior, Pid};
 
 use super::channel::{Report, ToSupervisor};
 use super::pty::Pty;
@@ -36,6 +36,9 @@ pub fn spawn(launch: &Launch<'_>, pty: Option<&Pty>, supervisor: &ToSupervisor) 
 
 fn prepare(launch: &Launch<'_>, pty: Option<&Pty>, supervisor: &ToSupervisor) -> Result<()> {
     rustix::process::setpgid(None, None).context("cannot start a process group")?;
+    // The supervisor may have to read this process's first `exec`. No other process exists yet.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
+        .context("cannot start the command")?;
     install_filter(launch, supervisor).context("cannot install the seccomp filter")?;
     launch.trace.step("seccomp");
     pty.map_or(Ok(()), Pty::adopt)

@@ -11,13 +11,13 @@ use super::checked;
 
 /// Runs `work` in a process that outlives this one and holds none of its descriptors.
 pub fn detach(work: impl FnOnce()) -> io::Result<()> {
-    spawn(|| {
+    let child = spawn(|| {
         close_range(0, RawFd::MAX);
-        let _ = rustix::process::setsid();
         work();
         0
-    })
-    .map(drop)
+    })?;
+    // Out of the terminal's foreground before this process can exit and have it hung up.
+    Ok(rustix::process::setpgid(Some(child), Some(child))?)
 }
 
 /// Runs `work` in a child, which exits with what it returns. `work` must take no lock that

@@ -24,7 +24,7 @@ pub struct Reply {
     /// For how long to allow it
     answer: Answer,
     /// For a file: grant its whole directory
-    #[arg(long, alias = "dir")]
+    #[arg(id = "whole_directory", long = "directory", alias = "dir")]
     directory: bool,
     /// For a read: grant staged writes too
     #[arg(long)]

@@ -171,14 +171,14 @@ fn secrets_dotfiles_and_routine_probes_never_ask() {
         "package.json",
         "node_modules/x/index.js",
         ".env",
-        ".npmrc",
+        ".bashrc",
     ] {
         world.write(format!("../{name}"), "x");
     }
     world
         .sh("ln -s ~/.ssh ~/keys; ln -s ~/.ssh/id ~/notes/key")
         .ok();
-    let probes = "for path in .ssh/id keys/id notes/key notes/.hidden CLAUDE.md package.json node_modules .env .npmrc notes/missing; do
+    let probes = "for path in .ssh/id keys/id notes/key notes/.hidden CLAUDE.md package.json node_modules .env .bashrc notes/missing; do
         test -e ~/$path && echo $path; done; stat -c %s ~/notes/todo; ! touch ~/notes/.new 2>/dev/null";
     asking(&world).sh(probes).ok().prints("5\n");
     assert_eq!(world.sh(probes).stdout.lines().count(), 10);
