@@ -65,7 +65,7 @@ impl Layers {
                  or start from a subdirectory",
             );
         }
-        super::store::with_cure_if_full(refusal(cause(error)), error)
+        refusal(cause(error))
     }
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::StagedBox;
-use crate::error::{Error, Result};
+use crate::error::{Context, Result};
 use crate::text::show;
 use crate::{dirs, stored};
 
@@ -71,11 +71,11 @@ pub struct Claim {
 
 impl Claim {
     /// Publishes the record. Readers hold the box's lock, and so must the caller.
-    pub fn publish(&self, locked: &StagedBox) -> Result<()> {
+    pub fn publish(&self, _locked: &StagedBox) -> Result<()> {
         serde_json::to_vec(&self.record)
             .map_err(io::Error::from)
             .and_then(|bytes| self.file.write_all_at(&bytes, 0))
-            .map_err(|error| locked.explain_write(&error))
+            .context("cannot record the run in its box")
     }
 
     pub fn release(&self, _locked: &StagedBox) {
@@ -112,7 +112,7 @@ impl StagedBox {
         let path = self.runs_dir().join(&record.id);
         let file = File::create_new(&path)
             .and_then(|file| file.lock().map(|()| file))
-            .map_err(|error| self.explain_write(&error))?;
+            .with_context(|| format!("cannot create {}", show(&path)))?;
         Ok(Claim { record, file, path })
     }
 
@@ -127,7 +127,7 @@ impl StagedBox {
             }
             file.lock_shared().map(|()| file)
         };
-        lock().map_err(|error| self.explain_write(&error))
+        lock().with_context(|| format!("cannot lock {}", show(&path)))
     }
 
     pub fn runs_dir(&self) -> PathBuf {
@@ -147,15 +147,6 @@ impl StagedBox {
         entries
             .map(|entry| entry.path())
             .filter(|path| path.extension().is_none())
-    }
-
-    pub fn explain_write(&self, error: &io::Error) -> Error {
-        let cause = crate::error::cause(error);
-        let failure = Error::new(format!(
-            "cannot start a run in {}: {cause}",
-            show(self.dir())
-        ));
-        super::store::with_cure_if_full(failure, error)
     }
 }
 

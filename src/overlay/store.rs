@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::at_risk::notes_dir;
 use super::{BoxName, remove_tree};
 use crate::dirs::{self, Dirs};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::sys;
 use crate::text::show;
 
@@ -111,17 +111,6 @@ impl Store {
             let _ = remove_tree(&leftover);
         }
         Ok(())
-    }
-}
-
-/// Adds the next step to `failure`, if `cause` is a full store.
-pub fn with_cure_if_full(failure: Error, cause: &io::Error) -> Error {
-    match cause.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => failure.hint(
-            "the store of boxes is full: make room with `safebox commit`, `revert` or `gc`, \
-             or move this box to disk with `safebox save`",
-        ),
-        _ => failure,
     }
 }
 

@@ -103,7 +103,8 @@ impl Run<'_> {
                 Ok(started) => started,
                 Err(error) => {
                     end_network(&session);
-                    let error = doctor::diagnose(error, dirs, staged.store_kind());
+                    let error = room::blame(&error, &staged)
+                        .unwrap_or_else(|| doctor::diagnose(error, dirs, staged.store_kind()));
                     // The failure matters more than any failure to tidy up after it.
                     let _ = leave_box(&session, &staged, run_id, init::FAILED)
                         .and_then(|()| keep_or_discard(staged));

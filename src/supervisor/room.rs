@@ -3,14 +3,17 @@
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use crate::error::{Context, Result};
+use rustix::fs::StatVfs;
+
+use crate::error::{Context, Error, Result};
 use crate::overlay::{StagedBox, StoreKind};
 use crate::text::size;
 use crate::ui::Ui;
 
-/// A file system may keep a few blocks that no write can have.
-const FULL_BYTES: u64 = 16 << 10;
-const FULL_FILES: u64 = 2;
+/// Bytes and files. A file system may keep a few blocks that no write can have.
+const FULL: (u64, u64) = (16 << 10, 2);
+const NEEDED_TO_START: (u64, u64) = (64 << 10, 16);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Warn with less than this left, if that is also under a tenth of the store.
 const LOW_BYTES: u64 = 1 << 30;
 /// About as fast as a run can write, to judge when to look again.
@@ -28,7 +31,7 @@ pub struct Room {
 impl Room {
     pub fn of(staged: &StagedBox) -> Result<Self> {
         Ok(Self {
-            store: File::open(staged.runs_dir()).context("cannot open the box")?,
+            store: File::open(staged.records_dir()).context("cannot open the box")?,
             kind: staged.store_kind(),
             box_flag: staged.name().flag(),
             has_warned: false,
@@ -39,13 +42,12 @@ impl Room {
 
     pub fn look(&mut self, ui: &Ui) {
         let Ok(store) = rustix::fs::fstatvfs(&self.store) else {
-            self.next_look = Instant::now() + Duration::from_secs(60);
+            self.next_look = Instant::now() + LONGEST_PAUSE;
             return;
         };
         let free = store.f_bavail.saturating_mul(store.f_frsize);
         let is_short_of = |left: u64, total: u64| total > 0 && left < total / 10;
-        self.ran_out |= (store.f_blocks > 0 && free < FULL_BYTES)
-            || (store.f_files > 0 && store.f_favail < FULL_FILES);
+        self.ran_out |= has_less_than(&store, FULL);
         let left = if free < LOW_BYTES && is_short_of(store.f_bavail, store.f_blocks) {
             Some(size(free))
         } else {
@@ -67,7 +69,24 @@ impl Room {
                 }
             });
         }
-        let pause = (free as f64 / BYTES_A_SECOND).clamp(0.1, 30.0);
-        self.next_look = Instant::now() + Duration::from_secs_f64(pause);
+        let pause = Duration::from_secs_f64((free as f64 / BYTES_A_SECOND).max(0.1));
+        self.next_look = Instant::now() + pause.min(LONGEST_PAUSE);
     }
+}
+
+/// Why a run could not start, if it is for lack of room.
+pub fn blame(failure: &Error, staged: &StagedBox) -> Option<Error> {
+    let store = rustix::fs::statvfs(staged.records_dir()).ok()?;
+    has_less_than(&store, NEEDED_TO_START).then(|| {
+        Error::new(format!("the store of boxes is full: {failure}")).hint(format!(
+            "make room with `safebox commit`, `revert` or `gc`, or move this box to disk with `safebox save{}`",
+            staged.name().flag()
+        ))
+    })
+}
+
+/// A total of zero means that there is no limit.
+fn has_less_than(store: &StatVfs, (bytes, files): (u64, u64)) -> bool {
+    (store.f_blocks > 0 && store.f_bavail.saturating_mul(store.f_frsize) < bytes)
+        || (store.f_files > 0 && store.f_favail < files)
 }

@@ -104,7 +104,7 @@ pub fn start(
     // Init is building the view meanwhile.
     let signals = Signals::new(&Mask::of(&HANDLED)).context("cannot watch for signals")?;
     let control =
-        control::listen(&staged.socket_of(run_id)).map_err(|error| staged.explain_write(&error))?;
+        control::listen(&staged.socket_of(run_id)).context("cannot make the run's socket")?;
     let room = Room::of(staged)?;
     let (namespace, mut overlays) = follow_set_up(session, &init, network, &plan)?;
     if overlays.len() != exposures.len() + usize::from(terminal.is_some()) {

@@ -52,11 +52,16 @@ pub fn assist(caller: &Caller<'_>, performs_moves: bool) -> Option<Verdict> {
     let mut ends = vec![(&from, &to)];
     ends.extend(is_exchange.then_some((&to, &from)));
     for (moved, target) in ends {
-        if moved.is_directory() && could_succeed(moved, target, flags) == Ok(true) {
-            // After any other failure the caller gets EXDEV, and can copy instead.
-            if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) = rebuild(moved) {
-                return Some(Verdict::Fail(error));
-            }
+        let repaired = match moved
+            .is_directory()
+            .then(|| could_succeed(moved, target, flags))
+        {
+            Some(Ok(true)) => rebuild(moved),
+            other => other.transpose().map(drop),
+        };
+        // After any other failure the kernel gives its own error, or EXDEV, on which callers copy.
+        if let Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::NOTEMPTY)) = repaired {
+            return Some(Verdict::Fail(error));
         }
     }
     let is_move = || identity(&from.parent).ok() != identity(&to.parent).ok();
@@ -93,18 +98,11 @@ fn could_succeed(moved: &End, target: &End, flags: RenameFlags) -> Result<bool> 
         Err(error) => error == Errno::NOENT && !flags.contains(RenameFlags::EXCHANGE),
         Ok(_) if flags.contains(RenameFlags::EXCHANGE) => true,
         Ok(_) if flags.contains(RenameFlags::NOREPLACE) => false,
-        Ok(_) => names_in(&open_directory(&target.parent, &target.name)?)?.is_empty(),
+        Ok(_) if identity_of(moved) == identity_of(target) => false,
+        Ok(_) if names_in(&open_directory(&target.parent, &target.name)?)?.is_empty() => true,
+        Ok(_) => return Err(Errno::NOTEMPTY),
     };
-    let step = |from: &OwnedFd, name: &CStr| {
-        openat2(
-            from,
-            name,
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-            ResolveFlags::NO_XDEV,
-        )
-    };
-    let itself = identity(step(&moved.parent, &moved.name)?)?;
+    let itself = identity_of(moved)?;
     let above_target = std::iter::successors(step(&target.parent, c".").ok(), |below| {
         step(below, c"..").ok()
     });
@@ -210,6 +208,15 @@ fn open_directory(parent: &OwnedFd, name: &CStr) -> Result<OwnedFd> {
         Mode::empty(),
         limits,
     )
+}
+
+fn step(from: &OwnedFd, name: &CStr) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    openat2(from, name, flags, Mode::empty(), ResolveFlags::NO_XDEV)
+}
+
+fn identity_of(end: &End) -> Result<(u64, u64)> {
+    identity(step(&end.parent, &end.name)?)
 }
 
 /// The mount and the inode.

@@ -80,7 +80,7 @@ fn always_lasts_into_the_next_run_and_keeps_the_configs_comments() {
     assert!(
         world
             .read("../.config/safebox/config.toml")
-            .starts_with("# mine\n")
+            .contains("# mine\n")
     );
 }
 

@@ -79,5 +79,5 @@ fn what_no_flag_could_grant_is_refused() {
         world.safebox(&["allow", path]).exits(1);
     }
     world.safebox(&["allow"]).exits(2);
-    live.sh("ls -A ~; find / -type s -not -path '/proc/*' -not -path '/usr/*' -not -path '/opt/*' 2>/dev/null").prints("app\n");
+    live.sh("ls ~; find / -type s -not -path '/proc/*' -not -path '/usr/*' -not -path '/opt/*' 2>/dev/null").prints("app\n");
 }

@@ -42,6 +42,8 @@ fn a_rename_that_fails_outside_fails_the_same_way() {
         r#"os.rename("src/a", "src/g")"#,
         r#"os.rename("other", "src/read-only/other")"#,
         r#"os.rename("src", "full")"#,
+        r#"os.rename("src", "src")"#,
+        r#"os.rename("src/a", "src")"#,
     ] {
         assert_same_as_bare(python);
     }

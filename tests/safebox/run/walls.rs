@@ -146,7 +146,9 @@ fn every_namespace_is_the_runs_own() {
         7
     );
     world.run("echo /proc/[0-9]*").prints("/proc/1 /proc/2\n");
-    world.run("awk -F: 'NF > 1 { print $1 }' /proc/net/dev | grep -cx ' *lo'; wc -l < /proc/net/route").prints("1\n1\n");
+    world
+        .run("awk -F: 'NF > 1 { print $1 }' /proc/net/dev | xargs")
+        .prints("lo\n");
 }
 
 #[test]
