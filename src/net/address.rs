@@ -83,3 +83,22 @@ impl Scope {
 const fn range([a, b, c, d]: [u8; 4], length: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, d), length)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_inner_address_is_known_in_any_form() {
+        for (addresses, scope) in [
+            ("0.0.0.0 127.9.9.9 :: ::1 ::ffff:127.0.0.1", Scope::Loopback),
+            ("169.254.7.7 fe80::1 64:ff9b::a9fe:707", Scope::LinkLocal),
+            ("100.64.0.1 224.0.0.1 fd00::1 2002:a00:1::", Scope::Private),
+            ("203.0.113.1 172.32.0.1 2001:db8::1", Scope::Public),
+        ] {
+            for address in addresses.split(' ') {
+                assert_eq!(Scope::of(address.parse().unwrap()), scope, "{address}");
+            }
+        }
+    }
+}

@@ -11,6 +11,8 @@ mod nat;
 mod proxy;
 mod report;
 mod rules;
+#[cfg(test)]
+mod testing;
 mod trust;
 mod wire;
 

@@ -35,7 +35,7 @@ use crate::error::{Context, Error, Result, cause};
 const MAX_CONNECTIONS: u64 = 4096;
 /// Descriptors that connections leave for lookups, refusals and the rest of the supervisor.
 const SPARE_DESCRIPTORS: u64 = 512;
-const MAX_LOOKUP_THREADS: usize = 128;
+const MAX_LOOKUP_THREADS: usize = 512;
 /// A run that is over by then, and has sent nothing, never pays for the event loop.
 const FIRST_NAP: Timespec = Timespec {
     tv_sec: 0,

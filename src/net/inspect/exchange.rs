@@ -16,14 +16,14 @@ use tokio::net::TcpStream;
 
 use super::credentials::{self, Key, Swap};
 use super::mask::{Mask, MaskedBody};
-use super::screened::Screened;
 use super::server::{MAX_BUFFER, MAX_HEADERS, Server};
+use super::watched::Watched;
 use super::{Authority, Scheme};
 use crate::net::gateway::{Gateway, Upstream};
 use crate::net::lock;
 use crate::net::report::{Event, Refusal};
 use crate::net::rules::{Host, HttpRule, RequestPath, Target};
-use crate::net::wire::Malformed;
+use crate::net::wire::{Malformed, Screen};
 use crate::text;
 
 /// With these, a server may act on another method or path than the one that was checked.
@@ -45,6 +45,7 @@ struct Exchange {
     client: SocketAddr,
     /// The connection that the next request will use, or why there is none.
     server: Mutex<Option<Result<Server, Refusal>>>,
+    /// Set before hyper gets the bytes that are at fault.
     fault: Arc<OnceLock<Malformed>>,
     websocket: Mutex<Option<(OnUpgrade, OnUpgrade)>>,
 }
@@ -88,7 +89,17 @@ pub async fn serve(
 
 impl Exchange {
     async fn serve_requests(&self, inner: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let inner = TokioIo::new(Screened::new(inner, self.fault.clone()));
+        // hyper would mend some ambiguous framing, and leave no trace of it.
+        let (mut screen, fault) = (Screen::default(), self.fault.clone());
+        let inner = TokioIo::new(Watched::new(inner, move |read| {
+            let bytes = read?;
+            if fault.get().is_none()
+                && let Err(found) = screen.feed(bytes)
+            {
+                fault.get_or_init(|| found);
+            }
+            Ok(())
+        }));
         let connection = Builder::new()
             .preserve_header_case(true)
             .auto_date_header(false)

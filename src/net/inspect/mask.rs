@@ -113,3 +113,22 @@ impl Body for MaskedBody {
         self.has_ended && self.trailers.is_none()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_blanked_wherever_the_stream_is_cut_and_nothing_else_waits() {
+        let text = b"a sk-sk-secret, not sk-s";
+        for size in 1..text.len() {
+            let mut mask = Mask::new([b"sk-secret".to_vec()].into_iter());
+            let mut pieces: Vec<Bytes> = (text.chunks(size))
+                .map(|piece| mask.apply(piece.to_vec().into()))
+                .collect();
+            assert_eq!(pieces.concat(), b"a sk-*********, not ");
+            pieces.push(mask.finish());
+            assert_eq!(pieces.concat().len(), text.len());
+        }
+    }
+}

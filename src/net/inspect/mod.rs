@@ -4,8 +4,8 @@ mod authority;
 mod credentials;
 mod exchange;
 mod mask;
-mod screened;
 mod server;
+mod watched;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -10,6 +10,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::Authority;
+use super::watched::Watched;
 use crate::error::cause;
 use crate::net::gateway::{Forwarding, Upstream};
 use crate::net::report::Refusal;
@@ -35,7 +36,7 @@ impl Server {
         let _ = stream.set_nodelay(true);
         let sender = match authority {
             Some(authority) => match authority.connect(&target.host, stream).await {
-                Ok(stream) => handshake(stream).await,
+                Ok(stream) => handshake(Watched::new(stream, accept_abrupt_end)).await,
                 Err(error) => Err(error),
             },
             None => handshake(stream).await,
@@ -75,6 +76,14 @@ async fn handshake(
     let (sender, connection) = handshake.await.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
+}
+
+/// Many servers close without ending TLS. hyper still notices a body that is cut short.
+fn accept_abrupt_end(read: io::Result<&[u8]>) -> io::Result<()> {
+    match read {
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+        _ => Ok(()),
+    }
 }
 
 fn explain(error: &io::Error) -> String {

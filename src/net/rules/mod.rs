@@ -2,6 +2,8 @@
 
 mod host;
 mod http;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -167,9 +169,7 @@ fn parse_port(text: &str) -> Result<u16, &'static str> {
 fn invalid(what: &str, given: &str, reason: &str) -> Error {
     // What stands before an '@' may be a password.
     let shown = match given.rsplit_once('@') {
-        Some((user, rest)) if user.trim_start_matches(|c| c != '/').contains(':') => {
-            format!("...@{rest}")
-        }
+        Some((user, rest)) if user.replace("://", "").contains(':') => format!("...@{rest}"),
         _ => given.to_owned(),
     };
     Error::usage(format!("invalid {what} {}: {reason}", text::quote(shown)))

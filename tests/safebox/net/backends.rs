@@ -1,10 +1,7 @@
 //! One table of behaviour, run on each back end.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
-
 use super::internet::Internet;
-use super::with_probes;
+use super::{Paused, with_probes};
 use crate::harness::{Finish, Outcome};
 
 macro_rules! on_each_backend {
@@ -55,20 +52,6 @@ impl Machine {
 
     fn run(&self, flags: &str, script: &str) -> Outcome {
         self.command(flags, script).finish().ok()
-    }
-
-    /// Starts a script, does `meanwhile` after its first line, and returns the rest of its output.
-    /// The script is to `read` before it goes on.
-    fn run_around(&self, flags: &str, script: &str, meanwhile: impl FnOnce(&str)) -> String {
-        let mut command = self.command(flags, script);
-        let mut run = (command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()).unwrap();
-        let (mut output, mut first) = (BufReader::new(run.stdout.take().unwrap()), String::new());
-        output.read_line(&mut first).unwrap();
-        meanwhile(&first);
-        writeln!(run.stdin.take().unwrap()).unwrap();
-        let rest = std::io::read_to_string(output).unwrap();
-        assert!(run.wait().unwrap().success());
-        rest
     }
 }
 
@@ -134,17 +117,16 @@ fn a_server_may_speak_first_and_outlast_a_half_close(machine: &Machine) {
 s = socket.create_connection(("api.test", 7000), 60); lines = s.makefile()
 print(lines.readline(), end="")
 s.send(b"ping"); print(lines.read(4))
-s.shutdown(socket.SHUT_WR); print(lines.read(), end="")'"#;
+s.shutdown(socket.SHUT_WR); print(lines.readline(), end="")'"#;
     (machine.run("--allow-host api.test:7000", script)).prints("ready\nping\nbye\n");
 }
 
 fn an_allowed_name_may_change_its_address(machine: &Machine) {
     let script = "curl -sS api.test; read; curl -sS api.test";
-    let second = machine.run_around("--allow-host api.test", script, |first| {
-        assert_eq!(first, "hello from 203.0.113.10\n");
-        machine.net.point("api.test", "203.0.113.30");
-    });
-    assert_eq!(second, "hello from 203.0.113.30\n");
+    let run = Paused::after_a_line(machine.command("--allow-host api.test", script));
+    assert_eq!(run.line, "hello from 203.0.113.10\n");
+    machine.net.point("api.test", "203.0.113.30");
+    run.resume().ok().prints("hello from 203.0.113.30\n");
 }
 
 fn allow_net_opens_public_addresses_only(machine: &Machine) {
@@ -179,11 +161,10 @@ six = socket.create_server(("::1", 3001), family=socket.AF_INET6)
 print("listening", flush=True)
 for server in four, six:
     server.accept()[0].sendall(b"%d\n" % server.getsockname()[1])'; read"#;
-    machine.run_around("--publish 3000 --publish 4001:3001", script, |_| {
-        let script = "cat < /dev/tcp/127.0.0.1/3000; cat < /dev/tcp/127.0.0.1/4001
-            tcp 192.0.2.1 3000";
-        (machine.net.sh(&with_probes(script))).prints("3000\n3001\nclosed\n");
-    });
+    let run = Paused::after_a_line(machine.command("--publish 3000 --publish 4001:3001", script));
+    let script = "cat < /dev/tcp/127.0.0.1/3000; cat < /dev/tcp/127.0.0.1/4001; tcp 192.0.2.1 3000";
+    (machine.net.sh(&with_probes(script))).prints("3000\n3001\nclosed\n");
+    run.resume().ok();
 }
 
 fn a_company_proxy_is_used_and_its_password_stays_outside(machine: &Machine) {

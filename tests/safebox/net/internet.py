@@ -73,6 +73,10 @@ class Web(BaseHTTPRequestHandler):
             self.wfile.write(b"9\r\ndata: 1\n\n\r\n")
             released.wait()
             self.wfile.write(b"9\r\ndata: 2\n\n\r\n0\r\n\r\n")
+        elif page == "unframed":
+            self.start({})
+            self.wfile.write(b"until the end\n")
+            self.close_connection = True
         elif page == "websocket":
             self.websocket()
         elif page == "git":

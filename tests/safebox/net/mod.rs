@@ -1,7 +1,16 @@
 //! The network, against real servers in a namespace that has no way out.
 
 mod backends;
+mod gateway;
+mod helpers;
 pub mod internet;
+mod questions;
+mod secrets;
+
+use std::io::{Read, Write};
+use std::process::{Child, Command, Stdio};
+
+use crate::harness::Outcome;
 
 /// Shell functions for scripts on either side of the sandbox. `tcp` and `udp` print `open` or
 /// `closed`; a third argument binds the socket to an interface.
@@ -27,4 +36,28 @@ except OSError:
 
 fn with_probes(script: &str) -> String {
     format!("{PROBES}{script}")
+}
+
+/// A run that has printed its first line, and waits in `read`.
+struct Paused {
+    child: Child,
+    line: String,
+}
+
+impl Paused {
+    fn after_a_line(mut command: Command) -> Self {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let (mut line, mut byte) = (String::new(), [0]);
+        while !line.ends_with('\n') && child.stdout.as_mut().unwrap().read(&mut byte).unwrap() > 0 {
+            line.push(byte[0].into());
+        }
+        Self { child, line }
+    }
+
+    /// The outcome has the output that follows the first line.
+    fn resume(mut self) -> Outcome {
+        let _ = writeln!(self.child.stdin.take().unwrap());
+        self.child.wait_with_output().unwrap().into()
+    }
 }

@@ -1,49 +1,40 @@
-//! A client's stream, watched for framing that hyper would mend where the gateway refuses.
+//! A stream whose reads pass by a closure on their way to hyper.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::net::wire::{Malformed, Screen};
-
-pub struct Screened<S> {
+pub struct Watched<S, F> {
     stream: S,
-    screen: Screen,
-    /// Set before the reader gets the bytes that are at fault.
-    fault: Arc<OnceLock<Malformed>>,
+    watch: F,
 }
 
-impl<S> Screened<S> {
-    pub fn new(stream: S, fault: Arc<OnceLock<Malformed>>) -> Self {
-        Self {
-            stream,
-            screen: Screen::default(),
-            fault,
-        }
+impl<S, F: FnMut(io::Result<&[u8]>) -> io::Result<()>> Watched<S, F> {
+    /// `watch` gets the outcome of each read, and decides whether the reader sees an error.
+    pub fn new(stream: S, watch: F) -> Self {
+        Self { stream, watch }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Screened<S> {
+impl<S, F> AsyncRead for Watched<S, F>
+where
+    S: AsyncRead + Unpin,
+    F: FnMut(io::Result<&[u8]>) -> io::Result<()> + Unpin,
+{
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let start = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        if self.fault.get().is_none()
-            && let Err(fault) = self.screen.feed(&buffer.filled()[start..])
-        {
-            self.fault.get_or_init(|| fault);
-        }
-        Poll::Ready(Ok(()))
+        let read = ready!(Pin::new(&mut self.stream).poll_read(context, buffer));
+        Poll::Ready((self.watch)(read.map(|()| &buffer.filled()[start..])))
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Screened<S> {
+impl<S: AsyncWrite + Unpin, F: Unpin> AsyncWrite for Watched<S, F> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -1,0 +1,111 @@
+//! Choosing, watching and stopping pasta and slirp4netns.
+
+use std::fs;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::internet::Internet;
+use super::{Paused, with_probes};
+use crate::harness::{Finish, wait_until};
+
+const BACKENDS: [&str; 2] = ["pasta", "slirp4netns"];
+
+/// The supervisor's children that are not a copy of itself, by id and name.
+fn helpers_of(run: &Paused) -> Vec<(i32, String)> {
+    let children = format!("/proc/{0}/task/{0}/children", run.child.id());
+    let children = fs::read_to_string(children).unwrap();
+    let named = children.split_whitespace().map(|id| {
+        let words = fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap_or_default();
+        let program = words.split('\0').next().unwrap().rsplit('/').next();
+        (id.parse().unwrap(), program.unwrap().to_owned())
+    });
+    let is_helper = |name: &str| BACKENDS.iter().any(|backend| name.starts_with(backend));
+    named.filter(|(_, name)| is_helper(name)).collect()
+}
+
+fn is_running(id: i32) -> bool {
+    fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+fn start(net: &Internet, backend: &str, script: &str) -> (Paused, i32) {
+    let flags = ["--net-backend", backend, "--allow-host", "api.test"];
+    let run = Paused::after_a_line(net.sandboxed(&flags, &with_probes(script)));
+    let [(helper, _)] = helpers_of(&run)[..] else {
+        panic!("{:?}", run.resume());
+    };
+    (run, helper)
+}
+
+fn break_program(net: &Internet, name: &str) {
+    net.write(
+        format!("../bin/{name}"),
+        "#!/bin/sh\necho out of order >&2; exit 1",
+    );
+    net.sh("chmod +x ../bin/*").ok();
+}
+
+fn path_with_broken_programs(net: &Internet) -> String {
+    format!("{}/bin:/usr/bin:/bin", net.home.display())
+}
+
+#[test]
+fn allow_net_takes_the_first_back_end_that_works() {
+    let net = Internet::new();
+    for expected in [Some("pasta"), Some("slirp4netns"), None] {
+        let script = with_probes("tcp other.test 7000; read");
+        let mut command = net.sandboxed(&["--allow-net"], &script);
+        command.env("PATH", path_with_broken_programs(&net));
+        let run = Paused::after_a_line(command);
+        assert_eq!(run.line, "open\n");
+        let helpers = helpers_of(&run);
+        let chosen = helpers.first().and_then(|(_, name)| name.split('.').next());
+        assert_eq!(chosen, expected);
+        run.resume().ok();
+        expected.inspect(|name| break_program(&net, name));
+    }
+}
+
+#[test]
+fn a_back_end_that_was_asked_for_works_or_stops_the_run() {
+    let net = Internet::new();
+    for (broken, message) in [
+        ("pasta", "pasta did not start: out of order"),
+        ("nft", "cannot set up the run's firewall: nft: out of order"),
+    ] {
+        break_program(&net, broken);
+        let mut command = net.sandboxed(&["--net-backend", "pasta"], "echo ran");
+        command.env("PATH", path_with_broken_programs(&net));
+        (command.finish().exits(125).prints("").says(message)).says("--net-backend builtin");
+    }
+}
+
+#[test]
+fn a_helper_that_dies_is_reported_and_the_gateway_takes_over() {
+    let net = Internet::new();
+    for backend in BACKENDS {
+        let (run, helper) = start(
+            &net,
+            backend,
+            "echo; read; tcp api.test 80; tcp other.test 80",
+        );
+        kill_process(Pid::from_raw(helper).unwrap(), Signal::KILL).unwrap();
+        wait_until("it is reaped", || !net.exists(format!("/proc/{helper}")));
+        (run.resume().ok().prints("open\nclosed\n"))
+            .says(&format!("{backend} ended during the run"));
+    }
+}
+
+#[test]
+fn no_helper_outlives_its_run_or_a_killed_supervisor() {
+    let net = Internet::new();
+    for backend in BACKENDS {
+        let (run, helper) = start(&net, backend, "echo; read");
+        assert!(!run.resume().ok().stderr.contains("ended"));
+        assert!(!is_running(helper));
+
+        let (mut run, helper) = start(&net, backend, "echo; read");
+        run.child.kill().unwrap();
+        wait_until("the helper dies", || !is_running(helper));
+        run.resume();
+    }
+}
