@@ -212,7 +212,8 @@ fn the_hosts_certificates_are_visible_without_the_key_beside_them() {
     let ca = net.read(net.directory.join("ca.pem"));
     let with_key = net.read(net.directory.join("server.pem")) + &ca;
     net.write("../certificates/company.pem", with_key);
-    let script = "curl -sS https://api.test; grep -c 'BEGIN' $SSL_CERT_FILE $SSL_CERT_DIR/* -h";
+    let script = "curl -sS --cacert $SSL_CERT_FILE https://api.test
+        grep -hc BEGIN $SSL_CERT_FILE $SSL_CERT_DIR/*";
     let mut command = net.sandboxed(&API, script);
     command.env("SSL_CERT_FILE", net.home.join("certificates/company.pem"));
     command.env("SSL_CERT_DIR", net.home.join("certificates"));

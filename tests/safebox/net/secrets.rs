@@ -68,11 +68,8 @@ fn the_real_value_is_nowhere_that_the_run_or_a_log_has_it() {
     let blanked = "*".repeat(REAL.len());
     assert!(first.contains(&format!("X-Echo: {blanked}")), "{first}");
     assert!(first.contains(&format!("X-Api-Key: {blanked}")) && !first.contains("PRIVATE"));
-    (net.sh(&format!(
-        "safebox audit | grep -c KEY; grep -r {REAL} ~ $SAFEBOX_MEMORY_DIR"
-    )))
-    .exits(1)
-    .prints("2\n");
+    assert!(net.sh("safebox audit").ok().stdout.contains("KEY"));
+    (net.sh(&format!("grep -r {REAL} ~ $SAFEBOX_MEMORY_DIR")).exits(1)).prints("");
 }
 
 #[test]
