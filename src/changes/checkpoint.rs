@@ -9,7 +9,7 @@ use rustix::fs::{CWD, RenameFlags};
 use super::change::{Change, Kind};
 use super::copy::copy_tree;
 use super::git::layout::is_inert_git_data;
-use super::ledger::Layer;
+use super::ledger::{Layer, Record};
 use super::outline::Outline;
 use super::plan::Plan;
 use super::resolve::is_same;
@@ -17,6 +17,7 @@ use super::runs::Runs;
 use super::survey::Survey;
 use super::tidy::tidy;
 use super::version::Vault;
+use super::{format, shown};
 use crate::dirs::create_private;
 use crate::error::{Context, Error, Result};
 use crate::overlay::{BoxName, Root, StagedBox, remove_tree};
@@ -119,7 +120,13 @@ pub fn revert_to(staged: &StagedBox, name: &BoxName) -> Result<()> {
             .inspect_err(|_| drop(remove_tree(&draft)))
             .with_context(failure)?;
     }
+    let mut runs = Runs::load(staged)?;
+    runs.unsettle(staged);
     for (own, saved) in Layer::all_of(staged).iter().zip(&saved) {
+        let mut records: Vec<Record> = format::read(&saved.ledger)?.unwrap_or_default();
+        records
+            .iter_mut()
+            .for_each(|record| record.committed_live = false);
         let (copy, empty) = (
             draft.join(own.root.key()),
             draft.join(format!("{}.old", own.root.key())),
@@ -138,16 +145,13 @@ pub fn revert_to(staged: &StagedBox, name: &BoxName) -> Result<()> {
         // By way of an empty upper, so that no upper is ever beside another's ledger.
         create_private(&empty)?;
         swap(&empty).with_context(failure)?;
-        let mut records = saved.read_records()?;
-        records
-            .iter_mut()
-            .for_each(|record| record.committed_live = false);
+
         own.write_records(records.iter())?;
         swap(&copy).with_context(failure)?;
     }
     staged.throw_away(&draft)?;
-    super::shown::forget(staged)?;
-    tidy(staged, &mut Runs::load(staged)?)
+    shown::forget(staged)?;
+    tidy(staged, &mut runs)
 }
 
 impl Plan {

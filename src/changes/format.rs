@@ -13,27 +13,39 @@ use crate::text::show;
 const MAGIC: &[u8] = b"safebox";
 pub const VERSION: u8 = 1;
 
-/// A missing file is `None`.
-pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+pub enum Found<T> {
+    Nothing,
+    /// As a crash can leave a file that was not synced.
+    Damaged,
+    Value(T),
+}
+
+pub fn find<T: DeserializeOwned>(path: &Path) -> Result<Found<T>> {
     let bytes = match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Found::Nothing),
         other => other.with_context(|| format!("cannot read {}", show(path)))?,
     };
-    let value = match bytes.strip_prefix(MAGIC) {
-        Some([VERSION, body @ ..]) => postcard::from_bytes(body).ok(),
-        Some([version, ..]) => {
-            return Err(Error::new(format!(
-                "{} has format {version}, and this safebox reads format {VERSION}",
-                show(path)
-            ))
-            .hint("use the safebox that wrote it"));
+    match bytes.strip_prefix(MAGIC) {
+        Some([VERSION, body @ ..]) => {
+            Ok(postcard::from_bytes(body).map_or(Found::Damaged, Found::Value))
         }
-        _ => None,
-    };
-    value.map(Some).ok_or_else(|| {
-        Error::new(format!("{} is damaged", show(path)))
-            .hint("move its directory away, and copy what you need out of it by hand")
-    })
+        Some([version, ..]) => Err(Error::new(format!(
+            "{} has format {version}, and this safebox reads format {VERSION}",
+            show(path)
+        ))
+        .hint("use the safebox that wrote it")),
+        _ => Ok(Found::Damaged),
+    }
+}
+
+/// A missing file is `None`.
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match find(path)? {
+        Found::Nothing => Ok(None),
+        Found::Value(value) => Ok(Some(value)),
+        Found::Damaged => Err(Error::new(format!("{} is damaged", show(path)))
+            .hint("move it away; no file of yours is in it")),
+    }
 }
 
 /// Replaces a file without syncing it. The caller holds the lock that guards it.

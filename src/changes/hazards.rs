@@ -6,12 +6,13 @@ use std::path::Path;
 
 use super::Side;
 use super::change::Change;
-use super::limits::MERGED_SIZE;
+
 use super::tree::{FileKind, split};
 
 const LIST: &str = include_str!("hazards.txt");
 /// Packages ship their authors' editor settings, and nobody works in them.
 const PACKAGE_DIRECTORIES: [&str; 2] = ["node_modules", "site-packages"];
+const MAX_MANIFEST: u64 = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Level {
@@ -99,9 +100,9 @@ impl Hazards {
                     .any(|name| name.eq_ignore_ascii_case(".git"));
             match rule.level {
                 Level::Hold if !is_package => change.runs_on_host = Some(rule.what),
-                Level::Scripts if install_scripts(&change.old) == install_scripts(&change.new) => {}
-                _ if change.ignored.is_none() => change.attention = Some(rule.what),
-                _ => {}
+                _ if change.ignored.is_some() => {}
+                Level::Scripts if !changes_install_scripts(change) => {}
+                _ => change.attention = Some(rule.what),
             }
         }
     }
@@ -156,15 +157,16 @@ pub fn matches(pattern: &[u8], name: &[u8]) -> bool {
     }
 }
 
-/// The scripts of a manifest that a package manager runs unasked, or all of its text if it cannot
-/// be parsed.
-fn install_scripts(side: &Option<Side>) -> Vec<String> {
-    let Some(bytes) = side.as_ref().and_then(|side| side.snapshot(MERGED_SIZE)) else {
-        return Vec::new();
-    };
-    let Ok(manifest) = serde_json::from_slice::<serde_json::Value>(&bytes) else {
-        return vec![String::from_utf8_lossy(&bytes).into_owned()];
-    };
+/// A manifest that cannot be read counts as having new ones.
+fn changes_install_scripts(change: &Change) -> bool {
+    let scripts = |side: &Option<Side>| side.as_ref().map_or(Some(Vec::new()), install_scripts);
+    scripts(&change.new).is_none_or(|new| !new.is_empty() && Some(new) != scripts(&change.old))
+}
+
+/// The scripts that a package manager runs unasked.
+fn install_scripts(manifest: &Side) -> Option<Vec<String>> {
+    let manifest: serde_json::Value =
+        serde_json::from_slice(&manifest.snapshot(MAX_MANIFEST)?).ok()?;
     let runs_unasked = |name: &str| {
         let events = [
             "install", "prepare", "publish", "pack", "-update-", "autoload",
@@ -173,9 +175,11 @@ fn install_scripts(side: &Option<Side>) -> Vec<String> {
     };
     let scripts = manifest["scripts"].as_object().into_iter().flatten();
     let scripts = scripts.filter(|(name, _)| runs_unasked(name));
-    scripts
-        .map(|(name, script)| format!("{name} {script}"))
-        .collect()
+    Some(
+        scripts
+            .map(|(name, script)| format!("{name} {script}"))
+            .collect(),
+    )
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The records of past commits, kept on disk for `undo` and `log`, and bounded.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -73,9 +74,11 @@ impl History {
     pub fn unless_busy(dirs: &Dirs, path: &Path) -> Result<Option<Self>> {
         let directory = history_dir(dirs).join(path.file_name().unwrap_or_default());
         create_private(&directory)?;
-        let lock = File::open(&directory)
-            .ok()
-            .filter(|lock| lock.try_lock().is_ok());
+        // Whoever held the lock may have removed the directory.
+        let is_ours = |lock: &File| {
+            lock.try_lock().is_ok() && lock.metadata().is_ok_and(|held| held.nlink() > 0)
+        };
+        let lock = File::open(&directory).ok().filter(is_ours);
         Ok(lock.map(|lock| Self { directory, lock }))
     }
 

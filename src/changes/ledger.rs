@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::format;
+use super::format::{self, Found};
 use super::version::Version;
 use crate::error::Result;
 use crate::overlay::{Root, StagedBox};
@@ -91,9 +91,13 @@ impl Layer {
         }
     }
 
-    /// Sorted by path.
-    pub fn read_records(&self) -> Result<Vec<Record>> {
-        Ok(format::read(&self.ledger)?.unwrap_or_default())
+    /// Sorted by path. `None` if a crash has destroyed them.
+    pub fn read_records(&self) -> Result<Option<Vec<Record>>> {
+        Ok(match format::find(&self.ledger)? {
+            Found::Nothing => Some(Vec::new()),
+            Found::Damaged => None,
+            Found::Value(records) => Some(records),
+        })
     }
 
     pub fn write_records<'a>(&self, records: impl Iterator<Item = &'a Record>) -> Result<()> {
@@ -112,7 +116,9 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub fn load(layer: &'a Layer) -> Result<Self> {
-        let records = layer.read_records()?.into_iter();
+        let records = format::read::<Vec<Record>>(&layer.ledger)?
+            .into_iter()
+            .flatten();
         let records = records.map(|record| (record.path.clone(), record));
         let records = records.collect();
         Ok(Self { layer, records })

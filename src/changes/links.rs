@@ -4,19 +4,21 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::Side;
 use super::change::Change;
 use super::git::read::{WorkTree, config_values, read_host_file};
 use super::hazards::{Hazards, matches};
-use super::limits::MERGED_SIZE;
+use super::limits::MAX_DEPTH;
 use super::outline::Outline;
 use super::tree::{FileKind, names_in, split};
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
+const MAX_STEPS: usize = 2 * MAX_DEPTH;
 const MAX_INCLUDES: usize = 50;
+const MAX_CONFIG: u64 = 256 << 10;
 
 /// The symlinks of the host, as they would be once everything is committed.
 pub struct Links {
@@ -43,27 +45,29 @@ impl Links {
         Self { changed }
     }
 
-    /// The symlinks that resolving an absolute path passes, and last where it ends.
+    /// The symlinks that resolving an absolute path passes, and last where it ends. A way that is
+    /// too long to follow, or goes in circles, ends nowhere: at the empty path.
     pub fn trail(&self, path: &Path) -> Vec<PathBuf> {
-        let mut trail = Vec::new();
-        let (mut current, mut rest) = (PathBuf::new(), path.to_owned());
-        while let Some(component) = rest.components().next() {
-            match component {
-                Component::ParentDir => drop(current.pop()),
-                Component::CurDir => {}
-                other => current.push(other),
+        let (mut trail, mut current) = (Vec::new(), PathBuf::new());
+        let mut rest: Vec<_> = path.iter().rev().map(OsStr::to_owned).collect();
+        for _ in 0..MAX_STEPS {
+            match rest.pop() {
+                None => return [trail, vec![current]].concat(),
+                Some(name) if name == ".." => drop(current.pop()),
+                Some(name) if name == "." => {}
+                Some(name) => current.push(name),
             }
-            rest = rest.components().skip(1).collect();
             let known = self.changed.get(&current).cloned();
-            let target = known.unwrap_or_else(|| fs::read_link(&current).ok());
-            if let Some(target) = target.filter(|_| trail.len() < MAX_LINKS) {
+            if let Some(target) = known.unwrap_or_else(|| fs::read_link(&current).ok()) {
+                if trail.len() == MAX_LINKS {
+                    break;
+                }
                 trail.push(current.clone());
                 current.pop();
-                rest = target.join(rest);
+                rest.extend(target.iter().rev().map(OsStr::to_owned));
             }
         }
-        trail.push(current);
-        trail
+        [trail, vec![PathBuf::new()]].concat()
     }
 }
 
@@ -138,7 +142,7 @@ impl Places<'_> {
         for work_tree in WorkTree::enclosing(root).into_iter().chain(nested) {
             self.add_hooks(&work_tree.common_dir.join("hooks"));
             for file in work_tree.config_files() {
-                let text = read_host_file(&file, MERGED_SIZE);
+                let text = read_host_file(&file, MAX_CONFIG);
                 self.add_configured(&file, &text.unwrap_or_default(), &work_tree.top);
             }
         }
@@ -151,7 +155,7 @@ impl Places<'_> {
             if new.kind == FileKind::Symlink {
                 self.add(&path, what);
             } else if path.ends_with(".git/config") {
-                let text = new.snapshot(MERGED_SIZE).unwrap_or_default();
+                let text = new.snapshot(MAX_CONFIG).unwrap_or_default();
                 self.add_configured(&path, &text, split(split(&path).0).0);
             }
         }
@@ -199,7 +203,7 @@ impl Places<'_> {
             {
                 let included = expand(split(&file).0, value);
                 self.add(&included, "git configuration");
-                let text = read_host_file(&included, 1 << 20);
+                let text = read_host_file(&included, MAX_CONFIG);
                 pending.extend(text.map(|text| (included, text)));
             }
         }

@@ -22,6 +22,8 @@ use crate::overlay::{Root, StagedBox};
 /// Longer than a tick of the clock that stamps files.
 const TICK: Duration = Duration::from_millis(11);
 const ATTEMPTS: usize = 3;
+/// Reading commits is for the summary, which has no room for more.
+const DESCRIBED_REPOSITORIES: usize = 50;
 /// A full file system ends a write at a multiple of this.
 const BLOCK: u64 = 4096;
 
@@ -33,6 +35,8 @@ pub struct Plan {
     pub changes: Vec<Change>,
     pub repositories: Vec<Repository>,
     pub(super) roots: Vec<PlannedRoot>,
+    /// For each repository, the place of its root in `roots`, and its path there.
+    pub(super) git_dirs: Vec<(usize, Arc<Path>)>,
     /// Whether no git command was at work in the box while it was read.
     pub(super) git_is_steady: bool,
     /// The box's directory of records, which every run and every command that edits it changes.
@@ -100,6 +104,7 @@ impl Plan {
             changes: Vec::new(),
             repositories: Vec::new(),
             roots: Vec::new(),
+            git_dirs: Vec::new(),
             git_is_steady: true,
             records: None,
         };
@@ -122,8 +127,11 @@ impl Plan {
             *index += self.repositories.len();
         }
         for (git_dir, mut repository) in repositories {
-            git::describe(&survey, &git_dir, &mut repository);
+            if self.repositories.len() < DESCRIBED_REPOSITORIES {
+                git::describe(&survey, &git_dir, &mut repository);
+            }
             self.repositories.push(repository);
+            self.git_dirs.push((self.roots.len(), git_dir));
         }
         let implied = take_implied(&mut changes);
         join_renames(&survey, &mut changes, vault);

@@ -41,7 +41,7 @@ pub enum Evidence {
 pub struct Prover<'a> {
     staged: &'a StagedBox,
     layer: &'a Layer,
-    runs: &'a Runs,
+    since: Time,
     host: Arc<Tree>,
     upper: Arc<Tree>,
     vault: &'a Vault,
@@ -55,14 +55,14 @@ impl<'a> Prover<'a> {
     pub fn new(
         staged: &'a StagedBox,
         layer: &'a Layer,
-        runs: &'a Runs,
+        since: Time,
         (host, upper): (&Arc<Tree>, &Arc<Tree>),
         vault: &'a Vault,
     ) -> Self {
         Self {
             staged,
             layer,
-            runs,
+            since,
             host: host.clone(),
             upper: upper.clone(),
             vault,
@@ -73,9 +73,9 @@ impl<'a> Prover<'a> {
         }
     }
 
-    pub fn top(&self, host: Option<Node>) -> Evidence {
+    pub fn top(&self, runs: &Runs, host: Option<Node>) -> Evidence {
         let key = self.layer.root.key();
-        let then = self.runs.roots.iter().find(|(root, _)| *root == key);
+        let then = runs.roots.iter().find(|(root, _)| *root == key);
         match host {
             Some(host) if then.is_none_or(|&(_, inode)| inode == host.inode) => self.same(&host),
             _ => Evidence::Unproven,
@@ -84,7 +84,7 @@ impl<'a> Prover<'a> {
 
     /// What is known of the directory at `path`, where the host now has `host`.
     pub fn beneath(&self, path: &Path, parent: Evidence, host: Option<Node>) -> Evidence {
-        let is_old = host.is_some_and(|host| host.predates(self.runs.since));
+        let is_old = host.is_some_and(|host| host.predates(self.since));
         let is_same = match parent {
             Evidence::Unproven => false,
             Evidence::Unchanged => true,
@@ -110,7 +110,7 @@ impl<'a> Prover<'a> {
     ) -> Base {
         let base = match host {
             None if parent == Evidence::Unchanged => Base::Absent,
-            Some(host) if parent != Evidence::Unproven && host.predates(self.runs.since) => {
+            Some(host) if parent != Evidence::Unproven && host.predates(self.since) => {
                 self.capture(path, host, own)
             }
             // A directory's times move with its entries; only its mode is at stake.
@@ -130,14 +130,17 @@ impl<'a> Prover<'a> {
     }
 
     fn same(&self, directory: &Node) -> Evidence {
-        match directory.predates(self.runs.since) {
+        match directory.predates(self.since) {
             true => Evidence::Unchanged,
             false => Evidence::Same,
         }
     }
 
     fn testimony(&self) -> &Testimony {
-        let load = || Testimony::load(self.staged, &self.layer.root);
+        let load = || match self.since {
+            Time::MIN => Testimony::default(),
+            _ => Testimony::load(self.staged, &self.layer.root),
+        };
         self.testimony.get_or_init(load)
     }
 
@@ -190,7 +193,7 @@ impl<'a> Prover<'a> {
             (stat.stx_mask & StatxFlags::BTIME.bits() != 0)
                 .then(|| seconds.saturating_mul(SECOND).saturating_add(rest.into()))
         };
-        birth().is_some_and(|birth| birth >= self.runs.since)
+        birth().is_some_and(|birth| birth >= self.since)
     }
 
     /// A ref with no file of its own had the value that `packed-refs` gave it at the time.
@@ -208,18 +211,16 @@ impl<'a> Prover<'a> {
 
     fn packed_at_start(&self, path: &Arc<Path>) -> Option<PackedRefs> {
         // A box with its own copy has not seen the host's since it made it.
-        let records = self.layer.read_records().ok()?;
+        let records = self.layer.read_records().ok()??;
         let bytes = match records.iter().find(|record| record.path == *path) {
             Some(record) if record.base.is_absent() => Vec::new(),
             Some(record) => record.base.version()?.contents(self.vault)?,
             None => match self.host.node(path).ok()? {
                 // Git never removes the file once it has made it.
                 None => Vec::new(),
-                Some(host) if host.predates(self.runs.since) => {
-                    Side::stored(&self.host, path, host)
-                        .ok()?
-                        .snapshot(HASHED_SIZE)?
-                }
+                Some(host) if host.predates(self.since) => Side::stored(&self.host, path, host)
+                    .ok()?
+                    .snapshot(HASHED_SIZE)?,
                 Some(_) => match self.testimony().about(path) {
                     Answer::Absent => Vec::new(),
                     Answer::Present(_, bytes) => bytes?,

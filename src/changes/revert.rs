@@ -22,6 +22,7 @@ pub fn revert_paths(staged: &StagedBox, paths: &[PathBuf]) -> Result<()> {
         // What a deleted directory covered has to be recorded before a part of it is uncovered.
         let _ = tidy(staged, &mut runs);
     }
+    runs.unsettle(staged);
     for layer in Layer::all_of(staged) {
         let own = within_root(staged, &layer, paths)?;
         if own.is_empty() {
@@ -77,7 +78,11 @@ fn within_root(staged: &StagedBox, layer: &Layer, paths: &[PathBuf]) -> Result<V
         let names = upper
             .names(top)
             .with_context(|| upper.cannot("read", top))?;
-        let recorded = layer.read_records()?.into_iter().map(|record| record.path);
+        let recorded = layer
+            .read_records()?
+            .into_iter()
+            .flatten()
+            .map(|record| record.path);
         let recorded = recorded.filter(|path| path.parent().is_some_and(is_top));
         let all = names
             .iter()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::format;
+use super::format::{self, Found};
 use super::tree::{Node, Time, now};
 use crate::error::Result;
 use crate::overlay::StagedBox;
@@ -38,16 +38,27 @@ pub struct Runs {
 
 impl Runs {
     pub fn load(staged: &StagedBox) -> Result<Self> {
-        Ok(format::read(&path(staged))?.unwrap_or(Self {
-            since: Time::MAX,
+        let (since, settled) = match format::find(&path(staged))? {
+            Found::Value(runs) => return Ok(runs),
+            Found::Nothing => (Time::MAX, true),
+            Found::Damaged => (Time::MIN, false),
+        };
+        Ok(Self {
+            since,
             roots: Vec::new(),
-            settled: true,
+            settled,
             list: Vec::new(),
-        }))
+        })
     }
 
     pub fn save(&self, staged: &StagedBox) -> Result<()> {
         format::write(&path(staged), self)
+    }
+
+    /// For before a box is edited: if that is cut short, the next run tidies up first.
+    pub fn unsettle(&mut self, staged: &StagedBox) {
+        self.settled = false;
+        let _ = self.save(staged);
     }
 
     /// Starts the span of time in which the host's changes count as made during a run.

@@ -13,7 +13,7 @@ use super::ledger::{Base, Layer, Record};
 use super::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_PATHS};
 use super::proof::{Evidence, Prover};
 use super::runs::Runs;
-use super::tree::{FileKind, Node, Tree, names_in, open_directory, parents};
+use super::tree::{FileKind, Node, Time, Tree, names_in, open_directory, parents};
 use super::upper::is_opaque;
 use super::version::Vault;
 use crate::error::{Context, Error, Result};
@@ -54,19 +54,23 @@ pub struct Survey {
 
 impl Survey {
     pub fn take(staged: &StagedBox, layer: Layer, runs: &Runs, vault: &Vault) -> Result<Self> {
-        let host = Tree::open(&layer.root.host).map_err(|error| {
-            error
-                .hint("the box has changes for it: put it back, or drop them with `safebox revert`")
-        })?;
+        let host = Tree::open_or_empty(&layer.root.host)?;
         let upper = Tree::open(&layer.root.upper)?;
+        let records = layer.read_records()?;
+        // Without its ledger, nothing says which run first touched a path.
+        let since = if records.is_some() {
+            runs.since
+        } else {
+            Time::MIN
+        };
         let nested = staged.roots().iter();
         let nested = nested.filter_map(|root| root.host.strip_prefix(&host.path).ok());
         let mut walk = Walk {
             staged,
             layer: &layer,
             nested_roots: nested.collect(),
-            prover: Prover::new(staged, &layer, runs, (&host, &upper), vault),
-            records: layer.read_records()?.into_iter().peekable(),
+            prover: Prover::new(staged, &layer, since, (&host, &upper), vault),
+            records: records.unwrap_or_default().into_iter().peekable(),
             items: Vec::new(),
             name_bytes: 0,
             is_news: false,
@@ -75,13 +79,15 @@ impl Survey {
             tree.top()
                 .with_context(|| tree.cannot("read", Path::new("")))
         };
-        let host_top = open(&host)?;
+        let host_top = host.exists().then(|| open(&host)).transpose()?;
         walk.directory(&Directory {
             path: Path::new(""),
             depth: 0,
-            evidence: walk.prover.top(Node::of(&host_top).ok()),
+            evidence: walk
+                .prover
+                .top(runs, host_top.as_ref().and_then(|top| Node::of(top).ok())),
             upper: Some(open(&upper)?),
-            host: Some(host_top),
+            host: host_top,
             covers: false,
             sealed: false,
         })?;

@@ -82,6 +82,7 @@ pub enum Answer {
     None,
 }
 
+#[derive(Default)]
 pub struct Testimony {
     root: PathBuf,
     stored: Vec<u8>,

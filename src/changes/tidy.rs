@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::format;
+use super::git::layout::has_git_component;
 use super::ledger::Layer;
 use super::outline::Outline;
 use super::runs::Runs;
@@ -51,7 +52,10 @@ pub fn tidy(staged: &StagedBox, runs: &mut Runs) -> Result<()> {
         let mut echoes = Vec::new();
         for outline in &outlines {
             outline.survey.save()?;
-            prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
+            // A root that is gone may only be unmounted.
+            if outline.survey.host.exists() {
+                prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
+            }
         }
         match echoes.is_empty() {
             true => format::remove(&echoes_path(staged))?,
@@ -102,13 +106,18 @@ fn prune(staged: &StagedBox, outline: &Outline, mut echoes: Option<&mut Vec<Echo
 
 /// A repository's files make sense only together, so one change keeps them all.
 fn is_pending(outline: &Outline, path: &Path) -> bool {
-    (outline.repositories.iter()).any(|(git_dir, _)| path.starts_with(git_dir))
-        || !outline.within(path).is_empty()
+    let repositories = &outline.repositories;
+    let is_git_dir = |up| {
+        repositories
+            .binary_search_by(|(git_dir, _)| (**git_dir).cmp(up))
+            .is_ok()
+    };
+    !outline.within(path).is_empty()
+        || (!repositories.is_empty() && path.ancestors().any(is_git_dir))
 }
 
 fn echoed(outline: &Outline, item: &Item) -> Option<Node> {
-    let is_git_data =
-        || super::git::layout::has_git_component(&outline.survey.host.path.join(item.path()));
+    let is_git_data = || has_git_component(&outline.survey.host.path.join(item.path()));
     let host = item.host.filter(|host| host.kind == FileKind::File)?;
     (item.boxed.is_some() && item.base().version()?.node == host && !is_git_data()).then_some(host)
 }

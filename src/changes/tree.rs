@@ -107,7 +107,8 @@ pub fn free_space(file: impl AsFd) -> u64 {
 #[derive(Debug)]
 pub struct Tree {
     pub path: Arc<Path>,
-    top: OwnedFd,
+    /// `None` for a tree that is not there, and so has nothing in it.
+    top: Option<OwnedFd>,
 }
 
 impl Tree {
@@ -116,7 +117,25 @@ impl Tree {
         let top = rustix::fs::open(path, flags, Mode::empty())
             .with_context(|| format!("cannot open {}", show(path)))?;
         let path = path.into();
-        Ok(Arc::new(Self { path, top }))
+        Ok(Arc::new(Self {
+            path,
+            top: Some(top),
+        }))
+    }
+
+    /// The same for a root that may have been deleted since it was staged.
+    pub fn open_or_empty(path: &Path) -> Result<Arc<Self>> {
+        Self::open(path).or_else(|error| match path.try_exists() {
+            Ok(false) => Ok(Arc::new(Self {
+                path: path.into(),
+                top: None,
+            })),
+            _ => Err(error),
+        })
+    }
+
+    pub fn exists(&self) -> bool {
+        self.top.is_some()
     }
 
     /// The top directory, open for reading.
@@ -175,8 +194,9 @@ impl Tree {
         let path = if is_top(path) { Path::new(".") } else { path };
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        let top = self.top.as_ref().ok_or(Errno::NOENT)?;
         loop {
-            match rustix::fs::openat2(&self.top, path, flags, Mode::empty(), resolve) {
+            match rustix::fs::openat2(top, path, flags, Mode::empty(), resolve) {
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 other => return other,
             }

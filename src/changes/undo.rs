@@ -11,7 +11,7 @@ use super::change::Role;
 use super::copy::copy_entry;
 use super::history::{History, last_was_on_disk, summary_of};
 use super::journal::step::{Action, Dropped, Step, slot_name};
-use super::journal::{Header, Journal, Transaction, discard_if_spent, recover_box, return_undone};
+use super::journal::{Header, Journal, Transaction, discard_if_unused, recover_box, return_undone};
 use super::ledger::Base;
 use super::tree::Node;
 use super::version::Version;
@@ -46,7 +46,7 @@ pub fn undo(
     let store = last_was_on_disk(dirs, project, name).then_some(StoreKind::Disk);
     let mut staged = StagedBox::open_or_create(dirs, project, name, store, ui)?;
     let undone = undo_in(dirs, ui, &mut staged, keeps_edits);
-    discard_if_spent(staged).and(undone)
+    discard_if_unused(staged).and(undone)
 }
 
 pub fn nothing_to_undo() -> Error {

@@ -80,7 +80,7 @@ impl<'a> Editor<'a> {
         Ok(Self {
             staged,
             ledger: Ledger::load(layer)?,
-            host: Tree::open(&layer.root.host)?,
+            host: Tree::open_or_empty(&layer.root.host)?,
             upper: Tree::open(&layer.root.upper)?,
             scratch: (path, scratch.into()),
             names_used: 0,
@@ -89,11 +89,13 @@ impl<'a> Editor<'a> {
     }
 
     pub fn finish(self) -> Result<()> {
-        // First, since a full store has no room for the ledger.
-        if std::fs::remove_dir(&self.scratch.0).is_err() {
-            self.staged.throw_away(&self.scratch.0)?;
+        let scratch = &self.scratch.0;
+        if self.ledger.save().is_err() {
+            // A full store has room for the ledger only once what was dropped is really gone.
+            let _ = remove_tree(scratch);
+            return self.ledger.save();
         }
-        self.ledger.save()
+        std::fs::remove_dir(scratch).or_else(|_| self.staged.throw_away(scratch))
     }
 
     /// Drops all that the box has at and beneath each of `paths`, so that the host shows there.

@@ -1,6 +1,6 @@
 //! From the chosen changes to what each host path is to become, directories included.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::path::Path;
 use std::sync::Arc;
@@ -92,44 +92,28 @@ fn wish_for(wishes: &mut Wishes, index: usize, change: &Change, choice: &Choice)
 
 /// Refuges, and a check on each file that a decision about refs rested on.
 fn add_git_wishes(plan: &Plan, choices: &Choices, all: &mut [Wishes]) -> Result<()> {
-    for (index, repository) in plan.repositories.iter().enumerate() {
-        let is_its = |change: &&Change| change.repository == Some(index);
-        let Some(change) = plan.changes.iter().find(is_its) else {
-            continue;
-        };
-        let (survey, wishes) = (plan.survey_of(change), &mut all[plan.root_of(change)]);
-        let git_dir = repository
-            .git_dir
-            .strip_prefix(&change.root)
-            .unwrap_or(&repository.git_dir);
-        for refuge in choices
-            .refuges
-            .iter()
-            .filter(|refuge| refuge.repository == index)
-        {
-            let path = git_dir.join(&refuge.name);
-            if survey.host_node(&path)?.is_none() {
-                let file = Side::file(0o644, format!("{}\n", refuge.value).into_bytes());
-                wishes.insert(
-                    path.into(),
-                    Wish::new(Target::Put(file), Role::GitObject, false),
-                );
-            }
+    for refuge in &choices.refuges {
+        let (root, git_dir) = &plan.git_dirs[refuge.repository];
+        let path = git_dir.join(&refuge.name);
+        if plan.roots[*root].survey.host_node(&path)?.is_none() {
+            let file = Side::file(0o644, format!("{}\n", refuge.value).into_bytes());
+            all[*root].insert(
+                path.into(),
+                Wish::new(Target::Put(file), Role::GitObject, false),
+            );
         }
-        let mut chosen = choices
-            .chosen
-            .keys()
-            .map(|&index| &plan.changes[index])
-            .filter(is_its);
-        if chosen.any(|change| change.role == Role::GitState) {
-            for path in survey
-                .consulted
-                .keys()
-                .filter(|path| path.starts_with(git_dir))
-            {
-                let check = Wish::new(Target::Keep, Role::GitState, false);
-                wishes.entry(path.clone()).or_insert(check);
-            }
+    }
+    let chosen = choices.chosen.keys().map(|&index| &plan.changes[index]);
+    let moving = chosen.filter(|change| change.role == Role::GitState);
+    for repository in moving
+        .filter_map(|change| change.repository)
+        .collect::<BTreeSet<_>>()
+    {
+        let (root, git_dir) = &plan.git_dirs[repository];
+        let consulted = plan.roots[*root].survey.consulted.range(git_dir.clone()..);
+        for (path, _) in consulted.take_while(|(path, _)| path.starts_with(git_dir)) {
+            let check = Wish::new(Target::Keep, Role::GitState, false);
+            all[*root].entry(path.clone()).or_insert(check);
         }
     }
     Ok(())

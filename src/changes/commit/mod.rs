@@ -148,12 +148,15 @@ fn require_same_box(staged: &StagedBox, plan: &Plan) -> Result<()> {
 }
 
 fn begin(dirs: &Dirs, staged: &StagedBox, plan: &Plan, choices: &Choices) -> Result<Transaction> {
-    let touched = choices
+    let changed = choices
         .chosen
         .keys()
-        .chain(choices.left.keys())
-        .map(|&index| &plan.changes[index]);
-    let used: BTreeSet<_> = touched.map(|change| plan.root_of(change)).collect();
+        .map(|&index| plan.root_of(&plan.changes[index]));
+    let sheltering = choices
+        .refuges
+        .iter()
+        .map(|refuge| plan.git_dirs[refuge.repository].0);
+    let used: BTreeSet<_> = changed.chain(sheltering).collect();
     let roots = plan.roots.iter().enumerate();
     let roots = roots.map(|(index, root)| (&*root.survey.host.path, used.contains(&index)));
     Transaction::begin(

@@ -147,7 +147,7 @@ impl Outcome {
                 let end = Links::on_host()
                     .trail(&link)
                     .pop()
-                    .filter(|end| !is_staged(end))?;
+                    .filter(|end| end.is_absolute() && !is_staged(end))?;
                 Some((link, end))
             });
         if let Some((link, end)) = dangling.next() {

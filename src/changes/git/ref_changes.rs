@@ -10,13 +10,15 @@ use super::{RefUpdate, Repository};
 use crate::changes::Side;
 use crate::changes::change::{Change, Conflict};
 use crate::changes::ledger::Base;
-use crate::changes::limits::HASHED_SIZE;
+
 use crate::changes::resolve::host_is_base;
 use crate::changes::survey::{Item, Survey};
 use crate::changes::tree::{FileKind, Node};
 use crate::changes::version::Vault;
 
 const MAX_VALUE: u64 = 4096;
+/// About 200,000 refs. With more, the repository is held.
+const MAX_PACKED: u64 = 16 << 20;
 /// Histories are for the summary, and this many are enough for one.
 const DESCRIBED_REFS: usize = 20;
 const COMPARED_BRANCHES: usize = 100;
@@ -44,12 +46,14 @@ pub struct RefChanges<'a> {
 }
 
 impl<'a> RefChanges<'a> {
-    /// `names` are the refs whose loose files the box touched.
+    /// `names` are the refs whose loose files the box touched. A repository that `is_new` has its
+    /// `packed-refs` copied as it is.
     pub fn find(
         survey: &'a Survey,
         vault: &'a Vault,
         git_dir: &'a Path,
         mut names: BTreeSet<PathBuf>,
+        is_new: bool,
     ) -> Self {
         let mut found = Self {
             survey,
@@ -62,13 +66,13 @@ impl<'a> RefChanges<'a> {
             consulted: Vec::new(),
         };
         let path: Arc<Path> = git_dir.join(refs::PACKED).into();
-        let item = survey.item(&path);
+        let item = survey.item(&path).filter(|_| !is_new);
         if item.is_none() && names.is_empty() {
             return found;
         }
         let host = found.consult(&path);
         let text_of =
-            |side: Option<&Side>| side.map_or(Some(Vec::new()), |side| side.snapshot(HASHED_SIZE));
+            |side: Option<&Side>| side.map_or(Some(Vec::new()), |side| side.snapshot(MAX_PACKED));
         let own = item.and_then(|item| survey.box_side(item));
         let (Some(host_text), Some(own_text)) = (text_of(host.as_ref()), text_of(own.as_ref()))
         else {
@@ -109,7 +113,7 @@ impl<'a> RefChanges<'a> {
             Base::Absent => Some(Vec::new()),
             Base::PackedRef(id) => Some(id.as_bytes().to_vec()),
             Base::Known(base) if base.node.is_directory() => Some(Vec::new()),
-            Base::Known(_) if host_is_base(item, host.as_ref()) => host?.snapshot(HASHED_SIZE),
+            Base::Known(_) if host_is_base(item, host.as_ref()) => host?.snapshot(MAX_PACKED),
             Base::Known(base) => base.contents(self.vault),
             Base::Unknown => None,
         }
@@ -219,7 +223,7 @@ pub fn describe(survey: &Survey, git_dir: &Path, repository: &mut Repository) {
 
 fn host_tips(survey: &Survey, git_dir: &Path) -> Vec<String> {
     let read = |name: &Path, limit| survey.host.small_file(&git_dir.join(name), limit);
-    let packed = PackedRefs::parse(&read(refs::PACKED.as_ref(), HASHED_SIZE).unwrap_or_default());
+    let packed = PackedRefs::parse(&read(refs::PACKED.as_ref(), MAX_PACKED).unwrap_or_default());
     let value = |name: &Path| {
         let loose = read(name, MAX_VALUE).and_then(|contents| refs::parse(&contents));
         loose.or_else(|| packed.get(name))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::layout::{Class, UNKNOWN, classify, has_incidental_directories};
+use super::layout::{Class, UNKNOWN, classify, has_git_component, has_incidental_directories};
 use super::ref_changes::{RefChanges, value_of};
 use super::{RefUpdate, Repository, refs};
 use crate::changes::Side;
@@ -23,6 +23,7 @@ enum Standing {
     /// Made by the box under another name. It gets no folding, or a run could hide any file by
     /// putting a HEAD beside it.
     NewBare,
+    /// Deleted by the box, and perhaps made anew.
     Deleted,
 }
 
@@ -55,13 +56,13 @@ impl GitDir {
             has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
         };
         let standing = match has_shape(&on_host) {
-            true if in_box("HEAD") => Standing::Existing,
+            true if in_box("HEAD") && !item.is_some_and(|item| item.record.sealed) => {
+                Standing::Existing
+            }
             true => Standing::Deleted,
             false if path.ends_with(".git") => Standing::New,
             false if !has_shape(&in_box) => return None,
-            false if super::layout::has_git_component(&survey.host.path.join(path)) => {
-                Standing::New
-            }
+            false if has_git_component(&survey.host.path.join(path)) => Standing::New,
             false => Standing::NewBare,
         };
         let path = path.clone();
@@ -106,7 +107,7 @@ impl GitDir {
                 (Standing::Deleted, _) => held("part of a repository that the box deleted"),
                 (_, Class::Active(what)) => held(what),
                 (Standing::NewBare, _) => plain(),
-                (_, Class::Local | Class::PackedRefs) => None,
+                (_, Class::Local) | (Standing::Existing, Class::PackedRefs) => None,
                 (_, Class::Ref) => {
                     ref_names.insert(name.to_owned());
                     None
@@ -131,7 +132,13 @@ impl GitDir {
         let mut consulted = Vec::new();
         if matches!(self.standing, Standing::Existing | Standing::New) {
             summarize(&changes, &self.path, &mut repository);
-            let found = RefChanges::find(survey, vault, &self.path, ref_names);
+            let found = RefChanges::find(
+                survey,
+                vault,
+                &self.path,
+                ref_names,
+                self.standing == Standing::New,
+            );
             changes.extend(
                 found
                     .changes
@@ -173,7 +180,7 @@ impl GitDir {
             }
             class @ Class::Active(_) => class,
             _ if item.boxed.is_some_and(is_odd) || survey.is_hidden(item.path()) => UNKNOWN,
-            Class::Ref if is_garbled() => UNKNOWN,
+            class if (class == Class::Ref || name == "HEAD") && is_garbled() => UNKNOWN,
             class => class,
         }
     }

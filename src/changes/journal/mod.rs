@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 
 use self::apply::Hand;
 pub use self::recover::{recover, recover_box};
-pub use self::sequel::{discard_if_spent, return_undone, settle};
+pub use self::sequel::{discard_if_spent, discard_if_unused, return_undone, settle};
 use self::step::Step;
 use super::copy::copy_entry;
 use super::format::{self, Draft};
@@ -35,7 +35,7 @@ use super::tree::{Node, Tree, names_in, now};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
-use crate::text::show;
+use crate::text::{quote, show};
 use crate::ui::Ui;
 
 #[derive(Serialize, Deserialize)]
@@ -97,6 +97,15 @@ impl Transaction {
                 Error::new("an earlier commit or undo of this box is not finished")
                     .hint("run `safebox status`, which finishes it or says what is in the way"),
             );
+        }
+        for (path, _) in roots.iter().filter(|(_, is_used)| *is_used) {
+            Tree::open(path).map_err(|error| {
+                error.hint(format!(
+                    "put it back, or drop its changes: safebox revert{} {}",
+                    staged.name().flag(),
+                    quote(path)
+                ))
+            })?;
         }
         create_private(&directory.join("slots"))?;
         let start = || {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::apply::Hand;
-use super::sequel::{discard_if_spent, return_unapplied, return_undone, settle};
+use super::sequel::{discard_if_unused, return_unapplied, return_undone, settle};
 use super::{Ending, Header, Journal, Transaction, clear};
 use crate::changes::history::{History, pending_dir};
 use crate::changes::{format, gain_access};
@@ -48,7 +48,7 @@ fn recover_at(dirs: &Dirs, directory: &Path, ui: &Ui) -> Result<()> {
     let store = header.was_on_disk.then_some(StoreKind::Disk);
     let mut staged = StagedBox::open_or_create(dirs, &header.project, &header.name, store, ui)?;
     let recovered = recover_box(dirs, &mut staged, ui);
-    discard_if_spent(staged).and(recovered)
+    discard_if_unused(staged).and(recovered)
 }
 
 /// The same for one box, which another command may have been killed in while this one waited.

@@ -26,6 +26,15 @@ pub fn discard_if_spent(staged: StagedBox) -> Result<()> {
     if is_spent { staged.discard() } else { Ok(()) }
 }
 
+/// The same for a box that may have been made only to be locked. One with warm caches was not.
+pub fn discard_if_unused(staged: StagedBox) -> Result<()> {
+    if staged.has_cache_contents() {
+        Ok(())
+    } else {
+        discard_if_spent(staged)
+    }
+}
+
 /// After a commit: what was committed is the new base. A live box is not touched beyond that.
 pub fn settle(
     staged: &StagedBox,

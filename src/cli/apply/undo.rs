@@ -21,12 +21,13 @@ impl Undo {
             box_name,
             ..
         } = invocation;
-        let Some(project) = changes::project_with_history(dirs, cwd, box_name) else {
-            invocation
-                .find_box()?
-                .map_or(Ok(()), |staged| staged.require_idle("undo"))?;
-            return Err(changes::nothing_to_undo());
-        };
+        let mut project = changes::project_with_history(dirs, cwd, box_name);
+        if let Some(staged) = invocation.find_box()? {
+            staged.require_idle("undo")?;
+            // The commits of a project further up are not this box's.
+            project = project.filter(|project| project.starts_with(staged.project()));
+        }
+        let project = project.ok_or_else(changes::nothing_to_undo)?;
         changes::gain_access();
         let undone = changes::undo(dirs, ui, project, box_name, self.keep_edits)?;
         ui.say(format!(

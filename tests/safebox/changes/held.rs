@@ -109,6 +109,16 @@ fn deleting_a_repository_is_held_whole() {
 }
 
 #[test]
+fn so_is_starting_it_afresh() {
+    let world = World::with("echo 1 > f");
+    world.git_init();
+    world.sh("git branch precious").ok();
+    world.run("rm -rf .git; git init -q -b main").ok();
+    world.commit(&[]).exits(4);
+    world.sh("git fsck; git show precious:f").ok().prints("1\n");
+}
+
+#[test]
 fn a_symlink_that_leaves_the_project_is_held_outside_ignored_directories() {
     let world = World::with("printf '.venv/\\nignored\\n' > .gitignore; mkdir d");
     world.git_init();

@@ -1,6 +1,6 @@
 //! Boxes made to exhaust the reader. Each command has 500 MB of address space.
 
-use crate::harness::{Outcome, World};
+use crate::harness::{Finish, Outcome, World};
 
 fn bounded(world: &World, arguments: &str) -> Outcome {
     world.sh(&format!("ulimit -v 500000; safebox {arguments}"))
@@ -67,4 +67,26 @@ fn a_file_too_large_to_merge_is_held() {
     bounded(&world, "commit --take markers")
         .exits(4)
         .says("cannot be merged");
+}
+
+#[test]
+fn symlinks_in_circles_are_held() {
+    let world = World::with("true");
+    world
+        .run("ln -s $(printf 'a/%.0s' {1..2000}) a; ln -s c b; ln -s b c")
+        .ok();
+    bounded(&world, "commit").exits(4).says("3 changes held");
+}
+
+#[test]
+fn a_file_that_a_full_store_emptied_is_held() {
+    let world = World::with("echo precious > f; mkdir ../small");
+    let script = "mount -t tmpfs -o size=1m none ../small; export SAFEBOX_MEMORY_DIR=~/small/boxes
+        safebox run -q -- sh -c 'mkdir d; cat /dev/zero > d/fill; echo new > f' || true
+        safebox revert -y d; safebox commit || cat f";
+    let outcome = world
+        .command("unshare")
+        .args(["-Urm", "bash", "-ec", script])
+        .finish();
+    outcome.ok().says("cut short").prints("precious\n");
 }

@@ -326,3 +326,44 @@ fn a_hidden_file_is_never_deleted_or_replaced() {
         .sh("cat .env d/.env e/.env; ls d")
         .prints("KEY\nKEY\nKEY\n");
 }
+
+#[test]
+fn records_that_a_crash_emptied_make_conflicts_and_no_losses() {
+    let world = World::with("seq 20 > f");
+    world.run("echo box >> f").ok();
+    world.sh("sed -i s/^1$/host/ f").ok();
+    world.run("true").ok();
+    world
+        .sh(&format!(
+            "truncate -s 0 {}/*/records/*.ledger",
+            world.memory.display()
+        ))
+        .ok();
+    assert_eq!(world.changes(), ["modified f (conflict)"]);
+    world
+        .sh(&format!(
+            "truncate -s 0 {}/*/records/*",
+            world.memory.display()
+        ))
+        .ok();
+    world.run("tail -1 f").prints("box\n");
+    assert_eq!(world.changes(), ["modified f (conflict)"]);
+}
+
+#[test]
+fn a_deleted_root_does_not_hold_up_the_rest() {
+    let world = World::with("mkdir ../other");
+    let other = world.home.join("other");
+    let other = other.to_str().unwrap();
+    world
+        .run_with(&["--allow", other], "echo 1 > f; echo 1 > ../other/g")
+        .ok();
+    world.sh("rmdir ../other").ok();
+    world.commit(&[]).exits(4);
+    world
+        .commit(&["--take", "box"])
+        .exits(1)
+        .says("put it back");
+    world.safebox(&["revert", "-y", other]).ok();
+    assert_eq!((world.read("f"), world.changes()), ("1\n".into(), vec![]));
+}
