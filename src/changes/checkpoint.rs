@@ -151,7 +151,7 @@ pub fn revert_to(staged: &StagedBox, name: &BoxName) -> Result<()> {
     }
     staged.throw_away(&draft)?;
     shown::forget(staged)?;
-    tidy(staged, &mut runs)
+    tidy(staged, &mut runs).inspect(|()| staged.note_risk())
 }
 
 impl Plan {
@@ -183,6 +183,7 @@ impl Plan {
             survey,
             changes,
             repositories: Vec::new(),
+            indivisible: Vec::new(),
         });
         let mut plan = Self::from_outlines(staged, outlines.collect(), &Vault::of(staged));
         plan.changes

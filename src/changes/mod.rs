@@ -41,7 +41,7 @@ mod upper;
 mod version;
 mod witness;
 
-pub use change::{Change, Conflict, Held, Kind, count};
+pub use change::{Change, Conflict, Kind, count};
 pub use checkpoint::{
     checkpoints, create_checkpoint, delete_checkpoint, has_checkpoints, no_such_checkpoint,
     revert_to,
@@ -50,7 +50,7 @@ pub use commit::{commit, preview};
 pub use copy::copy_tree;
 pub use discard::discard_shown;
 pub use git::read::{ConfigEntry, ObjectFormat, WorkTree, config_entries, config_values};
-pub use git::{History, RefUpdate, Repository};
+pub use git::{RefUpdate, Repository};
 pub use history::{Event, events, gc, project_with_history};
 pub use hooks::{after_run, before_run};
 pub use journal::{discard_if_spent, recover, recover_box};

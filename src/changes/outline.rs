@@ -20,6 +20,8 @@ pub struct Outline {
     pub changes: Vec<Change>,
     /// Each git directory with changes to its inert data; `Change::repository` counts in these.
     pub repositories: Vec<(Arc<Path>, Repository)>,
+    /// Those, and the ones that the box deleted, sorted. Their files make sense only together.
+    pub indivisible: Vec<Arc<Path>>,
 }
 
 impl Outline {
@@ -27,6 +29,10 @@ impl Outline {
         let survey = Survey::take(staged, layer, runs, vault)?;
         let mut outline = Self::resolve(survey, vault);
         outline.changes.sort_by(|a, b| a.path.cmp(&b.path));
+        if !outline.survey.host.exists() {
+            let changes = outline.changes.iter_mut();
+            changes.for_each(|change| change.conflict = Some(Conflict::HostDeleted));
+        }
         outline.hold_obstructed();
         outline.keep_occupied_directories()?;
         outline.hold_repositories();
@@ -64,14 +70,18 @@ impl Outline {
                 None => changes.extend(resolve(&survey, item, vault)),
             }
         }
-        let (mut repositories, mut consulted) = (Vec::new(), Vec::new());
+        let (mut repositories, mut indivisible, mut consulted) =
+            (Vec::new(), Vec::new(), Vec::new());
         for (git_dir, items) in git_dirs {
             let resolved = git_dir.resolve(&survey, &items, vault, repositories.len());
-            if resolved
+            let has_inert = resolved
                 .changes
                 .iter()
-                .any(|change| change.repository.is_some())
-            {
+                .any(|change| change.repository.is_some());
+            if has_inert || (git_dir.is_deleted() && !resolved.changes.is_empty()) {
+                indivisible.push(git_dir.path.clone());
+            }
+            if has_inert {
                 repositories.push((git_dir.path, resolved.repository));
                 consulted.extend(resolved.consulted);
             }
@@ -82,6 +92,7 @@ impl Outline {
             survey,
             changes,
             repositories,
+            indivisible,
         }
     }
 

@@ -119,6 +119,7 @@ impl Plan {
             survey,
             mut changes,
             repositories,
+            ..
         } = outline;
         for index in changes
             .iter_mut()

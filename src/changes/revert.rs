@@ -47,6 +47,7 @@ pub fn revert_paths(staged: &StagedBox, paths: &[PathBuf]) -> Result<()> {
     }
     // The rest may still be too large to read, which is no failure of this command.
     let _ = tidy(staged, &mut runs);
+    staged.note_risk();
     Ok(())
 }
 

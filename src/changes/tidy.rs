@@ -104,16 +104,10 @@ fn prune(staged: &StagedBox, outline: &Outline, mut echoes: Option<&mut Vec<Echo
     editor.finish()
 }
 
-/// A repository's files make sense only together, so one change keeps them all.
 fn is_pending(outline: &Outline, path: &Path) -> bool {
-    let repositories = &outline.repositories;
-    let is_git_dir = |up| {
-        repositories
-            .binary_search_by(|(git_dir, _)| (**git_dir).cmp(up))
-            .is_ok()
-    };
-    !outline.within(path).is_empty()
-        || (!repositories.is_empty() && path.ancestors().any(is_git_dir))
+    let git_dirs = &outline.indivisible;
+    let is_git_dir = |up| git_dirs.binary_search_by(|found| (**found).cmp(up)).is_ok();
+    !outline.within(path).is_empty() || (!git_dirs.is_empty() && path.ancestors().any(is_git_dir))
 }
 
 fn echoed(outline: &Outline, item: &Item) -> Option<Node> {

@@ -69,6 +69,10 @@ impl GitDir {
         Some(Self { path, standing })
     }
 
+    pub fn is_deleted(&self) -> bool {
+        self.standing == Standing::Deleted
+    }
+
     /// Whether another git directory can start at `path`, which lies within this one.
     pub fn may_hold_another(&self, path: &Path) -> bool {
         self.standing == Standing::NewBare

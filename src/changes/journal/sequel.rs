@@ -23,12 +23,16 @@ use crate::overlay::StagedBox;
 
 pub fn discard_if_spent(staged: StagedBox) -> Result<()> {
     let is_spent = !staged.is_live() && staged.is_untouched() && !has_checkpoints(&staged);
-    if is_spent { staged.discard() } else { Ok(()) }
+    if is_spent {
+        return staged.discard();
+    }
+    staged.note_risk();
+    Ok(())
 }
 
 /// The same for a box that may have been made only to be locked. One with warm caches was not.
 pub fn discard_if_unused(staged: StagedBox) -> Result<()> {
-    if staged.has_cache_contents() {
+    if staged.has_cache_contents() && staged.is_untouched() {
         Ok(())
     } else {
         discard_if_spent(staged)

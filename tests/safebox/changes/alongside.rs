@@ -5,12 +5,14 @@ use crate::harness::World;
 #[test]
 fn a_run_loses_nothing_to_a_commit_beneath_it() {
     let world = World::with("seq 20 > f; echo 1 > gone");
-    let mut run = world.live(&[]);
-    run.sh("exec 3>> f; echo one >&3; rm gone; mkdir d; echo 1 > d/kept; echo 1 > d/temporary");
+    let mut run = world.start(&[]);
+    run.sh("exec 3>> f; echo one >&3; rm gone; mkdir d; echo 1 > d/kept; echo 1 > d/temporary")
+        .ok();
     world.commit(&[]).ok();
     assert_eq!(world.changes(), [""; 0]);
     world.sh("sed -i s/^1$/host/ f").ok();
-    run.sh("echo two >&3; rm d/temporary; echo new > d/new; echo new > new");
+    run.sh("echo two >&3; rm d/temporary; echo new > d/new; echo new > new")
+        .ok();
     let expected = [
         "added d/new",
         "deleted d/temporary",
@@ -21,7 +23,7 @@ fn a_run_loses_nothing_to_a_commit_beneath_it() {
     for refused in [&["revert", "-y"][..], &["revert", "-y", "f"], &["undo"]] {
         world.safebox(refused).exits(3);
     }
-    run.end();
+    run.finish().ok();
     assert_eq!(world.changes(), expected);
     world.run("ls d").prints("kept\nnew\n");
     world.commit(&[]).ok();
@@ -33,10 +35,10 @@ fn a_run_loses_nothing_to_a_commit_beneath_it() {
 #[test]
 fn what_was_committed_is_pruned_when_the_run_ends() {
     let world = World::with("echo 1 > f");
-    let mut run = world.live(&[]);
-    run.sh("echo 2 > f");
+    let mut run = world.start(&[]);
+    run.sh("echo 2 > f").ok();
     world.commit(&[]).ok();
-    run.end();
+    run.finish().ok();
     world.sh("echo 3 > f").ok();
     world.run("cat f").prints("3\n");
     world
@@ -48,17 +50,17 @@ fn what_was_committed_is_pruned_when_the_run_ends() {
 #[test]
 fn what_changed_since_the_last_diff_stays_pending() {
     let world = World::with("true");
-    let mut run = world.live(&[]);
-    run.sh("echo seen > a; echo seen > b");
+    let mut run = world.start(&[]);
+    run.sh("echo seen > a; echo seen > b").ok();
     world.safebox(&["diff"]).ok();
-    run.sh("echo unseen >> a; echo unseen > c");
+    run.sh("echo unseen >> a; echo unseen > c").ok();
     world
         .commit(&[])
         .exits(4)
         .says("a: the run has changed it since the last diff");
     assert_eq!(world.changes(), ["added a", "added c"]);
     world.safebox(&["diff", "a"]).ok();
-    run.end();
+    run.finish().ok();
     world.commit(&[]).exits(4);
     assert_eq!(world.changes(), ["added c"]);
     world.sh("safebox diff > /dev/null; safebox commit").ok();
@@ -68,18 +70,19 @@ fn what_changed_since_the_last_diff_stays_pending() {
 fn a_live_agents_commits_arrive_one_after_another() {
     let world = World::with("echo 0 > f");
     world.git_init();
-    let mut run = world.live(&[]);
+    let mut run = world.start(&[]);
     for round in 1..4 {
         run.sh(&format!(
             "echo {round} > f; git commit -qam round{round}; git pack-refs --all"
-        ));
+        ))
+        .ok();
         world.commit(&[]).ok();
         world
             .sh("git fsck --no-dangling; git status -s; git log -1 --format=%s")
             .ok()
             .prints(&format!("round{round}\n"));
     }
-    run.end();
+    run.finish().ok();
     assert_eq!(world.all_changes(&[]), [""; 0]);
 }
 
@@ -146,11 +149,11 @@ fn a_checkpoint_is_compared_with_and_returned_to() {
 #[test]
 fn a_checkpoint_can_be_made_under_a_live_run() {
     let world = World::with("echo 1 > f");
-    let mut run = world.live(&[]);
-    run.sh("echo 2 > f");
+    let mut run = world.start(&[]);
+    run.sh("echo 2 > f").ok();
     world.safebox(&["checkpoint", "two"]).ok();
-    run.sh("echo 3 > f");
-    run.end();
+    run.sh("echo 3 > f").ok();
+    run.finish().ok();
     world
         .sh("safebox revert -y --to two; safebox commit; cat f")
         .ok()

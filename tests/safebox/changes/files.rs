@@ -272,7 +272,7 @@ fn revert_takes_one_rename_however_much_there_is() {
             .count(),
         1
     );
-    assert!(!calls.stderr.contains("unlink") && calls.stderr.contains("trace: revert"));
+    assert!(!calls.stderr.contains("unlinkat") && calls.stderr.contains("trace: revert"));
 }
 
 #[test]

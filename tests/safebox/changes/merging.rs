@@ -191,10 +191,10 @@ fn the_same_change_on_both_sides_is_none() {
 #[test]
 fn a_file_that_the_host_adds_to_a_deleted_directory_survives() {
     let world = World::with("mkdir -p d/sub; echo 1 > d/sub/old");
-    let mut run = world.live(&[]);
+    let mut run = world.start(&[]);
     world.sh("echo host > d/sub/during").ok();
-    run.sh("rm -rf d");
-    run.end();
+    run.sh("rm -rf d").ok();
+    run.finish().ok();
     world.sh("echo host > d/after").ok();
     world.run("echo 1 > later").ok();
     world.commit(&[]).ok();
@@ -221,12 +221,12 @@ fn the_base_is_from_the_run_that_first_touched_the_file() {
 #[test]
 fn a_save_by_rename_during_the_run_is_merged() {
     let world = World::with("mkdir src; { echo witnessed; seq 20; } > src/f");
-    let mut run = world.live(&[]);
-    run.sh("cat src/f > /dev/null");
+    let mut run = world.start(&[]);
+    run.sh("cat src/f > /dev/null").ok();
     world.wait_for_witness("witnessed");
     world.sh("sed -i s/^2$/host/ src/f").ok();
-    run.sh("echo box >> src/f; echo new > src/new");
-    run.end();
+    run.sh("echo box >> src/f; echo new > src/new").ok();
+    run.finish().ok();
     world.commit(&[]).ok();
     world
         .sh("grep -h '[a-z]' src/f src/new")
@@ -240,12 +240,12 @@ fn git_supplies_the_base_of_a_file_that_was_clean() {
     );
     world.git_init();
     world.sh("echo uncommitted >> a/b/dirty").ok();
-    let mut run = world.live(&[]);
+    let mut run = world.start(&[]);
     world.wait_for_witness("uncommitted");
     world.wait_for_witness(world.sh("git rev-parse HEAD:a/b/clean").stdout.trim());
     world.sh("sed -i s/^2$/host/ a/b/*").ok();
-    run.sh("sed -i 's/^10$/box/; /uncommitted/d' a/b/*");
-    run.end();
+    run.sh("sed -i 's/^10$/box/; /uncommitted/d' a/b/*").ok();
+    run.finish().ok();
     world.commit(&[]).ok();
     world
         .sh("grep -h '[a-z]' a/b/*")
@@ -262,10 +262,10 @@ fn what_the_host_does_at_the_very_start_of_a_run_is_never_lost() {
         "rm -r d",
     ] {
         let world = World::with(setup);
-        let mut run = world.live(&[]);
-        run.sh("sed -i s/^19$/box/ d/f");
+        let mut run = world.start(&[]);
+        run.sh("sed -i s/^19$/box/ d/f").ok();
         world.sh(on_host).ok();
-        run.end();
+        run.finish().ok();
         let status = world.commit(&[]).status;
         if on_host.starts_with("rm") {
             assert_eq!((status, world.exists("d/f")), (4, false), "{on_host}");
@@ -282,10 +282,10 @@ fn what_the_host_does_at_the_very_start_of_a_run_is_never_lost() {
 #[test]
 fn a_killed_supervisor_costs_no_edit() {
     let world = World::with("seq 20 > before; seq 20 > after");
-    let mut run = world.live(&[]);
-    run.sh("echo box >> before; echo box >> after");
-    run.child.kill().unwrap();
-    run.child.wait().unwrap();
+    let mut run = world.start(&[]);
+    run.sh("echo box >> before; echo box >> after").ok();
+    run.signal(rustix::process::Signal::KILL);
+    run.finish();
     world.sh("sed -i s/^1$/host/ before").ok();
     world.run("true").ok();
     world

@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use super::support::Live;
-use crate::harness::World;
+use crate::harness::{Live, World};
 
 fn seeds(default: Range<u64>) -> Range<u64> {
     std::env::var("SAFEBOX_TEST_SEEDS").map_or(default, |range| {
@@ -119,7 +118,7 @@ fn no_edit_is_lost_among_host_edits_runs_commits_undos_and_kills() {
                         edit(random, "box")
                     };
                     match &mut live {
-                        Some(run) => drop(run.sh(&script)),
+                        Some(run) => drop(run.sh(&script).ok()),
                         None => drop(world.run(&script).ok()),
                     }
                     None
@@ -138,8 +137,8 @@ fn no_edit_is_lost_among_host_edits_runs_commits_undos_and_kills() {
                 }
                 _ => {
                     match live.take() {
-                        Some(run) => run.end(),
-                        None => live = Some(world.live(&[])),
+                        Some(mut run) => drop(run.finish().ok()),
+                        None => live = Some(world.start(&[])),
                     }
                     None
                 }
@@ -149,7 +148,7 @@ fn no_edit_is_lost_among_host_edits_runs_commits_undos_and_kills() {
                 outcome.map(|outcome| outcome.stderr).unwrap_or_default()
             );
         }
-        live.into_iter().for_each(|run| run.end());
+        live.map(|mut run| run.finish().ok());
         world.commit(&["--take", "markers"]);
         for change in world.changes() {
             let side = if change.starts_with("deleted") {

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Stdio};
 
 use crate::harness::{Finish, Outcome, World, binary};
 
@@ -114,24 +112,6 @@ impl World {
         (log.contains("(INJECTED)") || log.contains("killed by SIGKILL")).then_some(outcome)
     }
 
-    /// Starts a run that executes what it is told to.
-    pub fn live(&self, flags: &[&str]) -> Live {
-        let mut command = self.command(binary());
-        command
-            .args(["run", "-q"])
-            .args(flags)
-            .args(["--", "bash", "-e"]);
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let output = BufReader::new(child.stdout.take().unwrap());
-        let mut live = Live { child, output };
-        live.sh("true");
-        live
-    }
-
     /// Waits until the witness of a live run has recorded `text`, a name or a file's contents.
     pub fn wait_for_witness(&self, text: &str) {
         let search = format!(
@@ -139,32 +119,5 @@ impl World {
             self.memory.display()
         );
         crate::harness::wait_until("the witness has looked", || self.sh(&search).status == 0);
-    }
-}
-
-pub struct Live {
-    pub child: Child,
-    output: BufReader<ChildStdout>,
-}
-
-impl Live {
-    /// Returns what the script printed.
-    #[track_caller]
-    pub fn sh(&mut self, script: &str) -> String {
-        writeln!(self.child.stdin.as_mut().unwrap(), "{script}\necho DONE").unwrap();
-        let mut printed = String::new();
-        while !printed.ends_with("DONE\n") {
-            assert_ne!(
-                self.output.read_line(&mut printed).unwrap(),
-                0,
-                "{script} failed"
-            );
-        }
-        printed.trim_end_matches("DONE\n").to_owned()
-    }
-
-    pub fn end(mut self) {
-        drop(self.child.stdin.take());
-        assert!(self.child.wait().unwrap().success());
     }
 }
