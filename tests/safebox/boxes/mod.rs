@@ -1,4 +1,5 @@
 //! Live, named and long-lived boxes.
 
 mod live;
+mod stress;
 mod upkeep;

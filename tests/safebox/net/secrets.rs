@@ -69,7 +69,9 @@ fn the_real_value_is_nowhere_that_the_run_or_a_log_has_it() {
     assert!(first.contains(&format!("X-Echo: {blanked}")), "{first}");
     assert!(first.contains(&format!("X-Api-Key: {blanked}")) && !first.contains("PRIVATE"));
     assert!(net.sh("safebox audit").ok().stdout.contains("KEY"));
-    (net.sh(&format!("grep -r {REAL} ~ $SAFEBOX_MEMORY_DIR")).exits(1)).prints("");
+    (net.sh(&format!("grep -r {REAL} ~ $SAFEBOX_MEMORY_DIR"))
+        .exits(1))
+    .prints("");
 }
 
 #[test]

@@ -1,0 +1,105 @@
+//! Speed, as ratios of interleaved samples, as an unprivileged user.
+//!
+//! `cargo bench` runs every group, and `cargo bench -- start` the one named.
+
+mod changes;
+mod place;
+mod start;
+mod timing;
+mod work;
+
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::process::{Command, ExitCode};
+
+use place::Place;
+
+/// Who the benchmarks become when they are started as root.
+const USER: u32 = 54321;
+
+type Group = (&'static str, fn(&Place));
+
+const GROUPS: [Group; 8] = [
+    ("start", start::compare),
+    ("revert", changes::revert),
+    ("status", changes::status),
+    ("diff", changes::diff),
+    ("commit", changes::commit),
+    ("builds", work::builds),
+    ("open", work::opens),
+    ("pty", work::terminal),
+];
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
+    match arguments.first().map(String::as_str) {
+        Some("--open-loop") => work::open_loop(),
+        Some("--among-mounts") => start::among_mounts(&Place::current()),
+        Some("--as-user") => {
+            let is_chosen =
+                |name: &str| arguments.len() == 1 || arguments.iter().any(|word| word == name);
+            let place = Place::current();
+            GROUPS
+                .iter()
+                .filter(|(name, _)| is_chosen(name))
+                .for_each(|(_, group)| group(&place));
+        }
+        _ => return relaunch(&arguments),
+    }
+    ExitCode::SUCCESS
+}
+
+/// Starts again in a throwaway HOME, with both programs where the user can run them.
+fn relaunch(groups: &[String]) -> ExitCode {
+    let is_root = rustix::process::geteuid().is_root();
+    let [root, memory] = ["/var/tmp", "/dev/shm"].map(|base| {
+        let directory = tempfile::Builder::new()
+            .prefix("safebox-bench-")
+            .tempdir_in(base)
+            .unwrap();
+        std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755)).unwrap();
+        chown(&directory, is_root.then_some(USER), is_root.then_some(USER)).unwrap();
+        directory
+    });
+    let bin = root.path().join("bin");
+    std::fs::create_dir(&bin).unwrap();
+    std::fs::copy(env!("CARGO_BIN_EXE_safebox"), bin.join("safebox")).unwrap();
+    std::fs::copy(std::env::current_exe().unwrap(), bin.join("speed")).unwrap();
+    for peer in ["sandlock", "nono"] {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let _ = std::env::split_paths(&path)
+            .find(|directory| std::fs::copy(directory.join(peer), bin.join(peer)).is_ok());
+    }
+
+    // Many machines keep /dev/fuse for root, so the user gets a node in a private namespace.
+    let become_user = format!(
+        "mount -t tmpfs none /mnt; mknod -m 666 /mnt/fuse c 10 229; mount --bind /mnt/fuse /dev/fuse; umount /mnt
+         exec setpriv --reuid {USER} --regid {USER} --clear-groups \"$@\""
+    );
+    let mut command = Command::new(if is_root {
+        "/usr/bin/unshare"
+    } else {
+        "/usr/bin/env"
+    });
+    if is_root {
+        command.args(["--mount", "sh", "-ec", &become_user, "sh"]);
+    }
+    let status = (command.args(["speed", "--as-user"]).args(groups))
+        .env_clear()
+        .envs(std::env::vars().filter(|(name, _)| name == "SAFEBOX_TEST_TOOLS"))
+        .env(
+            "PATH",
+            format!("{}:/usr/local/bin:/usr/bin:/bin", bin.display()),
+        )
+        .env("HOME", root.path().join("home"))
+        .env("SAFEBOX_MEMORY_DIR", memory.path().join("boxes"))
+        .current_dir(root.path())
+        .status();
+    if status.unwrap().success() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
