@@ -32,9 +32,9 @@ struct Arguments {
 
 const EXAMPLES: &str = "\
 Examples:
-  safebox run -- claude -p 'fix the tests'    the project is staged, the rest is out of reach
-  safebox diff                                the host is untouched so far
-  safebox commit                              or: safebox revert --yes";
+  safebox run -- claude    the project is staged, and the rest is out of reach
+  safebox diff             the host is untouched so far
+  safebox commit           or: safebox revert --yes";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
