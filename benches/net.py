@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
-PLAIN, SECURE = 7000, 443
+PLAIN, SECURE = 7000, 8443
 BLOCK = bytes(1 << 20)
 GIB = 1 << 30
 ROUNDS = 5
-GRANT = ["--allow-host", "api.test", "--allow-host", f"api.test:{PLAIN}"]
-SECRET = ["--secret", "KEY@api.test"]
+GRANT = ["--allow-host", f"api.test:{SECURE}", "--allow-host", f"api.test:{PLAIN}"]
+SECRET = ["--secret", f"KEY@api.test:{SECURE}"]
 BACKENDS = ["builtin", "pasta", "slirp4netns"]
 
 

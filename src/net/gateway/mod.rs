@@ -135,6 +135,11 @@ impl Gateway {
             let _ = accepted.recv_timeout(Duration::from_secs(1));
         }
         self.outbound.drain();
+        if self.firewall.is_some() {
+            let _ = self
+                .namespace
+                .visit(|| relay::drain_queues(namespace::unsent_bytes));
+        }
         self.list_unused_names();
         self.ledger.refusals()
     }

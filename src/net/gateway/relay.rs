@@ -5,7 +5,7 @@ use std::io;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::net::{RecvFlags, sockopt};
 use tokio::io::Interest;
@@ -16,7 +16,7 @@ use crate::net::lock;
 const BATCH: usize = 256 * 1024;
 /// After the run, a server has this long to take each further piece of what was sent to it.
 const DRAIN_STEP: Duration = Duration::from_secs(1);
-const MAX_DRAIN_STEPS: usize = 30;
+const MAX_DRAIN_STEPS: u32 = 30;
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 thread_local! {
@@ -49,6 +49,20 @@ impl Outbound {
             }
         }
     }
+}
+
+/// Does for a NAT helper's connections what `Outbound::drain` does for the gateway's.
+pub fn drain_queues(unsent: impl Fn() -> io::Result<u64>) -> io::Result<()> {
+    const GLANCE: Duration = Duration::from_millis(5);
+    let (start, mut moved, mut left) = (Instant::now(), Instant::now(), unsent()?);
+    while left > 0 && moved.elapsed() < DRAIN_STEP && start.elapsed() < DRAIN_STEP * MAX_DRAIN_STEPS
+    {
+        std::thread::sleep(GLANCE);
+        if std::mem::replace(&mut left, unsent()?) != left {
+            moved = Instant::now();
+        }
+    }
+    Ok(())
 }
 
 impl Sending<'_> {

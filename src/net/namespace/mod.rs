@@ -103,7 +103,17 @@ pub fn route_through(interface: &str, mtu: u32) -> io::Result<()> {
         .send()
 }
 
-pub fn tcp_socket(family: AddressFamily, kind: SocketType) -> io::Result<OwnedFd> {
+/// How much the calling thread's namespace has sent over TCP without an acknowledgement.
+pub fn unsent_bytes() -> io::Result<u64> {
+    let sockets = std::fs::read_to_string("/proc/thread-self/net/tcp")?;
+    let unsent = |socket: &str| {
+        let (send_queue, _) = socket.split_whitespace().nth(4)?.split_once(':')?;
+        u64::from_str_radix(send_queue, 16).ok()
+    };
+    Ok(sockets.lines().filter_map(unsent).sum())
+}
+
+fn tcp_socket(family: AddressFamily, kind: SocketType) -> io::Result<OwnedFd> {
     let (flags, tcp) = (SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, ipproto::TCP);
     Ok(rustix::net::socket_with(family, kind, flags, Some(tcp))?)
 }

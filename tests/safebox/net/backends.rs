@@ -1,8 +1,8 @@
 //! One table of behaviour, run on each back end.
 
 use super::internet::Internet;
-use super::{Paused, with_probes};
-use crate::harness::{Finish, Outcome};
+use super::with_probes;
+use crate::harness::{Finish, Live, Outcome, ids, wait_until};
 
 macro_rules! on_each_backend {
     ($($case:ident),* $(,)?) => {
@@ -36,6 +36,8 @@ on_each_backend!(
     a_company_proxy_is_used_and_its_password_stays_outside,
     an_odd_machine_works,
     udp_goes_only_to_what_is_pinned,
+    ping_goes_only_to_what_is_pinned,
+    what_a_run_sends_last_still_arrives,
 );
 
 struct Machine {
@@ -48,6 +50,10 @@ impl Machine {
         let flags = format!("--net-backend {} {flags}", self.backend);
         let flags: Vec<&str> = flags.split_whitespace().collect();
         self.net.sandboxed(&flags, &with_probes(script))
+    }
+
+    fn start(&self, flags: &[&str]) -> Live {
+        (self.net).start(&[&["--net-backend", self.backend], flags].concat())
     }
 
     fn run(&self, flags: &str, script: &str) -> Outcome {
@@ -68,7 +74,7 @@ c = h.HTTPSConnection("api.test"); c.request("GET", "/"); print(c.getresponse().
         git ls-remote https://api.test/git/app.git
         curl -sS http://api.test/zeros/20 | wc -c
         head -c 20M /dev/zero | curl -sS -T - http://api.test/size"#;
-    let outcome = machine.run("--allow-host api.test", script);
+    let outcome = machine.run("-q --allow-host api.test", script);
     assert_eq!(outcome.stderr, "");
     outcome.prints(&("hello from 203.0.113.10\n".repeat(4) + &"20971520\n".repeat(2)));
 }
@@ -122,11 +128,12 @@ s.shutdown(socket.SHUT_WR); print(lines.readline(), end="")'"#;
 }
 
 fn an_allowed_name_may_change_its_address(machine: &Machine) {
-    let script = "curl -sS api.test; read; curl -sS api.test";
-    let run = Paused::after_a_line(machine.command("--allow-host api.test", script));
-    assert_eq!(run.line, "hello from 203.0.113.10\n");
+    let mut run = machine.start(&["--allow-host", "api.test"]);
+    run.sh("curl -sS api.test")
+        .prints("hello from 203.0.113.10\n");
     machine.net.point("api.test", "203.0.113.30");
-    run.resume().ok().prints("hello from 203.0.113.30\n");
+    run.sh("curl -sS api.test")
+        .prints("hello from 203.0.113.30\n");
 }
 
 fn allow_net_opens_public_addresses_only(machine: &Machine) {
@@ -155,16 +162,10 @@ fn only_the_granted_local_port_answers(machine: &Machine) {
 }
 
 fn a_published_port_answers_on_the_hosts_loopback_only(machine: &Machine) {
-    let script = r#"python3 -c 'import socket
-four = socket.create_server(("127.0.0.1", 3000))
-six = socket.create_server(("::1", 3001), family=socket.AF_INET6)
-print("listening", flush=True)
-for server in four, six:
-    server.accept()[0].sendall(b"%d\n" % server.getsockname()[1])'; read"#;
-    let run = Paused::after_a_line(machine.command("--publish 3000 --publish 4001:3001", script));
+    let mut run = machine.start(&["--publish", "3000", "--publish", "4001:3001"]);
+    run.sh("serve 127.0.0.1 3000; serve ::1 3001").ok();
     let script = "cat < /dev/tcp/127.0.0.1/3000; cat < /dev/tcp/127.0.0.1/4001; tcp 192.0.2.1 3000";
     (machine.net.sh(&with_probes(script))).prints("3000\n3001\nclosed\n");
-    run.resume().ok();
 }
 
 fn a_company_proxy_is_used_and_its_password_stays_outside(machine: &Machine) {
@@ -217,4 +218,37 @@ fn udp_goes_only_to_what_is_pinned(machine: &Machine) {
         .net
         .sh(&with_probes("udp other.test 7000; udp api.test 7001")))
     .prints("open\nopen\n");
+}
+
+fn ping_goes_only_to_what_is_pinned(machine: &Machine) {
+    let range = format!(
+        "echo {0} {0} > /proc/sys/net/ipv4/ping_group_range",
+        ids().1
+    );
+    machine.net.administer(&range);
+    let script = r#"for host in api.test 203.0.113.20; do python3 -c 'import socket, sys
+s = socket.socket(type=socket.SOCK_DGRAM, proto=socket.IPPROTO_ICMP)
+s.sendto(b"\x08\0\0\0\0\0\0\x01ping", (sys.argv[1], 0))
+print(s.recv(99)[8:].decode())' $host 2>/dev/null || echo closed; done"#;
+    let expected = match machine.backend {
+        "builtin" => "closed\nclosed\n",
+        _ => "ping\nclosed\n",
+    };
+    machine
+        .run("--allow-host api.test", script)
+        .prints(expected);
+    machine.net.sh(script).prints("ping\nping\n");
+}
+
+fn what_a_run_sends_last_still_arrives(machine: &Machine) {
+    for host in ["api.test", "127.0.0.1"] {
+        let script = format!("exec head -c 3000000 /dev/zero > /dev/tcp/{host}/7001");
+        machine.run("--allow-host api.test:7001 --allow-local 7001", &script);
+    }
+    wait_until("both end", || machine.net.events("sink").len() == 2);
+    let received = machine.net.events("sink");
+    assert!(
+        received.iter().all(|it| it["size"] == 3_000_000),
+        "{received:?}"
+    );
 }

@@ -1,8 +1,8 @@
 //! What only the built-in gateway does.
 
 use super::internet::Internet;
-use super::{Paused, with_probes};
-use crate::harness::{Finish, World, wait_until};
+use super::with_probes;
+use crate::harness::Finish;
 
 const API: [&str; 2] = ["--allow-host", "api.test"];
 
@@ -38,7 +38,7 @@ fn hosts_are_taken_as_people_type_them() {
 
 #[test]
 fn an_ambiguous_host_is_refused_by_name() {
-    let world = World::new();
+    let net = Internet::new();
     for typed in [
         "127.1",
         "api.*.test",
@@ -46,7 +46,7 @@ fn an_ambiguous_host_is_refused_by_name() {
         "api.test:0",
         "a.test,b.test",
     ] {
-        let outcome = world.safebox(&["run", "--allow-host", typed, "--", "true"]);
+        let outcome = net.run_with(&["--allow-host", typed], "true");
         assert_ne!(outcome.says(typed).status, 0);
     }
 }
@@ -110,18 +110,6 @@ for attempt in lambda: s.recv(1), lambda: socket.create_connection(("api.test", 
     let flags = [7000, 7002, 7003].map(|port| format!("--allow-host=api.test:{port}"));
     (net.run_with(&flags.each_ref().map(String::as_str), &python(program)))
         .prints("ready\nbye\nConnection reset by peer\nConnection refused\n");
-}
-
-#[test]
-fn what_a_run_sends_last_still_arrives() {
-    let net = Internet::new();
-    let flags = ["--allow-host", "api.test:7001", "--allow-local", "7001"];
-    for host in ["api.test", "127.0.0.1"] {
-        let script = format!("exec head -c 3000000 /dev/zero > /dev/tcp/{host}/7001");
-        net.run_with(&flags, &script).ok();
-    }
-    wait_until("both end", || net.events("sink").len() == 2);
-    assert!(net.events("sink").iter().all(|it| it["size"] == 3_000_000));
 }
 
 #[test]
@@ -255,12 +243,11 @@ fn a_port_that_is_taken_is_not_published() {
 #[test]
 fn a_live_run_can_be_given_a_host_and_a_local_port() {
     let net = Internet::new();
-    let script = "tcp api.test 80; read; tcp api.test 80; tcp localhost 8080; tcp 2001:db8::10 80";
-    let flags = ["--deny-host", "other.test"];
-    let run = Paused::after_a_line(net.sandboxed(&flags, &with_probes(script)));
-    assert_eq!(run.line, "closed\n");
+    let mut run = net.start(&["--deny-host", "other.test"]);
+    let script = "tcp api.test 80; tcp localhost 8080; tcp 2001:db8::10 80";
+    run.sh(script).prints(&"closed\n".repeat(3));
     net.sh("for host in api.test localhost:8080 2001:db8::10; do safebox allow --host $host; done")
         .ok();
     (net.sh("safebox allow --host other.test").exits(1)).says("this run denies other.test");
-    run.resume().ok().prints("open\nopen\nopen\n");
+    run.sh(script).prints(&"open\n".repeat(3));
 }

@@ -5,14 +5,13 @@ use std::fs;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::internet::Internet;
-use super::{Paused, with_probes};
-use crate::harness::{Finish, wait_until};
+use crate::harness::{Finish, Live, binary, wait_until};
 
 const BACKENDS: [&str; 2] = ["pasta", "slirp4netns"];
 
-/// The supervisor's children that are not a copy of itself, by id and name.
-fn helpers_of(run: &Paused) -> Vec<(i32, String)> {
-    let children = format!("/proc/{0}/task/{0}/children", run.child.id());
+/// The supervisor's helpers, by id and name.
+fn helpers_of(run: &Live) -> Vec<(i32, String)> {
+    let children = format!("/proc/{0}/task/{0}/children", run.pid().as_raw_pid());
     let children = fs::read_to_string(children).unwrap();
     let named = children.split_whitespace().map(|id| {
         let words = fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap_or_default();
@@ -27,12 +26,9 @@ fn is_running(id: i32) -> bool {
     fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
-fn start(net: &Internet, backend: &str, script: &str) -> (Paused, i32) {
-    let flags = ["--net-backend", backend, "--allow-host", "api.test"];
-    let run = Paused::after_a_line(net.sandboxed(&flags, &with_probes(script)));
-    let [(helper, _)] = helpers_of(&run)[..] else {
-        panic!("{:?}", run.resume());
-    };
+fn start(net: &Internet, backend: &str) -> (Live, i32) {
+    let run = net.start(&["--net-backend", backend, "--allow-host", "api.test"]);
+    let helper = helpers_of(&run)[0].0;
     (run, helper)
 }
 
@@ -52,15 +48,14 @@ fn path_with_broken_programs(net: &Internet) -> String {
 fn allow_net_takes_the_first_back_end_that_works() {
     let net = Internet::new();
     for expected in [Some("pasta"), Some("slirp4netns"), None] {
-        let script = with_probes("tcp other.test 7000; read");
-        let mut command = net.sandboxed(&["--allow-net"], &script);
+        let mut command = net.command(binary());
         command.env("PATH", path_with_broken_programs(&net));
-        let run = Paused::after_a_line(command);
-        assert_eq!(run.line, "open\n");
+        let mut run = super::start(command, &["--allow-net"]);
+        run.sh("tcp other.test 7000").prints("open\n");
         let helpers = helpers_of(&run);
         let chosen = helpers.first().and_then(|(_, name)| name.split('.').next());
         assert_eq!(chosen, expected);
-        run.resume().ok();
+        run.finish().ok();
         expected.inspect(|name| break_program(&net, name));
     }
 }
@@ -83,15 +78,11 @@ fn a_back_end_that_was_asked_for_works_or_stops_the_run() {
 fn a_helper_that_dies_is_reported_and_the_gateway_takes_over() {
     let net = Internet::new();
     for backend in BACKENDS {
-        let (run, helper) = start(
-            &net,
-            backend,
-            "echo; read; tcp api.test 80; tcp other.test 80",
-        );
+        let (mut run, helper) = start(&net, backend);
         kill_process(Pid::from_raw(helper).unwrap(), Signal::KILL).unwrap();
         wait_until("it is reaped", || !net.exists(format!("/proc/{helper}")));
-        (run.resume().ok().prints("open\nclosed\n"))
-            .says(&format!("{backend} ended during the run"));
+        (run.sh("tcp api.test 80; tcp other.test 80")).prints("open\nclosed\n");
+        (run.finish().ok()).says(&format!("{backend} ended during the run"));
     }
 }
 
@@ -99,13 +90,12 @@ fn a_helper_that_dies_is_reported_and_the_gateway_takes_over() {
 fn no_helper_outlives_its_run_or_a_killed_supervisor() {
     let net = Internet::new();
     for backend in BACKENDS {
-        let (run, helper) = start(&net, backend, "echo; read");
-        assert!(!run.resume().ok().stderr.contains("ended"));
+        let (mut run, helper) = start(&net, backend);
+        assert!(!run.finish().ok().stderr.contains("ended"));
         assert!(!is_running(helper));
 
-        let (mut run, helper) = start(&net, backend, "echo; read");
-        run.child.kill().unwrap();
+        let (run, helper) = start(&net, backend);
+        run.signal(Signal::KILL);
         wait_until("the helper dies", || !is_running(helper));
-        run.resume();
     }
 }

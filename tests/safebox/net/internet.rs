@@ -23,7 +23,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
-use crate::harness::{Finish, Outcome, Terminal, World, binary, ids, is_root};
+use crate::harness::{Finish, Live, Outcome, Terminal, World, binary, ids, is_root};
 
 const NAMES: &str = "\
 api.test 203.0.113.10
@@ -124,6 +124,10 @@ impl Internet {
 
     pub fn sh(&self, script: &str) -> Outcome {
         self.command("bash").args(["-ec", script]).finish()
+    }
+
+    pub fn start(&self, flags: &[&str]) -> Live {
+        super::start(self.command(binary()), flags)
     }
 
     /// A bash script in the sandbox, yet to be started.

@@ -7,13 +7,12 @@ pub mod internet;
 mod questions;
 mod secrets;
 
-use std::io::{Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
-use crate::harness::Outcome;
+use crate::harness::Live;
 
 /// Shell functions for scripts on either side of the sandbox. `tcp` and `udp` print `open` or
-/// `closed`; a third argument binds the socket to an interface.
+/// `closed`; a third argument binds the socket to an interface. `serve` tells one client its port.
 const PROBES: &str = r#"
     probe() { /usr/bin/python3 -c '
 import socket, sys
@@ -32,32 +31,21 @@ except OSError:
     print("closed")' "$@"; }
     tcp() { probe 1 "$@"; }
     udp() { probe 2 "$@"; }
+    serve() { /usr/bin/python3 -c '
+import os, socket, sys
+host, port = sys.argv[1:]
+s = socket.create_server((host, int(port)), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+if os.fork() == 0:
+    s.accept()[0].sendall(f"{port}\n".encode())' "$@"; }
 "#;
 
 fn with_probes(script: &str) -> String {
     format!("{PROBES}{script}")
 }
 
-/// A run that has printed its first line, and waits in `read`.
-struct Paused {
-    child: Child,
-    line: String,
-}
-
-impl Paused {
-    fn after_a_line(mut command: Command) -> Self {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (mut line, mut byte) = (String::new(), [0]);
-        while !line.ends_with('\n') && child.stdout.as_mut().unwrap().read(&mut byte).unwrap() > 0 {
-            line.push(byte[0].into());
-        }
-        Self { child, line }
-    }
-
-    /// The outcome has the output that follows the first line.
-    fn resume(mut self) -> Outcome {
-        let _ = writeln!(self.child.stdin.take().unwrap());
-        self.child.wait_with_output().unwrap().into()
-    }
+/// A run that takes one script after another, and knows the probes.
+fn start(safebox: Command, flags: &[&str]) -> Live {
+    let mut run = Live::start(safebox, flags);
+    run.sh(PROBES).ok();
+    run
 }
