@@ -227,7 +227,7 @@ impl Places<'_> {
                 .filter(|name| matches(first.as_bytes(), name.as_bytes()))
             {
                 let path = root.join(name);
-                if second.is_empty() {
+                if second.is_empty() || (second.contains('*') && path.is_symlink()) {
                     self.add(&path, what);
                 } else if !second.contains('*') {
                     self.add(&path.join(second), what);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::format;
-use super::git::layout::has_git_component;
+use super::git::layout::in_git_dir;
 use super::ledger::Layer;
 use super::outline::Outline;
 use super::runs::Runs;
@@ -96,6 +96,18 @@ fn prune(staged: &StagedBox, outline: &Outline, mut echoes: Option<&mut Vec<Echo
         return Ok(());
     }
     let mut editor = Editor::open(staged, &survey.layer)?;
+    // A whiteout over a directory is no deletion of what the host has put there.
+    for path in &vanished {
+        editor
+            .ledger
+            .records
+            .get_mut(*path)
+            .into_iter()
+            .for_each(|record| record.sealed = true);
+    }
+    if !vanished.is_empty() {
+        editor.ledger.save()?;
+    }
     vanished
         .iter()
         .rev()
@@ -111,7 +123,7 @@ fn is_pending(outline: &Outline, path: &Path) -> bool {
 }
 
 fn echoed(outline: &Outline, item: &Item) -> Option<Node> {
-    let is_git_data = || has_git_component(&outline.survey.host.path.join(item.path()));
+    let is_git_data = || in_git_dir(&outline.survey.host.path, item.path());
     let host = item.host.filter(|host| host.kind == FileKind::File)?;
     (item.boxed.is_some() && item.base().version()?.node == host && !is_git_data()).then_some(host)
 }

@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 use super::Side;
-use super::git::layout::{has_git_component, is_bulk};
+use super::git::layout::{in_git_dir, is_bulk};
 use super::git::read::{IndexEntry, WorkTree, index_entries};
 use super::ignored::IgnoreRules;
 use super::testimony::{Contents, Fact, Recorder, Testimony};
@@ -167,7 +167,7 @@ impl Walk {
         if self.git.is_none() && self.seen > FIRST_LOOK_ENTRIES {
             self.git = Some((IgnoreRules::of(&self.host), CleanFiles::of(&self.host.path)));
         }
-        let may_skip = !is_top(path) && !self.in_git_dir(path);
+        let may_skip = !is_top(path) && !in_git_dir(&self.host.path, path);
         let git = self.git.as_mut().filter(|_| may_skip);
         if git.is_some_and(|(rules, _)| rules.covering(path, true).is_some()) {
             self.recorder.add(path, Fact::Ignored);
@@ -187,7 +187,7 @@ impl Walk {
                 self.record(&child, node, room);
             }
             if node.is_directory() && (is_old || (is_unchanged && node.inode == *listed)) {
-                match self.in_git_dir(&child) {
+                match in_git_dir(&self.host.path, &child) {
                     true if is_bulk(&child) => self.recorder.add(&child, Fact::Ignored),
                     true => self.queue.push_front((child, node.inode)),
                     false => self.queue.push_back((child, node.inode)),
@@ -197,17 +197,13 @@ impl Walk {
         Some(())
     }
 
-    fn in_git_dir(&self, path: &Path) -> bool {
-        has_git_component(&self.host.path.join(path))
-    }
-
     fn record(&mut self, path: &Path, node: Node, room: u64) {
         if let Some(id) = self.git.as_ref().and_then(|(_, clean)| clean.id_of(&node)) {
             return self
                 .recorder
                 .add(path, Fact::Node(node, Contents::Blob(id)));
         }
-        let limit = if self.in_git_dir(path) {
+        let limit = if in_git_dir(&self.host.path, path) {
             MAX_GIT_FILE
         } else {
             MAX_FILE

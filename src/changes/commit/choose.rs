@@ -42,7 +42,7 @@ pub struct Refuge {
     pub repository: usize,
     pub name: PathBuf,
     pub value: String,
-    /// The ref that has another value.
+    /// The ref that it stands in for.
     pub of: PathBuf,
     pub is_for_host: bool,
 }

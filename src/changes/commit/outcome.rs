@@ -36,10 +36,7 @@ impl Outcome {
         };
         outcome.list_left(plan, choices, &staged.name().flag());
         if !is_preview {
-            choices
-                .refuges
-                .iter()
-                .for_each(|refuge| outcome.name_refuge(refuge));
+            outcome.name_refuges(&choices.refuges);
             outcome.warn_of_dangling_links(staged, plan, choices);
         }
         outcome
@@ -102,21 +99,19 @@ impl Outcome {
         }
     }
 
-    fn name_refuge(&mut self, refuge: &Refuge) {
-        let (whose, other) = if refuge.is_for_host {
-            ("host", "box")
-        } else {
-            ("box", "host")
-        };
-        let branch = show(refuge.of.strip_prefix("refs/heads").unwrap_or(&refuge.of));
-        self.lines.push(format!(
-            "{branch} is as the {other} has it; the {whose}'s commits are at {}",
-            show(&refuge.name)
-        ));
-        if self.hints.len() < LISTED && refuge.of.starts_with("refs/heads") {
+    fn name_refuges(&mut self, refuges: &[Refuge]) {
+        for refuge in refuges {
+            let whose = if refuge.is_for_host { "host" } else { "box" };
+            let branch = show(refuge.of.strip_prefix("refs/heads").unwrap_or(&refuge.of));
+            self.lines.push(format!(
+                "the {whose}'s commits on {branch} are at {}",
+                show(&refuge.name)
+            ));
+        }
+        if let Some(refuge) = refuges.first() {
+            let name = quote(&refuge.name);
             self.hints.push(format!(
-                "to have both, on {branch}: git merge {}",
-                quote(&refuge.name)
+                "`git log {name}` shows them; merge or cherry-pick as from a branch"
             ));
         }
     }

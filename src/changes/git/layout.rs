@@ -91,13 +91,16 @@ pub fn has_incidental_directories(path: &Path) -> bool {
         .any(|top| path.starts_with(top))
 }
 
-/// Whether an absolute path leads through `.git`, or through a bare `NAME.git`.
-pub fn has_git_component(path: &Path) -> bool {
-    path.iter().any(|name| name.as_bytes().ends_with(b".git"))
+/// Whether a path leads through `.git`, or lies in a root that is a bare `NAME.git`.
+pub fn in_git_dir(root: &Path, path: &Path) -> bool {
+    root.as_os_str().as_bytes().ends_with(b".git")
+        || root.iter().chain(path).any(|name| name == ".git")
 }
 
+/// Whether an absolute path is where git keeps an index.
 pub fn is_index(path: &Path) -> bool {
-    path.ends_with("index") && has_git_component(path)
+    let is_gits = |name: &OsStr| name.as_bytes().ends_with(b".git") || name == "worktrees";
+    path.ends_with("index") && path.iter().any(is_gits)
 }
 
 /// Whether this directory within a git directory is large, and needs no bases.

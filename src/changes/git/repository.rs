@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::layout::{Class, UNKNOWN, classify, has_git_component, has_incidental_directories};
+use super::layout::{Class, UNKNOWN, classify, has_incidental_directories};
 use super::ref_changes::{RefChanges, value_of};
 use super::{RefUpdate, Repository, refs};
 use crate::changes::Side;
@@ -62,7 +62,16 @@ impl GitDir {
             true => Standing::Deleted,
             false if path.ends_with(".git") => Standing::New,
             false if !has_shape(&in_box) => return None,
-            false if has_git_component(&survey.host.path.join(path)) => Standing::New,
+            false
+                if survey
+                    .host
+                    .path
+                    .iter()
+                    .chain(&**path)
+                    .any(|name| name == ".git") =>
+            {
+                Standing::New
+            }
             false => Standing::NewBare,
         };
         let path = path.clone();

@@ -208,8 +208,10 @@ impl Transaction {
                     show(path)
                 )));
             }
-            self.gather_slots()
-                .context("cannot keep the replaced files")?;
+            let kept = self
+                .gather_slots()
+                .context("cannot keep the replaced files for undo");
+            kept.map_err(|error| error.hint("make room with `safebox gc`, or set XDG_STATE_HOME to a place on the project's disk"))?;
             let draft = Draft::write(&self.directory.join("outcome"), &applied)?;
             self.sync()?;
             draft.publish().map(|()| applied)

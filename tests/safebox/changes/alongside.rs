@@ -33,6 +33,19 @@ fn a_run_loses_nothing_to_a_commit_beneath_it() {
 }
 
 #[test]
+fn deleting_a_directory_that_was_committed_live_spares_what_the_host_put_there() {
+    let world = World::with("true");
+    let mut run = world.start(&[]);
+    run.sh("mkdir d; echo box > d/f").ok();
+    world.commit(&[]).ok();
+    run.sh("rm -r d").ok();
+    world.sh("echo host > d/mine").ok();
+    run.finish().ok();
+    world.run("true").ok();
+    assert_eq!(world.changes(), ["deleted d/f"]);
+}
+
+#[test]
 fn what_was_committed_is_pruned_when_the_run_ends() {
     let world = World::with("echo 1 > f");
     let mut run = world.start(&[]);

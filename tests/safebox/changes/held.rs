@@ -68,6 +68,7 @@ fn hooks_are_held_wherever_they_are_put() {
         ("git init -q inner", "inner/.git/hooks/x"),
         ("ln -s tools/env .envrc", "tools/env"),
         ("ln -s tools .vscode", "tools/tasks.json"),
+        ("ln -s tools .claude", "tools/settings.local.json"),
     ] {
         let world = World::with("mkdir tools");
         world.git_init();

@@ -36,7 +36,7 @@ fn any_script(random: &mut Rng, length: usize) -> String {
             9 => format!("ln -sT {other} {path}"),
             10 => format!("chmod {} {path}", [700, 750, 755][random.usize(..3)]),
             11 => format!("touch {path}"),
-            _ => format!("cp -rT {path} {other}"),
+            _ => format!("cp -a {path} copy; mv -T copy {other}; rm -rf copy"),
         }
     });
     format!(
@@ -47,39 +47,94 @@ fn any_script(random: &mut Rng, length: usize) -> String {
 
 const LIST: &str = r"find . -mindepth 1 -printf '%p %y %m %l\n' | sort; grep -r '' . | sort";
 
+/// A pending path, or a directory above one.
+fn any_pending(world: &World, random: &mut Rng) -> Option<String> {
+    let status = world.safebox(&["status", "--json"]).ok().json();
+    let path = random.choice(status["changes"].as_array().unwrap())?["path"]
+        .as_str()
+        .unwrap();
+    let names: Vec<_> = path.split('/').collect();
+    Some(names[..random.usize(1..=names.len())].join("/"))
+}
+
+/// Commits, and as often as not checks that undo restores the host, and leaves it so.
+fn commit_and_perhaps_undo(world: &World, random: &mut Rng, arguments: &[&str]) -> String {
+    let before = world.snapshot();
+    let said = world.commit(arguments);
+    eprintln!("commit {arguments:?}: {}", said.stderr);
+    assert!([0, 4].contains(&said.status));
+    if world.snapshot() != before && random.bool() {
+        world.safebox(&["undo"]).ok();
+        assert_eq!(world.snapshot(), before);
+    }
+    said.stderr
+}
+
 #[test]
 fn a_committed_box_equals_a_bare_run() {
-    for seed in seeds(0..25) {
+    for seed in seeds(0..15) {
         eprintln!("seed {seed}");
         let random = &mut Rng::with_seed(seed);
         let setup = any_script(random, 30);
         let (bare, world) = (World::with(&setup), World::with(&setup));
-        let mut states = Vec::new();
         for _ in 0..4 {
             let script = any_script(random, 10);
+            eprintln!("{script}");
             bare.sh(&script).ok();
             world.run(&script).ok();
-            let before = world.snapshot();
-            let said = world.commit(&[&any_path(random)]).stderr;
-            eprintln!("{script}\n{said}");
-            assert!(!said.contains("conflict"));
-            states.extend(
-                said.starts_with("committed ")
-                    .then_some(before)
-                    .filter(|before| *before != world.snapshot()),
-            );
+            if let Some(path) = any_pending(&world, random) {
+                assert!(!commit_and_perhaps_undo(&world, random, &[&path]).contains("conflict"));
+            }
             world.run(LIST).prints(&bare.sh(LIST).stdout);
         }
-        if let Some(before) = states.pop().filter(|_| random.bool()) {
-            world.safebox(&["undo"]).ok();
-            assert_eq!(world.snapshot(), before);
-            world.run(LIST).prints(&bare.sh(LIST).stdout);
+        if !world.changes().is_empty() {
+            world.commit(&["--accept", "."]).ok();
         }
-        world.commit(&["--accept", "."]);
         assert_eq!(
             (world.snapshot(), world.changes()),
             (bare.snapshot(), vec![])
         );
+    }
+}
+
+/// With no bare run to compare with, the box must at least come to agree with the host.
+#[test]
+fn any_clash_of_shapes_can_be_settled() {
+    for seed in seeds(0..15) {
+        eprintln!("seed {seed}");
+        let random = &mut Rng::with_seed(seed);
+        let world = World::with(&any_script(random, 30));
+        for _ in 0..3 {
+            let (in_box, on_host) = (any_script(random, 10), any_script(random, 5));
+            eprintln!("box: {in_box}\nhost: {on_host}");
+            world.run(&in_box).ok();
+            world.sh(&on_host).ok();
+            let Some(path) = any_pending(&world, random) else {
+                continue;
+            };
+            match ["box", "host", "markers", "revert"][random.usize(..4)] {
+                "revert" => {
+                    let said = world.safebox(&["revert", "-y", &path]);
+                    let is_within = |change: &String| change.contains(&format!(" {path}/"));
+                    assert!(
+                        said.stderr.contains("in place of")
+                            || !world.changes().iter().any(is_within)
+                    );
+                }
+                side => drop(commit_and_perhaps_undo(
+                    &world,
+                    random,
+                    &[&path, "--take", side],
+                )),
+            }
+        }
+        let side = ["box", "host"][random.usize(..2)];
+        if !world.changes().is_empty() {
+            eprintln!("take {side}: {:?}", world.changes());
+            world.commit(&["--accept", ".", "--take", side]).ok();
+        }
+        assert_eq!(world.changes(), [""; 0]);
+        world.run(LIST).prints(&world.sh(LIST).stdout);
     }
 }
 
