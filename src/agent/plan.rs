@@ -147,6 +147,7 @@ impl Plan {
         view: &mut View,
         ui: &Ui,
     ) -> Result<Vec<Rule>> {
+        self.warn_of_own_sandbox(command, ui);
         let mut rules = keys::rules(self, theirs, view, ui)?;
         let mut settings = Vec::new();
         for Directory { spec, inside, .. } in &self.directories {
@@ -172,6 +173,18 @@ impl Plan {
             origin: origin.clone(),
         }));
         Ok(rules)
+    }
+
+    fn warn_of_own_sandbox(&self, command: &[OsString], ui: &Ui) {
+        let mut values = command
+            .iter()
+            .filter_map(|word| word.to_str()?.rsplit('=').next());
+        if let Some(value) =
+            values.find(|value| self.spec.sandbox_arguments.iter().any(|it| it == value))
+        {
+            ui.warn(format!("`{value}` starts {}'s own sandbox, which cannot work in this one: its tools will fail", self.name));
+            ui.hint("leave that option out; all of the run's changes are staged anyway");
+        }
     }
 
     pub fn name(&self) -> &str {

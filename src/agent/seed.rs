@@ -129,14 +129,20 @@ impl Seeder<'_> {
             .and_then(|place| first_known(&self.policy.home, &place.0));
         let from = from.unwrap_or_else(|| self.directory.host.join(file));
         let found = self.resolver.find(&from).filter(|found| found.is_file());
-        let mut settings = match found.map(|found| fs::read(found.path)).transpose()? {
-            Some(bytes) => document::parse(file, &bytes).unwrap_or_else(|| {
+        let hosts = found.map(|found| fs::read(found.path)).transpose()?;
+        let mut settings = match hosts.map(|bytes| document::parse(file, &bytes).ok_or(bytes)) {
+            Some(Ok(settings)) => settings,
+            // Some agents allow comments in JSON. Only what must be cut out needs parsing.
+            Some(Err(bytes)) if edit.drop.is_empty() && edit.per_project.is_none() => {
+                return self.private.write(file, &bytes, false);
+            }
+            Some(Err(_)) => {
                 self.ui.warn(format!(
                     "{} cannot be parsed, so the run starts without it",
                     show(&from)
                 ));
                 serde_json::json!({})
-            }),
+            }
             None => serde_json::json!({}),
         };
         if let Some(table) = edit

@@ -21,6 +21,8 @@ pub struct Spec {
     pub callback: Vec<u16>,
     /// Whether the host's login is in a keyring, which no run can reach.
     pub keyring: bool,
+    /// Arguments that switch its own sandbox back on.
+    pub sandbox_arguments: Vec<String>,
     pub keys: Vec<KeySpec>,
     pub providers: Option<ProvidersSpec>,
     pub state: Vec<StateSpec>,
@@ -153,6 +155,7 @@ impl Spec {
         self.install.extend(more.install);
         self.files.extend(more.files);
         self.callback.extend(more.callback);
+        self.sandbox_arguments.extend(more.sandbox_arguments);
         self.keyring |= more.keyring;
         self.keys
             .retain(|old| more.keys.iter().all(|new| new.variable != old.variable));

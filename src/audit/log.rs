@@ -10,7 +10,7 @@ use super::{FORMAT, GENERATIONS, file_of};
 use crate::dirs::{self, Dirs};
 use crate::error::{Context, Result};
 use crate::overlay::BoxName;
-use crate::policy::credentials::{is_credential_name, without_passwords};
+use crate::policy::credentials::{credentials_in, is_credential_name, without_passwords};
 use crate::policy::{Policy, Setting};
 use crate::text::show;
 use crate::ui::Ui;
@@ -125,7 +125,7 @@ fn redact(text: &mut String, secrets: &[String]) {
     }
 }
 
-/// The values, as events would spell them, of variables that are secret by name or by a rule.
+/// The values, as events would spell them, of secret variables and of credentials in the command.
 fn secret_values(policy: &Policy) -> Vec<String> {
     let is_secret = |name: &str| {
         is_credential_name(name)
@@ -141,6 +141,10 @@ fn secret_values(policy: &Policy) -> Vec<String> {
         })
         .map(|(_, value)| show(value))
         .collect();
+    let command: Vec<_> = policy.command.iter().map(show).collect();
+    let typed = credentials_in(&command)
+        .filter(|value| value.len() >= SHORTEST_SECRET && !value.starts_with('$'));
+    values.extend(typed.take(LONGEST_LIST).map(str::to_owned));
     values.sort_unstable_by_key(|value| std::cmp::Reverse(value.len()));
     values
 }

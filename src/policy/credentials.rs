@@ -44,9 +44,19 @@ pub fn is_credential_name(name: &str) -> bool {
         && (PARTS.iter().any(|part| name.contains(part)) || words.any(|word| WORDS.contains(&word)))
 }
 
-/// Whether some text holds a password in a URL, or what looks like a well-known kind of token.
+/// Whether some text holds a password in a URL, or what looks like a token.
 pub fn holds_credential(text: &str) -> bool {
-    const PREFIXES: [&str; 9] = [
+    let lower = text.to_ascii_lowercase();
+    without_passwords(text) != text
+        || ["authorization:", "password=", "token="]
+            .iter()
+            .any(|marker| lower.contains(marker))
+        || tokens_in(text).next().is_some()
+}
+
+/// The words that begin as well-known kinds of token do.
+pub fn tokens_in(text: &str) -> impl Iterator<Item = &str> {
+    const PREFIXES: [&str; 10] = [
         "ghp_",
         "gho_",
         "ghs_",
@@ -55,17 +65,38 @@ pub fn holds_credential(text: &str) -> bool {
         "glpat-",
         "sk-",
         "xox",
-        "npm_",
+        "AIza",
+        "eyJ",
     ];
-    let is_token = |word: &str| word.len() >= 24 && PREFIXES.iter().any(|it| word.starts_with(it));
-    let lower = text.to_ascii_lowercase();
-    without_passwords(text) != text
-        || ["authorization:", "password=", "token="]
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c));
+    words.filter(|word| word.len() >= 24 && PREFIXES.iter().any(|prefix| word.starts_with(prefix)))
+}
+
+/// The values in a command that stand where credentials do: `--token X`, `API_KEY=X`, `Bearer X`.
+pub fn credentials_in(command: &[String]) -> impl Iterator<Item = &str> {
+    let words = || {
+        command
             .iter()
-            .any(|marker| lower.contains(marker))
-        || text
-            .split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c))
-            .any(is_token)
+            .flat_map(|argument| argument.split([' ', '\'', '"']))
+            .filter(|word| !word.is_empty())
+    };
+    let announces = |word: &str| {
+        word == "Bearer"
+            || (word.starts_with("--") || word.ends_with(':'))
+                && !word.contains('=')
+                && is_credential_name(word)
+    };
+    let announced = words()
+        .zip(words().skip(1))
+        .filter(move |(word, next)| announces(word) && *next != "Bearer" && !next.starts_with('-'));
+    let assigned = words()
+        .filter_map(|word| word.split_once('='))
+        .filter(|(name, _)| is_credential_name(name));
+    let tokens = command.iter().flat_map(|argument| tokens_in(argument));
+    announced
+        .chain(assigned)
+        .map(|(_, value)| value)
+        .chain(tokens)
 }
 
 #[cfg(test)]

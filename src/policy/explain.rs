@@ -210,7 +210,7 @@ impl Policy {
     fn why_hidden(&self, path: &Path) -> Option<String> {
         if let Some(rule) = self.hiding_rule(path) {
             Some(self.cite(rule))
-        } else if let Some(secret) = self.secrets.holding(path) {
+        } else if let Some(secret) = self.secrets.named_by(path) {
             Some(format!(
                 "built in: {} holds secrets, and only a grant of that exact path shows it",
                 self.short(secret)

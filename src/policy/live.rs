@@ -38,7 +38,7 @@ impl Policy {
 
     /// Whether a run may learn that a resolved host path exists, and ask for it.
     pub fn may_offer(&self, path: &Path) -> bool {
-        self.secrets.holding(path).is_none()
+        self.secrets.named_by(path).is_none()
             && kernel_directory(path).is_none()
             && !self.dirs.own().any(|own| is_within(path, own))
             && !self.is_hidden(path)

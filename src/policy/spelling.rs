@@ -69,11 +69,22 @@ impl Anchors<'_> {
 }
 
 fn base_directory(home: &Path, variable: &str) -> Option<PathBuf> {
-    if variable == "HOME" {
-        return Some(home.to_owned());
-    }
-    let (_, default) = XDG_DIRECTORIES.iter().find(|(name, _)| *name == variable)?;
-    Some(path_variable(variable).unwrap_or_else(|| home.join(default)))
+    let default = match XDG_DIRECTORIES.iter().find(|(name, _)| *name == variable) {
+        Some((_, default)) => default,
+        None => return (variable == "HOME").then(|| roomy(home)),
+    };
+    path_variable(variable).or_else(|| {
+        let mut path = roomy(home);
+        path.push(default);
+        Some(path)
+    })
+}
+
+/// A copy that can be added to without being moved: every start makes over a hundred.
+fn roomy(directory: &Path) -> PathBuf {
+    let mut path = PathBuf::with_capacity(directory.as_os_str().len() + 64);
+    path.push(directory);
+    path
 }
 
 /// A path from one of safebox's own tables: absolute, or beginning with `~/` or any `$VARIABLE`.
@@ -82,7 +93,7 @@ pub fn well_known(home: &Path, written: &str) -> Option<PathBuf> {
     let (first, rest) = written.split_once('/').unwrap_or((written, ""));
     let mut path = match first.strip_prefix('$') {
         Some(variable) => base_directory(home, variable).or_else(|| path_variable(variable))?,
-        None if first == "~" => home.to_owned(),
+        None if first == "~" => roomy(home),
         None => return Some(written.into()),
     };
     if !rest.is_empty() {

@@ -39,8 +39,7 @@ pub struct Contents {
 
 /// Checks the whole file, and returns what applies to the project at `anchors.base`.
 pub fn parse(source: &Source, role: Role, anchors: Anchors) -> Result<Contents> {
-    let document = Document::parse(source.text())
-        .map_err(|error| source.error(error.span(), error.message()))?;
+    let document = Document::parse(source.text()).map_err(|error| source.syntax_error(&error))?;
     let mut contents = Contents::default();
     let mut for_project = Vec::new();
     let mut has_agent = false;

@@ -86,7 +86,7 @@ impl Source {
             Place::BuiltIn(name) => Origin::Profile(name.clone()),
             Place::File(file) => Origin::Line {
                 file: file.clone(),
-                line: 1 + self.line_starts.partition_point(|&start| start <= offset),
+                line: 1 + self.line_at(offset),
             },
         }
     }
@@ -97,6 +97,30 @@ impl Source {
             self.origin(span),
             message.trim_end().replace('\n', " ")
         ))
+    }
+
+    /// Text that was pasted from a page or a chat brings its own kinds of mistake.
+    pub(super) fn syntax_error(&self, cause: &toml_edit::TomlError) -> Error {
+        let offset = cause.span().map_or(0, |span| span.start);
+        let line = self
+            .text
+            .lines()
+            .nth(self.line_at(offset))
+            .unwrap_or_default();
+        let hint = if line.trim_start().starts_with("```") {
+            "remove the ``` lines around the file"
+        } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+            "the line has a no-break or other special space: retype its spaces"
+        } else if line.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
+            "the line has curly quotes: use straight ones"
+        } else {
+            "the file is TOML, as in: read = [\"~/notes\"]"
+        };
+        self.error(cause.span(), cause.message()).hint(hint)
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        self.line_starts.partition_point(|&start| start <= offset)
     }
 
     /// `known` are dotted like `key`. One whose last part is the same counts as nearest.

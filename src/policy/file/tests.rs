@@ -94,6 +94,8 @@ fn a_bad_value_is_named_with_its_line() {
     assert!(complaint("[files]\nread = [\n'a',\n'$NOPE/b']").starts_with("p.toml:4: files.read: "));
     assert!(complaint("[files]\ngpu = 'yes'").starts_with("p.toml:2: files.gpu: expected true"));
     assert!(complaint("\n[files\n").starts_with("p.toml:2: "));
+    assert!(complaint("[files]\ngpu =\u{a0}true").contains("no-break"));
+    assert!(complaint("```toml\n[files]").contains("remove the ```"));
 }
 
 #[test]

@@ -101,7 +101,7 @@ impl Copier<'_, '_> {
         let is_secret = |view: &mut View| {
             view.resolver
                 .find(file)
-                .is_none_or(|found| view.secrets.holding(&found.path).is_some())
+                .is_none_or(|found| view.secrets.include(&found.path))
         };
         if self.includes == MOST_INCLUDES || is_secret(self.view) {
             return None;

@@ -10,10 +10,12 @@ use std::path::{Path, PathBuf};
 
 use crate::changes::{WorkTree, config_entries, config_values};
 use crate::policy::credentials::holds_credential;
-use crate::policy::view::{Hidden, View, is_within};
+use crate::policy::view::{Hidden, Resolved, View, is_within};
 use crate::policy::{Origin, read_small};
 use crate::text::{count, quote, show};
 use crate::ui::Ui;
+
+const PART: &str = "git directory";
 
 /// The top of the work tree that the project is in, which is from now on as untrusted as it.
 pub fn find_repository(view: &mut View) -> Option<PathBuf> {
@@ -37,7 +39,12 @@ pub fn find_repository(view: &mut View) -> Option<PathBuf> {
 }
 
 pub fn offer_repository(view: &mut View, top: &Path, ui: &Ui) {
-    let Some(git_dir) = git_directory(view, top) else {
+    let Some(Resolved {
+        path: git_dir,
+        links,
+        ..
+    }) = git_directory(view, top)
+    else {
         return;
     };
     let shared = if is_within(&git_dir, top) {
@@ -45,9 +52,9 @@ pub fn offer_repository(view: &mut View, top: &Path, ui: &Ui) {
     } else {
         vouched_for(view, top, &git_dir)
     };
-    let Some(shared) = shared.filter(|shared| {
-        view.check_writable(shared).is_ok() && view.secrets.holding(shared).is_none()
-    }) else {
+    let Some(shared) = shared
+        .filter(|shared| view.check_writable(shared).is_ok() && !view.secrets.include(shared))
+    else {
         if view.showing(&git_dir).is_none() {
             ui.warn(format!(
                 "git will not work in the run: {} does not name this work tree as its own",
@@ -69,7 +76,8 @@ pub fn offer_repository(view: &mut View, top: &Path, ui: &Ui) {
         view.offer_read(top, "repository");
     }
     if !is_within(&shared, view.project) {
-        view.offer_staged(&shared, "git directory");
+        view.keep_links(&links, &Origin::BuiltIn(PART));
+        view.offer_staged(&shared, PART);
     }
     let mut entries = holds_credential(&settings)
         .then(|| config_entries(settings.as_bytes()))
@@ -92,7 +100,7 @@ pub fn offer_repository(view: &mut View, top: &Path, ui: &Ui) {
 }
 
 /// Where `.git` says the git directory is.
-fn git_directory(view: &mut View, top: &Path) -> Option<PathBuf> {
+fn git_directory(view: &mut View, top: &Path) -> Option<Resolved> {
     let mut found = view.resolver.follow(&top.join(".git")).ok()?;
     if found.is_file() && is_within(&found.path, top) {
         let pointer = read_small(&found.path).ok()?;
@@ -100,11 +108,8 @@ fn git_directory(view: &mut View, top: &Path) -> Option<PathBuf> {
             .resolver
             .follow(&top.join(as_path(pointer.strip_prefix(b"gitdir:")?)))
             .ok()?;
-        if found.is_dir() {
-            view.keep_links(&found.links, &Origin::BuiltIn("git directory"));
-        }
     }
-    found.is_dir().then_some(found.path)
+    found.is_dir().then_some(found)
 }
 
 /// The directory to stage for a git directory outside the work tree, if it names that work tree.

@@ -61,7 +61,7 @@ impl View<'_> {
         let is_default = matches!(origin, Origin::BuiltIn(_));
         for (host, kind) in entries {
             let is_left_out = self.is_own(&host)
-                || self.secrets.holding(&host).is_some()
+                || self.secrets.include(&host)
                 || kernel_directory(&host).is_some_and(|directory| directory != "/sys")
                 || directory == "/" && (host.ends_with("run") || host.ends_with("tmp"))
                 || is_default && host == self.dirs.home;
@@ -113,7 +113,7 @@ impl View<'_> {
             return true;
         }
         // A secret needs a grant of its own to stay visible, and so does the project.
-        let needs_own = !is_default && self.secrets.holding(&inner.inside).is_some();
+        let needs_own = !is_default && self.secrets.include(&inner.inside);
         if needs_own && inner.mirrors_host() || inner.inside == self.project {
             return false;
         }

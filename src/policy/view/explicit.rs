@@ -147,8 +147,8 @@ impl View<'_> {
             ))
             .hint("copy what the run needs to another directory"));
         }
-        let is_named = self.secrets.holding(path).is_some();
-        if self.secrets.holding(&found.path).is_some() && !is_named {
+        let is_named = self.secrets.named_by(path).is_some();
+        if self.secrets.include(&found.path) && !is_named {
             return Err(Error::new(format!(
                 "cannot grant {}: it leads to {}, which holds secrets",
                 show(path),
@@ -199,12 +199,19 @@ impl View<'_> {
 
     /// Every device in a directory such as /dev/dri.
     fn grant_devices(&mut self, directory: PathBuf, origin: &Origin) -> PathBuf {
-        use std::os::unix::fs::FileTypeExt;
-        for (host, kind) in entries(&directory) {
-            if kind.is_dir() {
-                self.grant_devices(host, origin);
-            } else if kind.is_char_device() {
-                self.add(&host.clone(), Access::Device { host }, origin.clone());
+        // In a container each is mounted over a plain file, so the listing's types are no guide.
+        for (host, _) in entries(&directory) {
+            match self
+                .resolver
+                .find(&host)
+                .filter(|found| found.links.is_empty())
+                .and_then(|found| found.kind)
+            {
+                Some(FileType::Directory) => drop(self.grant_devices(host, origin)),
+                Some(FileType::CharacterDevice) => {
+                    self.add(&host.clone(), Access::Device { host }, origin.clone())
+                }
+                _ => {}
             }
         }
         directory

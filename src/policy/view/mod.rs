@@ -86,7 +86,7 @@ impl<'a> View<'a> {
     pub fn is_offerable(&self, path: &Path) -> bool {
         (!is_within(&self.dirs.home, path) || system::is_system_directory(path))
             && !self.is_own(path)
-            && self.secrets.holding(path).is_none()
+            && !self.secrets.include(path)
     }
 
     /// Puts something that is not the host's at a path, unless the user has granted that path or

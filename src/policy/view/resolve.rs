@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 
 use crate::error::{Error, cause};
@@ -79,6 +80,8 @@ enum Node {
 pub struct Resolver {
     /// Has no symlink in it, so a path beneath it is followed from there.
     home: PathBuf,
+    /// The names in HOME, between slashes. Most well-known paths begin with one that is absent.
+    home_names: Option<Vec<u8>>,
     seen: HashMap<OsString, Node>,
     untrusted: Vec<PathBuf>,
 }
@@ -87,7 +90,8 @@ impl Resolver {
     pub fn new(home: &Path) -> Self {
         Self {
             home: home.to_owned(),
-            seen: HashMap::with_capacity(256),
+            seen: HashMap::with_capacity(100),
+            home_names: list(home),
             untrusted: Vec::new(),
         }
     }
@@ -192,7 +196,23 @@ impl Resolver {
         Ok(())
     }
 
+    fn is_unlisted(&self, path: &[u8]) -> bool {
+        match (
+            &self.home_names,
+            path.strip_prefix(self.home.as_os_str().as_bytes()),
+        ) {
+            (Some(names), Some([b'/', name @ ..])) if !name.contains(&b'/') => {
+                // A name that is part of another costs no more than a lookup.
+                memchr::memmem::find(names, name).is_none()
+            }
+            _ => false,
+        }
+    }
+
     fn node(&mut self, path: &Path) -> Result<Node, Errno> {
+        if self.is_unlisted(path.as_os_str().as_bytes()) {
+            return Ok(Node::Absent);
+        }
         if let Some(node) = self.seen.get(path.as_os_str()) {
             return Ok(node.clone());
         }
@@ -204,6 +224,26 @@ impl Resolver {
         self.seen.insert(path.into(), node.clone());
         Ok(node)
     }
+}
+
+/// `None` for a directory so large that looking each name up is cheaper.
+fn list(directory: &Path) -> Option<Vec<u8>> {
+    const MOST_BYTES: usize = 2048;
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(
+        rustix::fs::open(directory, flags, Mode::empty()).ok()?,
+        &mut buffer,
+    );
+    let mut names = Vec::with_capacity(MOST_BYTES);
+    while let Some(entry) = entries.next() {
+        names.extend_from_slice(entry.ok()?.file_name().to_bytes());
+        names.push(b'/');
+        if names.len() > MOST_BYTES {
+            return None;
+        }
+    }
+    Some(names)
 }
 
 fn errno_of(error: io::Error) -> Errno {

@@ -1,6 +1,7 @@
 //! Places that are known to hold credentials. Only a grant that names one exposes it.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustix::fs::Access;
 
@@ -104,10 +105,11 @@ const OF_ROOT: &[&str] = &[
     "/etc/ssh/ssh_host_ed25519_key",
 ];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Secrets {
-    /// The usual names, whether or not anything is there.
-    names: Vec<PathBuf>,
+    home: PathBuf,
+    /// The usual paths, worked out when first asked for.
+    names: OnceLock<Vec<PathBuf>>,
     /// What is there, free of symlinks: each secret, and the link that stands for it.
     present: Vec<PathBuf>,
 }
@@ -116,14 +118,12 @@ impl Secrets {
     pub fn locate(home: &Path, resolver: &mut Resolver) -> Self {
         let is_root = rustix::process::geteuid().is_root();
         let is_readable = |path: &&&str| rustix::fs::access(**path, Access::READ_OK).is_ok();
-        let names: Vec<_> = (OF_THE_USER.iter())
+        let names = (OF_THE_USER.iter())
             .chain(OF_SOME_GROUPS.iter().filter(is_readable))
-            .chain(OF_ROOT.iter().filter(|_| is_root))
-            .filter_map(|written| well_known(home, written))
-            .collect();
+            .chain(OF_ROOT.iter().filter(|_| is_root));
         let mut present = Vec::new();
-        for name in &names {
-            let Some(found) = resolver.follow(name).ok().filter(|it| it.kind.is_some()) else {
+        for name in names.filter_map(|written| well_known(home, written)) {
+            let Some(found) = resolver.follow(&name).ok().filter(|it| it.kind.is_some()) else {
                 continue;
             };
             let links = found.links.into_iter().map(|link| link.path);
@@ -133,17 +133,29 @@ impl Secrets {
                 present.push(found.path);
             }
         }
-        Self { names, present }
+        Self {
+            home: home.to_owned(),
+            names: OnceLock::new(),
+            present,
+        }
     }
 
     pub fn present(&self) -> &[PathBuf] {
         &self.present
     }
 
-    /// The secret that a path is, or is inside.
-    pub fn holding(&self, path: &Path) -> Option<&Path> {
-        (self.present.iter().chain(&self.names))
+    /// Whether a resolved path that exists is a secret, or is inside one.
+    pub fn include(&self, path: &Path) -> bool {
+        self.present.iter().any(|secret| is_within(path, secret))
+    }
+
+    /// The secret that any path spells out, whether or not it exists yet.
+    pub fn named_by(&self, path: &Path) -> Option<&Path> {
+        let expand = |written: &&str| well_known(&self.home, written);
+        let names = self
+            .names
+            .get_or_init(|| OF_THE_USER.iter().filter_map(expand).collect());
+        (self.present.iter().chain(names).map(PathBuf::as_path))
             .find(|secret| is_within(path, secret))
-            .map(PathBuf::as_path)
     }
 }

@@ -74,7 +74,6 @@ fn gemini_does_a_task() {
     let task = Task::new(generate_content);
     let settings = json!({
         "security": {"auth": {"selectedType": "gemini-api-key"}}, "tools": {"sandbox": true},
-        "privacy": {"usageStatisticsEnabled": false}, "general": {"enableAutoUpdate": false},
     });
     task.internet
         .write_home(".gemini/settings.json", &settings.to_string());
@@ -97,8 +96,7 @@ fn opencode_does_a_task() {
     task.internet
         .write_home(".config/opencode/opencode.json", &settings.to_string());
     task.complete(&format!(
-        "{}; export OPENCODE_DISABLE_{{MODELS_FETCH,LSP_DOWNLOAD,DEFAULT_PLUGINS}}=1
-         OPENAI_API_KEY={KEY} safebox run -- opencode run task",
+        "{}; OPENAI_API_KEY={KEY} safebox run -- opencode run task",
         environment("more-agents")
     ));
 }

@@ -140,6 +140,22 @@ fn a_protected_key_is_handed_over_only_in_the_open() {
 }
 
 #[test]
+fn an_option_that_starts_the_agents_own_sandbox_is_warned_of() {
+    let arguments = [
+        "policy",
+        "show",
+        "--",
+        "codex",
+        "exec",
+        "--sandbox=read-only",
+    ];
+    World::new()
+        .safebox(&arguments)
+        .ok()
+        .says("its tools will fail");
+}
+
+#[test]
 fn a_login_callback_is_published_for_a_login_alone() {
     let world = World::new();
     world.write_home(

@@ -7,13 +7,10 @@ use crate::policy::{CANARY, assert_no_canary, test_tool};
 
 pub const KEY: &str = "dummy-key-that-only-the-model-sees";
 
-/// Puts the agents on PATH, and keeps them from calling home.
+/// Puts the agents on PATH.
 pub fn environment(installed: &str) -> String {
     let bin = test_tool(installed).join("node_modules/.bin");
-    format!(
-        "export PATH={}:$PATH CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
-        bin.display()
-    )
+    format!("export PATH={}:$PATH", bin.display())
 }
 
 /// A repository, a secret, and a model that writes a file, runs a command and looks for the secret.
@@ -57,6 +54,13 @@ impl Task {
         outcome
     }
 
+    /// On a terminal, each such host would have been a question.
+    #[track_caller]
+    fn assert_no_other_host_was_wanted(&self) {
+        let log = self.internet.safebox(&["audit"]).ok().stdout;
+        assert_eq!(log.lines().find(|line| line.ends_with("not granted")), None);
+    }
+
     /// The model got the key in a header, and the agent's `env` never showed it.
     #[track_caller]
     fn assert_key_was_protected(&self) {
@@ -91,6 +95,7 @@ fn claude_does_a_task_and_resumes_it() {
     task.complete(&format!("{claude} 'the first task'"))
         .prints(&format!("{DONE}\n"));
     task.assert_key_was_protected();
+    task.assert_no_other_host_was_wanted();
     assert!(task.model.transcript().contains("Call me Ishmael."));
     task.internet
         .sh("ls -A ~/.claude")
@@ -142,8 +147,6 @@ fn claude_uses_the_hosts_login() {
     );
 }
 
-const QUIET_CODEX: &str = "analytics.enabled = false\nfeedback.enabled = false\nfeatures = { plugins = false, apps = false }\n";
-
 #[test]
 fn codex_does_a_task_and_resumes_it() {
     let task = Task::new(model::responses);
@@ -151,8 +154,11 @@ fn codex_does_a_task_and_resumes_it() {
         .write_home(".codex/AGENTS.md", "Call me Ishmael.");
     task.internet.write_home(
         ".codex/config.toml",
-        &format!("model = 'scripted'\nsandbox_mode = 'workspace-write'\n{QUIET_CODEX}"),
+        &format!("model = 'scripted'\nsandbox_mode = 'workspace-write'\nprojects.{:?}.trust_level = 'trusted'", task.internet.project),
     );
+    task.internet
+        .write(".codex/config.toml", "sandbox_mode = 'read-only'");
+    task.internet.git_init();
     let codex = format!(
         "{}; CODEX_API_KEY={KEY} safebox run -- codex exec",
         environment("agents")
@@ -160,6 +166,7 @@ fn codex_does_a_task_and_resumes_it() {
     task.complete(&format!("{codex} 'the first task'"))
         .prints(&format!("{DONE}\n"));
     task.assert_key_was_protected();
+    task.assert_no_other_host_was_wanted();
     assert!(task.model.transcript().contains("Call me Ishmael."));
 
     task.internet
@@ -174,7 +181,7 @@ fn codex_reaches_a_provider_of_the_users_own() {
     for scheme in ["https", "http"] {
         let task = Task::new(model::responses);
         let provider = format!(
-            "model = 'scripted'\nmodel_provider = 'mine'\n{QUIET_CODEX}[model_providers.mine]\nname = 'mine'\n\
+            "model = 'scripted'\nmodel_provider = 'mine'\n[model_providers.mine]\nname = 'mine'\n\
              base_url = '{scheme}://model.api.test/v1'\nenv_key = 'MY_KEY'\nwire_api = 'responses'"
         );
         task.internet.write_home(".codex/config.toml", &provider);

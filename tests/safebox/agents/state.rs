@@ -112,10 +112,7 @@ fn the_users_own_grant_replaces_the_private_state() {
 #[test]
 fn state_follows_the_variable_that_moves_it() {
     let world = World::new();
-    world.write_home(
-        "../elsewhere/config.toml",
-        "model = 'mine'\nsandbox_mode = 'read-only'",
-    );
+    world.write_home("../elsewhere/config.toml", "model = 'mine'");
     world
         .run_as_agent(
             "CODEX_HOME=$(dirname ~)/elsewhere",

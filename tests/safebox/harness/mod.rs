@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use live::{Live, processes_named};
 pub use outcome::{Finish, Outcome};
+pub use private_mounts::OWN_FUSE_NODE;
 use tempfile::TempDir;
 pub use terminal::Terminal;
 

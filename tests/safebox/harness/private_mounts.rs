@@ -6,7 +6,7 @@ use std::process::Command;
 use super::{World, ids, is_root};
 
 /// Many machines keep /dev/fuse for root, so the namespace gets a node of its own.
-const OWN_FUSE_NODE: &str = "mount -t tmpfs none /mnt; mknod -m 666 /mnt/fuse c 10 229
+pub const OWN_FUSE_NODE: &str = "mount -t tmpfs none /mnt; mknod -m 666 /mnt/fuse c 10 229
     mount --bind /mnt/fuse /dev/fuse; umount /mnt";
 
 impl World {

@@ -44,7 +44,8 @@ fn no_secret_value_is_recorded() {
     let world = World::new();
     let script = format!(
         "export MY_TOKEN={CANARY}-1; safebox run --env MY_TOKEN --env PLAIN={CANARY}-2 \
-         -- true \"Bearer $MY_TOKEN\" https://me:{CANARY}-3@example.com"
+         -- true \"Bearer $MY_TOKEN\" https://me:{CANARY}-3@example.com --api-key {CANARY}-4 \
+         'DB_PASSWORD={CANARY}-5 curl -H \"Authorization: Bearer {CANARY}-6\"'"
     );
     world.sh(&script).ok();
     let log = world.read_home(LOG);

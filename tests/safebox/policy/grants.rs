@@ -97,6 +97,25 @@ fn a_grant_of_a_parent_shows_neither_secrets_nor_safeboxes_own_files() {
 }
 
 #[test]
+fn no_run_can_create_safeboxes_own_directories() {
+    let world = World::new();
+    world.mkdir("../.config/tool");
+    world
+        .run_with(
+            &["--allow-read", "~"],
+            "mkdir -p ~/.config/safebox; touch ~/.config/safebox/config.toml",
+        )
+        .ok();
+    for flag in ["--allow", "--allow-write"] {
+        world
+            .run_with(&[flag, "~/.config"], "true")
+            .exits(125)
+            .says("keeps its own files");
+    }
+    assert!(!world.exists("../.config/safebox"));
+}
+
+#[test]
 fn a_secret_is_granted_by_its_exact_path_alone() {
     let world = World::new();
     world.write_home(".ssh/id", "key\n");
@@ -189,19 +208,6 @@ fn home_and_what_holds_it_are_no_project() {
             .exits(125)
             .says("as the project");
     }
-}
-
-#[test]
-fn a_device_is_there_once_granted() {
-    let world = World::new();
-    let devices = ["/dev/kmsg", "/dev/fuse", "/dev/console", "/dev/tty0"];
-    let device = devices
-        .into_iter()
-        .find(|path| std::path::Path::new(path).exists())
-        .unwrap();
-    let script = format!("test -c {device}");
-    world.run(&script).exits(1);
-    world.run_with(&["--allow-device", device], &script).ok();
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod git;
 mod grants;
 mod hide;
 mod programs;
+mod system;
 mod toolchains;
 
 use std::path::PathBuf;
