@@ -71,3 +71,13 @@ fn a_credential_in_the_systems_git_settings_is_kept_out() {
     .ok()
     .prints("9\n0\n0\n");
 }
+
+#[test]
+fn ssh_reads_drop_ins_that_root_owns() {
+    let prepare = "mount -t tmpfs -o mode=755 none /etc/ssh; cd /etc/ssh; mkdir ssh_config.d
+                   echo 'Include /etc/ssh/ssh_config.d/*.conf' > ssh_config
+                   echo 'Include /etc/ssh/policy' > ssh_config.d/a.conf; echo 'Port 2222' > policy; cd -";
+    let command = "USER=me safebox run -- ssh -G name | grep '^port '";
+    let outcome = on_machine(&World::new(), prepare, command).ok();
+    assert!(outcome.stdout.ends_with("port 2222\n"));
+}
