@@ -4,7 +4,6 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -82,9 +81,5 @@ fn by_short_path<T>(socket: &Path, open: impl FnOnce(PathBuf) -> io::Result<T>) 
         .zip(socket.file_name())
         .ok_or(io::ErrorKind::InvalidInput)?;
     let parent = File::open(parent)?;
-    open(
-        Path::new("/proc/self/fd")
-            .join(parent.as_raw_fd().to_string())
-            .join(name),
-    )
+    open(Path::new(&crate::sys::link_to(&parent)).join(name))
 }

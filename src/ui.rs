@@ -77,7 +77,7 @@ impl Ui {
 
     /// The same, and no other program of a pipeline could write over the question.
     pub fn can_take_screen(&self) -> bool {
-        self.can_ask() && !crate::sys::output_is_piped()
+        self.can_ask() && !crate::sys::is_piped(io::stdout())
     }
 
     /// Asks a question whose default answer is no.

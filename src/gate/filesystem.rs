@@ -16,10 +16,11 @@ use fuser::{
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::granted::link_to;
 use super::passage::{Gate, Handle, Pass, kind_of};
+use crate::isolation::Granted;
 use crate::questions::FileAccess;
 use crate::sync::lock;
+use crate::sys::link_to;
 
 /// Nothing is cached: the host changes, and so do the grants.
 const UNCACHED: &Duration = &Duration::ZERO;
@@ -452,7 +453,7 @@ impl Served {
 }
 
 /// On ESTALE the kernel walks the path once more, and finds the new mount.
-fn walk_again_if_covered(pass: Pass) -> io::Result<super::Granted> {
+fn walk_again_if_covered(pass: Pass) -> io::Result<Granted> {
     match pass {
         Pass::JustGranted(_) => Err(Errno::STALE.into()),
         other => other.mount(),

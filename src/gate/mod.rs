@@ -6,7 +6,6 @@
 
 mod entries;
 mod filesystem;
-mod granted;
 mod nodes;
 mod passage;
 
@@ -17,12 +16,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use entries::add_to;
-pub use granted::Granted;
 pub use passage::Gate;
 use rustix::fs::Access;
 
 use crate::error::{Error, cause};
-use crate::isolation::{PLAIN, Workshop, new_mount};
+use crate::isolation::{Granted, PLAIN, Workshop, new_mount};
 use crate::questions::{FileAccess, Waiter};
 
 const DEVICE: &str = "/dev/fuse";

@@ -14,10 +14,10 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
+use super::Keeper;
 use super::entries::is_dotfile;
 use super::nodes::Nodes;
-use super::{Granted, Keeper};
-use crate::isolation::{Plan, Source};
+use crate::isolation::{Granted, Plan, Source};
 use crate::questions::{FileAccess, Outcome};
 use crate::sync::lock;
 

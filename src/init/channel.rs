@@ -88,6 +88,13 @@ impl<Sent: Serialize, Received: DeserializeOwned> Channel<Sent, Received> {
         self.send_with(message, &[])
     }
 
+    /// Drops the message if the other side has stopped reading.
+    pub fn offer(&self, message: &Sent) {
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        let _ =
+            serde_json::to_vec(message).map(|bytes| rustix::net::send(&self.socket, &bytes, flags));
+    }
+
     pub fn send_with(&self, message: &Sent, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         let bytes = serde_json::to_vec(message)?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];

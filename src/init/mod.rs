@@ -118,7 +118,8 @@ impl Launch<'_> {
             .context("cannot make a terminal for the run")?;
         for (number, stream) in sys::standard_streams().into_iter().enumerate() {
             if !self.pty.as_ref().is_some_and(|pty| pty.replaces[number]) {
-                view.allow_reopening(stream);
+                view.admit_stream(number, stream)
+                    .context("cannot hand over a standard stream")?;
             }
         }
 

@@ -77,7 +77,7 @@ pub fn serve(
             .take_if(|limit| *limit <= Instant::now())
             .is_some()
         {
-            let _ = supervisor.send(&Report::TimedOut);
+            supervisor.offer(&Report::TimedOut);
             (timed_out, kill_at) = (true, kill_at.or_else(ask_all_to_end));
         }
         if kill_at.take_if(|time| *time <= Instant::now()).is_some() {
@@ -97,7 +97,8 @@ fn reap(command: Pid, supervisor: &ToSupervisor) -> Option<u8> {
             continue;
         }
         if let Some(signal) = status.stopping_signal() {
-            let _ = supervisor.send(&Report::Stopped(signal));
+            // The supervisor may be stopped too, and the deadline must still be kept.
+            supervisor.offer(&Report::Stopped(signal));
         } else {
             let by_signal = || status.terminating_signal().map(|signal| 128 + signal);
             return status

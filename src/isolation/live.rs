@@ -3,27 +3,28 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, ResolveFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
-use rustix::mount::{MountPropagationFlags, OpenTreeFlags, mount_change};
+use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
+use super::granted::Granted;
 use super::plan::{Plan, Source};
 use super::staging::Staging;
-use super::tree::{Place, kind_of, open_beneath};
+use super::tree::{Place, kind_of};
 use super::view::{SPARE_TREES, make_mount, spare_tree, top_level};
 use super::workshop::{self, Workshop};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::sys;
-use crate::text::{quote, show};
+use crate::text::show;
 
 /// Mounts that are ready for a live view.
 pub struct Additions {
-    /// Detached, parents first, each with its path in the view.
-    pub mounts: Vec<(PathBuf, Arc<OwnedFd>)>,
+    /// Detached, parents first.
+    pub mounts: Vec<Granted>,
     /// The whole of each overlay step, attached in `namespace`, where more of it can be cloned.
     pub overlays: Vec<OwnedFd>,
     pub namespace: Arc<OwnedFd>,
@@ -71,17 +72,6 @@ impl Additions {
             };
             let shown = only.unwrap_or(inside);
             if let Source::Overlay { .. } = source {
-                // A mount there would cover the directory that has the Landlock rule.
-                if top_level(shown) == Some(shown) {
-                    return Err(Error::new(format!(
-                        "cannot let a live run write to all of {}",
-                        show(shown)
-                    ))
-                    .hint(format!(
-                        "name a directory within it, or start again with `--allow {}`",
-                        quote(shown)
-                    )));
-                }
                 let part = shown.strip_prefix(inside).unwrap_or(Path::new(""));
                 let clone = workshop
                     .hold(&mount)
@@ -90,22 +80,27 @@ impl Additions {
                 self.overlays.push(std::mem::replace(&mut mount, clone));
             }
             if holder_of_only.is_none_or(|holder| holder == inside) {
-                self.mounts.push((shown.to_owned(), Arc::new(mount)));
+                let writable = matches!(source, Source::Overlay { .. } | Source::Write { .. });
+                self.mounts.push(Granted {
+                    inside: shown.to_owned(),
+                    mount: Arc::new(mount),
+                    writable,
+                });
             }
         }
         Ok(self)
     }
 
-    /// The mounts at `kept`, which these cover, are put back on top.
-    pub fn attach(&self, namespace: impl AsFd + Sync, kept: &[PathBuf]) -> Result<()> {
+    pub fn attach(&self, namespace: impl AsFd + Sync) -> Result<()> {
+        let mounts: Vec<_> = self
+            .mounts
+            .iter()
+            .map(|granted| granted.mount.as_fd())
+            .collect();
         in_mount_namespace(namespace, || {
+            sys::process::keep_in_this_thread(&mounts)?;
             let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            let mut mounts = self.mounts.clone();
-            for inside in kept {
-                let covered = open_beneath(&root, inside, ResolveFlags::empty())?;
-                mounts.push((inside.clone(), Arc::new(workshop::clone_mount(covered, OpenTreeFlags::AT_RECURSIVE)?)));
-            }
-            mounts.iter().try_for_each(|(inside, mount)| attach(&root, inside, mount))
+            (self.mounts.iter()).try_for_each(|granted| attach(&root, &granted.inside, &granted.mount))
         })
         .context("cannot add the path to the run's view")
         .map_err(|error| error.hint("the run may have put something else in its place; grant it when you start the next run"))

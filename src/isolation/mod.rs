@@ -1,5 +1,6 @@
 //! The walls: a view made of mounts, Landlock behind it, seccomp, and no privileges.
 
+mod granted;
 mod landlock;
 mod live;
 mod patch;
@@ -12,9 +13,10 @@ mod tree;
 mod view;
 mod workshop;
 
+pub use granted::Granted;
 pub use landlock::Abi;
 pub use live::{Additions, in_mount_namespace};
 pub use plan::{Plan, Source};
 pub use staging::{Exposure, Staging};
-pub use view::View;
+pub use view::{View, can_become_writable};
 pub use workshop::{PLAIN, Workshop, new_mount};

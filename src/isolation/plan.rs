@@ -9,7 +9,7 @@ use super::patch::{Entry, Patch};
 use crate::policy::{Access, FileGrant, Origin};
 use crate::text::{count, show};
 
-const DEVICES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
+pub const DEVICES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
     ("ptmx", "pts/ptmx"),
@@ -94,10 +94,10 @@ impl Plan {
         Self { steps }.with(grants, roots, abi)
     }
 
-    /// What one more grant adds to a view.
-    pub fn of_grant(grant: &FileGrant, roots: &[PathBuf], abi: Abi) -> Self {
+    /// A part of a view, to be mounted over what is there.
+    pub fn of_grants(grants: &[FileGrant], roots: &[PathBuf], abi: Abi) -> Self {
         let steps = BTreeMap::new();
-        Self { steps }.with(std::slice::from_ref(grant), roots, abi)
+        Self { steps }.with(grants, roots, abi)
     }
 
     /// Whether there is a step at `path` or beneath it.
@@ -289,6 +289,7 @@ impl Source {
             | Self::Write { host }
             | Self::Socket { host }
             | Self::Device { host }
+            | Self::Overlay { host, .. }
                 if !host.is_dir() =>
             {
                 Entry::File(Vec::new())

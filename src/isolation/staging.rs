@@ -159,6 +159,8 @@ fn stage(staged: &mut StagedBox, host: &Path, patch: &Patch) -> Result<Layers> {
     };
     let hidden: Vec<_> = patch.hidden.iter().map(|path| host.join(path)).collect();
     let hidden_before: Vec<bool> = hidden.iter().map(|path| hidden_before(path)).collect();
+    // Only a directory can be staged. Of a file's directory, that file alone is then shown.
+    let host = host.parent().filter(|_| !host.is_dir()).unwrap_or(host);
     let root = staged.stage(host, &[])?;
     for (path, hidden_before) in hidden.iter().zip(hidden_before) {
         let pending = root.upper.join(relative(path, &root.host));

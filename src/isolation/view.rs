@@ -2,20 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::mount::{MountAttrFlags, UnmountFlags};
 
 use super::landlock::{Rights, Rules};
-use super::plan::{Plan, Source};
+use super::plan::{DEVICES, Plan, Source};
 use super::proc;
 use super::staging::Staging;
 use super::tree::{Place, open_beneath};
 use super::workshop::{self, DEVICE, NO_SUID, PLAIN, READ_ONLY, Workshop};
 use crate::error::{Context, Result};
-use crate::sys::mount::set_read_only;
+use crate::sys::{self, mount::set_read_only};
 use crate::text::show;
 
 /// Top-level directories in which no later grant can be written to.
@@ -84,9 +84,7 @@ impl View {
             .filter_map(|path| top_level(path))
             .collect();
         trees.dedup();
-        trees.retain(|tree| {
-            !plan.steps.contains_key(*tree) && !SYSTEM_TREES.iter().any(|system| tree == system)
-        });
+        trees.retain(|tree| !plan.steps.contains_key(*tree) && !is_system_tree(tree));
         let spares: Vec<String> = (0..SPARE_TREES).map(spare_tree).collect();
         for tree in trees.into_iter().chain(spares.iter().map(Path::new)) {
             let directory = Place::make(&self.root, tree)
@@ -110,15 +108,43 @@ impl View {
     }
 
     /// Lets `/dev/stdout` and its kin open a redirected file again, for what it was opened for.
-    pub fn allow_reopening(&mut self, stream: impl AsFd) {
-        let rights = match rustix::fs::fcntl_getfl(&stream).map(|flags| flags & OFlags::RWMODE) {
-            Ok(OFlags::RDONLY) => Rights::Read,
-            Ok(OFlags::WRONLY) => Rights::Output,
+    /// A device is swapped for the view's own, whose mode not even its owner can change.
+    pub fn admit_stream(&mut self, number: usize, stream: BorrowedFd<'_>) -> io::Result<()> {
+        let (stat, mode) = (
+            rustix::fs::fstat(stream)?,
+            rustix::fs::fcntl_getfl(stream)? & OFlags::RWMODE,
+        );
+        let is_same_device =
+            |path: &String| rustix::fs::stat(path).is_ok_and(|own| own.st_rdev == stat.st_rdev);
+        if FileType::from_raw_mode(stat.st_mode).is_char_device()
+            && let Some(own) = DEVICES
+                .iter()
+                .map(|name| format!("/dev/{name}"))
+                .find(is_same_device)
+        {
+            let own = rustix::fs::open(own, mode | OFlags::CLOEXEC, Mode::empty())?;
+            return sys::replace_streams(std::array::from_fn(|index| index == number), &own);
+        }
+        let rights = match mode {
+            OFlags::RDONLY => Rights::Read,
+            OFlags::WRONLY => Rights::Output,
             _ => Rights::Edit,
         };
         // A pipe or a socket takes no rule, and needs none.
         let _ = self.rules.allow(stream, rights);
+        Ok(())
     }
+}
+
+/// Whether Landlock will admit writes to a mount added at `path`. That takes a rule on the
+/// top-level directory above it, which a read-only mount there lacks or has covered.
+pub fn can_become_writable(path: &Path, is_read_only_mount: impl Fn(&Path) -> bool) -> bool {
+    top_level(path)
+        .is_some_and(|tree| tree != path && !is_system_tree(tree) && !is_read_only_mount(tree))
+}
+
+fn is_system_tree(tree: &Path) -> bool {
+    SYSTEM_TREES.iter().any(|system| tree == *system)
 }
 
 pub fn top_level(path: &Path) -> Option<&Path> {

@@ -187,7 +187,7 @@ pub fn clone_part(mount: impl AsFd, part: &Path) -> io::Result<OwnedFd> {
     clone_mount(source, OpenTreeFlags::empty())
 }
 
-pub fn clone_mount(source: OwnedFd, scope: OpenTreeFlags) -> io::Result<OwnedFd> {
+fn clone_mount(source: OwnedFd, scope: OpenTreeFlags) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH;

@@ -3,10 +3,10 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, FsPickFlags, MountAttrFlags, fsconfig_create, fsconfig_reconfigure,
     fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, fspick,
@@ -14,6 +14,7 @@ use rustix::mount::{
 
 use super::mount_table;
 use crate::error::{Error, Result, cause};
+use crate::sys::link_to;
 use crate::text::show;
 
 /// A host directory, and where a box keeps its changes.
@@ -41,8 +42,8 @@ impl Layers {
         }
         let (host, upper, work) = (open(&self.host)?, open(&self.upper)?, open(&work)?);
         let context = begin(patches, host.as_fd())?;
-        fsconfig_set_string(&context, "upperdir", name_of(&upper))?;
-        fsconfig_set_string(&context, "workdir", name_of(&work))?;
+        fsconfig_set_string(&context, "upperdir", link_to(&upper))?;
+        fsconfig_set_string(&context, "workdir", link_to(&work))?;
         if self.volatile {
             fsconfig_set_flag(&context, "volatile")?;
         }
@@ -86,7 +87,7 @@ pub fn refresh(mount: impl AsFd) -> io::Result<()> {
 fn begin(patches: &[OwnedFd], host: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let context = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
     let layers = patches.iter().map(AsFd::as_fd).chain([host]);
-    let lowers: Vec<String> = layers.map(name_of).collect();
+    let lowers: Vec<String> = layers.map(link_to).collect();
     fsconfig_set_flag(&context, "userxattr")?;
     fsconfig_set_string(&context, "index", "off")?;
     fsconfig_set_string(&context, "lowerdir", lowers.join(":"))?;
@@ -99,11 +100,14 @@ fn finish(context: &OwnedFd, flags: MountAttrFlags) -> io::Result<OwnedFd> {
     Ok(fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
 }
 
+/// Every path was resolved before, so a symlink in it now was put there since.
 fn open(directory: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    Ok(rustix::fs::open(directory, flags, Mode::empty())?)
-}
-
-fn name_of(layer: impl AsFd) -> String {
-    format!("/proc/self/fd/{}", layer.as_fd().as_raw_fd())
+    Ok(rustix::fs::openat2(
+        CWD,
+        directory,
+        flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )?)
 }

@@ -135,14 +135,10 @@ impl StagedBox {
 
     fn open_among(stores: &[Store], project: &Path, name: &BoxName) -> Result<Option<Self>> {
         for (index, store) in stores.iter().enumerate() {
-            let is_saved = || {
-                stores[index + 1..]
-                    .iter()
-                    .any(|disk| disk.place_of(project, name).exists())
-            };
+            let mut later = stores[index + 1..].iter();
             match Self::open_at(store, store.place_of(project, name))? {
                 // A `save` was cut short after the copy was complete.
-                Some(found) if is_saved() => found.discard()?,
+                Some(found) if later.any(|disk| found.has_copy_in(disk)) => found.discard()?,
                 Some(found) => return Ok(Some(found)),
                 None => {}
             }

@@ -10,6 +10,8 @@ use crate::dirs::{self, Dirs};
 use crate::error::{Context, Result};
 use crate::text::show;
 
+const COPIED_FROM: &str = "copied-from";
+
 pub struct Usage {
     pub bytes: u64,
     /// Seconds since the epoch.
@@ -50,6 +52,7 @@ impl StagedBox {
             let (lock, copy) = (File::open(&draft)?, draft.join("box"));
             lock.lock()?;
             copy_tree(self.dir(), &copy)?;
+            fs::write(copy.join(COPIED_FROM), self.stamp()?)?;
             rustix::fs::syncfs(&lock)?;
             fs::rename(copy, disk.place_of(self.project(), self.name()))?;
             File::open(&disk.path)?.sync_all()
@@ -60,6 +63,25 @@ impl StagedBox {
             error.hint("it is still in memory; free some disk space, or commit it")
         })?;
         self.discard()
+    }
+
+    /// Whether `store` holds this very box, as it is now, and not another of the same name.
+    pub(super) fn has_copy_in(&self, store: &Store) -> bool {
+        let origin = fs::read_to_string(
+            store
+                .place_of(self.project(), self.name())
+                .join(COPIED_FROM),
+        );
+        origin.is_ok_and(|origin| self.stamp().is_ok_and(|stamp| stamp == origin))
+    }
+
+    /// Every run changes it, by being recorded.
+    fn stamp(&self) -> io::Result<String> {
+        let records = rustix::fs::stat(self.records_dir())?;
+        Ok(format!(
+            "{} {}.{}",
+            records.st_ino, records.st_ctime, records.st_ctime_nsec
+        ))
     }
 }
 

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -40,7 +40,7 @@ pub fn name_of(proc: impl AsFd, pid: u32) -> String {
 
 /// The process that has the TCP socket whose local address is `client`.
 pub fn owner_of_socket(proc: impl AsFd, client: SocketAddr) -> Option<u32> {
-    let proc = format!("/proc/self/fd/{}", proc.as_fd().as_raw_fd());
+    let proc = crate::sys::link_to(&proc);
     let port = format!(":{:04X}", client.port());
     let tables = ["tcp", "tcp6"]
         .map(|table| fs::read_to_string(format!("{proc}/1/net/{table}")).unwrap_or_default());

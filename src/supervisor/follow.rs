@@ -40,7 +40,12 @@ pub fn start(session: &Arc<Session>, overlays: Range<usize>) {
     let roots: Vec<PathBuf> = (lock(&session.view).iter())
         .flat_map(|view| &view.overlays[overlays.clone()])
         .filter(|overlay| !overlay.exposure.is_cache)
-        .map(|overlay| overlay.exposure.host.clone())
+        .map(|overlay| &overlay.exposure.host)
+        .filter_map(|host| {
+            host.ancestors()
+                .find(|path| path.is_dir())
+                .map(PathBuf::from)
+        })
         .collect();
     if roots.is_empty() {
         return;

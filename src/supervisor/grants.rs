@@ -7,14 +7,13 @@ use super::asking::release;
 use super::session::{Session, has_ended};
 use super::{follow, start};
 use crate::audit::Event;
-use crate::error::Result;
-use crate::gate::Granted;
-use crate::isolation::{Additions, Plan, Staging};
+use crate::error::{Error, Result};
+use crate::isolation::{Additions, Granted, Plan, Staging, can_become_writable};
 use crate::net::{HostRule, Publish};
-use crate::policy::{Access, FileGrant};
+use crate::policy::{Access, FileGrant, Origin};
 use crate::questions::{Open, Outcome, Question, Subject};
 use crate::sync::lock;
-use crate::text::show;
+use crate::text::{quote, show};
 
 impl Session {
     /// Grants reading `path`, or staged writing too, and returns it with symlinks resolved.
@@ -26,28 +25,9 @@ impl Session {
         opened: &mut Vec<Open>,
     ) -> Result<PathBuf> {
         let resolved = crate::dirs::resolve_existing(path);
-        if self.has_already(&resolved, writable) {
+        let Some((grant, additions)) = self.prepare_grant(path, &resolved, writable)? else {
             return Ok(resolved);
-        }
-        let mut grant = self.policy.grant_for(path, writable)?;
-        // Only a directory can be staged. For a file, no more than that file of it is shown.
-        let only = (grant.inside != resolved).then_some(resolved.as_path());
-        if only.is_some() {
-            grant = self.policy.grant_for(&grant.inside, true)?;
-        }
-        let additions = self.add_to_box(&grant, only)?;
-        let kept = self.mounts_to_keep(&resolved, writable);
-        let granted = additions.mounts.iter().map(|(inside, mount)| Granted {
-            inside: inside.clone(),
-            mount: mount.clone(),
-            writable,
-        });
-        lock(&self.granted).extend(granted);
-        let access = if writable { "write" } else { "read" }.into();
-        self.audit.record(Event::Grant {
-            access,
-            target: show(&resolved),
-        });
+        };
 
         // A call that changes a directory holds its lock, which mounting there would wait for.
         // The gate completes such calls itself.
@@ -60,7 +40,25 @@ impl Session {
             opened.extract_if(.., holds_a_lock).collect(),
             Outcome::Granted,
         );
-        additions.attach(self.mount_namespace()?, &kept)?;
+        if let Err(error) = self
+            .mount_namespace()
+            .and_then(|namespace| additions.attach(namespace))
+        {
+            let is_new = |old: &Granted| {
+                additions
+                    .mounts
+                    .iter()
+                    .any(|new| Arc::ptr_eq(&old.mount, &new.mount))
+            };
+            lock(&self.live_mounts).retain(|mount| !is_new(mount));
+            lock(&self.files).retain(|known| *known != grant);
+            return Err(error);
+        }
+        let access = if writable { "write" } else { "read" }.into();
+        self.audit.record(Event::Grant {
+            access,
+            target: show(&resolved),
+        });
         Ok(resolved)
     }
 
@@ -91,31 +89,67 @@ impl Session {
         Ok(())
     }
 
-    fn has_already(&self, path: &Path, writable: bool) -> bool {
-        let deepest = self
-            .policy
-            .files
-            .iter()
-            .rfind(|grant| path.starts_with(&grant.inside));
-        let had_at_start = deepest.is_some_and(|grant| {
-            !grant.hides(path)
-                && match &grant.access {
-                    Access::Staged => true,
-                    Access::Write { host } => *host == grant.inside,
-                    Access::Read { host } => *host == grant.inside && !writable,
-                    _ => false,
-                }
-        });
-        had_at_start
-            || lock(&self.granted)
+    /// `None` if the run has that access already.
+    fn prepare_grant(
+        self: &Arc<Self>,
+        path: &Path,
+        resolved: &Path,
+        writable: bool,
+    ) -> Result<Option<(FileGrant, Additions)>> {
+        let mut files = lock(&self.files);
+        if has_access(&files, resolved, writable) {
+            return Ok(None);
+        }
+        let grant = self.policy.grant_for(path, writable)?;
+        let is_read_only = |tree: &Path| {
+            files
                 .iter()
-                .any(|granted| granted.shows(path) && (granted.writable || !writable))
+                .any(|known| known.inside == tree && matches!(known.access, Access::Read { .. }))
+        };
+        if writable && !can_become_writable(resolved, is_read_only) {
+            return Err(
+                Error::new(format!("cannot let a live run write to {}", show(resolved)))
+                    .hint(format!("start again with `--allow {}`", quote(resolved))),
+            );
+        }
+        // For a file, its whole directory is staged out of sight, so that a later grant can widen it.
+        let only = resolved.parent().filter(|_| writable && !resolved.is_dir());
+        let outer = only.map_or_else(
+            || Ok(grant.clone()),
+            |directory| self.policy.grant_for(directory, true),
+        )?;
+        // The new mount covers those beneath it, so they are made again, restrictions and all.
+        let is_superseded = |inner: &FileGrant| {
+            inner.origin == Origin::Live && (writable || inner.access != Access::Staged)
+        };
+        let beneath = files
+            .iter()
+            .filter(|inner| inner.inside.starts_with(&outer.inside) && !is_superseded(inner));
+        let mut grants: Vec<FileGrant> = beneath
+            .filter(|inner| inner.inside != grant.inside)
+            .cloned()
+            .collect();
+        grants.push(outer);
+        let additions = self.add_to_box(&grants, only.map(|_| resolved))?;
+
+        lock(&self.live_mounts).extend(additions.mounts.iter().cloned());
+        let grant = FileGrant {
+            inside: resolved.to_owned(),
+            ..grant
+        };
+        files.retain(|inner| !(inner.inside.starts_with(resolved) && is_superseded(inner)));
+        files.push(grant.clone());
+        Ok(Some((grant, additions)))
     }
 
     /// Makes the mounts, and tells other runs of any new overlay.
-    fn add_to_box(self: &Arc<Self>, grant: &FileGrant, only: Option<&Path>) -> Result<Additions> {
+    fn add_to_box(
+        self: &Arc<Self>,
+        grants: &[FileGrant],
+        only: Option<&Path>,
+    ) -> Result<Additions> {
         let mut staged = self.lock_box()?;
-        let plan = Plan::of_grant(grant, &start::roots_of(&staged), self.abi);
+        let plan = Plan::of_grants(grants, &start::roots_of(&staged), self.abi);
         let live = staged.live_runs()?;
         let (staging, exposures) = Staging::prepare(&plan, &mut staged, &live)?;
         let mut additions = Additions::make(&plan, staging, &self.runs_dir, only)?;
@@ -132,32 +166,20 @@ impl Session {
         follow::start(self, overlays);
         Ok(additions)
     }
+}
 
-    /// What a mount at `path` would cover, and the run must go on seeing.
-    fn mounts_to_keep(&self, path: &Path, writable: bool) -> Vec<PathBuf> {
-        // A staged directory brings the roots inside it along.
-        let is_lost = |grant: &&FileGrant| match grant.access {
-            Access::Write { .. } | Access::Cache { .. } | Access::Socket { .. } => true,
-            Access::Staged => !writable,
-            _ => false,
-        };
-        let mut kept: Vec<_> = self
-            .policy
-            .files
-            .iter()
-            .filter(is_lost)
-            .map(|grant| grant.inside.clone())
-            .collect();
-        let granted = lock(&self.granted);
-        kept.extend(
-            granted
-                .iter()
-                .filter(|granted| granted.writable && !writable)
-                .map(|granted| granted.inside.clone()),
-        );
-        kept.retain(|inner| inner.starts_with(path));
-        kept.sort();
-        kept.dedup_by(|later, earlier| later.starts_with(earlier));
-        kept
-    }
+/// The deepest grant decides, and of two at one path the later.
+fn has_access(files: &[FileGrant], path: &Path, writable: bool) -> bool {
+    let holding = files.iter().filter(|grant| path.starts_with(&grant.inside));
+    holding
+        .max_by_key(|grant| grant.inside.as_os_str().len())
+        .is_some_and(|grant| {
+            !grant.hides(path)
+                && match &grant.access {
+                    Access::Staged => true,
+                    Access::Write { host } => *host == grant.inside,
+                    Access::Read { host } => *host == grant.inside && !writable,
+                    _ => false,
+                }
+        })
 }

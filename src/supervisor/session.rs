@@ -10,10 +10,10 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
-use crate::gate::{self, Granted};
-use crate::isolation::{Abi, Exposure, in_mount_namespace};
+use crate::gate;
+use crate::isolation::{Abi, Exposure, Granted, in_mount_namespace};
 use crate::overlay::{BoxName, Claim, StagedBox};
-use crate::policy::Policy;
+use crate::policy::{FileGrant, Policy};
 use crate::questions::{self, Desk, FileAccess, Outcome, Subject, Waiter};
 use crate::sync::lock;
 use crate::text::show;
@@ -33,8 +33,10 @@ pub struct Session {
     pub network: Mutex<Option<net::Network>>,
     pub desk: Mutex<Desk>,
     pub last_question: Mutex<u64>,
-    /// What the run has been given since it began.
-    pub granted: Mutex<Vec<Granted>>,
+    /// The policy's grants of files, and those made since. Held while one is being made.
+    pub files: Mutex<Vec<FileGrant>>,
+    /// The mounts of the latter, in the order in which they were stacked.
+    pub live_mounts: Mutex<Vec<Granted>>,
     pub published: Mutex<Vec<u16>>,
     pub allowed_programs: Mutex<Vec<Vec<String>>>,
     pub is_told_to_end: AtomicBool,
@@ -99,6 +101,7 @@ impl Session {
                     .collect(),
             ),
             allowed_programs: Mutex::new(policy.exec.allow.clone()),
+            files: Mutex::new(policy.files.clone()),
             policy,
             dirs: dirs.clone(),
             ui,
@@ -110,7 +113,7 @@ impl Session {
             network: Mutex::default(),
             desk: Mutex::default(),
             last_question: Mutex::default(),
-            granted: Mutex::default(),
+            live_mounts: Mutex::default(),
             is_told_to_end: AtomicBool::default(),
             alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
                 .context("cannot make an eventfd")?,
@@ -204,12 +207,10 @@ impl gate::Keeper for Session {
     }
 
     fn granted(&self, path: &Path) -> Option<Granted> {
-        let granted = lock(&self.granted);
-        let holding = granted
+        let mounts = lock(&self.live_mounts);
+        mounts
             .iter()
-            .filter(|granted| path.starts_with(&granted.inside));
-        holding
-            .max_by_key(|granted| (granted.writable, granted.inside.as_os_str().len()))
+            .rfind(|granted| path.starts_with(&granted.inside))
             .cloned()
     }
 

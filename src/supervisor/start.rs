@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -241,14 +240,14 @@ fn environment(policy: &Policy, network: &net::Setup) -> Vec<(OsString, OsString
 /// Runs that share a box share it too, so that each can reach the others' overlays.
 fn enter_user_namespace(live: &[RunRecord]) -> Result<()> {
     let Some(run) = live.first() else {
-        return sys::gain_owner_access().map_err(|error| init::no_namespaces(&error));
+        return sys::enter_user_namespace().map_err(|error| init::no_namespaces(&error));
     };
     let join = || -> std::io::Result<()> {
         let theirs = File::open(run.proc_path("ns/user"))?;
-        if theirs.metadata()?.ino() != std::fs::metadata("/proc/self/ns/user")?.ino() {
-            move_into_link_name_space(theirs.as_fd(), Some(LinkNameSpaceType::User))?;
-        }
-        Ok(())
+        Ok(move_into_link_name_space(
+            theirs.as_fd(),
+            Some(LinkNameSpaceType::User),
+        )?)
     };
     join().context("cannot join the live run").map_err(|error| {
         Error::live(error.message).hint("let it finish, or use another box with `--box NAME`")

@@ -9,9 +9,11 @@ pub mod signal;
 mod streams;
 mod user_namespace;
 
+use std::os::fd::{AsFd, AsRawFd};
+
 pub use landlock::landlock_abi;
-pub use streams::{output_is_piped, replace_streams, standard_streams};
-pub use user_namespace::{gain_owner_access, map_ids};
+pub use streams::{is_piped, replace_streams, standard_streams};
+pub use user_namespace::{enter_user_namespace, gain_owner_access, map_ids};
 
 /// Turns the C convention, -1 and `errno`, into a result.
 fn checked(returned: impl Into<i64>) -> std::io::Result<i64> {
@@ -19,4 +21,9 @@ fn checked(returned: impl Into<i64>) -> std::io::Result<i64> {
         -1 => Err(std::io::Error::last_os_error()),
         value => Ok(value),
     }
+}
+
+/// Names an open file, for calls that take no descriptor.
+pub fn link_to(file: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }

@@ -98,6 +98,17 @@ pub fn separate_thread(namespaces: UnshareFlags) -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
 }
 
+/// Gives the calling thread a descriptor table of its own, with only the standard three and `kept`.
+/// A thread that waits on the gate cannot be killed, and must not keep the gate's device open when
+/// the rest of the process is. From here it must use no other descriptor of the process's, and hand
+/// none that it opens to another thread.
+pub fn keep_in_this_thread(kept: &[BorrowedFd<'_>]) -> io::Result<()> {
+    // SAFETY: each kept number names the same file in both tables, and the caller confines itself
+    // to those and to its own.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FILES) }?;
+    close_all_but(kept)
+}
+
 /// Copies from another process. Stops short where its memory ends.
 pub fn read_memory(pid: Pid, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
     let local = libc::iovec {

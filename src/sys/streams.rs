@@ -22,7 +22,7 @@ pub fn replace_streams(chosen: [bool; 3], with: &impl AsFd) -> io::Result<()> {
     Ok(())
 }
 
-pub fn output_is_piped() -> bool {
-    let kind = rustix::fs::fstat(stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
+pub fn is_piped(stream: impl AsFd) -> bool {
+    let kind = rustix::fs::fstat(stream).map(|stat| FileType::from_raw_mode(stat.st_mode));
     matches!(kind, Ok(FileType::Fifo | FileType::Socket))
 }

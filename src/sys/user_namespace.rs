@@ -16,6 +16,11 @@ pub fn gain_owner_access() -> io::Result<()> {
     {
         return Ok(());
     }
+    enter_user_namespace()
+}
+
+/// The same for real root too, who gives up all power over other users' files.
+pub fn enter_user_namespace() -> io::Result<()> {
     let ids = (geteuid(), getegid());
     // SAFETY: only unsharing the descriptor table can invalidate what Rust code holds.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?;

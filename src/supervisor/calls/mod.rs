@@ -63,7 +63,10 @@ impl Calls {
             session: session.clone(),
             errands: sender,
         };
-        let work = move || match enter(namespace).context("cannot answer the run's paused calls") {
+        let work = move || match inside
+            .enter(namespace, &listener)
+            .context("cannot answer the run's paused calls")
+        {
             Ok(proc) => inside.answer_all(&Arc::new(Listener::new(listener)), &proc),
             Err(error) => inside.session.ui.warn_of(&error),
         };
@@ -87,16 +90,22 @@ impl Calls {
     }
 }
 
-/// Returns the host's `/proc`.
-fn enter(namespace: Arc<OwnedFd>) -> io::Result<OwnedFd> {
-    let proc = rustix::fs::open("/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    sys::process::separate_thread(UnshareFlags::empty())?;
-    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
-    privileges::keep(READING_MEMORY, CapabilitySet::DAC_OVERRIDE)?;
-    Ok(proc)
-}
-
 impl Inside {
+    /// Returns the host's `/proc`.
+    fn enter(&self, namespace: Arc<OwnedFd>, listener: &OwnedFd) -> io::Result<OwnedFd> {
+        let proc = rustix::fs::open("/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        sys::process::separate_thread(UnshareFlags::empty())?;
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
+        drop(namespace);
+        privileges::keep(READING_MEMORY, CapabilitySet::DAC_OVERRIDE)?;
+        sys::process::keep_in_this_thread(&[
+            proc.as_fd(),
+            listener.as_fd(),
+            self.session.alarm.as_fd(),
+        ])?;
+        Ok(proc)
+    }
+
     fn answer_all(&self, listener: &Arc<Listener>, proc: &OwnedFd) {
         while !ready_by(listener, PollFlags::IN, None).contains(PollFlags::HUP) {
             let Some(call) = listener.receive() else {

@@ -15,6 +15,7 @@ use crate::text::{command_line, quote};
 /// Not EACCES, on which a search of PATH goes on to the next directory.
 const REFUSED: Verdict = Verdict::Fail(Errno::PERM);
 const MOST_ARGUMENTS: usize = 64;
+const LONGEST_SHOWN: usize = 2000;
 
 /// A program that is about to be executed.
 struct Program {
@@ -85,12 +86,21 @@ pub fn judge(caller: &Caller<'_>, inside: &Inside) -> Option<Verdict> {
         )
     };
     let subject = Subject::Program {
-        command: command_line(&words),
+        command: abridged(&words),
         rule: rule.clone(),
     };
     let name = caller.name();
     inside.on_the_host(move |session| session.ask(subject, || name, Box::new(waiter)));
     None
+}
+
+fn abridged(words: &[OsString]) -> String {
+    let line = command_line(words);
+    let is_cut = words.len() == MOST_ARGUMENTS || line.chars().count() > LONGEST_SHOWN;
+    format!(
+        "{line:.LONGEST_SHOWN$}{}",
+        if is_cut { " … (cut short)" } else { "" }
+    )
 }
 
 fn starts_with(arguments: &[OsString], leading: &[String]) -> bool {

@@ -1,7 +1,7 @@
 //! The user's terminal: taking its keyboard for the run, and giving it back.
 
 use std::io::IsTerminal;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
 use rustix::event::PollFlags;
@@ -31,7 +31,7 @@ impl UserTerminal {
         let streams = sys::standard_streams();
         let replaces = streams.map(|stream| stream.is_terminal());
         let fd = reopen(streams.into_iter().find(IsTerminal::is_terminal)?)?;
-        let is_shared = sys::output_is_piped();
+        let is_shared = sys::is_piped(streams[1]);
         let settings = PtySettings {
             replaces,
             modes: tcgetattr(&fd).ok()?,
@@ -49,8 +49,9 @@ impl UserTerminal {
         ))
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.is_shared
+    /// Whether the run's output can reach it by way of another program.
+    pub fn is_bypassed(&self) -> bool {
+        self.is_shared || sys::is_piped(std::io::stderr())
     }
 
     pub fn is_taken(&self) -> bool {
@@ -136,7 +137,7 @@ impl Drop for UserTerminal {
 fn reopen(stream: BorrowedFd<'_>) -> Option<OwnedFd> {
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let open = |path: &str| rustix::fs::open(path, flags, Mode::empty()).ok();
-    open(&format!("/proc/self/fd/{}", stream.as_raw_fd()))
+    open(&sys::link_to(stream))
         .or_else(|| tcgetpgrp(stream).ok().and_then(|_| open("/dev/tty")))
         .or_else(|| stream.try_clone_to_owned().ok())
 }

@@ -115,7 +115,7 @@ impl Relay {
     /// through a pipeline, the run could draw over them.
     pub fn present(&mut self, questions: &[Question]) -> bool {
         let can_show =
-            || !self.has_hung_up() && !self.user.is_shared() && self.user.is_in_foreground();
+            || !self.has_hung_up() && !self.user.is_bypassed() && self.user.is_in_foreground();
         let Some((question, others)) = questions.split_first().filter(|_| can_show()) else {
             self.close_prompt();
             return questions.is_empty();

@@ -229,6 +229,26 @@ fn a_waiting_run_can_be_ended_in_every_way() {
     }
 }
 
+/// The grant's mount waits for the directory's lock, which the waiting `touch` holds.
+#[test]
+fn a_supervisor_that_waits_on_its_own_gate_can_be_killed() {
+    let world = world_with_notes();
+    let mut live = asking(&world);
+    live.begin("touch ~/notes/new");
+    wait_until("it asks", || !open_questions(&world).is_empty());
+    std::thread::scope(|scope| {
+        scope.spawn(|| world.safebox(&["allow", "--read", "../notes"]).exits(1));
+        let states = format!(
+            "grep -s '^State:.D' /proc/{}/task/*/status",
+            live.pid().as_raw_pid()
+        );
+        wait_until("the mount waits", || world.sh(&states).status == 0);
+        live.signal(Signal::KILL);
+    });
+    live.finish().exits(137);
+    world.safebox(&["revert", "--yes"]).ok();
+}
+
 #[test]
 fn explain_lists_flags_that_work() {
     let world = world_with_notes();

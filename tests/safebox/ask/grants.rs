@@ -41,6 +41,24 @@ fn a_wider_grant_does_not_cover_staged_work() {
 }
 
 #[test]
+fn a_wider_grant_keeps_the_restrictions_beneath_it() {
+    let world = world_with_notes();
+    world.write(
+        "../.cargo/config.toml",
+        "[registry]\ntoken = \"hunter2\"\n[build]\njobs = 1\n",
+    );
+    world.write("../.cargo/other", "visible\n");
+    let mut live = world.start(&["--allow-read", "../notes/sub"]);
+    world
+        .safebox(&["allow", "../notes", "--read", "../.cargo"])
+        .ok();
+    live.sh("touch ~/notes/new && ! touch ~/notes/sub/new 2>/dev/null")
+        .ok();
+    live.sh("cat ~/.cargo/other; grep -o -e hunter2 -e jobs ~/.cargo/config.toml")
+        .prints("visible\njobs\n");
+}
+
+#[test]
 fn a_path_in_a_new_top_level_directory_can_be_written() {
     if !is_root() {
         return eprintln!("skipped: needs real root");
@@ -60,10 +78,12 @@ fn a_symlink_that_the_run_planted_is_not_followed() {
     let world = world_with_notes();
     let mut live = world.start(&[]);
     live.sh("ln -s ~/app ~/notes").ok();
-    world
-        .safebox(&["allow", "../notes/sub"])
-        .exits(1)
-        .says("something else in its place");
+    for _ in 0..2 {
+        world
+            .safebox(&["allow", "../notes/sub"])
+            .exits(1)
+            .says("something else in its place");
+    }
     live.sh("ls ~/app").prints("");
 }
 
@@ -75,7 +95,13 @@ fn what_no_flag_could_grant_is_refused() {
         .exits(1)
         .says("no run is going on");
     let mut live = world.start(&[]);
-    for path in ["..", "../missing", world.memory.to_str().unwrap(), "/"] {
+    for path in [
+        "..",
+        "../missing",
+        world.memory.to_str().unwrap(),
+        "/",
+        "/usr/share",
+    ] {
         world.safebox(&["allow", path]).exits(1);
     }
     world.safebox(&["allow"]).exits(2);

@@ -78,6 +78,17 @@ fn a_saved_box_outlasts_memory_wherever_the_save_is_killed() {
 }
 
 #[test]
+fn another_box_of_the_same_name_on_disk_costs_nothing() {
+    let world = World::new();
+    world
+        .sh("export XDG_STATE_HOME=~/.other; safebox run -q touch old; safebox save")
+        .ok();
+    world.run("echo work > precious").ok();
+    world.sh("XDG_STATE_HOME=~/.other safebox status").ok();
+    world.run("cat precious").prints("work\n");
+}
+
+#[test]
 fn a_lost_box_is_reported_once_and_a_reverted_one_never() {
     let world = world_with_changes();
     world

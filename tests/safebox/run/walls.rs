@@ -214,7 +214,7 @@ fn real_root_cannot_change_the_kernels_or_the_systems_files() {
     std::fs::create_dir(&world.project).unwrap();
     // Each attempt would leave things as they are.
     let attempts = "for attempt in ': >> /proc/sys/kernel/core_pattern' ': >> /proc/sysrq-trigger' ': >> /etc/passwd' \
-        'chmod 444 /proc/version' 'chmod 666 /dev/null' 'grep -q . /etc/shadow' 'grep -q . /proc/vmallocinfo'; do
+        'chmod 444 /proc/version' 'chmod 666 /dev/null' 'chmod 666 /dev/stdin' 'grep -q . /etc/shadow' 'grep -q . /proc/vmallocinfo'; do
             (eval \"$attempt\") 2>/dev/null && echo \"$attempt\"
         done; echo x > staged; id -u";
     let inside = world

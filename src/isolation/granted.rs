@@ -3,12 +3,14 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+
+use crate::sys::link_to;
 
 #[derive(Clone)]
 pub struct Granted {
@@ -18,10 +20,6 @@ pub struct Granted {
 }
 
 impl Granted {
-    pub fn shows(&self, path: &Path) -> bool {
-        self.open(path, OFlags::PATH, Mode::empty()).is_ok()
-    }
-
     /// Follows no symlink: the kernel has resolved those in the run's view already.
     pub fn open(&self, path: &Path, flags: OFlags, mode: Mode) -> io::Result<File> {
         let within = path.strip_prefix(&self.inside).map_err(|_| Errno::XDEV)?;
@@ -43,9 +41,4 @@ impl Granted {
             name,
         ))
     }
-}
-
-/// A path for calls that take no descriptor.
-pub fn link_to(file: &impl AsRawFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
