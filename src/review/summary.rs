@@ -1,5 +1,6 @@
 //! The few lines after a run.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use super::canvas::{Canvas, Stream, Style};
@@ -59,46 +60,34 @@ fn write_summary(canvas: &mut impl Canvas, plan: &Plan, staged: &StagedBox) -> R
     {
         warn(canvas, &warning)?;
     }
-    let next = format!("next: `safebox{flag} review`, or `diff`, `commit`, `revert`");
+    let next = format!("next: `safebox{flag} diff`, `review`, `commit` or `revert`");
     canvas.line(&next, Style::Faint)
 }
 
-/// `3 modified, 1 added, 120 ignored pending; 1 held`.
-pub fn totals(plan: &Plan, items: &[Item]) -> String {
-    let mut kinds: Vec<(&str, usize)> = Vec::new();
-    let held = items.iter().filter(|item| item.is_held(plan)).count();
-    for item in items
-        .iter()
-        .filter(|item| !matches!(item, Item::Git { .. }))
-    {
-        let word = match label(plan, item).0 {
-            "mode" | "type" => "modified",
-            word => word,
+/// `124 changes pending (1 added, 3 modified, 120 ignored; 1 held)`. As in `commit`'s report, a
+/// repository's data is one change.
+fn totals(plan: &Plan, items: &[Item]) -> String {
+    let mut kinds: BTreeMap<(bool, &str), usize> = BTreeMap::new();
+    for item in items {
+        let (word, number) = match label(plan, item).0 {
+            "mode" | "type" => ("modified", 1),
+            "git" => ("in git", 1),
+            word => (word, item.members().len()),
         };
-        match kinds.iter_mut().find(|(known, _)| *known == word) {
-            Some((_, number)) => *number += item.members().len(),
-            None => kinds.push((word, item.members().len())),
-        }
+        *kinds
+            .entry((item.change(plan).is_none(), word))
+            .or_default() += number;
     }
-    kinds.sort_by_key(|&(word, _)| (word == "ignored", word));
     let parts: Vec<_> = kinds
         .iter()
-        .map(|(word, number)| format!("{number} {word}"))
+        .map(|((_, word), number)| format!("{number} {word}"))
         .collect();
-    let total = kinds.iter().map(|(_, number)| number).sum();
-    let held = if held > 0 {
-        format!("; {held} held")
-    } else {
-        String::new()
+    let held = match items.iter().filter(|item| item.is_held(plan)).count() {
+        0 => String::new(),
+        number => format!("; {number} held"),
     };
-    match total {
-        0 => "changes to git's data pending".to_owned(),
-        _ => format!(
-            "{} pending ({}{held})",
-            count(total, "change"),
-            parts.join(", ")
-        ),
-    }
+    let total = count(kinds.values().sum(), "change");
+    format!("{total} pending ({}{held})", parts.join(", "))
 }
 
 /// What is held or marked comes before commits, and those before the rest. In their own order.
@@ -111,7 +100,10 @@ fn most_telling<'a>(plan: &Plan, items: &'a [Item]) -> Vec<&'a Item> {
     };
     let mut chosen: Vec<usize> = (0..items.len()).collect();
     chosen.sort_by_cached_key(|&position| rank(&items[position]));
-    chosen.truncate(MAX_ITEMS);
+    // One more takes no more room than saying that there is one more.
+    if chosen.len() > MAX_ITEMS + 1 {
+        chosen.truncate(MAX_ITEMS);
+    }
     chosen.sort_unstable();
     chosen
         .into_iter()

@@ -94,6 +94,20 @@ impl<'a> Decisions<'a> {
         tally
     }
 
+    /// Dropping a change from the working tree does not take it out of a git commit.
+    pub fn keeps_git_commits(&self) -> bool {
+        self.items
+            .iter()
+            .enumerate()
+            .any(|(position, item)| match item {
+                Item::Git { repository, .. } if self.fate(position) == Fate::Kept => {
+                    let refs = &self.plan.repositories[*repository].refs;
+                    refs.iter().any(|update| update.commits.count > 0)
+                }
+                _ => false,
+            })
+    }
+
     pub fn into_verdict(self, discards: bool) -> Verdict {
         let mut selection = Selection::default();
         let (mut offered, mut held, mut discard) = (BTreeSet::new(), Vec::new(), Vec::new());

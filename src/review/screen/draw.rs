@@ -19,6 +19,8 @@ use crate::text::count;
 /// On a narrower screen the diff takes the whole width while it has the focus.
 const ROOMY: u16 = 110;
 const GUTTER: usize = 2;
+const MAX_TITLE: usize = 50;
+const ROW_PREFIX: usize = ">[x] M ".len();
 const HELP: &str = "\
 j k, arrows     next and previous file, or hunk
 Enter, Tab      into the diff (Esc or Tab leads back)
@@ -34,16 +36,18 @@ c               commit what is kept
 q               quit, and change nothing";
 
 pub fn draw(frame: &mut Frame, session: &mut Session, color: bool) {
-    let heading = heading(session);
+    let width = frame.area().width;
+    let has_list = session.focus == Focus::List || width >= ROOMY;
+    let heading = heading(session, has_list);
     let heights = [
         Constraint::Length(heading.len() as u16),
         Constraint::Fill(1),
         Constraint::Length(1),
     ];
     let [top, body, bottom] = Layout::vertical(heights).areas(frame.area());
-    let has_list = session.focus == Focus::List || body.width >= ROOMY;
+    let wanted = u16::try_from(ROW_PREFIX + session.name_width + " │".width()).unwrap_or(u16::MAX);
     let list_width = if has_list {
-        (body.width / 8 * 3).min(44)
+        wanted.min(width / 8 * 3)
     } else {
         0
     };
@@ -94,7 +98,17 @@ fn look(style: Style) -> Look {
     }
 }
 
-fn heading(session: &Session) -> Vec<Line<'static>> {
+fn heading(session: &Session, has_list: bool) -> Vec<Line<'static>> {
+    let subject = if has_list {
+        tally(session)
+    } else {
+        tail(
+            session
+                .describer
+                .name(&session.decisions.items[session.position]),
+            MAX_TITLE,
+        )
+    };
     let place = format!("{}/{}", session.position + 1, session.decisions.items.len());
     let live = if session.describer.plan.live {
         "  (a run is going on)"
@@ -103,7 +117,7 @@ fn heading(session: &Session) -> Vec<Line<'static>> {
     };
     let title = Line::from(vec![
         Span::styled(" safebox review ", Look::new().bold().reversed()),
-        Span::raw(format!(" {place}  {}", tally(session))),
+        Span::raw(format!(" {place}  {subject}")),
         Span::styled(live, look(Style::Attention)),
     ]);
     let warning = |text: &String| Line::styled(format!(" warning: {text}"), look(Style::Alarm));
@@ -158,7 +172,7 @@ fn list(session: &Session, area: Rect) -> Text<'static> {
         };
         let is_current = position == session.position;
         let is_focused = is_current && session.focus == Focus::List;
-        let room = usize::from(area.width).saturating_sub(">[x] M ".len());
+        let room = usize::from(area.width).saturating_sub(ROW_PREFIX);
         Line::from(vec![
             Span::raw(if is_current { ">" } else { " " }),
             checkbox(session, position),
@@ -267,12 +281,17 @@ fn commit_question(session: &Session) -> Text<'static> {
         text.push_line("D    commit, and discard what is dropped, for good");
     }
     text.push_line("Esc  go back");
-    if held > 0 {
-        text.extend([
-            String::new(),
-            format!("The box keeps {}.", count(held, "held change")),
-        ]);
+    let mut notes = Vec::new();
+    if in_part + dropped > 0 && session.decisions.keeps_git_commits() {
+        notes.push("The git commits are kept whole, dropped changes and all.".to_owned());
     }
+    if held > 0 {
+        notes.push(format!("The box keeps {}.", count(held, "held change")));
+    }
+    if !notes.is_empty() {
+        text.push_line("");
+    }
+    text.extend(notes);
     text
 }
 

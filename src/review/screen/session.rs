@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use unicode_width::UnicodeWidthStr;
 
 use super::decision::{Decision, Decisions, Fate};
 use super::page::{Page, Subject};
@@ -11,6 +12,9 @@ use crate::review::describe::Describer;
 use crate::review::outline::{Scope, outline};
 use crate::review::patch::Format;
 use crate::review::status::FULL_STORE;
+
+/// The first names stand for the rest in choosing the width of the list.
+const MEASURED_NAMES: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Focus {
@@ -34,6 +38,8 @@ pub struct Session<'a> {
     pub describer: Describer<'a>,
     pub decisions: Decisions<'a>,
     pub warnings: Vec<String>,
+    /// The columns that the longest name takes.
+    pub name_width: usize,
     pub focus: Focus,
     pub dialog: Option<Dialog>,
     /// The answer to a key that could not do what it says.
@@ -61,6 +67,10 @@ impl<'a> Session<'a> {
                 .into_iter()
                 .chain(full_store)
                 .collect(),
+            name_width: (items.iter().take(MEASURED_NAMES))
+                .map(|item| describer.name(item).width())
+                .max()
+                .unwrap_or(0),
             describer,
             decisions: Decisions::new(plan, items),
             focus: Focus::List,
@@ -141,6 +151,10 @@ impl<'a> Session<'a> {
         use KeyCode::*;
 
         self.notice = None;
+        // A terminal sends Esc and a key that follows closely just as it sends Alt and that key.
+        if key.modifiers.contains(KeyModifiers::ALT) {
+            self.press(Esc.into());
+        }
         let code = match (key.modifiers.contains(KeyModifiers::CONTROL), key.code) {
             (true, Char('c')) => return Some(Ending::Quit),
             (true, Char('z')) => return Some(Ending::Suspend),

@@ -87,6 +87,37 @@ fn what_a_run_does_during_the_review_is_neither_committed_nor_discarded() {
 }
 
 #[test]
+fn escape_leaves_the_question_however_soon_the_next_key_follows() {
+    let world = edited();
+    end_with(open(&world), "c\x1byq", 0);
+    assert_eq!(pending(&world), ["a", "b", "gone"]);
+}
+
+#[test]
+fn a_repository_is_one_item_and_dropping_a_committed_file_gets_a_note() {
+    let world = World::new();
+    world.git_init();
+    world
+        .run("echo a > a; git add a; git commit -qm 'Add a'")
+        .ok();
+    let mut terminal = open(&world);
+    terminal.press("n");
+    terminal.wait_for("1 commit on main");
+    terminal.press("c");
+    terminal.wait_for("The git commits are kept whole");
+    end_with(terminal, "xncy", 0);
+    world
+        .sh("git fsck; git log --format=%s")
+        .ok()
+        .prints("start\n");
+    end_with(open(&world), "cy", 0);
+    world
+        .sh("git fsck; git status --short; git log --format=%s")
+        .ok()
+        .prints("Add a\nstart\n");
+}
+
+#[test]
 fn a_box_that_was_reverted_during_the_review_is_not_committed() {
     let world = edited();
     let terminal = open(&world);
