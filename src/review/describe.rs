@@ -1,18 +1,19 @@
-//! The words for a change, a fold and a repository. Everything returned is safe on a terminal.
+//! The words for a change or a fold. Everything returned is safe on a terminal.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::canvas::{Canvas, Style};
 use super::outline::Item;
-use crate::changes::{Change, Conflict, FileKind, Kind, Plan, RefUpdate, Side};
+use super::repository;
+use crate::changes::{Change, Conflict, FileKind, Kind, Plan, Side};
 use crate::error::Result;
 use crate::text::{self, count, show};
 
 /// From this many deleted files on, the deletion gets a warning of its own.
 const MASS_DELETION: usize = 10;
 const MAX_NAMED_PLACES: usize = 3;
-const LABEL_WIDTH: usize = "modified  ".len();
+pub const LABEL_WIDTH: usize = "modified  ".len();
 pub const SHORT_ID: usize = 7;
 
 pub type Remark = (String, Style);
@@ -83,7 +84,11 @@ impl<'a> Describer<'a> {
         }
         canvas.end_line()?;
         match item {
-            Item::Git { repository, .. } => self.write_refs(canvas, *repository, max_subjects),
+            Item::Git { repository, .. } => repository::write_refs(
+                canvas,
+                &self.plan.repositories[*repository].refs,
+                max_subjects,
+            ),
             _ => Ok(()),
         }
     }
@@ -99,22 +104,11 @@ impl<'a> Describer<'a> {
                 repository,
                 members,
             } => {
-                let repository = &self.plan.repositories[*repository];
-                let head = repository.head.as_ref().map(|head| {
-                    if head.contains('/') {
-                        format!("switches to {}", ref_name(head.as_ref()))
-                    } else {
-                        format!("detaches HEAD at {}", short_id(head))
-                    }
-                });
-                let index = repository
-                    .index_changed
-                    .then(|| "updates the index".to_owned());
                 let files = Some(count(members.len(), "file"));
                 let held = item
                     .conflict(self.plan)
                     .map(|why| (held_for(why), Style::Alarm));
-                let facts = [head, index, files].into_iter().flatten();
+                let facts = repository::facts(&self.plan.repositories[*repository]).chain(files);
                 facts.map(|text| (text, Style::Faint)).chain(held).collect()
             }
         }
@@ -134,39 +128,6 @@ impl<'a> Describer<'a> {
             remarks.extend((number > 0).then(|| (format!("! {number} {fate}"), Style::Attention)));
         }
         remarks
-    }
-
-    fn write_refs(
-        &self,
-        canvas: &mut dyn Canvas,
-        repository: usize,
-        max_subjects: usize,
-    ) -> Result<()> {
-        let indent = " ".repeat(LABEL_WIDTH);
-        let refs = &self.plan.repositories[repository].refs;
-        let shown = refs.len().min(max_subjects);
-        for update in &refs[..shown] {
-            let (text, style) = ref_update(update);
-            canvas.put(&indent, Style::Plain)?;
-            canvas.line(&text, style)?;
-            let subjects = update.commits.subjects.iter().take(max_subjects / shown);
-            let unlisted = update.commits.count.saturating_sub(subjects.len());
-            let is_cut = unlisted > 0 && subjects.len() > 0;
-            for (id, subject) in subjects {
-                canvas.put(&format!("{indent}  {} ", short_id(id)), Style::Modified)?;
-                canvas.line(&text::escape(subject), Style::Plain)?;
-            }
-            if is_cut {
-                canvas.line(&format!("{indent}  and {unlisted} more"), Style::Faint)?;
-            }
-        }
-        match refs.len() - shown {
-            0 => Ok(()),
-            rest => canvas.line(
-                &format!("{indent}and {}", count(rest, "more ref")),
-                Style::Faint,
-            ),
-        }
     }
 
     /// `deletes 412 files: 400 in docs/, 12 in src/`, if there are that many.
@@ -290,52 +251,6 @@ pub fn noun(side: &Side) -> &'static str {
         FileKind::Fifo => "FIFO",
         FileKind::Special => "special file",
     }
-}
-
-fn ref_update(update: &RefUpdate) -> Remark {
-    let name = ref_name(&update.name);
-    let Some(new) = &update.new else {
-        return (format!("! deletes {name}"), Style::Attention);
-    };
-    let commits = if update.commits.capped {
-        format!("over {} commits", update.commits.count)
-    } else {
-        count(update.commits.count, "commit")
-    };
-    let target = new
-        .strip_prefix("ref: ")
-        .map_or_else(|| short_id(new), |name| ref_name(name.as_ref()));
-    let text = match (update.commits.count, &update.old) {
-        (0, None) => format!("creates {name} at {target}"),
-        (0, Some(_)) => format!("moves {name} to {target}"),
-        (_, None) => format!("{commits} on {name}, which is new"),
-        (_, Some(_)) => format!("{commits} on {name}"),
-    };
-    if update.diverged {
-        (format!("{text}; ! the host moved it too"), Style::Attention)
-    } else {
-        (text, Style::Plain)
-    }
-}
-
-fn ref_name(full: &Path) -> String {
-    let kinds = [
-        ("refs/heads", ""),
-        ("refs/tags", "tag "),
-        ("refs/remotes", ""),
-        ("refs", ""),
-    ];
-    let short = |(prefix, kind): (&str, &str)| {
-        Some(format!("{kind}{}", show(full.strip_prefix(prefix).ok()?)))
-    };
-    kinds
-        .into_iter()
-        .find_map(short)
-        .unwrap_or_else(|| show(full))
-}
-
-fn short_id(id: &str) -> String {
-    show(id.get(..SHORT_ID).unwrap_or(id))
 }
 
 /// The way from the directory `base` to `path`. Both are absolute.

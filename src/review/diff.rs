@@ -201,13 +201,13 @@ fn write_changes(
             .try_for_each(|change| write_name_status(out, change, &plan.project));
     }
     if options.stat {
-        let row = |&change| Row::of(change, &patches(change), &plan.project);
+        let row = |&change| Row::of(change, &patches(change));
         let rows: Vec<_> = changes.iter().map(row).collect();
         let window = rustix::termios::tcgetwinsize(io::stdout()).ok();
         let columns = window
             .map(|size| size.ws_col)
             .filter(|&columns| columns > 0);
-        write_stat(out, &rows, columns.unwrap_or(80).into())?;
+        write_stat(out, &rows, &plan.project, columns.unwrap_or(80).into())?;
         if options.shows_contents() && !rows.is_empty() {
             out.end_line()?;
         }

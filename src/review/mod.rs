@@ -13,6 +13,7 @@ mod output;
 mod paint;
 mod patch;
 mod pick;
+mod repository;
 mod screen;
 mod stat;
 mod status;

@@ -44,18 +44,18 @@ fn names(change: &Change, base: &Path) -> Vec<String> {
         .collect()
 }
 
-pub struct Row {
-    name: String,
+pub struct Row<'a> {
+    change: &'a Change,
     added: usize,
     removed: usize,
     /// The sizes of a file that has no lines to count.
     bytes: Option<[u64; 2]>,
 }
 
-impl Row {
-    pub fn of(change: &Change, patches: &[FilePatch], base: &Path) -> Self {
+impl<'a> Row<'a> {
+    pub fn of(change: &'a Change, patches: &[FilePatch]) -> Self {
         let mut row = Self {
-            name: names(change, base).join(" => "),
+            change,
             added: 0,
             removed: 0,
             bytes: None,
@@ -75,11 +75,17 @@ impl Row {
     }
 }
 
-pub fn write_stat(canvas: &mut dyn Canvas, rows: &[Row], columns: usize) -> Result<()> {
+pub fn write_stat(
+    canvas: &mut dyn Canvas,
+    rows: &[Row],
+    base: &Path,
+    columns: usize,
+) -> Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
-    let widths = rows.iter().map(|row| row.name.width());
+    let name_of = |row: &Row| names(row.change, base).join(" => ");
+    let widths = rows.iter().map(|row| name_of(row).width());
     let name_width = widths
         .filter(|&width| width <= MAX_NAME_COLUMN)
         .max()
@@ -102,8 +108,9 @@ pub fn write_stat(canvas: &mut dyn Canvas, rows: &[Row], columns: usize) -> Resu
         _ => lines,
     };
     for row in rows {
-        let padding = " ".repeat(name_width.saturating_sub(row.name.width()));
-        canvas.put(&format!(" {}{padding} | ", row.name), Style::Plain)?;
+        let name = name_of(row);
+        let padding = " ".repeat(name_width.saturating_sub(name.width()));
+        canvas.put(&format!(" {name}{padding} | "), Style::Plain)?;
         let figure = match (row.bytes, row.added + row.removed) {
             (Some([old, new]), _) => format!("{:>digits$} {old} -> {new} bytes", "Bin"),
             (None, 0) => format!("{:>digits$}", 0),

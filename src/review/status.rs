@@ -27,9 +27,10 @@ pub fn print_status(
     let describer = Describer::new(plan);
     to_stdout(reader_of(&io::stdout(), ui), |out| {
         write_items(out, &describer, &items)?;
-        filled_store
-            .then(|| warn(out, FULL_STORE))
-            .unwrap_or(Ok(()))
+        if filled_store {
+            warn(out, FULL_STORE)?;
+        }
+        Ok(())
     })?;
     if plan.live {
         ui.note("a run is going on in this box, and may change more");

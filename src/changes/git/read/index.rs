@@ -1,9 +1,8 @@
 //! The index, versions 2 to 4, as gitformat-index(5) describes it.
 
-use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Cursor;
 use super::id::{ObjectFormat, to_hex};
@@ -19,7 +18,6 @@ const SPLIT: &[u8] = b"link";
 /// What git saw of a regular file when its contents were the blob `oid`.
 #[derive(Clone, Debug)]
 pub struct IndexEntry {
-    pub path: PathBuf,
     pub oid: String,
     /// Seconds and nanoseconds. Like the other numbers, cut to 32 bits.
     pub ctime: (u32, u32),
@@ -60,7 +58,6 @@ pub fn index_entries(bytes: &[u8]) -> Option<Vec<IndexEntry>> {
         if entry.flags == 0 && entry.mode() & libc::S_IFMT == libc::S_IFREG {
             let stat = entry.stat;
             entries.push(IndexEntry {
-                path: OsStr::from_bytes(entry.path).into(),
                 oid: to_hex(entry.id),
                 ctime: (stat[0], stat[1]),
                 mtime: (stat[2], stat[3]),

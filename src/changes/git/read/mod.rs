@@ -13,7 +13,7 @@ mod work_tree;
 
 pub use config::{ConfigEntry, config_entries, config_values};
 pub use history::History;
-pub use id::{Hasher, ObjectFormat};
+pub use id::ObjectFormat;
 pub use index::{IndexEntry, TrackedPaths, index_digest, index_entries};
 pub use objects::Objects;
 pub use work_tree::{WorkTree, read as read_host_file};

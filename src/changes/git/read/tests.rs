@@ -140,15 +140,12 @@ fn an_index_is_the_same_until_its_entries_change() {
             assert_eq!(index_digest(&repository.index()), Some(digest));
         }
         let entries = index_entries(&repository.index()).unwrap();
-        let paths: Vec<_> = entries
-            .iter()
-            .map(|entry| entry.path.to_str().unwrap())
-            .collect();
-        assert_eq!(paths, ["dir/file", "dir/file2", "side"]);
+        let ids: Vec<_> = entries.iter().map(|entry| entry.oid.clone()).collect();
         assert_eq!(
-            (&entries[2].oid, entries[2].size),
-            (&repository.id(":side"), 2)
+            ids,
+            [":dir/file", ":dir/file2", ":side"].map(|name| repository.id(name))
         );
+        assert_eq!(entries[2].size, 2);
         let tracked = TrackedPaths::of(&repository.index()).unwrap();
         assert!(tracked.contains(Path::new("link")) && !tracked.contains(Path::new("dir")));
 
