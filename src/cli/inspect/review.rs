@@ -19,7 +19,10 @@ impl Arguments {
         let ui = &invocation.ui;
         review::require_terminal(ui)?;
         let Some(staged) = invocation.find_box()? else {
-            return review::print_no_changes(ui).map(|()| Status::Done);
+            if !invocation.has_reported_loss.get() {
+                review::print_no_changes(ui)?;
+            }
+            return Ok(Status::Done);
         };
         let (plan, filled_store) = (Plan::of(&staged)?, staged.filled_store());
         // Runs start and end while the user reads. `commit` leaves pending whatever they, or the

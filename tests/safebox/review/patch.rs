@@ -58,15 +58,15 @@ fn git_apply_reproduces_every_kind_of_change_and_reverses_it() {
 
 #[test]
 fn the_patch_and_the_name_list_are_git_s_own_byte_for_byte() {
-    // Git leaves a name that is not UTF-8 unquoted in this mode, and rounds similarity its own way.
-    let script = format!("{EVERY_KIND}\nrm $'\\xff'; seq 200 300 > lib/edited");
+    // Left out: git knows no directories, rounds similarity its own way, and in this mode does
+    // not quote a name that is not UTF-8.
+    let script =
+        format!("{EVERY_KIND}\nrm -r $'\\xff' file-to-dir dir-to-file; seq 200 300 > lib/edited");
     let world = changed_both_ways(START, &script);
     for form in ["-p", "-U1", "-U0", "--name-status"] {
         let git = format!("git -C ../bare -c core.quotePath=false diff --cached {form}");
         world
-            .sh(&format!(
-                "diff -au <({git}) <(safebox diff {form} | grep -av '^# ')"
-            ))
+            .sh(&format!("diff -au <({git}) <(safebox diff {form})"))
             .ok();
     }
 }
