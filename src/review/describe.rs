@@ -203,6 +203,7 @@ fn details(change: &Change) -> Vec<Remark> {
 
 /// What the user should know before committing a change.
 pub fn cautions(change: &Change) -> Vec<Remark> {
+    let is_merged = change.merged && change.conflict.is_none();
     let is_unprotected = change.ignored.is_some() && change.old.is_some();
     [
         (change.conflict.map(held_for), Style::Alarm),
@@ -221,9 +222,7 @@ pub fn cautions(change: &Change) -> Vec<Remark> {
             Style::Attention,
         ),
         (
-            change
-                .merged
-                .then(|| "merged with the host's edits".to_owned()),
+            is_merged.then(|| "merged with the host's edits".to_owned()),
             Style::Faint,
         ),
     ]

@@ -287,6 +287,9 @@ impl<'a> Session<'a> {
             (Some(Conflict::Hidden), Take::Box | Take::Markers) => {
                 Some("A hidden file is never replaced")
             }
+            (Some(Conflict::Repository | Conflict::CutShort), Take::Markers) => {
+                Some("This has no lines to mark; take b or h")
+            }
             _ => None,
         };
         if self.notice.is_none() {
