@@ -46,7 +46,8 @@ impl Policy {
                 [
                     "hidden".into(),
                     self.short(&path),
-                    self.why_hidden(&path).unwrap_or_default(),
+                    self.why_hidden(&path)
+                        .unwrap_or_else(|| "the host may yet put something hidden in it".into()),
                 ]
             }));
         }
@@ -103,7 +104,7 @@ impl Policy {
         });
         let grant = replacement
             .or(around(path))
-            .filter(|grant| !grant.hides(path));
+            .filter(|grant| !grant.hides(path) || self.why_hidden(path).is_none());
         let by_rule = self.hiding_rule(written).or_else(|| self.hiding_rule(path));
         let (verdict, reason) = match (by_rule, grant) {
             (Some(rule), _) => ("hidden", self.cite(rule)),

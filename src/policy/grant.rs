@@ -11,7 +11,8 @@ pub struct FileGrant {
     /// Absolute, with no symlink among its parents. No two grants of a policy share one.
     pub inside: PathBuf,
     pub access: Access,
-    /// What the run must not see, relative to `inside`. Each exists, and none is beneath another.
+    /// What the run must not see, relative to `inside`. The parent of each exists, and none is
+    /// beneath another. In a `Write` grant, each exists itself.
     pub hidden: Vec<PathBuf>,
     pub origin: Origin,
 }
@@ -61,7 +62,7 @@ pub enum Access {
     Write {
         host: PathBuf,
     },
-    /// The host's directory at `inside`, with changes kept in the box.
+    /// The host's file or directory at `inside`, with changes kept in the box.
     Staged,
     /// A directory whose changes are kept with the box, and never committed.
     Cache {

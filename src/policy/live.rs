@@ -10,7 +10,7 @@ use crate::text::show;
 
 impl Policy {
     /// A read-only or staged grant of an absolute path, under the same rules as the flags. Its
-    /// `inside` is the path with symlinks resolved, or the directory of a staged file.
+    /// `inside` is the path with symlinks resolved.
     pub fn grant_for(&self, path: &Path, write: bool) -> Result<FileGrant> {
         let refusal = |why: &str| Error::new(format!("cannot grant {}: {why}", show(path)));
         let mut view = View::new(&self.dirs, &self.project);
@@ -28,8 +28,9 @@ impl Policy {
         if granted == self.project {
             return Err(refusal("the run has the project already"));
         }
-        let hidden = view.find_hidden(&hide_patterns(&self.rules))?;
-        let (grants, _) = view.finish(&hidden)?;
+        let patterns = hide_patterns(&self.rules);
+        let hidden = view.find_hidden(&patterns)?;
+        let (grants, _) = view.finish(&hidden, &patterns)?;
         let grant = grants.into_iter().find(|grant| grant.inside == granted);
         grant.filter(|_| !self.is_hidden(path)).ok_or_else(|| {
             refusal("a rule hides it").hint("`safebox policy explain PATH` names the rule")

@@ -6,10 +6,13 @@ use std::path::Path;
 use super::sources::{self, Gathered};
 use super::tools;
 use super::view::{Mode, View, system};
-use super::{ExecRules, Flags, Limits, Origin, Policy, Questions, Rule, Setting, environment};
+use super::{
+    Access, ExecRules, FileGrant, Flags, Limits, Origin, Policy, Questions, Rule, Setting,
+    environment,
+};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::text::show;
+use crate::text::{quote, show};
 use crate::ui::Ui;
 use crate::{agent, net};
 
@@ -25,13 +28,12 @@ pub fn load(
     let mut view = View::new(dirs, project);
     view.stage_project()?;
     let repository = tools::find_repository(&mut view);
-    let top = repository.as_deref().unwrap_or(project);
     let (mut rules, spec) = profile(flags, &command, &view)?;
     let profile_length = rules.len();
     let Gathered {
         rules: theirs,
         withheld,
-    } = sources::gather(flags, top, cwd, &mut view, ui)?;
+    } = sources::gather(flags, cwd, &mut view, ui)?;
     rules.extend(theirs);
 
     // What the user asked for goes first, so that no default takes its place.
@@ -47,7 +49,7 @@ pub fn load(
     }
     let mut defaults = tools::offer_git_settings(&mut view);
     defaults.extend(tools::offer_toolchains(&mut view));
-    if top != project {
+    if repository.as_ref().is_some_and(|top| top != project) {
         // The project is a mount, and git stops looking for its directory at one.
         defaults.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
     }
@@ -59,12 +61,14 @@ pub fn load(
     let program = command.first().map(OsString::as_os_str);
     tools::offer_programs(&mut view, search_path.unwrap_or_default(), program, cwd);
 
-    let hidden = view.find_hidden(&hide_patterns(&rules))?;
+    let patterns = hide_patterns(&rules);
+    let hidden = view.find_hidden(&patterns)?;
     if let Some(top) = &repository {
         tools::warn_of_tracked(top, &hidden, ui);
     }
     let untrusted = view.resolver.untrusted().to_vec();
-    let (files, secrets) = view.finish(&hidden)?;
+    let (files, secrets) = view.finish(&hidden, &patterns)?;
+    warn_of_covers(&files, ui);
     let mut policy = Policy {
         project: project.to_owned(),
         cwd: cwd.to_owned(),
@@ -150,6 +154,23 @@ fn grant_paths(view: &mut View, rules: &[Rule], ui: &Ui) -> Result<()> {
             origin,
         }) => tools::grant_gpus(view, origin, ui),
         _ => Ok(()),
+    }
+}
+
+/// Where writes go to the host, a hidden path is only covered by a mount, and the kernel drops a
+/// mount whose file the host replaces.
+fn warn_of_covers(files: &[FileGrant], ui: &Ui) {
+    for grant in files {
+        if let (Access::Write { host }, [first, ..]) = (&grant.access, &*grant.hidden) {
+            ui.warn(format!(
+                "{} stays hidden only until the host replaces it, as editors do on saving",
+                show(host.join(first))
+            ));
+            ui.hint(format!(
+                "`--allow {}` stages that directory instead, and hides for good",
+                quote(host)
+            ));
+        }
     }
 }
 

@@ -54,9 +54,16 @@ pub fn remember(dirs: &Dirs, project: &Path, what: Remembered) -> Result<()> {
     file::parse(&old, Role::Config, anchors)?;
     let unwritable = || Error::new(format!("cannot add a rule to {}", show(&path)));
     let mut document: DocumentMut = old.text().parse().map_err(|_| unwritable())?;
+    let was_empty = document.is_empty();
     let tables = ["projects", &text_of(project)?, section];
     append(document.as_table_mut(), &tables, key, value).ok_or_else(unwritable)?;
-    let new = document.to_string();
+    let mut new = String::new();
+    // In a file of comments alone, they all count as its end, and would move below the rule.
+    if was_empty && !old.text().trim().is_empty() {
+        document.set_trailing("");
+        new = format!("{}\n\n", old.text().trim_end());
+    }
+    new.push_str(&document.to_string());
     file::parse(
         &Source::decode(&path, new.as_bytes()),
         Role::Config,
@@ -140,6 +147,12 @@ mod tests {
             fs::read_to_string(config_file(&dirs)).unwrap(),
             "# Mine.\n[projects.\"/p\".files]\nread = [\"/a\", \"/b\"] # why\n\n\
              [projects.\"/p\".exec]\nallow = [\"sh 'a b'\"]\n"
+        );
+        fs::write(config_file(&dirs), "# Mine.").unwrap();
+        remember(&dirs, "/p".as_ref(), Remembered::Read("/b".into())).unwrap();
+        assert_eq!(
+            fs::read_to_string(config_file(&dirs)).unwrap(),
+            "# Mine.\n\n[projects.\"/p\".files]\nread = [\"/b\"]\n"
         );
     }
 }

@@ -24,8 +24,7 @@ pub struct Gathered {
     pub withheld: Vec<Rule>,
 }
 
-/// `top` is the top of the project's repository, or the project itself.
-pub fn gather(flags: &Flags, top: &Path, cwd: &Path, view: &mut View, ui: &Ui) -> Result<Gathered> {
+pub fn gather(flags: &Flags, cwd: &Path, view: &mut View, ui: &Ui) -> Result<Gathered> {
     let dirs = view.dirs;
     let in_project = Anchors {
         home: &dirs.home,
@@ -43,7 +42,7 @@ pub fn gather(flags: &Flags, top: &Path, cwd: &Path, view: &mut View, ui: &Ui) -
     for path in &flags.options.policy {
         named.push(in_cwd.expand(path).map_err(Error::usage)?);
     }
-    for file in ProjectFile::read_from(top, view)? {
+    for file in ProjectFile::all_of(view)? {
         if !named.contains(&file.path) {
             gathered.admit(file, dirs, ui)?;
         }

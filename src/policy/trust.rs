@@ -1,16 +1,18 @@
 //! A project's own policy file, and the record of which contents the user trusts.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
 use super::file::{self, Role, Source};
 use super::spelling::Anchors;
-use super::view::{Resolver, View};
-use super::{Rule, read_small, tools};
+use super::view::{Resolver, View, is_within};
+use super::{Rule, read_small};
 use crate::dirs::{self, Dirs};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::stored;
 use crate::text::show;
 
@@ -41,25 +43,27 @@ pub struct ProjectFile {
 }
 
 impl ProjectFile {
-    /// The files of a project and of the directories above it in its repository, outermost first.
-    pub fn all_of(dirs: &Dirs, project: &Path) -> Result<Vec<Self>> {
-        let mut view = View::new(dirs, project);
-        let top = tools::find_repository(&mut view);
-        Self::read_from(top.as_deref().unwrap_or(project), &mut view)
-    }
-
-    pub(super) fn read_from(top: &Path, view: &mut View) -> Result<Vec<Self>> {
+    /// The files of a project and of the directories above it, outermost first. The search does
+    /// not stop at a repository's top, since a run could plant one to escape the file above.
+    pub fn all_of(view: &mut View) -> Result<Vec<Self>> {
+        let home = &view.dirs.home;
         let mut files = Vec::new();
         for base in view
             .project
             .ancestors()
-            .take_while(|base| base.starts_with(top))
+            .take_while(|base| !is_within(home, base))
         {
-            let anchors = Anchors {
-                home: &view.dirs.home,
-                base,
-            };
-            files.extend(Self::read(anchors, &mut view.resolver)?);
+            // Anybody can put a file in a directory such as /tmp.
+            let is_ours =
+                |metadata: fs::Metadata| [0, geteuid().as_raw()].contains(&metadata.uid());
+            if base == view.project
+                || base
+                    .join(PROJECT_FILE)
+                    .symlink_metadata()
+                    .is_ok_and(is_ours)
+            {
+                files.extend(Self::read(Anchors { home, base }, &mut view.resolver)?);
+            }
         }
         files.reverse();
         Ok(files)
@@ -68,8 +72,7 @@ impl ProjectFile {
     fn read(anchors: Anchors, resolver: &mut Resolver) -> Result<Option<Self>> {
         let path = anchors.base.join(PROJECT_FILE);
         let found = resolver.resolve(&path).map_err(|why| {
-            crate::error::Error::new(why.into_error(&path).message)
-                .hint("put a copy of the file in its place")
+            Error::new(why.into_error(&path).message).hint("put a copy of the file in its place")
         })?;
         if found.kind.is_none() {
             return Ok(None);

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::policy::file::{self, Role, Source};
 use crate::policy::spelling::Anchors;
 use crate::policy::trust::{PROJECT_FILE, ProjectFile, Trust};
+use crate::policy::view::View;
 use crate::policy::{self, Flags, Policy};
 use crate::text::{count, show};
 
@@ -26,6 +27,7 @@ pub enum Command {
     },
     /// Name the rule that decides on a path or a host
     Explain {
+        /// A path, or HOST[:PORT]; write ./NAME for a missing file that reads as a host
         #[arg(value_name = "PATH|HOST")]
         subject: PathBuf,
         #[command(flatten)]
@@ -110,7 +112,7 @@ fn check_all(flags: Flags, invocation: &Invocation) -> Result<()> {
             print(&format!("ok  {}\n", show(path)))?;
         }
     }
-    for file in ProjectFile::all_of(dirs, &project)? {
+    for file in ProjectFile::all_of(&mut View::new(dirs, &project))? {
         let trust = match file.trust(dirs)? {
             Trust::Trusted => "trusted",
             Trust::Changed => "changed since it was trusted",

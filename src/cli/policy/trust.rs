@@ -3,6 +3,7 @@
 use crate::cli::Invocation;
 use crate::error::{Error, Result};
 use crate::policy::trust::{self, PROJECT_FILE, ProjectFile};
+use crate::policy::view::View;
 use crate::text::show;
 
 #[derive(clap::Args)]
@@ -33,7 +34,7 @@ impl Arguments {
             });
             return Ok(());
         }
-        let files = ProjectFile::all_of(dirs, &project)?;
+        let files = ProjectFile::all_of(&mut View::new(dirs, &project))?;
         if files.is_empty() {
             return Err(
                 Error::new(format!("there is no {PROJECT_FILE} in {}", show(&project)))

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::explicit::kernel_directory;
 use super::{Hidden, View, entries, is_within};
 use crate::error::{Error, Result};
+use crate::policy::pattern::Pattern;
 use crate::policy::{Access, FileGrant, Origin};
 use crate::text::show;
 
@@ -17,7 +18,11 @@ const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 impl View<'_> {
     /// The grants, parents first, and the secrets that were looked for.
-    pub fn finish(mut self, hidden: &[Hidden]) -> Result<(Vec<FileGrant>, super::Secrets)> {
+    pub fn finish(
+        mut self,
+        hidden: &[Hidden],
+        patterns: &[(&Pattern, &Origin)],
+    ) -> Result<(Vec<FileGrant>, super::Secrets)> {
         let whole = self.grants.values().filter(|grant| {
             matches!(&grant.access, Access::Read { host } if self.must_split(host).is_some())
         });
@@ -27,6 +32,7 @@ impl View<'_> {
         }
         self.drop_hidden(hidden);
         self.drop_redundant();
+        self.hide_absent(patterns);
         let hidden = hidden.iter().map(|hidden| &hidden.path);
         let concealed: Vec<_> = self.secrets.present().iter().chain(hidden).collect();
         conceal(&mut self.grants, &concealed);

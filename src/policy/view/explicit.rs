@@ -57,11 +57,13 @@ impl View<'_> {
                 .hint("grant the directories in it that the run needs, or use `--allow-read`")
             })?;
         }
+        if mode == Mode::Stage && !found.is_dir() {
+            self.check_staged_file(&found.path)?;
+        }
         self.keep_links(&found.links, origin);
         let host = found.path.clone();
         let access = match mode {
             Mode::Read | Mode::Stage if host == self.project => return Ok(Some(host)),
-            Mode::Stage if !found.is_dir() => return self.stage_file(&host, origin).map(Some),
             Mode::Stage => Access::Staged,
             Mode::Read => Access::Read { host },
             Mode::Write => Access::Write { host },
@@ -162,39 +164,15 @@ impl View<'_> {
         Ok(found)
     }
 
-    /// Only directories can be staged, so a file's is, with everything else in it hidden.
-    fn stage_file(&mut self, file: &Path, origin: &Origin) -> Result<PathBuf> {
-        let directory = file.parent().unwrap_or(file);
-        let name = file.strip_prefix(directory).unwrap_or(file);
-        if let Some(grant) = self.grants.get_mut(directory)
-            && grant.access == Access::Staged
-        {
-            grant.hidden.retain(|hidden| hidden != name);
-            return Ok(directory.to_owned());
-        }
-        let around = self.showing(file).filter(|grant| !grant.hides(file));
-        if let Some(grant) = around.filter(|grant| grant.access == Access::Staged) {
-            return Ok(grant.inside.clone());
-        }
-        self.check_writable(directory).map_err(|why| {
-            Error::new(format!(
-                "cannot stage {0}: a file is staged through its directory, and {why}",
-                show(file)
-            ))
-            .hint("use `--allow-read`, or `--allow-write` to let the run change it unreviewed")
-        })?;
-        let is_visible = around.is_some();
-        let mut grant = FileGrant::new(directory, Access::Staged, origin.clone());
-        if !is_visible {
-            let others = entries(directory)
-                .into_iter()
-                .filter(|(path, _)| path != file);
-            grant.hidden = others
-                .filter_map(|(path, _)| Some(path.file_name()?.into()))
-                .collect();
-        }
-        self.grants.insert(directory.to_owned(), grant);
-        Ok(directory.to_owned())
+    fn check_staged_file(&self, file: &Path) -> Result<()> {
+        self.check_writable(file.parent().unwrap_or(file))
+            .map_err(|why| {
+                Error::new(format!(
+                    "cannot stage {}: a file is staged through its directory, and {why}",
+                    show(file)
+                ))
+                .hint("use `--allow-read`, or `--allow-write` to let the run change it unreviewed")
+            })
     }
 
     /// Every device in a directory such as /dev/dri.

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{View, is_within};
+use super::{Resolved, View, is_within};
 use crate::error::{Error, Result};
-use crate::policy::pattern::Pattern;
-use crate::policy::{FileGrant, Origin};
+use crate::policy::pattern::{Pattern, Segment};
+use crate::policy::{Access, FileGrant, Origin};
 use crate::text::show;
 
 /// Each costs a whiteout at every start.
@@ -79,6 +79,50 @@ impl View<'_> {
         Ok(hidden)
     }
 
+    /// Hides in advance the secrets and the plain names that the host may create during the run.
+    pub(super) fn hide_absent(&mut self, patterns: &[(&Pattern, &Origin)]) {
+        let mut paths = Vec::new();
+        if self
+            .grants
+            .values()
+            .any(|grant| has_layer(grant) && !matches!(grant.origin, Origin::BuiltIn(_)))
+        {
+            paths.extend_from_slice(self.secrets.names());
+        }
+        for (pattern, _) in patterns {
+            match (&pattern.start, &*pattern.segments) {
+                (Some(path), []) => paths.push(path.clone()),
+                (None, [_, Segment::Name(name)]) => {
+                    let roots = self.grants.values().filter(|grant| has_layer(grant));
+                    paths.extend(roots.map(|grant| grant.inside.join(name)));
+                }
+                _ => {}
+            }
+        }
+        for path in paths {
+            let Ok(Resolved { path, .. }) = self.resolver.follow(&path) else {
+                continue;
+            };
+            let is_absent = |path: &&Path| {
+                self.resolver
+                    .follow(path)
+                    .is_ok_and(|found| found.kind.is_none())
+            };
+            if let Some(topmost) = path.ancestors().take_while(is_absent).last()
+                && let Some(root) = self
+                    .showing(topmost)
+                    .filter(|grant| has_layer(grant))
+                    .map(|grant| grant.inside.clone())
+                && let Some((grant, within)) = self
+                    .grants
+                    .get_mut(&root)
+                    .zip(topmost.strip_prefix(&root).ok())
+            {
+                grant.hidden.push(within.to_owned());
+            }
+        }
+    }
+
     /// Where a named file is, be it a symlink itself.
     fn locate(&mut self, path: &Path) -> Option<PathBuf> {
         let Some((parent, name)) = path.parent().zip(path.file_name()) else {
@@ -142,6 +186,15 @@ fn is_searched(grant: &FileGrant) -> bool {
         Origin::Profile(_) => false,
         _ => true,
     }
+}
+
+/// Whether a path can be hidden in this grant without anything being made on the host.
+fn has_layer(grant: &FileGrant) -> bool {
+    is_searched(grant)
+        && matches!(
+            grant.access,
+            Access::Read { .. } | Access::Staged | Access::Cache { .. }
+        )
 }
 
 fn look_in(

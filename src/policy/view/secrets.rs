@@ -149,13 +149,20 @@ impl Secrets {
         self.present.iter().any(|secret| is_within(path, secret))
     }
 
-    /// The secret that any path spells out, whether or not it exists yet.
-    pub fn named_by(&self, path: &Path) -> Option<&Path> {
+    /// Where the user's secrets would be, whether or not they exist yet.
+    pub fn names(&self) -> &[PathBuf] {
         let expand = |written: &&str| well_known(&self.home, written);
-        let names = self
-            .names
-            .get_or_init(|| OF_THE_USER.iter().filter_map(expand).collect());
-        (self.present.iter().chain(names).map(PathBuf::as_path))
-            .find(|secret| is_within(path, secret))
+        self.names
+            .get_or_init(|| OF_THE_USER.iter().filter_map(expand).collect())
+    }
+
+    /// The secret that any path spells out.
+    pub fn named_by(&self, path: &Path) -> Option<&Path> {
+        let mut known = self
+            .present
+            .iter()
+            .chain(self.names())
+            .map(PathBuf::as_path);
+        known.find(|secret| is_within(path, secret))
     }
 }

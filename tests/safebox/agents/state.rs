@@ -20,7 +20,7 @@ fn state_lasts_for_one_agent_and_project() {
     world.run_as_agent("", "codex", read).exits(1);
     world.run(read).exits(1);
     assert!(!world.exists("../.claude"));
-    assert_eq!(world.pending(), [""; 0]);
+    assert_eq!(world.all_changes(&[]), [""; 0]);
 }
 
 #[test]

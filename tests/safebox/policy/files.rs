@@ -59,16 +59,20 @@ fn an_untrusted_project_can_lower_a_limit_but_neither_raise_one_nor_stop_the_aud
 }
 
 #[test]
-fn a_file_at_the_top_of_the_repository_binds_a_run_in_a_subdirectory() {
+fn a_file_above_the_project_binds_it_even_past_a_planted_repository() {
     let world = World::new();
     world.write("web/index", "");
     world.git_init();
     world.write("db/password", CANARY);
-    world.write(".safebox.toml", "files.hide = 'db/password'");
+    world.write("web/.env", CANARY);
+    world.write(".safebox.toml", "files.hide = ['db/password', '.env']");
     world
         .sh("cd web; safebox run -q -- ls -A ../db")
         .ok()
         .prints("");
+    world
+        .sh("cd web; mkdir .git; safebox run -q -- test ! -e .env")
+        .ok();
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn hidden_paths_leave_no_placeholder() {
         .run_with(&flags, "find . ../notes -mindepth 1 | sort")
         .ok()
         .prints("../notes/kept\n./.env.example\n./a\n./a/secrets\n./a/secrets/kept\n");
-    assert_eq!(world.pending(), [""; 0]);
+    assert_eq!(world.all_changes(&[]), [""; 0]);
 }
 
 #[test]
@@ -107,4 +107,59 @@ fn the_project_cannot_be_hidden() {
         .run_with(&["--hide", "~/app"], "true")
         .exits(125)
         .says("the project is in it");
+}
+
+#[test]
+fn what_the_host_creates_during_the_run_is_hidden_too() {
+    let world = World::new();
+    world.mkdir("../.cargo");
+    let flags = [
+        "--hide",
+        ".env",
+        "--hide",
+        "config/key",
+        "--allow-read",
+        "~/.cargo",
+    ];
+    let mut live = world.start(&flags);
+    for path in [".env", "config/key", "../.cargo/credentials.toml"] {
+        world.write(path, CANARY);
+    }
+    world.write("../.cargo/later", "visible");
+    let seen = live.sh(READ_EVERYTHING).ok().stdout;
+    assert!(seen.contains("visible"));
+    assert_no_canary(&seen);
+    live.finish().ok();
+}
+
+#[test]
+fn a_hidden_name_that_the_host_lacks_can_be_created_and_committed() {
+    let world = World::new();
+    let flags = ["--hide", ".env", "--hide", "config/key"];
+    world
+        .run_with(&flags, "mkdir config; echo mine | tee .env config/other")
+        .ok();
+    world
+        .run_with(&flags, "cat .env config/other")
+        .ok()
+        .prints("mine\nmine\n");
+    world.safebox(&["commit"]).ok();
+    assert_eq!(
+        world.read(".env") + &world.read("config/other"),
+        "mine\nmine\n"
+    );
+}
+
+#[test]
+fn hiding_where_writes_go_to_the_host_warns_of_its_limit() {
+    let world = World::new();
+    world.write_home("out/.env", "");
+    world
+        .run_with(&["--allow-write", "~/out", "--hide", ".env"], "true")
+        .ok()
+        .says("only until the host replaces it");
+    world
+        .run_with(&["--allow-write", "~/out", "--hide", "absent"], "true")
+        .ok();
+    assert!(!world.exists("../out/absent"));
 }

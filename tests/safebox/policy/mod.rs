@@ -47,25 +47,6 @@ impl World {
         self.write_home(path, &format!("#!/bin/bash -e\n{body}\n"));
         self.sh(&format!("chmod +x ~/{path}")).ok();
     }
-
-    /// What the project's box holds, as `kind path`.
-    #[track_caller]
-    pub fn pending(&self) -> Vec<String> {
-        let status = self.safebox(&["status", "--json"]).ok().json();
-        let describe = |change: &serde_json::Value| {
-            format!(
-                "{} {}",
-                change["kind"].as_str().unwrap(),
-                change["path"].as_str().unwrap()
-            )
-        };
-        status["changes"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(describe)
-            .collect()
-    }
 }
 
 #[track_caller]

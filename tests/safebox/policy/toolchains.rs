@@ -211,7 +211,7 @@ fn a_cache_lasts_as_long_as_the_box_and_never_reaches_the_host() {
         .run("cd ~/.cache/pip; rm old; touch new ~/app/work")
         .ok();
     world.run("ls ~/.cache/pip").ok().prints("new\n");
-    assert_eq!(world.pending(), ["added work"]);
+    assert_eq!(world.all_changes(&[]), ["added work"]);
     world.safebox(&["revert", "--yes"]).ok();
     world
         .run("ls ~/.cache/pip; touch ~/.cache/pip/new work")
