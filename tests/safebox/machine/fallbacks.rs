@@ -1,7 +1,7 @@
 //! What safebox does where the kernel lacks something.
 
 use super::{check, is_declared, with_injection};
-use crate::harness::World;
+use crate::harness::{World, ids};
 
 /// Each process's first call asks for the version. A ruleset made for ABI 1 behaves on every
 /// later kernel as it does on Linux 5.15.
@@ -27,7 +27,10 @@ fn boxes_go_to_disk_where_tmpfs_has_no_user_attributes() {
     if !is_declared("linux-6.1") {
         return;
     }
-    let world = World::new();
+    let mut world = World::new();
+    let tmpfs = tempfile::tempdir_in("/run").unwrap();
+    std::os::unix::fs::chown(&tmpfs, Some(ids().0), None).unwrap();
+    world.memory = tmpfs.path().join("boxes");
     world.write("old/file", "text\n");
     let notice = "keeping boxes on disk";
     world
