@@ -10,7 +10,7 @@ use rustix::fs::AtFlags;
 use super::change::Role;
 use super::copy::copy_entry;
 use super::history::{History, last_was_on_disk, summary_of};
-use super::journal::step::{Action, Dropped, Step, slot_name};
+use super::journal::step::{Action, Step, reserve};
 use super::journal::{Header, Journal, Transaction, discard_if_unused, recover_box, return_undone};
 use super::ledger::Base;
 use super::tree::Node;
@@ -28,11 +28,6 @@ pub struct Undone {
     pub changes: usize,
     /// What was edited after the commit, and so stays as it is.
     pub kept: Vec<PathBuf>,
-}
-
-pub fn can_undo(step: &Step) -> bool {
-    step.role != Role::GitObject
-        && (!matches!(step.action, Action::Keep(_)) || step.dropped.is_some())
 }
 
 /// Refuses if anything was edited since, unless `keeps_edits`.
@@ -64,7 +59,7 @@ fn undo_in(dirs: &Dirs, ui: &Ui, staged: &mut StagedBox, keeps_edits: bool) -> R
     let applied: Vec<bool> = format::read(&record.join("outcome"))?.ok_or_else(nothing_to_undo)?;
     let taken = commit.steps.iter().zip(applied).rev();
     let taken: Vec<_> = taken
-        .filter_map(|(step, taken)| (taken && can_undo(step)).then_some(step))
+        .filter_map(|(step, taken)| (taken && step.can_be_undone()).then_some(step))
         .collect();
 
     let roots = header.roots.iter().enumerate();
@@ -166,7 +161,8 @@ fn reverse(
     kept: BorrowedFd,
     slots: BorrowedFd,
 ) -> io::Result<Step> {
-    if let Some(Dropped::Slot(slot)) = step.dropped {
+    reserve(slots, step.slot)?;
+    if let Some(slot) = step.dropped_slot() {
         fetch(slot, kept, slots)?;
     }
     let action = match (&step.action, now) {
@@ -196,7 +192,7 @@ fn reverse(
 
 /// A link brings back the very inode that the commit replaced.
 fn fetch(slot: usize, kept: BorrowedFd, slots: BorrowedFd) -> io::Result<Node> {
-    let name = slot_name(slot);
+    let name = reserve(slots, slot)?;
     let node =
         |directory| Node::at(directory, &name)?.ok_or(io::Error::from(io::ErrorKind::NotFound));
     if rustix::fs::linkat(kept, &name, slots, &name, AtFlags::empty()).is_err() {

@@ -12,7 +12,7 @@ use crate::changes::copy::{
 };
 use crate::changes::git::layout::is_index;
 use crate::changes::journal::Transaction;
-use crate::changes::journal::step::slot_name;
+use crate::changes::journal::step::{SLOTS_PER_RACK, reserve};
 use crate::changes::survey::Survey;
 use crate::changes::tree::{FileKind, Node};
 use crate::changes::version::{Digest, Version};
@@ -20,7 +20,6 @@ use crate::changes::{Plan, Side};
 use crate::error::{Context, Result};
 use crate::ui::Ui;
 
-const CHANGES_PER_THREAD: usize = 100;
 const MAX_THREADS: usize = 4;
 
 /// A change's new contents are in the slot of its index; the box's, if dropped, in this one.
@@ -44,7 +43,8 @@ pub fn stage_all(
     let next = AtomicUsize::new(0);
     let worker = || {
         let mut done = Vec::new();
-        while let Some(&(&index, choice)) = work.get(next.fetch_add(1, Relaxed)) {
+        let take_batch = || work.chunks(SLOTS_PER_RACK).nth(next.fetch_add(1, Relaxed));
+        for &(&index, choice) in std::iter::from_fn(take_batch).flatten() {
             let change = &plan.changes[index];
             let staged = stage_change(plan, index, choice, transaction.slots(plan.root_of(change)))
                 .with_context(|| plan.survey_of(change).host.cannot("commit", &change.path))
@@ -54,7 +54,7 @@ pub fn stage_all(
         }
         Result::Ok(done)
     };
-    let helpers = match work.len() / CHANGES_PER_THREAD {
+    let helpers = match work.len() / SLOTS_PER_RACK {
         0 => 0,
         wanted => std::thread::available_parallelism()
             .map_or(0, |cores| cores.get().min(MAX_THREADS) - 1)
@@ -156,7 +156,7 @@ pub fn stage(
     slot: usize,
     change: Option<&Change>,
 ) -> io::Result<Option<Version>> {
-    let name = slot_name(slot);
+    let name = reserve(slots, slot)?;
     let (file, mut digest) = match (side.kind, side.stored_file()) {
         (_, Some(stored)) => {
             let source = match stored.tree.file(&stored.path) {

@@ -12,7 +12,7 @@ use crate::changes::change::Role;
 use crate::changes::copy::create_node;
 use crate::changes::git::{refs, value_of};
 use crate::changes::journal::Transaction;
-use crate::changes::journal::step::{Action, Dropped, Step, slot_name};
+use crate::changes::journal::step::{Action, Dropped, Step, reserve};
 use crate::changes::ledger::Base;
 use crate::changes::survey::Survey;
 use crate::changes::tree::{FileKind, Node};
@@ -73,10 +73,12 @@ impl Builder<'_> {
                 Target::Put(_) if staged.is_some() => staged,
                 Target::Put(side) => stage(side, slots, slot, None)?.map(Box::new),
                 Target::Directory(mode) => {
-                    create_node(slots, &slot_name(slot), FileKind::Directory, *mode)?;
-                    Node::at(slots, slot_name(slot))?.map(|node| Box::new(Version::new(node, None)))
+                    let name = reserve(slots, slot)?;
+                    create_node(slots, &name, FileKind::Directory, *mode)?;
+                    Node::at(slots, name)?.map(|node| Box::new(Version::new(node, None)))
                 }
-                _ => None,
+                Target::Remove => reserve(slots, slot).map(|_| None)?,
+                Target::Chmod(_) | Target::Keep => None,
             })
         };
         let new = new().with_context(|| survey.host.cannot("commit", path))?;

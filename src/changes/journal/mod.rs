@@ -27,11 +27,11 @@ use serde::{Deserialize, Serialize};
 use self::apply::Hand;
 pub use self::recover::{recover, recover_box};
 pub use self::sequel::{discard_if_spent, discard_if_unused, return_undone, settle};
-use self::step::Step;
+use self::step::{Step, reserve, slot_name};
 use super::copy::copy_entry;
 use super::format::{self, Draft};
 use super::history::History;
-use super::tree::{Node, Tree, names_in, now};
+use super::tree::{Node, Tree, now};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
@@ -209,7 +209,7 @@ impl Transaction {
                 )));
             }
             let kept = self
-                .gather_slots()
+                .gather_slots(steps)
                 .context("cannot keep the replaced files for undo");
             kept.map_err(|error| error.hint("make room with `safebox gc`, or set XDG_STATE_HOME to a place on the project's disk"))?;
             let draft = Draft::write(&self.directory.join("outcome"), &applied)?;
@@ -245,17 +245,17 @@ impl Transaction {
     }
 
     /// Copies what is in the roots' own slots to the shared ones, which outlast them.
-    fn gather_slots(&self) -> io::Result<()> {
-        for root in self.header.own_slots() {
-            let own = File::open(root)?;
-            for name in names_in(&own)? {
-                remove_tree(&self.directory.join("slots").join(&name))?;
-                if let Some(node) = Node::at(&own, &name)? {
-                    copy_entry(
-                        (own.as_fd(), &name),
-                        (self.shared_slots.as_fd(), &name),
-                        &node,
-                    )?;
+    fn gather_slots(&self, steps: &[Step]) -> io::Result<()> {
+        let shared = self.shared_slots.as_fd();
+        for step in steps {
+            let Some((_, Some(own))) = self.roots.get(step.root) else {
+                continue;
+            };
+            for slot in std::iter::once(step.slot).chain(step.dropped_slot()) {
+                if let Some(node) = Node::at(own, slot_name(slot))? {
+                    let name = reserve(shared, slot)?;
+                    remove_tree(&self.directory.join("slots").join(&name))?;
+                    copy_entry((own.as_fd(), &name), (shared, &name), &node)?;
                 }
             }
         }
@@ -267,7 +267,7 @@ impl Transaction {
         self.header.remove_own_slots()?;
         let mut steps = journal.steps.iter().zip(applied);
         let is_kept = self.header.undoes.is_none()
-            && steps.any(|(step, taken)| *taken && super::undo::can_undo(step));
+            && steps.any(|(step, taken)| *taken && step.can_be_undone());
         self.history
             .file(&self.directory, is_kept.then_some(self.id()))
     }

@@ -58,8 +58,19 @@ pub enum Dropped {
     Nothing,
 }
 
+/// Slots are spread over directories, since one large one is slow and lets in one thread at a time.
+pub const SLOTS_PER_RACK: usize = 128;
+
 pub fn slot_name(slot: usize) -> OsString {
-    slot.to_string().into()
+    format!("{}/{slot}", slot / SLOTS_PER_RACK).into()
+}
+
+/// Makes the directory that a slot is in, and returns the slot's name.
+pub fn reserve(slots: BorrowedFd, slot: usize) -> io::Result<OsString> {
+    match rustix::fs::mkdirat(slots, (slot / SLOTS_PER_RACK).to_string(), Mode::RWXU) {
+        Ok(()) | Err(Errno::EXIST) => Ok(slot_name(slot)),
+        Err(error) => Err(error.into()),
+    }
 }
 
 impl Step {
@@ -78,6 +89,18 @@ impl Step {
             &Action::Chmod { old, mode } => Some(Node { mode, ..old }),
             &Action::Keep(host) => host,
         }
+    }
+
+    pub fn dropped_slot(&self) -> Option<usize> {
+        match self.dropped {
+            Some(Dropped::Slot(slot)) => Some(slot),
+            _ => None,
+        }
+    }
+
+    pub fn can_be_undone(&self) -> bool {
+        self.role != Role::GitObject
+            && (!matches!(self.action, Action::Keep(_)) || self.dropped.is_some())
     }
 
     pub fn involves_directory(&self) -> bool {

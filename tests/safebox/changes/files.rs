@@ -76,6 +76,15 @@ fn a_renamed_directory_is_shown_as_renames() {
 }
 
 #[test]
+fn enough_files_for_several_threads() {
+    let pending = acts_as_bare(
+        "for n in {1..300}; do echo $n > old$n; done",
+        "rm old1*; for n in {1..400}; do echo new$n > new$n; done",
+    );
+    assert_eq!(pending.len(), 511);
+}
+
+#[test]
 fn awkward_names() {
     let names = r"$'a\nb' a,b a:b ./-dash $'\e[2J' $'\xff\xfe' 'sp ace'";
     acts_as_bare(
@@ -245,7 +254,7 @@ fn revert_asks_and_leaves_nothing() {
     world.run("echo 2 > a; mkdir d; touch d/f; chmod 0 d").ok();
     world.safebox(&["revert"]).exits(2).says("--yes");
     for (answer, left) in [("n\r", 2), ("y\r", 0)] {
-        let mut terminal = world.terminal("safebox revert; sleep 0.1");
+        let mut terminal = world.terminal("safebox revert");
         terminal.wait_for("Discard 2 changes");
         terminal.press(answer);
         terminal.finish();
