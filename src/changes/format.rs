@@ -1,7 +1,7 @@
 //! Records that can list every file of a box: binary, versioned, and replaced in one step.
 
 use std::fs;
-use std::io;
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -69,9 +69,7 @@ pub struct Draft {
 impl Draft {
     pub fn write(path: &Path, value: &impl Serialize) -> Result<Self> {
         let draft = path.with_added_extension("new");
-        postcard::to_extend(value, [MAGIC, &[VERSION]].concat())
-            .map_err(io::Error::other)
-            .and_then(|bytes| fs::write(&draft, bytes))
+        write_to(&draft, value)
             .inspect_err(|_| drop(fs::remove_file(&draft)))
             .with_context(|| format!("cannot write {}", show(path)))?;
         let path = path.to_owned();
@@ -82,6 +80,16 @@ impl Draft {
         fs::rename(&self.draft, &self.path)
             .with_context(|| format!("cannot write {}", show(&self.path)))
     }
+}
+
+/// In pieces, since the journal of a large commit is tens of megabytes.
+fn write_to(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let mut file = BufWriter::with_capacity(64 << 10, fs::File::create(path)?);
+    file.write_all(&[MAGIC, &[VERSION]].concat())?;
+    let written = postcard::to_io(value, &mut file).map(drop);
+    // Postcard drops the system's error; trying again brings it back.
+    file.flush()?;
+    written.map_err(io::Error::other)
 }
 
 /// For `#[serde(with = "format::path")]`: any bytes, where serde's own insists on UTF-8.

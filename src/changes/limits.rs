@@ -1,7 +1,7 @@
 //! Bounds on the time and memory that a box can cost.
 
 /// A box past one of these three is refused, and can still be reverted.
-pub const MAX_PATHS: usize = 500_000;
+pub const MAX_PATHS: usize = 400_000;
 pub const MAX_DEPTH: usize = 256;
 pub const MAX_PATH_BYTES: usize = 4000;
 /// The same for the length of all paths together.

@@ -49,8 +49,8 @@ pub use checkpoint::{
 pub use commit::{commit, preview};
 pub use copy::copy_tree;
 pub use discard::discard_shown;
-pub use git::RefUpdate;
 pub use git::read::{ConfigEntry, ObjectFormat, WorkTree, config_entries, config_values};
+pub use git::{RefUpdate, Repository};
 pub use history::{Event, events, gc, project_with_history};
 pub use hooks::{after_run, before_run};
 pub use journal::{discard_if_spent, recover, recover_box};

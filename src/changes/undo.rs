@@ -86,6 +86,7 @@ fn undo_in(dirs: &Dirs, ui: &Ui, staged: &mut StagedBox, keeps_edits: bool) -> R
         steps: steps.collect::<Result<_>>()?,
         is_all_or_nothing: !keeps_edits,
     };
+    drop(commit);
     let changes = summary_of(&record).map_or(0, |summary| summary.changes);
     let applied = transaction.carry_out(&journal, ui)?;
     return_undone(staged, &transaction, &journal, &applied)?;
