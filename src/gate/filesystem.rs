@@ -1,29 +1,26 @@
 //! The gate's FUSE operations.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use fuser::{
-    AccessFlags, BsdFileFlags, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation,
-    INodeNo, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
-    ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyWrite, Request, TimeOrNow, WriteFlags,
+    AccessFlags, BsdFileFlags, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo,
+    LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
+    ReplyEmpty, ReplyEntry, ReplyOpen, ReplyWrite, Request, TimeOrNow, WriteFlags,
 };
 use rustix::fs::{AtFlags, Mode, OFlags};
-use rustix::io::Errno;
 
-use super::passage::{Gate, Handle, Pass, kind_of};
-use crate::isolation::Granted;
+use super::files::{change, list, permissions};
+use super::passage::{Gate, Handle, Pass};
+use super::replies::{UNCACHED, respond, send_done, send_entry, send_handle};
 use crate::questions::FileAccess;
 use crate::sync::lock;
-use crate::sys::link_to;
 
-/// Nothing is cached: the host changes, and so do the grants.
-const UNCACHED: &Duration = &Duration::ZERO;
 /// Among the flags of an open that `execve` makes.
 const FOR_EXECUTION: i32 = 0x20;
 const PASSED_ON: OFlags = OFlags::RWMODE
@@ -32,17 +29,6 @@ const PASSED_ON: OFlags = OFlags::RWMODE
     .union(OFlags::EXCL);
 
 pub struct Served(pub Arc<Gate>);
-
-/// Sends `$result`'s error, or calls `$success` with its value.
-macro_rules! respond {
-    ($reply:ident, $result:expr, $success:expr) => {{
-        let result: io::Result<_> = $result;
-        match result {
-            Ok(value) => $success(value),
-            Err(error) => $reply.error(error.into()),
-        }
-    }};
-}
 
 impl Filesystem for Served {
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
@@ -95,7 +81,7 @@ impl Filesystem for Served {
                     |_, passed| {
                         send_done(
                             reply,
-                            passed.and_then(|(pass, _)| walk_again_if_covered(pass).map(drop)),
+                            passed.and_then(|(pass, _)| pass.or_walk_again().map(drop)),
                         );
                     },
                 );
@@ -125,9 +111,9 @@ impl Filesystem for Served {
                         pass.mount()?
                             .open(&path, wanted | OFlags::NONBLOCK, Mode::empty())
                     }
-                    pass => {
-                        walk_again_if_covered(pass)?.open(&path, OFlags::NONBLOCK, Mode::empty())
-                    }
+                    pass => pass
+                        .or_walk_again()?
+                        .open(&path, OFlags::NONBLOCK, Mode::empty()),
                 });
                 send_handle(reply, file.and_then(|file| gate.keep(Handle::File(file))));
             },
@@ -141,7 +127,8 @@ impl Filesystem for Served {
             FileAccess::List,
             |gate, passed| {
                 let directory = passed.and_then(|(pass, path)| {
-                    walk_again_if_covered(pass)?.open(&path, OFlags::DIRECTORY, Mode::empty())
+                    pass.or_walk_again()?
+                        .open(&path, OFlags::DIRECTORY, Mode::empty())
                 });
                 send_handle(
                     reply,
@@ -450,58 +437,4 @@ impl Served {
             },
         );
     }
-}
-
-/// On ESTALE the kernel walks the path once more, and finds the new mount.
-fn walk_again_if_covered(pass: Pass) -> io::Result<Granted> {
-    match pass {
-        Pass::JustGranted(_) => Err(Errno::STALE.into()),
-        other => other.mount(),
-    }
-}
-
-fn list(directory: &File) -> io::Result<Handle> {
-    let entries = fs::read_dir(link_to(directory))?.flatten();
-    Ok(Handle::Directory(
-        entries
-            .filter_map(|entry| Some((entry.file_name(), kind_of(entry.file_type().ok()?)?)))
-            .collect(),
-    ))
-}
-
-fn change(
-    file: &File,
-    mode: Option<u32>,
-    size: Option<u64>,
-    modified: Option<TimeOrNow>,
-) -> io::Result<()> {
-    size.map_or(Ok(()), |size| file.set_len(size))?;
-    mode.map_or(Ok(()), |mode| {
-        file.set_permissions(fs::Permissions::from_mode(permissions(mode).bits()))
-    })?;
-    modified.map_or(Ok(()), |time| match time {
-        TimeOrNow::SpecificTime(time) => file.set_modified(time),
-        TimeOrNow::Now => file.set_modified(SystemTime::now()),
-    })
-}
-
-fn permissions(mode: u32) -> Mode {
-    Mode::from_raw_mode(mode & 0o1777)
-}
-
-fn send_entry(reply: ReplyEntry, entry: io::Result<FileAttr>) {
-    respond!(reply, entry, |entry| reply.entry(
-        UNCACHED,
-        &entry,
-        Generation(0)
-    ));
-}
-
-fn send_handle(reply: ReplyOpen, handle: io::Result<FileHandle>) {
-    respond!(reply, handle, |handle| reply
-        .opened(handle, FopenFlags::empty()));
-}
-
-fn send_done(reply: ReplyEmpty, result: io::Result<()>) {
-    respond!(reply, result, |()| reply.ok());
 }

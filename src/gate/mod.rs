@@ -5,9 +5,11 @@
 //! starts from a descriptor that did: the gate completes it through the granted mount.
 
 mod entries;
+mod files;
 mod filesystem;
 mod nodes;
 mod passage;
+mod replies;
 
 use std::fs::File;
 use std::io;

@@ -51,6 +51,14 @@ pub(super) enum Pass {
 }
 
 impl Pass {
+    /// On ESTALE the kernel walks the path once more, and finds the new mount.
+    pub fn or_walk_again(self) -> io::Result<Granted> {
+        match self {
+            Self::JustGranted(_) => Err(Errno::STALE.into()),
+            other => other.mount(),
+        }
+    }
+
     pub fn mount(self) -> io::Result<Granted> {
         match self {
             Self::Through(granted) | Self::JustGranted(granted) => Ok(granted),

@@ -251,7 +251,7 @@ fn source_of(grant: &FileGrant, abi: Abi) -> Source {
     match grant.access.clone() {
         Access::Read { host } => Source::Read {
             sealed: !abi.guards_sockets()
-                && !matches!(grant.origin, Origin::BuiltIn(_))
+                && !matches!(grant.origin, Origin::BuiltIn(part) if part != "repository")
                 && host.is_dir(),
             host,
             patch: patch(),
