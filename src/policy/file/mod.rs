@@ -6,6 +6,7 @@ mod values;
 
 use std::path::Path;
 
+#[cfg(test)]
 pub use keys::KEYS;
 pub use source::Source;
 use toml_edit::{Document, Item, Key, TableLike};

@@ -28,12 +28,20 @@ pub(super) fn read_section(
         let known = KEYS
             .iter()
             .find(|known| (known.section, known.name) == (section.get(), key.get()));
-        let Entry { shape, .. } =
-            known.ok_or_else(|| source.unknown_key(key.span(), &dotted(), dotted_keys()))?;
+        let Entry {
+            name,
+            help,
+            example,
+            shape,
+            ..
+        } = known.ok_or_else(|| source.unknown_key(key.span(), &dotted(), dotted_keys()))?;
         for (span, setting) in settings(shape, item, anchors) {
             let span = span.or_else(|| key.span());
-            let setting = setting
-                .map_err(|why| source.error(span.clone(), &format!("{}: {why}", dotted())))?;
+            let setting = setting.map_err(|why| {
+                source
+                    .error(span.clone(), &format!("{}: {why}", dotted()))
+                    .hint(format!("{help}, as in `{name} = {example}`"))
+            })?;
             rules.push(Rule {
                 setting,
                 origin: source.origin(span),
