@@ -45,7 +45,10 @@ def read_head(stream: socket.socket) -> list[bytes]:
 def serve(stream: socket.socket, context: ssl.SSLContext | None) -> None:
     """Answers `POST /N` with N bytes."""
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    with suppress(OSError), context.wrap_socket(stream, True) if context else stream as client:
+    with (
+        suppress(OSError),
+        context.wrap_socket(stream, True) if context else stream as client,
+    ):
         while words := read_head(client):
             discard(client, int(words[-1]))
             size = int(words[1][1:])
@@ -87,7 +90,9 @@ def client(name: str) -> float:
 
     def secure() -> socket.socket:
         stream = socket.create_connection((address, SECURE))
-        return ssl.create_default_context().wrap_socket(stream, server_hostname="api.test")
+        return ssl.create_default_context().wrap_socket(
+            stream, server_hostname="api.test"
+        )
 
     def connect_and_ask() -> None:
         with plain() as stream:
@@ -119,7 +124,10 @@ def client(name: str) -> float:
 
 
 def sandboxed(flags: list[str] | None, *command: str) -> list[str]:
-    return [*([] if flags is None else ["safebox", "run", "-q", *flags, "--"]), *command]
+    return [
+        *([] if flags is None else ["safebox", "run", "-q", *flags, "--"]),
+        *command,
+    ]
 
 
 def compare(title: str, name: str, ways: dict[str, list[str] | None]) -> None:
@@ -129,12 +137,16 @@ def compare(title: str, name: str, ways: dict[str, list[str] | None]) -> None:
         for way, flags in ways.items():
             command = sandboxed(flags, "python3", "net.py", name)
             results[way].append(float(subprocess.check_output(command)))
-    print(f"{title}:", ", ".join(f"{way} {median(it):.3f}" for way, it in results.items()))
+    print(
+        f"{title}:", ", ".join(f"{way} {median(it):.3f}" for way, it in results.items())
+    )
 
 
 def peak_mib(flags: list[str], name: str) -> float:
     command = sandboxed(flags, "python3", "net.py", name)
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as run:
         if not run.stdout or not run.stdout.readline():
             raise ChildProcessError(name)
         status = Path(f"/proc/{run.pid}/status").read_text()
@@ -149,7 +161,10 @@ def compare_starts(ways: dict[str, list[str]]) -> None:
             start = time.perf_counter()
             subprocess.check_call(sandboxed(flags, "true"))
             results[way].append(1000 * (time.perf_counter() - start))
-    print("start, ms:", ", ".join(f"{way} {median(it):.2f}" for way, it in results.items()))
+    print(
+        "start, ms:",
+        ", ".join(f"{way} {median(it):.2f}" for way, it in results.items()),
+    )
 
 
 def report() -> None:
@@ -162,10 +177,14 @@ def report() -> None:
     compare("download, GiB/s", "download", with_bare)
     compare("upload, GiB/s", "upload", with_bare)
     compare("connection and first reply, ms", "connection", with_bare)
-    compare("request over kept TLS, ms", "request", {"spliced": GRANT, "secret": SECRET})
+    compare(
+        "request over kept TLS, ms", "request", {"spliced": GRANT, "secret": SECRET}
+    )
     print(f"supervisor with 1,000 connections, MiB: {peak_mib(GRANT, 'hold'):.1f}")
     small, large = (peak_mib(SECRET, f"body {size}") for size in (GIB // 64, GIB))
-    print(f"supervisor with a secret, MiB: 16 MiB body {small:.1f}, 1 GiB body {large:.1f}")
+    print(
+        f"supervisor with a secret, MiB: 16 MiB body {small:.1f}, 1 GiB body {large:.1f}"
+    )
     compare_starts({"no hosts": [], **backends, "secret": SECRET})
 
 

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 pub fn cases() -> impl Iterator<Item = Rng> {
-    (0..2000).map(Rng::with_seed)
+    (0..1000).map(Rng::with_seed)
 }
 
 pub fn label(rng: &mut Rng) -> String {

@@ -1,6 +1,6 @@
 //! Follows what a client sends, and picks out the hosts that it names to the server.
 
-use super::tls::{self, Hello};
+use super::tls::{self, Hello, HelloReader};
 use super::{Malformed, http};
 
 /// The most that a TLS hello, an HTTP head or a line of chunk framing may take.
@@ -33,6 +33,7 @@ pub struct Screen {
     state: State,
     /// The part of a hello, head or line that has arrived.
     partial: Vec<u8>,
+    hello: HelloReader,
     protocol: Option<Protocol>,
     /// Once HTTP, always HTTP, unless the last request asked to switch.
     must_be_http: bool,
@@ -156,11 +157,12 @@ impl Screen {
         }
     }
 
-    fn read_hello(&self, named: &mut Vec<String>) -> Result<State, Malformed> {
-        Ok(match tls::read_hello(&self.partial)? {
+    fn read_hello(&mut self, named: &mut Vec<String>) -> Result<State, Malformed> {
+        Ok(match self.hello.read(&self.partial)? {
             Hello::Incomplete => State::Hello,
             Hello::Complete { server_name } => {
                 named.extend(server_name);
+                self.hello = HelloReader::default();
                 State::Opaque
             }
         })

@@ -21,27 +21,38 @@ pub fn starts_record(bytes: &[u8]) -> Option<bool> {
     }
 }
 
-/// Reads the start of a stream. The hello may be spread over any number of records.
-pub fn read_hello(stream: &[u8]) -> Result<Hello, Malformed> {
-    let (mut records, mut handshake) = (Fields(stream), Vec::new());
-    while let Some(header) = records.take(3) {
-        if header[0] != HANDSHAKE {
-            return Err(MALFORMED);
+/// Gathers a hello, which may be spread over any number of records.
+#[derive(Debug, Default)]
+pub struct HelloReader {
+    handshake: Vec<u8>,
+    /// Where the next record starts in the stream.
+    position: usize,
+}
+
+impl HelloReader {
+    /// Takes the whole stream so far, and goes on where it left off.
+    pub fn read(&mut self, stream: &[u8]) -> Result<Hello, Malformed> {
+        let mut records = Fields(stream.get(self.position..).unwrap_or_default());
+        while let Some(header) = records.take(3) {
+            if header[0] != HANDSHAKE {
+                return Err(MALFORMED);
+            }
+            let Some(fragment) = records.sized(2) else {
+                break;
+            };
+            self.position = stream.len() - records.0.len();
+            self.handshake.extend(fragment.0);
+            let mut message = Fields(&self.handshake);
+            if message.number(1) != Some(CLIENT_HELLO) {
+                return Err(MALFORMED);
+            }
+            if let Some(hello) = message.sized(3) {
+                let server_name = server_name(hello).ok_or(MALFORMED)?;
+                return Ok(Hello::Complete { server_name });
+            }
         }
-        let Some(fragment) = records.sized(2) else {
-            break;
-        };
-        handshake.extend(fragment.0);
-        let mut message = Fields(&handshake);
-        if message.number(1) != Some(CLIENT_HELLO) {
-            return Err(MALFORMED);
-        }
-        if let Some(hello) = message.sized(3) {
-            let server_name = server_name(hello).ok_or(MALFORMED)?;
-            return Ok(Hello::Complete { server_name });
-        }
+        Ok(Hello::Incomplete)
     }
-    Ok(Hello::Incomplete)
 }
 
 /// None if the hello is malformed, or has two names of which a server might pick either.

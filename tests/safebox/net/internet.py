@@ -84,7 +84,9 @@ class Web(BaseHTTPRequestHandler):
         else:
             if page == "release":
                 released.set()
-            self.reply(f"hello from {local_address(self.connection)}\n", {"Set-Cookie": "a=b"})
+            self.reply(
+                f"hello from {local_address(self.connection)}\n", {"Set-Cookie": "a=b"}
+            )
             self.close_connection |= page == "last"
 
     def read_body(self):
@@ -125,7 +127,9 @@ class Web(BaseHTTPRequestHandler):
 
     def websocket(self):
         """Answers each short text message with the same in upper case."""
-        digest = hashlib.sha1((self.headers["Sec-WebSocket-Key"] + WEBSOCKET_GUID).encode())
+        digest = hashlib.sha1(
+            (self.headers["Sec-WebSocket-Key"] + WEBSOCKET_GUID).encode()
+        )
         accept = base64.b64encode(digest.digest()).decode()
         switch = {"Connection": "Upgrade", "Upgrade": "websocket"}
         self.start({**switch, "Sec-WebSocket-Accept": accept}, 101)
@@ -150,7 +154,9 @@ class Proxy(Web):
         elif self.path.endswith(":80"):
             self.reply("", status=403)
         else:
-            server = socket.create_connection(("203.0.113.30", self.path.rpartition(":")[2]))
+            server = socket.create_connection(
+                ("203.0.113.30", self.path.rpartition(":")[2])
+            )
             self.start({})
             background(copy, self.connection, server)
             copy(server, self.connection)
@@ -227,7 +233,10 @@ def resolve(packet):
         at += 1 + length
     name, kind = ".".join(labels), packet[at + 2]
     log("dns", name=name)
-    names = {line.split()[0]: line.split()[1:] for line in Path("names").read_text().splitlines()}
+    names = {
+        line.split()[0]: line.split()[1:]
+        for line in Path("names").read_text().splitlines()
+    }
     addresses = names.get(name) or names.get(".".join(["*", *labels[1:]]), [])
     records = {
         1: [socket.inet_pton(socket.AF_INET, it) for it in addresses if "." in it],
@@ -274,7 +283,9 @@ def main():
             subprocess.run(["bash", "-ec", order["script"]], check=True)
             control.sendall(b".")
         else:
-            with socket.create_server(tuple(order["address"]), reuse_port=True) as listener:
+            with socket.create_server(
+                tuple(order["address"]), reuse_port=True
+            ) as listener:
                 socket.send_fds(control, [b"."], [listener.fileno()])
 
 
