@@ -50,7 +50,7 @@ def serve(stream: socket.socket, context: ssl.SSLContext | None) -> None:
         context.wrap_socket(stream, True) if context else stream as client,
     ):
         while words := read_head(client):
-            discard(client, int(words[-1]))
+            discard(client, int(words[words.index(b"Content-Length:") + 1]))
             size = int(words[1][1:])
             client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % size)
             send_zeros(client, size)

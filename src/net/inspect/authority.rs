@@ -9,12 +9,12 @@ use rcgen::{
     ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
 };
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::pki_types::{PrivatePkcs8KeyDer, ServerName};
+use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
+use super::verifier::Verifier;
 use crate::error::{Error, Result};
 use crate::net::rules::Host;
 use crate::net::trust;
@@ -85,13 +85,13 @@ impl Authority {
         stream: TcpStream,
     ) -> io::Result<client::TlsStream<TcpStream>> {
         let connector = self.onward.get_or_init(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(
-                CertificateDer::pem_slice_iter(&self.host_bundle).flatten(),
-            );
+            let verifier = Verifier::new(&self.host_bundle, provider())?;
             let config = ClientConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()?;
-            let mut config = config.with_root_certificates(roots).with_no_client_auth();
+            let mut config = (config
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(verifier)))
+            .with_no_client_auth();
             config.alpn_protocols = vec![HTTP_1.to_vec()];
             Ok(Arc::new(config).into())
         });
@@ -105,7 +105,7 @@ impl Authority {
     deprecated,
     reason = "the post-quantum provider needs a large C library"
 )]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 

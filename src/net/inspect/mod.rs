@@ -5,6 +5,7 @@ mod credentials;
 mod exchange;
 mod mask;
 mod server;
+mod verifier;
 mod watched;
 
 use std::collections::BTreeMap;
