@@ -7,6 +7,7 @@ mod ports;
 mod questions;
 mod relay;
 mod resolver;
+mod splice;
 mod trap;
 
 use std::io;

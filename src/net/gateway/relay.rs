@@ -1,4 +1,4 @@
-//! Moves bytes between a socket in the run and one outside, holding none of them.
+//! Moves bytes between a socket in the run and one outside.
 
 use std::cell::RefCell;
 use std::io;
@@ -11,9 +11,12 @@ use rustix::net::{RecvFlags, sockopt};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
+use super::splice;
 use crate::net::lock;
 
 const BATCH: usize = 256 * 1024;
+/// A stream that has this much waiting is worth a pipe.
+const FAST_BATCH: usize = 16 * 1024;
 /// After the run, a server has this long to take each further piece of what was sent to it.
 const DRAIN_STEP: Duration = Duration::from_secs(1);
 const MAX_DRAIN_STEPS: u32 = 30;
@@ -124,36 +127,40 @@ pub fn reset_on_close(stream: &TcpStream) {
 
 /// Fails only if reading does. A peer that takes no more may still have an answer to give.
 async fn pump(from: &TcpStream, to: &TcpStream, on_progress: impl Fn()) -> io::Result<()> {
+    let mut is_fast = false;
     loop {
         from.readable().await?;
         to.writable().await?;
-        match BUFFER.with_borrow_mut(|buffer| pass_batch(from, to, buffer)) {
-            Ok(true) => on_progress(),
-            Ok(false) => return Ok(()),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-            Err(error) => return Err(error),
+        if !is_fast || splice::pass_batch(from, to).await? == 0 {
+            match BUFFER.with_borrow_mut(|buffer| pass_batch(from, to, buffer)) {
+                Ok(0) => return Ok(()),
+                Ok(length) => is_fast = length >= FAST_BATCH,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                Err(error) => return Err(error),
+            }
         }
+        on_progress();
         // A fast stream takes turns with the others.
         tokio::task::coop::consume_budget().await;
     }
 }
 
 /// Bytes leave the first socket's queue only once the second has taken them, so one buffer
-/// serves every connection. Returns whether more may follow.
-fn pass_batch(from: &TcpStream, to: &TcpStream, buffer: &mut [u8]) -> io::Result<bool> {
+/// serves every connection. Returns how many passed, which is zero only at the end.
+fn pass_batch(from: &TcpStream, to: &TcpStream, buffer: &mut [u8]) -> io::Result<usize> {
     let peek = || Ok(rustix::net::recv(from, &mut *buffer, RecvFlags::PEEK)?.0);
     let length = from.try_io(Interest::READABLE, peek)?;
     if length == 0 {
         let _ = rustix::net::shutdown(to, rustix::net::Shutdown::Write);
-        return Ok(false);
+        return Ok(0);
     }
     match to.try_write(&buffer[..length]) {
         Ok(written) => {
             rustix::net::recv(from, &mut buffer[..written], RecvFlags::TRUNC)?;
-            Ok(true)
+            Ok(written)
         }
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(error),
-        Err(_) => Ok(false),
+        Err(_) => Ok(0),
     }
 }
 

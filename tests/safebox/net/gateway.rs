@@ -113,6 +113,21 @@ for attempt in lambda: s.recv(1), lambda: socket.create_connection(("api.test", 
 }
 
 #[test]
+fn many_fast_streams_arrive_intact() {
+    let net = Internet::new();
+    let program = r#"
+import os
+from concurrent.futures import ThreadPoolExecutor
+pool = ThreadPoolExecutor(24)
+def echo(_):
+    s, data = socket.create_connection(("api.test", 7000)), b"\0" + os.urandom(8 << 20)
+    pool.submit(lambda: (s.sendall(data), s.shutdown(socket.SHUT_WR)))
+    return s.makefile("rb").read() == b"ready\n" + data + b"bye\n"
+print(sum(pool.map(echo, range(12))))"#;
+    (net.run_with(&["--allow-host", "api.test:7000"], &python(program))).prints("12\n");
+}
+
+#[test]
 fn the_runs_own_server_can_use_a_port_that_is_granted_elsewhere() {
     let net = Internet::new();
     let program = r#"
