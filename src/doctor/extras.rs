@@ -52,10 +52,10 @@ pub fn fuse(can_mount: bool) -> Check {
             Surroundings::find(),
             mounted.as_ref().map_err(io::Error::kind),
         ) {
-            (Surroundings::Container, _) => "start the container with `--device /dev/fuse`",
             (_, Err(io::ErrorKind::PermissionDenied)) => {
                 "`sudo chmod 666 /dev/fuse`, the mode that udev gives it"
             }
+            (Surroundings::Container, _) => "start the container with `--device /dev/fuse`",
             _ => "`sudo modprobe fuse`",
         };
         let mounted = mounted.context("cannot use /dev/fuse");
