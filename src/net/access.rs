@@ -20,6 +20,8 @@ pub struct Access {
     pub grants: Vec<HostRule>,
     pub denials: Vec<HostRule>,
     pub everything_public: bool,
+    /// Public addresses that `everything_public` leaves closed: the machine's own.
+    pub own_addresses: Vec<IpAddr>,
 }
 
 impl Access {
@@ -31,17 +33,18 @@ impl Access {
                 .collect(),
             denials: rules.deny.clone(),
             everything_public: rules.allow_net,
+            own_addresses: Vec::new(),
         }
     }
 
     pub fn judge(&self, target: &Target) -> Verdict {
-        let is_public = match target.host {
-            Host::Name(_) => true,
-            Host::Address(address) => Scope::of(address) == Scope::Public,
+        let is_open_anyway = match target.host {
+            Host::Name(_) => self.everything_public,
+            Host::Address(address) => self.is_open_anyway(address),
         };
         if self.denies(target) {
             Verdict::Denied
-        } else if self.everything_public && is_public || self.is_listed(target) {
+        } else if is_open_anyway || self.is_listed(target) {
             Verdict::Granted
         } else {
             Verdict::Ungranted
@@ -55,16 +58,22 @@ impl Access {
         let completes = |rule: &HostRule| {
             rule.covers(&resolved) && reaches(rule, &resolved.host) && self.is_listed(target)
         };
+        let is_public = Scope::of(address) == Scope::Public
+            && (!self.own_addresses.contains(&address) || self.is_listed(target));
         if self.denies(&resolved) {
             Verdict::Denied
-        } else if Scope::of(address) == Scope::Public
-            || self.is_listed(&resolved)
-            || self.grants.iter().any(completes)
-        {
+        } else if is_public || self.is_listed(&resolved) || self.grants.iter().any(completes) {
             Verdict::Granted
         } else {
             Verdict::Ungranted
         }
+    }
+
+    /// Whether an address is open on every port, before denials.
+    pub fn is_open_anyway(&self, address: IpAddr) -> bool {
+        self.everything_public
+            && Scope::of(address) == Scope::Public
+            && !self.own_addresses.contains(&address)
     }
 
     /// The ports that rules grant for a name, before denials.

@@ -70,14 +70,45 @@ impl Scope {
         }
     }
 
-    pub fn describe(self) -> &'static str {
+    /// Why an address needs a grant of its own.
+    pub fn why_inner(self) -> &'static str {
         match self {
-            Self::Public => "a public address",
+            Self::Public => "this machine's own address",
             Self::Private => "a private address",
             Self::LinkLocal => "a link-local address",
             Self::Loopback => "the host's loopback",
         }
     }
+}
+
+/// The machine's own public addresses, at which its services answer as they do on its loopback.
+/// Those of the documentation ranges are left out, since test servers stand there.
+pub fn own_public() -> Vec<IpAddr> {
+    let read = |table| std::fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
+    let (mut own, mut leaf) = (Vec::<IpAddr>::new(), None::<Ipv4Addr>);
+    for line in read("fib_trie").lines().map(str::trim) {
+        match line.strip_prefix("|-- ") {
+            Some(address) => leaf = address.parse().ok(),
+            None if line == "/32 host LOCAL" => own.extend(leaf.map(IpAddr::V4)),
+            None => {}
+        }
+    }
+    for line in read("if_inet6").lines() {
+        let bits = line
+            .get(..32)
+            .and_then(|hex| u128::from_str_radix(hex, 16).ok());
+        own.extend(bits.map(|bits| IpAddr::V6(bits.into())));
+    }
+    own.retain(|&address| {
+        let is_documentation = match address {
+            IpAddr::V4(address) => address.is_documentation(),
+            IpAddr::V6(address) => matches!(address.segments(), [0x2001, 0xdb8, ..]),
+        };
+        Scope::of(address) == Scope::Public && !is_documentation
+    });
+    own.sort_unstable();
+    own.dedup();
+    own
 }
 
 const fn range([a, b, c, d]: [u8; 4], length: u8) -> Ipv4Net {

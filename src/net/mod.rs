@@ -39,6 +39,8 @@ pub struct Attachment {
     pub sockets: Vec<OwnedFd>,
     pub net_namespace: OwnedFd,
     pub user_namespace: OwnedFd,
+    /// Host directories whose contents a run can choose. No helper is taken from them.
+    pub writable: Vec<PathBuf>,
 }
 
 /// A network that has been planned. Its methods are called in the order in which they stand.
@@ -118,13 +120,18 @@ impl Setup {
         let rules = &self.rules;
         let sockets = Sockets::from_descriptors(run.sockets)
             .ok_or_else(|| Error::new("the run did not hand over its sockets"))?;
-        let (access, proxies) = (Access::new(rules), Proxies::from_environment());
+        let (mut access, proxies) = (Access::new(rules), Proxies::from_environment());
+        if rules.allow_net {
+            access.own_addresses = address::own_public();
+        }
         let namespace = Namespace::new(run.net_namespace);
 
         let start_nat = |backend| {
-            let supervisor = supervisor.clone();
+            let (programs, supervisor) =
+                (nat::Programs::outside(&run.writable), supervisor.clone());
             nat::start(
                 backend,
+                &programs,
                 &access,
                 &namespace,
                 &run.user_namespace,

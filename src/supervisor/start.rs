@@ -161,6 +161,13 @@ fn follow_set_up(
         sockets: handed.collect(),
         net_namespace,
         user_namespace,
+        writable: (session.policy.files.iter())
+            .filter_map(|grant| match &grant.access {
+                crate::policy::Access::Staged => Some(grant.inside.clone()),
+                crate::policy::Access::Write { host } => Some(host.clone()),
+                _ => None,
+            })
+            .collect(),
     };
     *lock(&session.network) =
         Some(network.start(attachment, Arc::new(NetworkLink(session.clone())))?);

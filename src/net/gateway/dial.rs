@@ -1,18 +1,16 @@
 //! Connects to an allowed host from the supervisor's side.
 
-use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, Mutex};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use hyper::header::HeaderValue;
 use tokio::net::TcpStream;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Gateway;
+use super::lookups::{Resolved, Unresolved};
 use super::questions::Permission;
 use crate::error::cause;
 use crate::net::access::Verdict;
@@ -20,12 +18,13 @@ use crate::net::address::Scope;
 use crate::net::lock;
 use crate::net::proxy::{Proxy, Tunnel};
 use crate::net::report::Refusal;
-use crate::net::rules::{Host, LOCALHOST, Name, Target};
+use crate::net::rules::{Host, Target};
 
 /// How long an address has before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Behind a proxy, the host often has no DNS server that answers.
 const LOOKUP_BEHIND_PROXY: Duration = Duration::from_millis(300);
+const GREETING_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Upstream {
     pub stream: TcpStream,
@@ -47,38 +46,6 @@ impl From<TcpStream> for Upstream {
 
 /// None for a failure that the run would have met without safebox, and that needs no word.
 type Dialed<T> = Result<T, Option<Refusal>>;
-type Resolved = Result<Vec<IpAddr>, String>;
-
-/// Lookups under way. Those of one name share a thread, and no result is kept.
-#[derive(Default)]
-pub struct Lookups(Arc<Mutex<HashMap<Name, watch::Receiver<Option<Resolved>>>>>);
-
-impl Lookups {
-    pub async fn resolve(&self, name: &Name) -> Resolved {
-        let start = || {
-            let (sender, receiver) = watch::channel(None);
-            let (lookups, name) = (self.0.clone(), name.clone());
-            tokio::task::spawn_blocking(move || {
-                let found = (name.as_str(), 0).to_socket_addrs();
-                let addresses = found.map(|all| all.map(|it| it.ip().to_canonical()).collect());
-                lock(&lookups).remove(&name);
-                let _ = sender.send(Some(addresses.map_err(|error| cause(&error))));
-            });
-            receiver
-        };
-        let mut lookup = (lock(&self.0).entry(name.clone()).or_insert_with(start)).clone();
-        let done = lookup.wait_for(Option::is_some).await.ok();
-        (done.and_then(|it| it.clone())).unwrap_or_else(|| Err("the lookup was cut off".into()))
-    }
-
-    async fn addresses_of(&self, host: &Host) -> Resolved {
-        match host {
-            Host::Address(address) => Ok(vec![*address]),
-            Host::Name(name) if name.is_within("localhost") => Ok(LOCALHOST.to_vec()),
-            Host::Name(name) => self.resolve(name).await,
-        }
-    }
-}
 
 impl Gateway {
     /// Connects to a target that the run may reach, and records why if that fails.
@@ -96,8 +63,13 @@ impl Gateway {
         None
     }
 
+    pub(super) async fn addresses_of(&self, host: &Host) -> Resolved {
+        let is_essential = matches!(host, Host::Name(name) if lock(&self.access).spells_out(name));
+        self.lookups.addresses_of(host, is_essential).await
+    }
+
     async fn dial_directly(&self, target: &Target, client: SocketAddr) -> Dialed<Upstream> {
-        let resolved = (self.lookups.addresses_of(&target.host).await)
+        let resolved = (self.addresses_of(&target.host).await)
             .map_err(|why| Refusal::new(target, format!("allowed, but not found: {why}")))?;
         let addresses = self.admit(target, resolved, client).await?;
         let stream = connect(&addresses, target.port).await;
@@ -110,20 +82,33 @@ impl Gateway {
         target: &Target,
         client: SocketAddr,
     ) -> Dialed<Upstream> {
-        // A proxy on this machine would reach its loopback just as a direct connection would.
-        let lookup = timeout(LOOKUP_BEHIND_PROXY, self.lookups.addresses_of(&target.host));
-        if let Ok(Ok(resolved)) = lookup.await {
-            self.admit(target, resolved, client).await?;
-        }
         let refusal =
             |why: String| Refusal::new(target, format!("the proxy {} {why}", proxy.address));
         let failed = |error| refusal(format!("cannot be reached: {}", cause(&error)));
-        let addresses = (self.lookups.addresses_of(&proxy.address.host).await)
+        let addresses = (self.lookups.addresses_of(&proxy.address.host, true).await)
             .map_err(|why| refusal(format!("was not found: {why}")))?;
+        // The proxy may pick any address of the name, and one on this machine would reach its
+        // loopback just as a direct connection would.
+        let is_here = addresses.iter().any(|it| Scope::of(*it) == Scope::Loopback);
+        let patience = if is_here {
+            Duration::MAX
+        } else {
+            LOOKUP_BEHIND_PROXY
+        };
+        match timeout(patience, self.addresses_of(&target.host)).await {
+            Ok(Ok(resolved)) => {
+                for address in resolved {
+                    self.admit(target, vec![address], client).await?;
+                }
+            }
+            Ok(Err(Unresolved::Busy)) => return Err(Some(Refusal::new(target, Unresolved::Busy))),
+            Ok(Err(Unresolved::Failed(_))) | Err(_) => {}
+        }
         let reach_proxy = || connect(&addresses, proxy.address.port);
         let mut stream = reach_proxy().await.map_err(failed)?;
         // Many proxies make tunnels to port 443 alone.
-        let declined = match proxy.tunnel(&mut stream, target).await.map_err(failed)? {
+        let tunnel = in_time(proxy.tunnel(&mut stream, target));
+        let declined = match tunnel.await.map_err(failed)? {
             Tunnel::Open => return Ok(stream.into()),
             Tunnel::Declined(403 | 405 | 501) if target.port == 80 => {
                 let authorization = proxy.authorization.clone();
@@ -162,10 +147,15 @@ impl Gateway {
             Permission::Granted | Permission::Once => Ok(vec![address]),
             Permission::Denied => Err(Some(refusal("which a rule denies"))),
             Permission::Ungranted | Permission::Declined => Err(Some(
-                refusal(Scope::of(address).describe()).allowed_by(target.at(address).flag()),
+                refusal(Scope::of(address).why_inner()).allowed_by(target.at(address).flag()),
             )),
         }
     }
+}
+
+/// Gives up on a peer that accepted a connection and then does not greet.
+pub async fn in_time<T>(greeting: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(GREETING_PATIENCE, greeting).await?
 }
 
 /// Connects to whichever address answers first.

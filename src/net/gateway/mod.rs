@@ -2,6 +2,7 @@
 
 mod connection;
 mod dial;
+mod lookups;
 mod names;
 mod ports;
 mod questions;
@@ -17,7 +18,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-pub use dial::{Forwarding, Upstream};
+pub use dial::{Forwarding, Upstream, in_time};
 use ipnet::IpNet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -36,7 +37,6 @@ use crate::error::{Context, Error, Result, cause};
 const MAX_CONNECTIONS: u64 = 4096;
 /// Descriptors that connections leave for lookups, refusals and the rest of the supervisor.
 const SPARE_DESCRIPTORS: u64 = 512;
-const MAX_LOOKUP_THREADS: usize = 512;
 /// A run that is over by then, and has sent nothing, never pays for the event loop.
 const FIRST_NAP: Timespec = Timespec {
     tv_sec: 0,
@@ -65,7 +65,7 @@ pub struct Gateway {
     pub inspector: Option<Inspector>,
     firewall: Option<Firewall>,
     names: Mutex<names::Names>,
-    lookups: dial::Lookups,
+    lookups: lookups::Lookups,
     questions: questions::Questions,
     ports: ports::Ports,
     outbound: relay::Outbound,
@@ -86,7 +86,7 @@ impl Gateway {
             inspector: parts.inspector,
             firewall: parts.firewall,
             names: Mutex::default(),
-            lookups: dial::Lookups::default(),
+            lookups: lookups::Lookups::default(),
             questions: questions::Questions::new(parts.may_ask),
             ports: ports::Ports::default(),
             outbound: relay::Outbound::default(),
@@ -193,7 +193,7 @@ impl Gateway {
         self.connections.add_permits(connection_limit());
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
-            .max_blocking_threads(MAX_LOOKUP_THREADS)
+            .max_blocking_threads(2 * lookups::MAX_LOOKUPS)
             .build()?;
         runtime.block_on(async {
             self.answer_queries(sockets.dns_udp, sockets.dns_tcp)?;

@@ -136,7 +136,7 @@ impl Gateway {
     /// Opens the firewall for a name. With None, the name gets a stand-in, and the gateway
     /// carries its connections or explains why not.
     async fn pin_real_addresses(&self, name: &Name) -> Option<Vec<IpAddr>> {
-        let resolved = self.lookups.resolve(name).await.ok()?;
+        let resolved = self.addresses_of(&Host::Name(name.clone())).await.ok()?;
         let mut addresses: Vec<Ipv4Addr> = (resolved.iter())
             .filter_map(|address| match address {
                 IpAddr::V4(address) if !INTERNAL.contains(address) => Some(*address),
@@ -153,7 +153,7 @@ impl Gateway {
                 let host = Host::Name(name.clone());
                 access.judge_resolved(&Target { host, port }, address.into()) == Verdict::Granted
             };
-            if access.everything_public && scope == Scope::Public {
+            if access.is_open_anyway(address.into()) {
                 return true;
             }
             let is_usable =

@@ -27,6 +27,25 @@ const CREDENTIAL_WORDS: [&str; 12] = [
     "credentials",
     "jwt",
 ];
+/// Headers that authenticate a request, after any `x-`. A server may store or repeat others.
+const AUTHENTICATION_HEADERS: [&str; 16] = [
+    "authorization",
+    "api-key",
+    "apikey",
+    "api-token",
+    "auth-token",
+    "access-token",
+    "auth-key",
+    "goog-api-key",
+    "private-token",
+    "job-token",
+    "vault-token",
+    "ocp-apim-subscription-key",
+    "subscription-token",
+    "xi-api-key",
+    "dd-api-key",
+    "figma-token",
+];
 /// Words that show such a name to be about something else.
 const OTHER_WORDS: [&str; 9] = [
     "idempotency",
@@ -85,7 +104,7 @@ pub fn stand_in() -> Result<String> {
     Ok(format!("safebox-{random:032x}-stand-in-for-secret"))
 }
 
-/// Checks a variable, and leaves no copy of it for the run's init to inherit.
+/// Checks a variable, and adds no copy of it to what the run's init inherits.
 pub fn check_variable(variable: &str) -> Result<()> {
     let mut value = read_variable(variable)?;
     value.fill(0);
@@ -136,6 +155,10 @@ pub fn swap<'a, B>(request: &mut Request<B>, keys: &[&'a Key]) -> Result<Vec<Swa
         let (key, encoded) = (keys.iter())
             .find_map(|&key| Some((key, real_credential(front, credential, key)?)))
             .ok_or_else(foreign)?;
+        let bare_name = name.as_str().strip_prefix("x-").unwrap_or(name.as_str());
+        if !AUTHENTICATION_HEADERS.contains(&bare_name) {
+            continue;
+        }
         let swapped = HeaderValue::from_bytes(&[front.as_bytes(), &encoded].concat());
         *value = swapped.map_err(|_| foreign())?;
         swaps.push(Swap { key, encoded });

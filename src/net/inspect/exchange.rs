@@ -27,7 +27,9 @@ use crate::net::wire::{Malformed, Screen};
 use crate::text;
 
 /// With these, a server may act on another method or path than the one that was checked.
-const OVERRIDES: [&str; 5] = [
+/// Many servers take `_` for `-`.
+const OVERRIDES: [&str; 6] = [
+    "-method",
     "x-http-method-override",
     "x-http-method",
     "x-method-override",
@@ -142,7 +144,11 @@ impl Exchange {
         server.address(&mut request, &self.target);
         let client_upgrade = hyper::upgrade::on(&mut request);
         let mut response = server.sender.send_request(request).await?;
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        if server.may_quote_password(&response) {
+            let mut bare = Response::new(Either::Right(format!("{}\n", response.status()).into()));
+            *bare.status_mut() = response.status();
+            return Ok(bare);
+        } else if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             *lock(&self.websocket) = Some((client_upgrade, hyper::upgrade::on(&mut response)));
         }
 
@@ -223,8 +229,8 @@ impl Exchange {
         if rules.is_empty() {
             return Ok(given.to_owned());
         }
-        if let Some(name) = (OVERRIDES.iter()).find(|it| request.headers().contains_key(**it)) {
-            return Err(self.refusal(format!("the {name} header would get around its rules")));
+        if let Some(name) = find_override(request) {
+            return Err(self.refusal(format!("{name} would get around its rules")));
         }
         let shown = |path: &str| text::escape(&path.as_bytes()[..path.len().min(MAX_SHOWN_PATH)]);
         let path = RequestPath::normalize(given)
@@ -279,4 +285,15 @@ impl Exchange {
         }
         reply
     }
+}
+
+fn find_override(request: &Request<Incoming>) -> Option<String> {
+    let query = request.uri().query().unwrap_or_default();
+    let query = percent_encoding::percent_decode_str(query).decode_utf8_lossy();
+    let parameters = query
+        .split(['&', ';'])
+        .filter_map(|it| Some(it.split_once('=')?.0));
+    let mut names = (request.headers().keys().map(|name| name.as_str())).chain(parameters);
+    let is_override = |name: &&str| OVERRIDES.contains(&&*name.to_lowercase().replace('_', "-"));
+    names.find(is_override).map(text::show)
 }

@@ -13,7 +13,7 @@ const MIN_LENGTH: usize = 8;
 #[derive(Default)]
 pub struct Mask {
     secrets: Vec<Vec<u8>>,
-    /// The end of what has come, while it could be the start of a secret.
+    /// The end of what has come, while more of the same word may follow.
     held: Vec<u8>,
 }
 
@@ -40,11 +40,19 @@ impl Mask {
             false => [&self.held, &piece[..]].concat().into(),
         };
         let mut text = self.blank(&text).map_or(text, Bytes::from);
-        let unfinished =
-            |secret: &Vec<u8>| (1..secret.len()).rfind(|&length| text.ends_with(&secret[..length]));
-        let held = self.secrets.iter().filter_map(unfinished).max();
-        self.held = text.split_off(text.len() - held.unwrap_or(0)).to_vec();
+        self.held = text.split_off(text.len() - self.unfinished(&text)).to_vec();
         text
+    }
+
+    /// How much of the end to hold back. The run can see that, and may choose what is echoed, so
+    /// it must not depend on how far the text matches a secret.
+    fn unfinished(&self, text: &[u8]) -> usize {
+        let is_word = |byte: &u8| byte.is_ascii_graphic() && !b"\"<>[]{}".contains(byte);
+        let are_words = self.secrets.iter().flatten().all(is_word);
+        let could_be_secret = |byte: &&u8| is_word(byte) || !are_words && !byte.is_ascii_control();
+        let longest = self.secrets.iter().map(Vec::len).max().unwrap_or(0);
+        let end = text.iter().rev().take(longest);
+        end.take_while(could_be_secret).count()
     }
 
     pub fn finish(&mut self) -> Bytes {
@@ -119,16 +127,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_secret_is_blanked_wherever_the_stream_is_cut_and_nothing_else_waits() {
+    fn a_secret_is_blanked_wherever_the_stream_is_cut() {
         let text = b"a sk-sk-secret, not sk-s";
         for size in 1..text.len() {
             let mut mask = Mask::new([b"sk-secret".to_vec()].into_iter());
             let mut pieces: Vec<Bytes> = (text.chunks(size))
                 .map(|piece| mask.apply(piece.to_vec().into()))
                 .collect();
-            assert_eq!(pieces.concat(), b"a sk-*********, not ");
             pieces.push(mask.finish());
-            assert_eq!(pieces.concat().len(), text.len());
+            assert_eq!(pieces.concat(), b"a sk-*********, not sk-s");
         }
+    }
+
+    #[test]
+    fn a_good_guess_is_held_back_just_as_a_bad_one_and_a_whole_event_is_not() {
+        let passed =
+            |text: &'static str| Mask::new([b"sk-secret".to_vec()].into_iter()).apply(text.into());
+        assert_eq!(passed("echo: sk-se"), passed("echo: sk-xx"));
+        assert_eq!(passed("data: sk-se\n\n"), "data: sk-se\n\n");
     }
 }

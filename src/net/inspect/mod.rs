@@ -11,7 +11,7 @@ mod watched;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-pub use authority::Authority;
+use authority::{Authority, Sealed};
 use credentials::Key;
 pub use exchange::serve;
 use tokio::net::TcpStream;
@@ -25,9 +25,9 @@ pub enum Scheme {
     Https,
 }
 
-/// What is settled before the run is cloned. It holds no real value.
+/// What is settled before the run is cloned. It holds no real value, and no key.
 pub struct Inspection {
-    pub authority: Authority,
+    pub authority: Sealed,
     stand_ins: BTreeMap<String, String>,
 }
 
@@ -42,7 +42,7 @@ impl Inspection {
             stand_ins.insert(variable.clone(), credentials::stand_in()?);
         }
         Ok(Some(Self {
-            authority: Authority::generate()?,
+            authority: Sealed::generate()?,
             stand_ins,
         }))
     }
@@ -60,7 +60,7 @@ impl Inspection {
             }
         }
         Ok(Inspector {
-            authority: self.authority,
+            authority: self.authority.open()?,
             hosts: rules.inspected_hosts().cloned().collect(),
             keys,
             rules: rules.http.clone(),

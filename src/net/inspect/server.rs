@@ -4,15 +4,15 @@ use std::io;
 
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
-use hyper::header::PROXY_AUTHORIZATION;
-use hyper::{Request, Uri};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::Authority;
 use super::watched::Watched;
 use crate::error::cause;
-use crate::net::gateway::{Forwarding, Upstream};
+use crate::net::gateway::{Forwarding, Upstream, in_time};
 use crate::net::report::Refusal;
 use crate::net::rules::Target;
 
@@ -35,7 +35,7 @@ impl Server {
         let Upstream { stream, forwarding } = upstream;
         let _ = stream.set_nodelay(true);
         let sender = match authority {
-            Some(authority) => match authority.connect(&target.host, stream).await {
+            Some(authority) => match in_time(authority.connect(&target.host, stream)).await {
                 Ok(stream) => handshake(Watched::new(stream, accept_abrupt_end)).await,
                 Err(error) => Err(error),
             },
@@ -54,8 +54,17 @@ impl Server {
             *request.uri_mut() = url;
         }
         if let Some(value) = forwarding.authorization.clone() {
-            request.headers_mut().insert(PROXY_AUTHORIZATION, value);
+            let headers = request.headers_mut();
+            headers.insert(PROXY_AUTHORIZATION, value);
+            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
+    }
+
+    /// Whether this may be the proxy's own error page, which can quote the request in any encoding.
+    pub fn may_quote_password(&self, response: &Response<Incoming>) -> bool {
+        let kind = response.headers().get(CONTENT_TYPE);
+        let is_json = kind.is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
+        self.secret().is_some() && response.status().as_u16() >= 400 && !is_json
     }
 
     /// The proxy's password, as the requests carry it.

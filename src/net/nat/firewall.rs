@@ -7,14 +7,13 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
 use ipnet::{IpNet, Ipv4Net};
 use rustix::thread::{CapabilitySet, configure_capability_in_ambient_set};
 
-use super::command;
+use super::programs::Program;
 use crate::error::{Context, Result};
 use crate::net::access::{Access, lies_within};
 use crate::net::address::{INTERNAL, LINK_LOCAL, LOOPBACK, PRIVATE, Scope};
@@ -38,7 +37,7 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    pub fn raise(program: PathBuf, access: &Access, namespace: &Namespace) -> Result<Self> {
+    pub fn raise(program: Program, access: &Access, namespace: &Namespace) -> Result<Self> {
         let raise = || {
             let namespace = Namespace::new(namespace.handle()?);
             let nft = Nft { program, namespace };
@@ -99,6 +98,8 @@ fn ruleset(access: &Access) -> String {
         rules.push(format!("{addresses} {IS_PING} accept"));
     }
     if access.everything_public {
+        let own = access.own_addresses.iter().filter(|it| it.is_ipv4());
+        rules.extend(own.map(|address| format!("ip daddr {address} goto refuse")));
         let closed = set(&[&PRIVATE[..], &[LINK_LOCAL]].concat());
         rules.push(format!("ip daddr != {closed} accept"));
     }
@@ -143,7 +144,7 @@ fn set(items: &[impl Display]) -> String {
 }
 
 struct Nft {
-    program: PathBuf,
+    program: Program,
     namespace: Namespace,
 }
 
@@ -151,7 +152,7 @@ impl Nft {
     fn run(&self, script: &str) -> io::Result<()> {
         self.namespace.visit(|| {
             pass_on_net_admin()?;
-            let mut command = command(&self.program);
+            let mut command = self.program.command();
             command.args(["--file", "-"]).stdin(Stdio::piped());
             let mut child = (command.stdout(Stdio::null()).stderr(Stdio::piped())).spawn()?;
             // If it ends early, its own words say more than a broken pipe does.

@@ -8,7 +8,7 @@ use std::thread;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{INTERFACE, MTU, command, find_program};
+use super::{INTERFACE, MTU, Programs};
 use crate::error::{Context, Error, Result};
 use crate::net::address::{LINK, ROUTER, RUN};
 use crate::net::lock;
@@ -48,10 +48,15 @@ pub struct Starting {
     log: Log,
 }
 
-pub fn spawn(backend: Backend, namespace: &Namespace, user: &OwnedFd) -> Result<Starting> {
+pub fn spawn(
+    backend: Backend,
+    programs: &Programs,
+    namespace: &Namespace,
+    user: &OwnedFd,
+) -> Result<Starting> {
     let program = match backend {
-        Backend::Pasta => find_program("pasta", "passt")?,
-        _ => find_program("slirp4netns", "slirp4netns")?,
+        Backend::Pasta => programs.find("pasta", "passt")?,
+        _ => programs.find("slirp4netns", "slirp4netns")?,
     };
     let spawn = || {
         let (pipe, stderr) = io::pipe()?;
@@ -60,7 +65,7 @@ pub fn spawn(backend: Backend, namespace: &Namespace, user: &OwnedFd) -> Result<
             Backend::Pasta => pasta_arguments(),
             _ => slirp4netns_arguments(&ready),
         };
-        let mut command = command(&program);
+        let mut command = program.command();
         command.args(arguments.split_whitespace());
         (command.stdin(user.try_clone()?).stdout(namespace.handle()?)).stderr(stderr);
         sys::net::tie_to_this_thread(&mut command, ready);
@@ -73,7 +78,7 @@ pub fn spawn(backend: Backend, namespace: &Namespace, user: &OwnedFd) -> Result<
             log,
         })
     };
-    spawn().with_context(|| format!("cannot start {}", text::show(&program)))
+    spawn().with_context(|| format!("cannot start {}", text::show(&program.path)))
 }
 
 fn pasta_arguments() -> String {

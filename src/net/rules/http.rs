@@ -21,21 +21,12 @@ pub struct HttpRule {
 impl HttpRule {
     pub fn allows(&self, method: &str, path: &RequestPath) -> bool {
         let pattern: Vec<Vec<u8>> = self.path.split('/').skip(1).map(decode).collect();
-        let matches = |segments: &[&[u8]]| {
-            let fits = |part: &Vec<u8>, segment: &&[u8]| {
-                glob(part, segment, |&byte| byte == b'*', |a, b| a == b)
-            };
-            glob(&pattern, segments, |part| part == b"**", fits)
+        let fits = |part: &Vec<u8>, segment: &Vec<u8>| {
+            glob(part, segment, |&byte| byte == b'*', |a, b| a == b)
         };
-        // Servers differ on whether %2F parts segments, so a path must match either way.
-        let decoded: Vec<Vec<u8>> = path.segments.iter().map(|it| decode(it)).collect();
-        let whole: Vec<&[u8]> = decoded.iter().map(Vec::as_slice).collect();
-        let parted: Vec<&[u8]> = (whole.iter())
-            .flat_map(|segment| segment.split(|&byte| byte == b'/'))
-            .collect();
+        let matches = |reading: &Vec<Vec<u8>>| glob(&pattern, reading, |part| part == b"**", fits);
         (self.methods.is_empty() || self.methods.iter().any(|ours| ours == method))
-            && matches(&whole)
-            && matches(&parted)
+            && path.readings().iter().all(matches)
     }
 
     fn parse(text: &str) -> Result<Self, &'static str> {
@@ -110,6 +101,29 @@ impl<'a> RequestPath<'a> {
             }
         }
         Some(Self { segments })
+    }
+
+    /// The segments as different servers see them: `;parameters` kept or dropped, decoded once
+    /// or twice, and parted at a decoded slash or not.
+    fn readings(&self) -> Vec<Vec<Vec<u8>>> {
+        type Quirk = fn(&[u8]) -> Vec<Vec<u8>>;
+        let drop_parameters: Quirk = |it| it.split(|&b| b == b';').take(1).map(Vec::from).collect();
+        let decode_again: Quirk = |it| vec![percent_encoding::percent_decode(it).collect()];
+        let part: Quirk = |it| it.split(|&b| b == b'/').map(Vec::from).collect();
+        let mut readings: Vec<Vec<Vec<u8>>> =
+            vec![self.segments.iter().map(|it| decode(it)).collect()];
+        for quirk in [decode_again, part, drop_parameters] {
+            for reading in readings.clone() {
+                let mut quirky: Vec<Vec<u8>> = reading.iter().flat_map(|it| quirk(it)).collect();
+                let last = quirky.pop();
+                quirky.retain(|segment| !matches!(&segment[..], b"" | b"."));
+                quirky.extend(last);
+                if !readings.contains(&quirky) {
+                    readings.push(quirky);
+                }
+            }
+        }
+        readings
     }
 }
 

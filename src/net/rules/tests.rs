@@ -78,6 +78,11 @@ fn path_patterns_match_whole_segments() {
         ("/a/**", "/a/@scope%2fname", true),
         ("/**/*.json", "/a/b.json.json", true),
         ("/a/b", "/%61/./b", true),
+        ("/a/*", "/a/b%252Fc", false),
+        ("/*.json", "/admin;.json", false),
+        ("/a/*/b", "/a/;x/b", false),
+        ("/a/*/b", "/a/%252e/b", false),
+        ("/a/*", "/a/b;v=1", true),
         ("/", "/", true),
     ] {
         let rule: HttpRule = format!("get a.test{pattern}").parse().unwrap();

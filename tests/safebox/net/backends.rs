@@ -31,6 +31,7 @@ on_each_backend!(
     a_server_may_speak_first_and_outlast_a_half_close,
     an_allowed_name_may_change_its_address,
     allow_net_opens_public_addresses_only,
+    allow_net_leaves_the_machines_own_address_closed,
     only_the_granted_local_port_answers,
     a_published_port_answers_on_the_hosts_loopback_only,
     a_company_proxy_is_used_and_its_password_stays_outside,
@@ -150,6 +151,20 @@ fn allow_net_opens_public_addresses_only(machine: &Machine) {
     assert!(machine.net.events("udp").is_empty());
 }
 
+fn allow_net_leaves_the_machines_own_address_closed(machine: &Machine) {
+    machine
+        .net
+        .administer("ip address add 192.88.99.1 dev eth0; ip address add 2001:2::1 dev eth0 nodad");
+    machine.net.point("own.test", "192.88.99.1");
+    let script = "tcp own.test 80; tcp 192.88.99.1 80; tcp 2001:2::1 80";
+    (machine
+        .run("--allow-net", script)
+        .prints(&"closed\n".repeat(3)))
+    .says("resolves to 192.88.99.1, this machine's own address");
+    let flags = "--allow-net --allow-host 192.88.99.1 --allow-host 2001:2::1";
+    machine.run(flags, script).prints(&"open\n".repeat(3));
+}
+
 fn only_the_granted_local_port_answers(machine: &Machine) {
     let script = "curl -sS 127.0.0.1:8080 '[::1]:8080'; tcp 127.0.0.1 80; tcp ::1 80";
     (machine.run("--allow-local 8080", script))
@@ -171,16 +186,17 @@ fn a_published_port_answers_on_the_hosts_loopback_only(machine: &Machine) {
 fn a_company_proxy_is_used_and_its_password_stays_outside(machine: &Machine) {
     let flags = "--keep-env --allow-host behind.test --allow-host behind.test:7000
         --allow-host api.test --allow-host sneaky.test";
+    machine.net.point("sneaky.test", "203.0.113.10 127.0.0.1");
     let script = "curl -sS https://behind.test http://behind.test https://api.test
         head -1 < /dev/tcp/behind.test/7000; tcp other.test 443; tcp sneaky.test 443
-        curl -sS http://behind.test/echo | grep -i proxy-
+        curl -sS http://behind.test/echo | grep -i proxy-; curl -sS http://behind.test/error
         cat /proc/*/environ 2>/dev/null | grep -ac ss-word || true";
     let mut command = machine.command(flags, script);
     command.env("HTTPS_PROXY", "http://ada:p%40ss-word@127.0.0.1:3128");
     command.env("NO_PROXY", "localhost, .api.test");
     command.finish().ok().prints(
         "hello from 203.0.113.30\nhello from 203.0.113.30\nhello from 203.0.113.10\n\
-         ready\nclosed\nclosed\nproxy-authorization: Basic ********************\n0\n",
+         ready\nclosed\nclosed\nproxy-authorization: Basic ********************\n502 Bad Gateway\n0\n",
     );
     assert!((machine.net.seen("proxy", "path").iter()).all(|it| it.contains("behind.test")));
 }

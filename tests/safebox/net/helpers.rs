@@ -75,6 +75,25 @@ fn a_back_end_that_was_asked_for_works_or_stops_the_run() {
 }
 
 #[test]
+fn no_helper_is_taken_from_where_a_run_can_write() {
+    let net = Internet::new();
+    for name in ["nft", "pasta"] {
+        break_program(&net, name);
+    }
+    net.sh("cp -r ../bin tools; ln -s app/tools ../linked").ok();
+    let home = net.home.display();
+    let mut command = net.sandboxed(&["--net-backend=pasta", "--allow-write=../bin"], "echo ran");
+    command.env(
+        "PATH",
+        format!(
+            "{home}/app/tools:{home}/linked:{}",
+            path_with_broken_programs(&net)
+        ),
+    );
+    command.finish().ok().prints("ran\n");
+}
+
+#[test]
 fn a_helper_that_dies_is_reported_and_the_gateway_takes_over() {
     let net = Internet::new();
     for backend in BACKENDS {

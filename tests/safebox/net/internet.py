@@ -147,6 +147,8 @@ class Proxy(Web):
         log("proxy", method=self.command, path=self.path)
         if self.headers["Proxy-Authorization"] != PROXY_LOGIN:
             self.reply("", status=407)
+        elif self.path.endswith("/error"):
+            self.reply(str(self.headers).encode().hex(), status=502)
         elif self.command != "CONNECT":
             server = HTTPConnection("203.0.113.30")
             server.request(self.command, urlsplit(self.path).path, headers=self.headers)

@@ -79,7 +79,7 @@ fn the_real_value_goes_only_to_its_host_in_a_credential_header_over_tls() {
     let net = Internet::new();
     let script = r#"
         status -H "X-Api-Key: $KEY" https://other.test
-        status -A "$KEY" -d "$KEY" "https://api.test/$KEY"
+        status -A "$KEY" -H "X-Goog-Meta-Token: $KEY" -d "$KEY" "https://api.test/$KEY"
         status -H "X-Api-Key: $KEY" http://api.test
         status -H "X-Api-Key: $KEY" -H "Host: other.test" https://api.test
         status -H "X-Api-Key: $KEY" -X TRACE https://api.test
@@ -150,12 +150,14 @@ fn rules_apply_to_the_normal_path_of_every_request_on_a_connection() {
         do status "https://api.test/$path"; done
         status -X DELETE http://api.test/repos/a
         status -H 'X-HTTP-Method-Override: DELETE' https://api.test/repos/a
+        status -H 'X_HTTP_Method_Override: DELETE' https://api.test/repos/a
+        status 'https://api.test/repos/a?%5Fmethod=DELETE'
         status -d x https://api.test/repos/a/b/issues
         status -d x https://api.test/repos/a/issues"#;
     (run(&net, &flags, script))
         .prints(&format!(
             "1:200 0:403 0:403 0:403 0:200 {}200 ",
-            "403 ".repeat(7)
+            "403 ".repeat(9)
         ))
         .says("(3 times): no rule allows GET /admin; allow with --allow-http 'GET api.test/admin'");
     assert_eq!(
