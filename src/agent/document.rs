@@ -1,5 +1,6 @@
 //! An agent's JSON and TOML files, and fields in them.
 
+use std::io;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -89,11 +90,25 @@ pub fn parse(file: &Path, bytes: &[u8]) -> Option<Value> {
     document.filter(Value::is_object)
 }
 
-pub fn print(file: &Path, document: &Value) -> Vec<u8> {
-    let text = if is_toml(file) {
-        toml_edit::ser::to_string_pretty(document).ok()
-    } else {
-        serde_json::to_string_pretty(document).ok()
+pub fn print(file: &Path, document: &Value) -> io::Result<Vec<u8>> {
+    if !is_toml(file) {
+        return Ok(serde_json::to_vec_pretty(document)?);
+    }
+    let mut document = document.clone();
+    remove_nulls(&mut document);
+    let text = toml_edit::ser::to_string_pretty(&document).map_err(io::Error::other)?;
+    Ok(text.into_bytes())
+}
+
+/// TOML has no null, but its `nan` and `inf` are read as one.
+fn remove_nulls(value: &mut Value) {
+    let is_kept = |value: &mut Value| {
+        remove_nulls(value);
+        !value.is_null()
     };
-    text.unwrap_or_default().into_bytes()
+    match value {
+        Value::Object(table) => table.retain(|_, value| is_kept(value)),
+        Value::Array(list) => list.retain_mut(is_kept),
+        _ => {}
+    }
 }

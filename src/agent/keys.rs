@@ -7,7 +7,7 @@ use super::{Plan, document};
 use crate::error::{Error, Result};
 use crate::net::{Backend, HostRule, Secret};
 use crate::policy::view::View;
-use crate::policy::{Origin, Rule, Setting, is_passed_by_name};
+use crate::policy::{Rule, Setting, is_passed_by_name, variable_matches};
 use crate::ui::Ui;
 
 /// One place that the agent may send its requests to.
@@ -16,20 +16,32 @@ struct Endpoint {
     url: Option<String>,
     /// Whether the user chose the place.
     is_custom: bool,
+    /// Whether it is one of several that the user has defined, and so perhaps not in use.
+    is_provider: bool,
     protect: bool,
 }
 
-/// The rules that follow from the keys and base URLs that the user has set. `theirs` are all
-/// other rules.
-pub fn rules(plan: &Plan, theirs: &[Rule], view: &mut View, ui: &Ui) -> Result<Vec<Rule>> {
-    let mut settings = Vec::new();
-    let endpoints = endpoints(plan, theirs, view, &mut settings);
-    let is_clear_text = |endpoint: &Endpoint| {
-        endpoint
-            .url
-            .as_ref()
-            .is_some_and(|url| url.to_lowercase().starts_with("http://"))
-    };
+/// What follows from the keys and base URLs that the user has set.
+#[derive(Default)]
+pub struct Keys {
+    pub settings: Vec<Setting>,
+    /// Whether the agent is meant to use a key, and no login.
+    pub has_key: bool,
+    /// Whether that key is kept from the run.
+    pub is_guarded: bool,
+}
+
+/// `theirs` are all other rules. With `prefers_login`, a key for the agent's usual host is unused.
+pub fn decide(
+    plan: &Plan,
+    prefers_login: bool,
+    theirs: &[Rule],
+    view: &mut View,
+    ui: &Ui,
+) -> Result<Keys> {
+    let mut keys = Keys::default();
+    let endpoints = endpoints(plan, theirs, view, &mut keys.settings);
+    let (mut hosts, mut closed) = (Vec::new(), Vec::new());
     for endpoint in &endpoints {
         let variable = endpoint
             .variable
@@ -38,51 +50,86 @@ pub fn rules(plan: &Plan, theirs: &[Rule], view: &mut View, ui: &Ui) -> Result<V
         if variable.is_none() && !endpoint.is_custom {
             continue;
         }
-        let host = endpoint.url.as_ref().and_then(|url| {
-            let host = url.parse::<HostRule>();
-            host.inspect_err(|error| {
-                ui.warn(format!("{}'s base URL is not granted: {error}", plan.name))
-            })
-            .ok()
-        });
-        settings.extend(host.clone().map(Setting::AllowHost));
-        let Some(variable) = variable.filter(|name| !is_decided(name, theirs)) else {
+        let host = endpoint
+            .url
+            .as_deref()
+            .and_then(|url| host_of(plan, url, ui));
+        if endpoint.is_custom || !variable.is_some_and(|name| is_denied(name, theirs)) {
+            hosts.extend(host.clone());
+        }
+        let Some(variable) = variable else {
             continue;
         };
+        keys.has_key = true;
         let mut same_key = endpoints
             .iter()
             .filter(|other| other.variable == endpoint.variable);
+        let guards = !(prefers_login && endpoint.is_provider);
         match host.filter(|_| endpoint.protect) {
-            Some(_) if same_key.any(is_clear_text) => {
-                if is_clear_text(endpoint) {
+            _ if is_secret(variable, theirs) => keys.is_guarded |= endpoint.protect && guards,
+            _ if is_passed_by_name(theirs, variable) && !is_denied(variable, theirs) => {}
+            Some(_) if same_key.any(Endpoint::is_clear_text) => {
+                if endpoint.is_clear_text() && !is_denied(variable, theirs) {
                     ui.note(format!("the run holds the real {variable}: a key is protected only on its way to an https:// URL"));
-                    settings.push(Setting::PassVariable(variable.to_owned()));
+                    keys.settings
+                        .push(Setting::PassVariable(variable.to_owned()));
                 }
             }
             // The host would take no credential but the key, and the login is what is paid for.
-            Some(host) if plan.has_login && !endpoint.is_custom => ui.note(format!(
-                "{} uses your login; to use {variable} instead, add `--secret {variable}@{host}`",
-                plan.name
-            )),
+            Some(host) if prefers_login && !endpoint.is_custom => {
+                if !is_denied(variable, theirs) {
+                    ui.note(format!(
+                        "{} uses your login; to use {variable} instead, add `--secret {variable}@{host}`",
+                        plan.name
+                    ));
+                }
+            }
+            // Anybody may deny a variable, so that must not open its host to other credentials.
+            Some(host) if is_denied(variable, theirs) => {
+                ui.note(format!(
+                    "{variable} is denied, so it grants no host; to use a login instead, unset it"
+                ));
+                keys.is_guarded |= guards;
+                closed.push(host);
+            }
             Some(host) => {
                 check_backend(variable, theirs)?;
-                settings.push(Setting::Secret(Secret {
-                    variable: variable.to_owned(),
-                    host,
-                }));
+                keys.is_guarded |= guards;
+                let variable = variable.to_owned();
+                keys.settings
+                    .push(Setting::Secret(Secret { variable, host }));
             }
             None if endpoint.protect => {}
-            None => settings.push(Setting::PassVariable(variable.to_owned())),
+            None => keys
+                .settings
+                .push(Setting::PassVariable(variable.to_owned())),
         }
     }
-    let origin = Origin::Profile(plan.name.as_str().into());
-    Ok(settings
-        .into_iter()
-        .map(|setting| Rule {
-            setting,
-            origin: origin.clone(),
-        })
-        .collect())
+    if !keys.is_guarded {
+        let login_hosts = plan.spec.login_hosts.iter();
+        hosts.extend(login_hosts.filter_map(|host| host_of(plan, host, ui)));
+    }
+    for host in hosts {
+        let is_watched = (keys.settings.iter())
+            .any(|it| matches!(it, Setting::Secret(secret) if secret.host == host));
+        let is_granted = (keys.settings.iter())
+            .any(|it| matches!(it, Setting::AllowHost(granted) if *granted == host));
+        if !is_granted && (is_watched || !closed.contains(&host)) {
+            keys.settings.push(Setting::AllowHost(host));
+        }
+    }
+    Ok(keys)
+}
+
+impl Endpoint {
+    fn is_clear_text(&self) -> bool {
+        (self.url.as_ref()).is_some_and(|url| url.to_lowercase().starts_with("http://"))
+    }
+}
+
+fn host_of(plan: &Plan, url: &str, ui: &Ui) -> Option<HostRule> {
+    let warn = |error: &_| ui.warn(format!("a host of {} is not granted: {error}", plan.name));
+    url.parse::<HostRule>().inspect_err(warn).ok()
 }
 
 fn endpoints(
@@ -118,6 +165,7 @@ fn endpoints(
                     variable: text(providers.variable.as_ref().and_then(|key| table.get(key))),
                     url: text(table.get(&providers.url)),
                     is_custom: true,
+                    is_provider: true,
                     protect: true,
                 }),
         );
@@ -135,6 +183,7 @@ fn endpoints(
         endpoints.push(Endpoint {
             variable: Some(key.variable.clone()),
             is_custom: custom.is_some(),
+            is_provider: false,
             url: custom.or_else(|| key.host.clone()),
             protect: key.protect,
         });
@@ -152,16 +201,15 @@ fn value_of(variable: &str, rules: &[Rule]) -> Option<String> {
     value.into_string().ok().filter(|value| !value.is_empty())
 }
 
-/// Whether the user has said what becomes of a key.
-fn is_decided(variable: &str, rules: &[Rule]) -> bool {
-    is_passed_by_name(rules, variable)
-        || rules.iter().any(|rule| match &rule.setting {
-            Setting::Secret(secret) => secret.variable == variable,
-            Setting::DenyVariable(pattern) => {
-                crate::policy::variable_matches(pattern, variable.as_ref())
-            }
-            _ => false,
-        })
+fn is_secret(variable: &str, rules: &[Rule]) -> bool {
+    (rules.iter())
+        .any(|rule| matches!(&rule.setting, Setting::Secret(it) if it.variable == variable))
+}
+
+pub fn is_denied(variable: &str, rules: &[Rule]) -> bool {
+    rules.iter().any(|rule| {
+        matches!(&rule.setting, Setting::DenyVariable(pattern) if variable_matches(pattern, variable.as_ref()))
+    })
 }
 
 fn check_backend(variable: &str, rules: &[Rule]) -> Result<()> {

@@ -9,6 +9,8 @@ mod profile;
 mod seed;
 mod spec;
 mod state;
+mod swap;
+mod tokens;
 
 pub use plan::Plan;
 pub use profile::Profile;

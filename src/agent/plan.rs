@@ -4,13 +4,14 @@ use std::ffi::OsString;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 
+use super::login::Common;
 use super::spec::{Spec, StateSpec};
 use super::{document, keys};
 use crate::error::Result;
 use crate::net::Publish;
 use crate::policy::spelling::first_known;
 use crate::policy::view::{View, is_within};
-use crate::policy::{Access, Origin, Rule, Setting};
+use crate::policy::{Access, Origin, Rule, Setting, is_hidden_by, read_small};
 use crate::ui::Ui;
 
 const PART: &str = "agent";
@@ -22,7 +23,12 @@ pub struct Plan {
     /// Holds the agent's state for this project.
     pub(super) home: PathBuf,
     pub(super) directories: Vec<Directory>,
-    pub(super) has_login: bool,
+    /// Whether a rule hides the host's login, so that the run gets none.
+    pub(super) hides_login: bool,
+    pub(super) common: Common,
+    /// Whether there is neither a login nor a key.
+    pub(super) needs_login: bool,
+    pub(super) guards_keys: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -35,36 +41,49 @@ pub(super) struct Directory {
     pub private: PathBuf,
     /// Where a login that was made inside is kept for all projects.
     pub common: PathBuf,
+    /// Where a login is kept once a run has replaced it.
+    pub backups: PathBuf,
 }
 
 impl Plan {
-    pub fn new(name: String, spec: Spec, view: &mut View) -> Self {
+    pub fn new(name: String, spec: Spec, rules: &[Rule], view: &mut View) -> Self {
+        let hides_login = spec.state.iter().any(|state| {
+            let host = first_known(&view.dirs.home, &state.path.0);
+            (host.zip(state.login.as_ref()))
+                .is_some_and(|(host, login)| is_hidden(&host.join(&login.file), rules, view))
+        });
         let key = blake3::hash(view.project.as_os_str().as_encoded_bytes()).to_hex();
-        let home = view
-            .dirs
-            .state
-            .join(format!("agents/{name}/projects/{}", &key[..24]));
+        // Runs that overlap share their state, and the login is in it.
+        let suffix = if hides_login { "-no-login" } else { "" };
+        let home = format!("agents/{name}/projects/{}{suffix}", &key[..24]);
         let mut plan = Self {
             name,
             spec,
-            home,
+            home: view.dirs.state.join(home),
             directories: Vec::new(),
-            has_login: false,
+            hides_login,
+            common: Common::Withheld,
+            needs_login: false,
+            guards_keys: false,
         };
         plan.directories = (plan.spec.state.iter())
-            .filter_map(|state| plan.place_state(state, view))
+            .filter_map(|state| plan.place_state(state, rules, view))
             .collect();
-        plan.has_login = plan.directories.iter().any(|directory| {
-            let file = directory.spec.login.as_ref().map(|login| &login.file);
-            file.is_some_and(|file| {
-                directory.host.join(file).exists() || directory.common.join(file).exists()
-            })
-        });
-        plan.offer_files(view);
+        plan.offer_files(rules, view);
         plan
     }
 
-    fn place_state(&self, spec: &StateSpec, view: &mut View) -> Option<Directory> {
+    fn has_login_in(&self, place: impl Fn(&Directory) -> &Path) -> bool {
+        let has_login = |directory: &Directory| {
+            directory.spec.login.as_ref().is_some_and(|login| {
+                read_small(&place(directory).join(&login.file))
+                    .is_ok_and(|it| login.holds_login(&it))
+            })
+        };
+        !self.hides_login && self.directories.iter().any(has_login)
+    }
+
+    fn place_state(&self, spec: &StateSpec, rules: &[Rule], view: &mut View) -> Option<Directory> {
         let host = first_known(&view.dirs.home, &spec.path.0)?;
         let name = spec
             .usual_path()
@@ -83,6 +102,7 @@ impl Plan {
                 .resolver
                 .find(&host.join(shared))
                 .filter(|found| view.is_offerable(&found.path))
+                && !is_hidden(&host.join(shared), rules, view)
             {
                 view.place(
                     &inside.join(shared),
@@ -91,20 +111,18 @@ impl Plan {
                 );
             }
         }
-        let common = view
-            .dirs
-            .state
-            .join(format!("agents/{}/login/{name}", self.name));
+        let agent = view.dirs.state.join("agents").join(&self.name);
         Some(Directory {
             spec: spec.clone(),
             host,
             inside,
             private,
-            common,
+            common: agent.join("login").join(&name),
+            backups: agent.join("replaced").join(&name),
         })
     }
 
-    fn offer_files(&self, view: &mut View) {
+    fn offer_files(&self, rules: &[Rule], view: &mut View) {
         let home = &view.dirs.home;
         for path in self
             .spec
@@ -120,7 +138,9 @@ impl Plan {
             .iter()
             .filter_map(|place| first_known(home, &place.0))
         {
-            if let Some(text) = view.read_settings(&path) {
+            if let Some(text) = view.read_settings(&path)
+                && !is_hidden(&path, rules, view)
+            {
                 view.generate(&path, text, PART);
             }
         }
@@ -135,29 +155,53 @@ impl Plan {
             for (field, value) in fields {
                 document::set(&mut settings, &field.keys(view.project), value);
             }
-            view.generate(&path, document::print(&path, &settings), PART);
+            if let Ok(contents) = document::print(&path, &settings) {
+                view.generate(&path, contents, PART);
+            }
         }
     }
 
     /// The rules that depend on the user's keys, login and command. `theirs` are all the others.
     pub fn rules(
-        &self,
+        &mut self,
         command: &[OsString],
         theirs: &[Rule],
         view: &mut View,
         ui: &Ui,
     ) -> Result<Vec<Rule>> {
         self.warn_of_own_sandbox(command, ui);
-        let mut rules = keys::rules(self, theirs, view, ui)?;
-        let mut settings = Vec::new();
+        let is_login = command.iter().skip(1).take(2).any(|word| word == "login");
+        let has_login = self.has_login_in(|directory| &directory.host);
+        let has_common = !has_login && self.has_login_in(|directory| &directory.common);
+        let keys = keys::decide(self, has_login || is_login, theirs, view, ui)?;
+        self.guards_keys = keys.is_guarded;
+        self.needs_login = !(has_login || has_common || keys.has_key);
+        self.common = match (is_login, keys.has_key) {
+            (true, _) => Common::Replaced,
+            (false, true) => Common::Withheld,
+            (false, false) => Common::Used,
+        };
+        if has_common && self.common == Common::Withheld {
+            ui.note(format!(
+                "{} has a key, so it does not get the login that was made in safebox",
+                self.name
+            ));
+        }
+        if self.hides_login {
+            ui.note(format!(
+                "a rule hides {}'s login, so the run has none",
+                self.name
+            ));
+        }
+        let mut settings = keys.settings;
+        settings.extend(self.variables_of_granted_state(theirs, view));
         for Directory { spec, inside, .. } in &self.directories {
             settings.extend(
                 (spec.variable.clone()).map(|name| Setting::SetVariable(name, inside.into())),
             );
         }
         // An open port is a way in, so it is there only when a login is likely.
-        let is_login = command.iter().skip(1).take(2).any(|word| word == "login");
-        if is_login || ui.can_ask() && !self.has_login && !self.has_key() {
+        if is_login || ui.can_ask() && self.needs_login {
             let is_free = |port: &&u16| TcpListener::bind((Ipv4Addr::LOCALHOST, **port)).is_ok();
             let ports = self.spec.callback.iter().filter(is_free);
             settings.extend(ports.map(|&port| {
@@ -168,11 +212,24 @@ impl Plan {
             }));
         }
         let origin = Origin::Profile(self.name.as_str().into());
-        rules.extend(settings.into_iter().map(|setting| Rule {
+        let rules = settings.into_iter().map(|setting| Rule {
             setting,
             origin: origin.clone(),
-        }));
-        Ok(rules)
+        });
+        Ok(rules.collect())
+    }
+
+    /// Without its variable, an agent may keep part of its state beside the user's directory.
+    fn variables_of_granted_state(&self, rules: &[Rule], view: &View) -> Vec<Setting> {
+        let variable_of = |state: &StateSpec| {
+            let path = first_known(&view.dirs.home, &state.path.0)?;
+            let is_granted = (rules.iter()).any(
+                |rule| matches!(&rule.setting, Setting::State { inside, .. } if *inside == path),
+            );
+            let name = state.variable.clone().filter(|_| is_granted)?;
+            Some(Setting::SetVariable(name, path.into()))
+        };
+        self.spec.state.iter().filter_map(variable_of).collect()
     }
 
     fn warn_of_own_sandbox(&self, command: &[OsString], ui: &Ui) {
@@ -191,15 +248,14 @@ impl Plan {
         &self.name
     }
 
-    pub(super) fn has_key(&self) -> bool {
-        self.spec
-            .keys
-            .iter()
-            .any(|key| std::env::var_os(&key.variable).is_some_and(|value| !value.is_empty()))
-    }
-
     /// Guards the state of all the agent's projects, and its logins.
     pub(super) fn lock_path(&self) -> &Path {
         self.home.parent().unwrap_or(&self.home)
     }
+}
+
+/// Whether a rule hides one of the host's paths, or what it leads to.
+fn is_hidden(path: &Path, rules: &[Rule], view: &mut View) -> bool {
+    let found = view.resolver.find(path);
+    found.is_some_and(|found| is_hidden_by(rules, path) || is_hidden_by(rules, &found.path))
 }

@@ -16,7 +16,6 @@ use crate::overlay::remove_tree;
 const DIRECTORY: OFlags = OFlags::DIRECTORY
     .union(OFlags::NOFOLLOW)
     .union(OFlags::CLOEXEC);
-const MOST_BYTES: u64 = 32 << 20;
 
 pub struct Private {
     root: OwnedFd,
@@ -34,16 +33,16 @@ impl Private {
         })
     }
 
-    /// `None` for anything but a regular file of a sensible size.
-    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
+    /// `None` for anything but a regular file of up to `most_bytes`.
+    pub fn read(&self, path: &Path, most_bytes: u64) -> Option<Vec<u8>> {
         let (parent, name) = self.parent_of(path, false).ok()?;
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = File::from(openat(parent, name, flags, Mode::empty()).ok()?);
         file.metadata()
             .ok()
-            .filter(|it| it.is_file() && it.len() <= MOST_BYTES)?;
+            .filter(|it| it.is_file() && it.len() <= most_bytes)?;
         let mut bytes = Vec::new();
-        file.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+        file.take(most_bytes).read_to_end(&mut bytes).ok()?;
         Some(bytes)
     }
 
@@ -84,12 +83,19 @@ impl Private {
         }
     }
 
-    pub fn names_in(&self, directory: &Path) -> Vec<OsString> {
-        let entries =
-            (self.directory(directory, false).ok()).and_then(|it| rustix::fs::Dir::new(it).ok());
-        let names = entries.into_iter().flatten().flatten();
-        let names = names.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
-        names.filter(|name| name != "." && name != "..").collect()
+    /// A symlink on the way is removed, since it would lead the agent to planted files.
+    pub fn names_in(&self, directory: &Path) -> io::Result<Vec<OsString>> {
+        let opened = match self.directory(directory, false) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            Err(_) => self.directory(directory, true)?,
+            Ok(opened) => opened,
+        };
+        let mut names = Vec::new();
+        for entry in rustix::fs::Dir::new(opened)? {
+            names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());
+        }
+        names.retain(|name| name != "." && name != "..");
+        Ok(names)
     }
 
     fn parent_of<'p>(&self, path: &'p Path, make: bool) -> io::Result<(OwnedFd, &'p OsStr)> {

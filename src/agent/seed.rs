@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::document;
-use super::plan::Directory;
+use super::keys::is_denied;
+use super::plan::{Directory, Plan};
 use super::private::Private;
 use super::spec::{EditSpec, Name};
 use crate::policy::Policy;
 use crate::policy::spelling::first_known;
-use crate::policy::view::{Resolver, entries};
+use crate::policy::view::{Resolved, Resolver, entries};
 use crate::text::show;
 use crate::ui::Ui;
 
@@ -18,6 +19,7 @@ use crate::ui::Ui;
 const MOST_FILES: usize = 5000;
 const MOST_BYTES: u64 = 64 << 20;
 const MOST_DEPTH: usize = 16;
+const LARGEST_EDITED: u64 = 32 << 20;
 
 /// Takes out of a state directory all that the agent would obey, and puts the host's in its place.
 struct Seeder<'a> {
@@ -26,18 +28,28 @@ struct Seeder<'a> {
     policy: &'a Policy,
     resolver: Resolver,
     ui: &'a Ui,
+    guards_keys: bool,
+    gave_key: bool,
 }
 
-pub fn seed(directory: &Directory, private: &Private, policy: &Policy, ui: &Ui) -> io::Result<()> {
-    let resolver = policy.resolver();
-    Seeder {
+/// Returns whether the settings gave the run a key.
+pub fn seed(
+    plan: &Plan,
+    directory: &Directory,
+    private: &Private,
+    policy: &Policy,
+    ui: &Ui,
+) -> io::Result<bool> {
+    let mut seeder = Seeder {
         directory,
         private,
         policy,
-        resolver,
+        resolver: policy.resolver(),
         ui,
-    }
-    .seed()
+        guards_keys: plan.guards_keys,
+        gave_key: false,
+    };
+    seeder.seed().map(|()| seeder.gave_key)
 }
 
 impl Seeder<'_> {
@@ -53,7 +65,7 @@ impl Seeder<'_> {
         let discard = spec.discard.iter().filter(|_| self.private.is_idle);
         let shared = spec.shared.iter().filter(|_| self.private.is_idle);
         for name in spec.settings.iter().chain(discard).chain(shared) {
-            for path in expand(name, |directory| self.private.names_in(directory)) {
+            for path in expand(name, |directory| self.private.names_in(directory))? {
                 if !is_special(&path) {
                     self.private.remove(&path)?;
                 }
@@ -61,17 +73,14 @@ impl Seeder<'_> {
         }
         let names_on_host = |directory: &Path| {
             let entries = entries(&host.join(directory)).into_iter();
-            entries
-                .filter_map(|(path, _)| Some(path.file_name()?.to_owned()))
-                .collect()
+            let names = entries.filter_map(|(path, _)| Some(path.file_name()?.to_owned()));
+            Ok(names.collect())
         };
-        for path in spec
-            .settings
-            .iter()
-            .flat_map(|name| expand(name, names_on_host))
-        {
-            if !is_special(&path) {
-                self.copy(path)?;
+        for name in &spec.settings {
+            for path in expand(name, names_on_host)? {
+                if !is_special(&path) {
+                    self.copy(path)?;
+                }
             }
         }
         spec.edit.iter().try_for_each(|edit| self.edit(edit))?;
@@ -85,12 +94,18 @@ impl Seeder<'_> {
         Ok(())
     }
 
+    /// One of the host's files, unless a rule hides it.
+    fn find(&mut self, path: &Path) -> Option<Resolved> {
+        let found = self.resolver.find(path)?;
+        (!self.policy.is_hidden(path) && !self.policy.is_hidden(&found.path)).then_some(found)
+    }
+
     /// Follows symlinks, since dotfile managers make them, but not to what the run may not see.
     fn copy(&mut self, top: PathBuf) -> io::Result<()> {
         let (mut files, mut bytes) = (0, 0);
         let mut pending = vec![top.clone()];
         while let Some(path) = pending.pop() {
-            let found = self.resolver.find(&self.directory.host.join(&path));
+            let found = self.find(&self.directory.host.join(&path));
             let Some(found) = found.filter(|found| {
                 self.policy.may_offer(&found.path) && !self.policy.home.starts_with(&found.path)
             }) else {
@@ -128,12 +143,12 @@ impl Seeder<'_> {
             .as_ref()
             .and_then(|place| first_known(&self.policy.home, &place.0));
         let from = from.unwrap_or_else(|| self.directory.host.join(file));
-        let found = self.resolver.find(&from).filter(|found| found.is_file());
+        let found = self.find(&from).filter(|found| found.is_file());
         let hosts = found.map(|found| fs::read(found.path)).transpose()?;
         let mut settings = match hosts.map(|bytes| document::parse(file, &bytes).ok_or(bytes)) {
             Some(Ok(settings)) => settings,
             // Some agents allow comments in JSON. Only what must be cut out needs parsing.
-            Some(Err(bytes)) if edit.drop.is_empty() && edit.per_project.is_none() => {
+            Some(Err(bytes)) if !needs_cutting(edit, &bytes) => {
                 return self.private.write(file, &bytes, false);
             }
             Some(Err(_)) => {
@@ -155,9 +170,10 @@ impl Seeder<'_> {
         for field in &edit.drop {
             document::remove(&mut settings, &field.keys(project));
         }
+        self.screen_keys(edit, &from, &mut settings);
         let last = self
             .private
-            .read(file)
+            .read(file, LARGEST_EDITED)
             .and_then(|bytes| document::parse(file, &bytes))
             .unwrap_or_default();
         for (keys, value) in edit
@@ -171,22 +187,53 @@ impl Seeder<'_> {
             document::set(&mut settings, &field.keys(project), value);
         }
         self.private
-            .write(file, &document::print(file, &settings), false)
+            .write(file, &document::print(file, &settings)?, false)
+    }
+
+    fn screen_keys(&mut self, edit: &EditSpec, from: &Path, settings: &mut serde_json::Value) {
+        let found: Vec<_> = (edit.keys.iter())
+            .flat_map(|field| field.select(settings, &self.policy.project))
+            .filter(|(_, value)| value.as_str().is_some_and(|key| !key.is_empty()))
+            .map(|(keys, _)| keys)
+            .collect();
+        for keys in found {
+            let is_denied = |name: &String| is_denied(name, &self.policy.rules);
+            if self.guards_keys || keys.last().is_some_and(is_denied) {
+                document::remove(settings, &keys);
+            } else {
+                self.gave_key = true;
+                let (field, file) = (show(keys.join(".")), show(from));
+                self.ui
+                    .warn(format!("the run holds the real key in {field} of {file}"));
+                self.ui
+                    .hint("set the key in your environment instead, and the run gets a stand-in");
+            }
+        }
     }
 }
 
+/// Whether a file that cannot be parsed may hold something that the run is not to have.
+fn needs_cutting(edit: &EditSpec, bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let mut names = (edit.keys.iter()).filter_map(|field| field.keys("".as_ref()).pop());
+    !edit.drop.is_empty() || edit.per_project.is_some() || names.any(|name| text.contains(&name))
+}
+
 /// The paths that a name stands for, given a way to list a directory.
-fn expand(name: &Name, list: impl Fn(&Path) -> Vec<std::ffi::OsString>) -> Vec<PathBuf> {
+fn expand(
+    name: &Name,
+    list: impl Fn(&Path) -> io::Result<Vec<std::ffi::OsString>>,
+) -> io::Result<Vec<PathBuf>> {
     let path: &Path = name.as_ref();
     let (Some((before, after)), Some(parent)) = (name.wildcard(), path.parent()) else {
-        return vec![path.to_owned()];
+        return Ok(vec![path.to_owned()]);
     };
     let is_match = |name: &[u8]| {
         name.strip_prefix(before.as_bytes())
             .is_some_and(|rest| rest.ends_with(after.as_bytes()))
     };
-    let names = list(parent)
+    let names = list(parent)?
         .into_iter()
         .filter(|name| is_match(name.as_encoded_bytes()));
-    names.map(|name| parent.join(name)).collect()
+    Ok(names.map(|name| parent.join(name)).collect())
 }

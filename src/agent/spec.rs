@@ -17,6 +17,8 @@ pub struct Spec {
     pub install: Vec<Place>,
     /// Settings outside its state directories. The run gets a copy.
     pub files: Vec<Place>,
+    /// Granted unless the run's key is protected: nothing checks whose account is used there.
+    pub login_hosts: Vec<String>,
     /// The ports that a browser is sent to at the end of a login.
     pub callback: Vec<u16>,
     /// Whether the host's login is in a keyring, which no run can reach.
@@ -82,6 +84,15 @@ pub struct LoginSpec {
     /// All that is ever written back to the host.
     #[serde(default)]
     pub fields: Vec<Field>,
+    /// Name the account, so a refresh leaves them as they are.
+    #[serde(default)]
+    pub identity: Vec<Field>,
+    /// The rest of what a login that was made inside needs.
+    #[serde(default)]
+    pub details: Vec<Field>,
+    /// The file holds a login if one of these is set. Without them, any of `fields` will do.
+    #[serde(default)]
+    pub proof: Vec<Field>,
 }
 
 /// A JSON or TOML file that is made anew from the host's at each start.
@@ -96,6 +107,9 @@ pub struct EditSpec {
     /// Not copied from the host.
     #[serde(default)]
     pub drop: Vec<Field>,
+    /// May hold a real key.
+    #[serde(default)]
+    pub keys: Vec<Field>,
     /// Carried over from the last run.
     #[serde(default)]
     pub keep: Vec<Field>,
@@ -154,6 +168,7 @@ impl Spec {
         self.tested = more.tested.or(self.tested.take());
         self.install.extend(more.install);
         self.files.extend(more.files);
+        self.login_hosts.extend(more.login_hosts);
         self.callback.extend(more.callback);
         self.sandbox_arguments.extend(more.sandbox_arguments);
         self.keyring |= more.keyring;

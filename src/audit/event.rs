@@ -50,6 +50,11 @@ pub enum Event {
         access: String,
         target: String,
     },
+    /// What became of a login that the run changed. `file` is the one outside the run.
+    Login {
+        file: String,
+        outcome: String,
+    },
     /// Events that came after the run had used up its share of the log.
     Dropped {
         count: u64,
@@ -103,6 +108,7 @@ impl Event {
                 process, target, ..
             } => vec![process, target],
             Self::Enforced { .. }
+            | Self::Login { .. }
             | Self::Answer { .. }
             | Self::Dropped { .. }
             | Self::Exit { .. } => Vec::new(),

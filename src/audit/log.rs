@@ -29,8 +29,8 @@ struct Writer {
     file: File,
     run: String,
     secrets: Vec<String>,
-    /// Bytes used by what the run caused, and by what the user did.
-    used: [usize; 2],
+    /// Bytes used of each share.
+    used: [usize; 5],
     dropped: u64,
     /// Taken by the first failure.
     ui: Option<Ui>,
@@ -52,7 +52,7 @@ impl Log {
                 file,
                 run: run.to_owned(),
                 secrets: secret_values(policy),
-                used: [0; 2],
+                used: [0; 5],
                 dropped: 0,
                 ui: Some(*ui),
             };
@@ -65,11 +65,14 @@ impl Log {
         let Some(Ok(mut writer)) = self.0.as_ref().map(Mutex::lock) else {
             return;
         };
-        // A flood of refusals must not crowd out the user's decisions.
-        let share = usize::from(matches!(
-            event,
-            Event::Question { .. } | Event::Answer { .. } | Event::Grant { .. }
-        ));
+        // A flood of one kind must not crowd out another.
+        let share = match event {
+            Event::Refusal { .. } => 0,
+            Event::Connection { .. } => 1,
+            Event::SecretUsed { .. } => 2,
+            Event::Login { .. } => 3,
+            _ => 4,
+        };
         if let Event::Exit { .. } = event {
             if let count @ 1.. = std::mem::take(&mut writer.dropped) {
                 writer.write(Event::Dropped { count });

@@ -133,6 +133,7 @@ fn lines_of(event: &Event) -> Vec<(&'static str, String)> {
         } => ("asked", format!("#{id}: may {process} {access} {target}?")),
         Event::Answer { id, answer, by } => ("answered", format!("#{id}: {answer} ({by})")),
         Event::Grant { access, target } => ("granted", format!("{access} {target}")),
+        Event::Login { file, outcome } => ("login", format!("{file}: {outcome}")),
         Event::Dropped { count } => (
             "dropped",
             format!("{count} more, past the run's share of the log"),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::load::hide_patterns;
+use super::load::{hide_patterns, is_hidden_by};
 use super::view::{Mode, Resolver, View, is_within, kernel_directory};
 use super::{FileGrant, Origin, Policy};
 use crate::error::{Error, Result};
@@ -54,10 +54,8 @@ impl Policy {
         resolver
     }
 
-    fn is_hidden(&self, path: &Path) -> bool {
-        hide_patterns(&self.rules)
-            .iter()
-            .any(|(pattern, _)| pattern.covers(path))
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        is_hidden_by(&self.rules, path)
             || self
                 .hidden
                 .iter()

@@ -42,8 +42,8 @@ pub fn load(
     if let Some(top) = &repository {
         tools::offer_repository(&mut view, top, ui);
     }
-    let agent = spec.map(|(name, spec)| agent::Plan::new(name, spec, &mut view));
-    if let Some(agent) = &agent {
+    let mut agent = spec.map(|(name, spec)| agent::Plan::new(name, spec, &rules, &mut view));
+    if let Some(agent) = &mut agent {
         let derived = agent.rules(&command, &rules, &mut view, ui)?;
         rules.splice(profile_length..profile_length, derived);
     }
@@ -121,6 +121,10 @@ pub(super) fn hide_patterns(rules: &[Rule]) -> Vec<(&super::pattern::Pattern, &O
         _ => None,
     });
     patterns.collect()
+}
+
+pub fn is_hidden_by(rules: &[Rule], path: &Path) -> bool {
+    (hide_patterns(rules).iter()).any(|(pattern, _)| pattern.covers(path))
 }
 
 fn grant_paths(view: &mut View, rules: &[Rule], ui: &Ui) -> Result<()> {

@@ -28,7 +28,7 @@ use std::time::Duration;
 pub use environment::{is_passed_by_name, matches as variable_matches};
 pub use flags::Flags;
 pub use grant::{Access, FileGrant, Origin};
-pub use load::load;
+pub use load::{is_hidden_by, load};
 pub use remember::{Remembered, remember};
 use rustix::fs::{Mode, OFlags};
 pub use setting::{Rule, Setting};

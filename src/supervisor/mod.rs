@@ -93,7 +93,7 @@ impl Run<'_> {
         } = self;
         preflight::check(&policy, abi, &ui)?;
         let limits = Enforcement::prepare(&policy.limits, &policy.files, run_id)?;
-        let agent = agent::State::prepare(&policy, &ui)?;
+        let agent = agent::State::prepare(&policy, &log, &ui)?;
         let mut staged =
             StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, &ui)?;
         let session = Arc::new(Session::new(policy, dirs, ui, &staged, abi, log)?);

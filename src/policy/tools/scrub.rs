@@ -17,12 +17,26 @@ pub fn settings(path: &Path, text: &str) -> String {
     }
 }
 
+/// A proxy's address may hold a password in any form, and a run's way out is the gateway. Go's
+/// "proxy" is a registry.
+fn is_left_out(key: &str) -> bool {
+    let lower = key.trim().to_ascii_lowercase();
+    let is_registry = matches!(&*lower, "goproxy" | "gonoproxy") || lower.ends_with(":registry");
+    is_credential_name(key) || lower.contains("proxy") && !is_registry
+}
+
 /// `key = value`, a line each.
 fn lines(text: &str) -> String {
     let is_harmless = |line: &str| {
         let key = line.split('=').next().unwrap_or_default();
+        // pip also takes `key: value`.
+        let word = line
+            .split(':')
+            .next()
+            .filter(|word| word.len() < key.len() && !word.contains(['@', '/']));
         !line.trim_start().starts_with(['#', ';'])
-            && !is_credential_name(key.rsplit('/').next().unwrap_or_default())
+            && !word.is_some_and(is_left_out)
+            && !is_left_out(key.rsplit('/').next().unwrap_or_default())
             && !holds_credential(line)
     };
     let kept = text
@@ -33,7 +47,7 @@ fn lines(text: &str) -> String {
 }
 
 fn toml(text: &str) -> String {
-    if !text.contains('#') && !is_credential_name(text) && !holds_credential(text) {
+    if !text.contains('#') && !is_left_out(text) && !holds_credential(text) {
         return text.to_owned();
     }
     // The tool could not read a broken file either.
@@ -45,7 +59,7 @@ fn toml(text: &str) -> String {
 fn scrub_table(table: &InlineTable) -> InlineTable {
     let harmless = table
         .iter()
-        .filter(|(key, value)| value.is_inline_table() || !is_credential_name(key));
+        .filter(|(key, value)| value.is_inline_table() || !is_left_out(key));
     harmless
         .filter_map(|(key, value)| Some((key, scrub_value(value)?)))
         .collect()
@@ -84,6 +98,23 @@ mod tests {
             settings(".npmrc".as_ref(), text),
             "registry=https://r.example/\n"
         );
+    }
+
+    #[test]
+    fn proxies_are_left_out_and_registries_stay() {
+        let pip =
+            "[global]\nproxy = me:pw@p:8080\nProxy: me:pw@p/\nhttps-proxy=http://p\nretries = 1\n";
+        assert_eq!(
+            settings("pip.conf".as_ref(), pip),
+            "[global]\nretries = 1\n"
+        );
+        let cargo = "[http]\nproxy = 'me:pw@p:8080'\n[source.proxy]\na = 1\n";
+        assert_eq!(
+            settings("config.toml".as_ref(), cargo),
+            "http = {}\nsource = { proxy = { a = 1 } }\n"
+        );
+        let kept = "GOPROXY=https://r.example\n@proxy:registry=https://proxy.example\n";
+        assert_eq!(settings("env".as_ref(), kept), kept);
     }
 
     #[test]

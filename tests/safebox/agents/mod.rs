@@ -1,5 +1,6 @@
 //! Coding agents: profiles, state and logins with stand-in scripts, then the real programs.
 
+mod accounts;
 mod asking;
 mod login;
 pub mod model;

@@ -131,7 +131,10 @@ fn a_protected_key_is_handed_over_only_in_the_open() {
         .sh(&format!("{key} safebox run --net-backend pasta -- claude"))
         .exits(125)
         .says("--env ANTHROPIC_API_KEY");
-    world.write_home(".claude/.credentials.json", "{}");
+    world.write_home(
+        ".claude/.credentials.json",
+        r#"{"claudeAiOauth": {"accessToken": "a"}}"#,
+    );
     world
         .run_as_agent(&key, "claude", "echo $ANTHROPIC_API_KEY")
         .ok()

@@ -102,7 +102,10 @@ fn links_planted_in_the_state_lead_safebox_nowhere() {
 #[test]
 fn the_users_own_grant_replaces_the_private_state() {
     let world = World::new();
-    world.write_script("bin/claude", "echo kept > ~/.claude/settings.json");
+    world.write_script(
+        "bin/claude",
+        "echo kept > ${CLAUDE_CONFIG_DIR:?}/settings.json",
+    );
     world
         .sh("safebox run --persistent-state ~/mine:~/.claude -- ~/bin/claude")
         .ok();
@@ -121,4 +124,81 @@ fn state_follows_the_variable_that_moves_it() {
         )
         .ok()
         .prints("model = \"mine\"\nsandbox_mode = \"danger-full-access\"\n");
+}
+
+#[test]
+fn a_key_in_the_settings_is_warned_of_or_kept_out() {
+    let world = World::new();
+    let settings = serde_json::json!({"env": {"ANTHROPIC_AUTH_TOKEN": CANARY}});
+    world.write_home(".claude/settings.json", &settings.to_string());
+    world.write_home(
+        ".claude.json",
+        &serde_json::json!({"primaryApiKey": CANARY}).to_string(),
+    );
+    let read = "cat ~/.claude/settings.json ~/.claude/.claude.json";
+    let open = world
+        .run_as_agent("", "claude", read)
+        .ok()
+        .says("real key in primaryApiKey");
+    assert_eq!(open.stdout.matches(CANARY).count(), 2);
+    assert_no_canary(
+        &world
+            .run_as_agent("ANTHROPIC_API_KEY=k", "claude", read)
+            .ok()
+            .stdout,
+    );
+}
+
+#[test]
+fn hidden_state_is_not_copied() {
+    let world = World::new();
+    let login = serde_json::json!({"claudeAiOauth": {"accessToken": CANARY}}).to_string();
+    let files = [
+        ".claude/.credentials.json",
+        ".claude.json",
+        ".claude/settings.json",
+    ];
+    for file in files {
+        world.write_home(file, &login);
+    }
+    let read = "cat ~/.claude/.*.json ~/.claude/*.json";
+    let open = world.run_as_agent("", "claude", read).ok().stdout;
+    assert_eq!(open.matches(CANARY).count(), 3);
+    world.write(
+        ".safebox.toml",
+        format!("files.hide = {:?}", files.map(|file| format!("~/{file}"))),
+    );
+    assert_no_canary(
+        &world
+            .run_as_agent("", "claude", read)
+            .ok()
+            .says("hides")
+            .stdout,
+    );
+    assert_eq!(world.read_home(files[0]), login);
+}
+
+#[test]
+fn a_planted_link_does_not_carry_settings_past_a_wildcard() {
+    let world = World::new();
+    world.write_home(
+        ".config/safebox/profiles/tool.toml",
+        "[[agent.state]]\npath = '~/.tool'\nsettings = ['conf/*.json']",
+    );
+    let plant = "cd ~/.tool; mkdir real; echo x > real/a.json; ln -s real conf; cat conf/a.json";
+    world.run_as_agent("", "tool", plant).ok();
+    world
+        .run_as_agent("", "tool", "test ! -e ~/.tool/conf/a.json")
+        .ok();
+}
+
+#[test]
+fn a_value_that_cannot_be_carried_over_spoils_no_other() {
+    let world = World::new();
+    world.write_home(".codex/config.toml", "model = 'mine'");
+    let plant = "echo 'projects.a.trust_level = nan' > ~/.codex/config.toml";
+    world.run_as_agent("", "codex", plant).ok();
+    world
+        .run_as_agent("", "codex", "grep mine ~/.codex/config.toml")
+        .ok();
 }
