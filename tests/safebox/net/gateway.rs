@@ -195,6 +195,24 @@ except ConnectionRefusedError:
 }
 
 #[test]
+fn lookups_that_hang_do_not_hold_up_a_name_in_a_rule() {
+    let net = Internet::new();
+    let program = r#"
+import select
+waiting = [socket.socket() for _ in range(257)]
+for number, s in enumerate(waiting):
+    s.setblocking(False)
+    s.connect_ex((f"n{number}.silent.test", 80))
+refused = select.select([], waiting, [])[1]
+print(len(refused), socket.create_connection(("api.test", 80)).getpeername()[1])"#;
+    let flags = [&API[..], &["--allow-host", "*.silent.test"]].concat();
+    let mut command = net.sandboxed(&flags, &python(program));
+    (command.env("RES_OPTIONS", "timeout:30 attempts:5").finish())
+        .prints("1 80\n")
+        .says("256 lookups are under way");
+}
+
+#[test]
 fn past_the_limit_on_names_only_those_in_rules_resolve() {
     let net = Internet::new();
     let program = r#"

@@ -219,7 +219,8 @@ def serve_tcp(listener, serve):
 def serve_udp(server, answer):
     while True:
         packet, client = server.recvfrom(4096)
-        server.sendto(answer(packet), client)
+        if b"silent" not in packet:
+            server.sendto(answer(packet), client)
 
 
 def echo(packet):
