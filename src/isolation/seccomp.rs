@@ -16,6 +16,7 @@ mod native {
     pub const KEXEC_FILE_LOAD: c_long = libc::SYS_kexec_file_load;
     pub const REFUSED: &[c_long] = &[libc::SYS_iopl, libc::SYS_ioperm, libc::SYS_uselib];
     pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, libc::SYS_renameat, libc::SYS_rename];
+    pub const LINK: super::Link = super::Link { number: libc::SYS_link, paths: [0, 1] };
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -26,10 +27,19 @@ mod native {
     pub const KEXEC_FILE_LOAD: c_long = 294;
     pub const REFUSED: &[c_long] = &[];
     pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, 38];
+    pub const LINK: super::Link = super::Link { number: libc::SYS_linkat, paths: [1, 3] };
 }
 
 /// `renameat2`, `renameat` and, where there is one, `rename`.
 pub const RENAMES: &[c_long] = native::RENAMES;
+
+pub const LINK: Link = native::LINK;
+
+/// The call behind the C library's `link`, and which of its arguments are paths.
+pub struct Link {
+    pub number: c_long,
+    pub paths: [usize; 2],
+}
 
 const OPEN_TREE_ATTR: c_long = 467;
 /// On x86-64, numbers from here up belong to the x32 interface.

@@ -2,6 +2,7 @@
 //! with the run's ids, so a path that the run names leads nowhere that the run could not go.
 
 mod caller;
+mod links;
 mod listening;
 mod programs;
 mod rename;
@@ -21,7 +22,7 @@ use self::caller::Caller;
 use super::session::Session;
 use crate::error::{Context, Result};
 use crate::isolation::privileges;
-use crate::isolation::seccomp::RENAMES;
+use crate::isolation::seccomp::{LINK, RENAMES};
 use crate::policy::{Policy, Questions};
 use crate::sys;
 use crate::sys::seccomp::{Listener, Verdict};
@@ -44,7 +45,7 @@ struct Inside {
 }
 
 pub fn to_pause(policy: &Policy) -> Vec<c_long> {
-    let mut calls = RENAMES.to_vec();
+    let mut calls = [RENAMES, &[LINK.number]].concat();
     if !policy.exec.deny.is_empty() || !policy.exec.ask.is_empty() {
         calls.extend([libc::SYS_execve, libc::SYS_execveat]);
     }
@@ -122,6 +123,7 @@ impl Inside {
                     listening::offer(&caller, self);
                     Some(Verdict::Continue)
                 }
+                number if number == LINK.number => links::refuse_gits(&caller).or(Some(Verdict::Continue)),
                 _ => rename::assist(&caller, !self.session.abi.allows_moves())
                     .or(Some(Verdict::Continue)),
             };

@@ -48,6 +48,14 @@ fn links_pipes_and_temporary_programs_work() {
 }
 
 #[test]
+fn git_clones_the_project_within_itself() {
+    let world = World::new();
+    world.write("file", "text\n");
+    world.git_init();
+    world.run("git clone -q . copy; git -C copy fsck; cat copy/file; cp -al .git linked").ok().prints("text\n");
+}
+
+#[test]
 fn a_project_may_have_any_name() {
     let script = r#"dir=$'../a,b:c d\\e\n\xff'$(printf 'x%.0s' {1..200}); mkdir "$dir"; cd "$dir"; echo old > f
         safebox run -q -- sh -c 'echo new >> f'; safebox run -q -- cat f; cat f"#;
