@@ -1,7 +1,6 @@
 //! The command's process, between the fork and `exec`.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -12,7 +11,6 @@ use super::channel::{Report, ToSupervisor};
 use super::pty::Pty;
 use super::{FAILED, Launch};
 use crate::error::{Context, Error, Result, cause};
-use crate::isolation::seccomp;
 use crate::sys;
 use crate::text::{quote, show};
 
@@ -20,52 +18,48 @@ const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 pub fn spawn(launch: &Launch<'_>, pty: Option<&Pty>, supervisor: &ToSupervisor) -> Result<Pid> {
-    let command = sys::process::spawn(|| {
-        let (status, error) = match prepare(launch, pty, supervisor) {
+    let become_command = || {
+        let (status, error) = match prepare(launch, pty) {
             Ok(()) => execute(launch),
             Err(error) => (FAILED, error),
         };
         let _ = supervisor.send(&Report::Failed(error));
         status
-    })
-    .context("cannot start the command")?;
+    };
+    // Lending memory is faster than copying it, but init then shares the child's fate until `exec`:
+    // a question, a stop from the terminal, or a limit on memory.
+    let is_plain = !launch.judges_programs()
+        && !launch.plan.has_gate()
+        && pty.is_none()
+        && launch.limits.descriptor().is_none();
+    let command = match is_plain {
+        true => sys::process::spawn_in_this_memory(become_command),
+        false => sys::process::spawn(become_command),
+    };
+    let command = command.context("cannot start the command")?;
     // Both sides do this, so that the group exists whichever runs first.
     let _ = rustix::process::setpgid(Some(command), Some(command));
     Ok(command)
 }
 
-fn prepare(launch: &Launch<'_>, pty: Option<&Pty>, supervisor: &ToSupervisor) -> Result<()> {
+impl Launch<'_> {
+    fn judges_programs(&self) -> bool {
+        self.paused_calls.contains(&libc::SYS_execve)
+    }
+}
+
+fn prepare(launch: &Launch<'_>, pty: Option<&Pty>) -> Result<()> {
     rustix::process::setpgid(None, None).context("cannot start a process group")?;
-    // The supervisor may have to read this process's first `exec`. No other process exists yet.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
-        .context("cannot start the command")?;
-    install_filter(launch, supervisor).context("cannot install the seccomp filter")?;
-    launch.trace.step("seccomp");
+    if launch.judges_programs() {
+        // The supervisor must read this first `exec` too. The memory is a copy, and the run has
+        // no other process yet that could read it.
+        rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
+            .context("cannot start the command")?;
+    }
     pty.map_or(Ok(()), Pty::adopt)
         .context("cannot attach the run's terminal")?;
     launch.signal_mask.restore();
     launch.limits.confine()
-}
-
-fn install_filter(launch: &Launch<'_>, supervisor: &ToSupervisor) -> io::Result<()> {
-    match sys::seccomp::install_with_listener(&seccomp::filter(&launch.paused_calls)) {
-        Ok(listener) => supervisor.send_with(&Report::Listening, &[listener.as_fd()]),
-        Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
-            let reason = "a program outside safebox holds the seccomp listener";
-            if launch.paused_calls.contains(&libc::SYS_execve) {
-                return Err(io::Error::other(format!(
-                    "{reason}, which rules on programs need"
-                )));
-            }
-            sys::seccomp::install(&seccomp::filter(&[]))?;
-            let warning = Error::new(format!(
-                "renaming existing directories and offers to publish ports are off: {reason}"
-            ))
-            .hint("`mv` still works, by copying; use it in place of `git mv`");
-            supervisor.send(&Report::Missing(warning))
-        }
-        Err(error) => Err(error),
-    }
 }
 
 /// Returns only on failure.

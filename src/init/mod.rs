@@ -3,6 +3,7 @@
 
 mod channel;
 mod command;
+mod filter;
 mod handle;
 mod pty;
 mod reaper;
@@ -17,13 +18,13 @@ pub use channel::{Order, Report};
 pub use handle::Init;
 pub use pty::PtySettings;
 use rustix::process::{DumpableBehavior, Gid, Signal, Uid};
-use rustix::thread::UnshareFlags;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 pub use vanishing::Vanishing;
 
 use self::channel::ToSupervisor;
 use self::pty::Pty;
 use crate::error::{Context, Error, Result};
-use crate::isolation::{Plan, Staging, View, Workshop, privileges, seccomp};
+use crate::isolation::{Plan, Staging, View, Workshop, privileges};
 use crate::limits::{Census, Enforcement};
 use crate::policy::Policy;
 use crate::sys::signal::Mask;
@@ -63,7 +64,6 @@ impl Launch<'_> {
         let namespaces = UnshareFlags::NEWUSER
             | UnshareFlags::NEWNS
             | UnshareFlags::NEWPID
-            | UnshareFlags::NEWNET
             | UnshareFlags::NEWIPC
             | UnshareFlags::NEWUTS;
         let init = sys::process::spawn_in(namespaces, || {
@@ -97,13 +97,25 @@ impl Launch<'_> {
             .map_err(|error| no_namespaces(&error))?;
         self.trace.step("namespaces");
 
-        self.enter_network(supervisor)?;
+        // The network namespace takes as long to make as the view, so a thread makes it meanwhile.
+        let network = self.network;
+        let (view, network) = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new()
+                .spawn_scoped(scope, || make_network(network, supervisor));
+            let view = self.build_view(supervisor);
+            self.trace.step("mounts");
+            let failed = |_| Err(Error::new("cannot set up the run's network"));
+            (
+                view,
+                thread
+                    .context("cannot start a thread")
+                    .and_then(|thread| thread.join().unwrap_or_else(failed)),
+            )
+        });
+        move_into_link_name_space(network?.as_fd(), Some(LinkNameSpaceType::Network))
+            .context("cannot enter the run's network")?;
+        let mut view = view?;
         self.trace.step("network");
-
-        let workshop = Workshop::open(self.workshop)?;
-        let gate = self.mount_gate(&workshop, supervisor)?;
-        let mut view = View::build(self.plan, &mut self.staging, &workshop, gate)?;
-        self.trace.step("mounts");
         view.enter()?;
         self.enter_working_directory()?;
         self.trace.step("pivot");
@@ -139,11 +151,11 @@ impl Launch<'_> {
             return Ok(());
         }
 
+        filter::install(&self.paused_calls, supervisor)
+            .context("cannot install the seccomp filter")?;
+        self.trace.step("seccomp");
         let children = reaper::watch_children().context("cannot watch for signals")?;
         let command = command::spawn(self, pty.as_ref(), supervisor)?;
-        // The command has a filter of its own, which is loading at the same time.
-        sys::seccomp::install(&seccomp::filter(&[]))
-            .context("cannot install the seccomp filter")?;
         // From here only the command keeps a pipe open.
         sys::replace_streams([true; 3], &children).context("cannot close the standard streams")?;
         let status = reaper::serve(
@@ -161,20 +173,10 @@ impl Launch<'_> {
         Ok(())
     }
 
-    fn enter_network(&self, supervisor: &ToSupervisor) -> Result<()> {
-        let sockets = self.network.enter()?;
-        let mut namespaces = Vec::new();
-        for kind in ["user", "net", "mnt"] {
-            namespaces.push(
-                File::open(format!("/proc/self/ns/{kind}")).context("cannot open a namespace")?,
-            );
-        }
-        let handed: Vec<_> = namespaces
-            .iter()
-            .map(AsFd::as_fd)
-            .chain(sockets.iter().map(AsFd::as_fd))
-            .collect();
-        report(supervisor, &Report::Entered, &handed)
+    fn build_view(&mut self, supervisor: &ToSupervisor) -> Result<View> {
+        let workshop = Workshop::open(self.workshop)?;
+        let gate = self.mount_gate(&workshop, supervisor)?;
+        View::build(self.plan, &mut self.staging, &workshop, gate)
     }
 
     fn mount_gate(
@@ -211,6 +213,19 @@ pub fn no_namespaces(error: &std::io::Error) -> Error {
         "cannot make the run's namespaces: {}",
         crate::error::cause(error)
     ))
+}
+
+/// Moves the calling thread into a new network namespace, and returns that.
+fn make_network(network: &net::Setup, supervisor: &ToSupervisor) -> Result<File> {
+    sys::process::separate_thread(UnshareFlags::NEWNET).map_err(|error| no_namespaces(&error))?;
+    let sockets = network.enter()?;
+    let open = |kind| {
+        File::open(format!("/proc/thread-self/ns/{kind}")).context("cannot open a namespace")
+    };
+    let (user, net, mounts) = (open("user")?, open("net")?, open("mnt")?);
+    let mut handed = vec![user.as_fd(), net.as_fd(), mounts.as_fd()];
+    handed.extend(sockets.iter().map(AsFd::as_fd));
+    report(supervisor, &Report::Entered, &handed).map(|()| net)
 }
 
 fn report(

@@ -16,7 +16,10 @@ mod native {
     pub const KEXEC_FILE_LOAD: c_long = libc::SYS_kexec_file_load;
     pub const REFUSED: &[c_long] = &[libc::SYS_iopl, libc::SYS_ioperm, libc::SYS_uselib];
     pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, libc::SYS_renameat, libc::SYS_rename];
-    pub const LINK: super::Link = super::Link { number: libc::SYS_link, paths: [0, 1] };
+    pub const LINK: super::Link = super::Link {
+        number: libc::SYS_link,
+        paths: [0, 1],
+    };
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -27,7 +30,10 @@ mod native {
     pub const KEXEC_FILE_LOAD: c_long = 294;
     pub const REFUSED: &[c_long] = &[];
     pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, 38];
-    pub const LINK: super::Link = super::Link { number: libc::SYS_linkat, paths: [1, 3] };
+    pub const LINK: super::Link = super::Link {
+        number: libc::SYS_linkat,
+        paths: [1, 3],
+    };
 }
 
 /// `renameat2`, `renameat` and, where there is one, `rename`.

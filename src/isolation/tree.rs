@@ -14,27 +14,40 @@ use rustix::mount::{MoveMountFlags, move_mount};
 pub struct Place<'a> {
     pub parent: OwnedFd,
     pub name: &'a OsStr,
+    parent_path: &'a Path,
 }
 
 impl<'a> Place<'a> {
     /// The place of `path` beneath `root`, whose missing parents are made.
     pub fn make(root: &OwnedFd, path: &'a Path) -> io::Result<Self> {
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+        let (Some(parent_path), Some(name)) = (path.parent(), path.file_name()) else {
             return Err(Errno::INVAL.into());
         };
-        let parent = match open_beneath(root, parent, ResolveFlags::empty()) {
+        let parent = match open_beneath(root, parent_path, ResolveFlags::empty()) {
             Err(Errno::NOENT) => {
-                Place::make(root, parent)?.create(FileType::Directory)?;
-                open_beneath(root, parent, ResolveFlags::empty())
+                Place::make(root, parent_path)?.create(FileType::Directory)?;
+                open_beneath(root, parent_path, ResolveFlags::empty())
             }
             other => other,
         }?;
-        Ok(Self { parent, name })
+        Ok(Self {
+            parent,
+            name,
+            parent_path,
+        })
+    }
+
+    /// The place of `path`, if it is in the same directory.
+    pub fn sibling(self, path: &'a Path) -> Option<Self> {
+        let name = path
+            .file_name()
+            .filter(|_| path.parent() == Some(self.parent_path))?;
+        Some(Self { name, ..self })
     }
 
     /// Makes an empty directory or file here, unless there is something already.
     pub fn create(&self, kind: FileType) -> io::Result<()> {
-        let Self { parent, name } = self;
+        let Self { parent, name, .. } = self;
         // Looking first takes no lock, which a process that waits for an answer may hold.
         match rustix::fs::statat(parent, *name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) if kind.is_dir() => rustix::fs::mkdirat(parent, *name, 0o755.into()),

@@ -3,16 +3,16 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, UnmountFlags};
 
 use super::landlock::{Rights, Rules};
 use super::plan::{DEVICES, Plan, Source};
 use super::proc;
 use super::staging::Staging;
-use super::tree::{Place, open_beneath};
+use super::tree::Place;
 use super::workshop::{self, DEVICE, NO_SUID, PLAIN, READ_ONLY, Workshop};
 use crate::error::{Context, Result};
 use crate::sys::{self, mount::set_read_only};
@@ -47,17 +47,20 @@ impl View {
             overlays: Vec::new(),
         };
         view.prepare_for_later_grants(plan)?;
+        let mut previous: Option<Place<'_>> = None;
         for (inside, source) in &plan.steps {
             let failure = || format!("cannot put {} in the run's view", show(inside));
-            let place = Place::make(&view.root, inside).with_context(failure).map_err(|error| {
+            let sibling = previous.take().and_then(|place| place.sibling(inside));
+            let place = sibling.map_or_else(|| Place::make(&view.root, inside), Ok).with_context(failure).map_err(|error| {
                 error.hint("if an earlier run replaced a directory above it, `safebox commit` or `revert` first")
             })?;
+            let place = previous.insert(place);
             let mount = match (source, &gate) {
                 (Source::Gate { .. }, Some(gate)) => workshop::clone_part(gate, inside).ok(),
                 _ => make_mount(inside, source, staging, workshop)?,
             };
             let Some(mount) = mount else {
-                create(&place, source).with_context(failure)?;
+                create(place, source).with_context(failure)?;
                 continue;
             };
             place.attach(&mount).with_context(failure)?;
@@ -85,13 +88,24 @@ impl View {
             .collect();
         trees.dedup();
         trees.retain(|tree| !plan.steps.contains_key(*tree) && !is_system_tree(tree));
-        let spares: Vec<String> = (0..SPARE_TREES).map(spare_tree).collect();
-        for tree in trees.into_iter().chain(spares.iter().map(Path::new)) {
-            let directory = Place::make(&self.root, tree)
-                .and_then(|place| place.create(FileType::Directory))
-                .and_then(|()| Ok(open_beneath(&self.root, tree, ResolveFlags::empty())?))
-                .with_context(|| format!("cannot make {} in the run's view", show(tree)))?;
-            self.rules.allow(directory, Rights::Write)?;
+        let trees = trees
+            .into_iter()
+            .filter_map(Path::file_name)
+            .map(PathBuf::from);
+        let failure = "cannot make the run's top-level directories";
+        rustix::fs::mkdirat(&self.root, "proc", Mode::RWXU).context(failure)?;
+        for tree in trees.chain((0..SPARE_TREES).map(spare_tree)) {
+            let directory =
+                rustix::fs::mkdirat(&self.root, &tree, Mode::from(0o755)).and_then(|()| {
+                    rustix::fs::openat(
+                        &self.root,
+                        &tree,
+                        OFlags::PATH | OFlags::CLOEXEC,
+                        Mode::empty(),
+                    )
+                });
+            self.rules
+                .allow(directory.context(failure)?, Rights::Write)?;
         }
         Ok(())
     }
@@ -152,8 +166,8 @@ pub fn top_level(path: &Path) -> Option<&Path> {
         .find(|above| above.parent() == Some(Path::new("/")))
 }
 
-pub fn spare_tree(number: usize) -> String {
-    format!("proc/{number}")
+pub fn spare_tree(number: usize) -> PathBuf {
+    format!("proc/{number}").into()
 }
 
 /// The detached mount for a step, if it is one.

@@ -56,6 +56,7 @@ fn remove_files(directory: &OwnedFd) -> io::Result<Vec<CString>> {
         }
         match unlinkat(directory, name, AtFlags::empty()) {
             Ok(()) | Err(Errno::NOENT) => {}
+            Err(Errno::ISDIR) if unlinkat(directory, name, AtFlags::REMOVEDIR).is_ok() => {}
             Err(Errno::ISDIR) => directories.push(name.to_owned()),
             Err(error) => return Err(error.into()),
         }

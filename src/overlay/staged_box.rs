@@ -340,6 +340,13 @@ impl StagedBox {
         self.throw_away(&self.dir)
     }
 
+    /// For a box so small that deleting it takes less than starting a process to.
+    pub fn discard_empty(self) -> Result<()> {
+        let _ = fs::remove_file(self.risk_note());
+        let _ = remove_tree(&self.store.set_aside(&self.dir)?);
+        Ok(())
+    }
+
     fn write_manifest(&self) -> Result<()> {
         stored::write(&self.dir.join(MANIFEST), &self.manifest)
     }

@@ -98,10 +98,15 @@ impl Store {
         self.path.join(format!("{LEFTOVER}{unique}"))
     }
 
-    /// Takes `path` out of use with one rename, and deletes it in the background.
-    pub fn throw_away(&self, path: &Path) -> Result<()> {
+    pub fn set_aside(&self, path: &Path) -> Result<PathBuf> {
         let leftover = self.leftover_name();
         fs::rename(path, &leftover).with_context(|| format!("cannot remove {}", show(path)))?;
+        Ok(leftover)
+    }
+
+    /// Takes `path` out of use with one rename, and deletes it in the background.
+    pub fn throw_away(&self, path: &Path) -> Result<()> {
+        let leftover = self.set_aside(path)?;
         let delete = || {
             if let Ok(Some(_lock)) = lock_directory(&leftover) {
                 let _ = remove_tree(&leftover);

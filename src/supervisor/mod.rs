@@ -159,7 +159,7 @@ fn keep_or_discard(staged: StagedBox) -> Result<()> {
     let is_empty =
         staged.is_untouched() && !staged.has_cache_contents() && !changes::has_checkpoints(&staged);
     if is_empty && !staged.is_live() {
-        return staged.discard();
+        return staged.discard_empty();
     }
     staged.note_risk();
     Ok(())

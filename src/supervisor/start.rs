@@ -151,30 +151,25 @@ fn follow_set_up(
     network: net::Setup,
     plan: &Plan,
 ) -> Result<(Arc<OwnedFd>, Vec<OwnedFd>)> {
-    let mut handed = init.next_step()?.1.into_iter();
-    let (Some(user_namespace), Some(net_namespace), Some(mount_namespace)) =
-        (handed.next(), handed.next(), handed.next())
-    else {
-        return Err(too_many_files());
-    };
-    let attachment = net::Attachment {
-        sockets: handed.collect(),
-        net_namespace,
-        user_namespace,
-        writable: (session.policy.files.iter())
-            .filter_map(|grant| match &grant.access {
-                crate::policy::Access::Staged => Some(grant.inside.clone()),
-                crate::policy::Access::Write { host } => Some(host.clone()),
-                _ => None,
-            })
-            .collect(),
-    };
-    *lock(&session.network) =
-        Some(network.start(attachment, Arc::new(NetworkLink(session.clone())))?);
-
     let gate = Arc::new(Gate::new(session.clone(), plan, session.policy.as_root));
+    let (mut network, mut mount_namespace) = (Some(network), None);
     loop {
         match init.next_step()? {
+            (Report::Entered, handed) => {
+                let mut handed = handed.into_iter();
+                let ((user_namespace, net_namespace), network) =
+                    (handed.next().zip(handed.next()).zip(network.take()))
+                        .ok_or_else(too_many_files)?;
+                mount_namespace = handed.next();
+                let attachment = net::Attachment {
+                    sockets: handed.collect(),
+                    net_namespace,
+                    user_namespace,
+                    writable: writable_directories(&session.policy),
+                };
+                *lock(&session.network) =
+                    Some(network.start(attachment, Arc::new(NetworkLink(session.clone())))?);
+            }
             (Report::Gate, mut handed) => {
                 let (gate, device) = (gate.clone(), handed.pop().ok_or_else(too_many_files)?);
                 session.in_background(|session| match gate::serve(gate, device) {
@@ -187,10 +182,22 @@ fn follow_set_up(
             }
             (_, handed) => {
                 gate.view_is_built();
-                return Ok((Arc::new(mount_namespace), handed));
+                return Ok((
+                    Arc::new(mount_namespace.ok_or_else(too_many_files)?),
+                    handed,
+                ));
             }
         }
     }
+}
+
+fn writable_directories(policy: &Policy) -> Vec<PathBuf> {
+    let writable = |grant: &FileGrant| match &grant.access {
+        Access::Staged => Some(grant.inside.clone()),
+        Access::Write { host } => Some(host.clone()),
+        _ => None,
+    };
+    policy.files.iter().filter_map(writable).collect()
 }
 
 pub fn plan(

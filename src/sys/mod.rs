@@ -27,3 +27,8 @@ fn checked(returned: impl Into<i64>) -> std::io::Result<i64> {
 pub fn link_to(file: impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
+
+// The unwinder is linked in, since loading it as a library would slow every start.
+#[cfg(target_env = "gnu")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
+unsafe extern "C" {}

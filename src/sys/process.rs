@@ -1,6 +1,6 @@
 //! Making and ending processes.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int, c_void};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
@@ -36,6 +36,27 @@ pub fn spawn_in(namespaces: UnshareFlags, work: impl FnOnce() -> u8) -> io::Resu
     let pid =
         checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
     Ok(become_child_or_return(pid, work))
+}
+
+/// Runs `work`, which is to end in `exec`, in a child that borrows this process's memory. Returns
+/// once it has executed or exited. The caller has one thread and no signal handler, and must not
+/// rely afterwards on anything that `work` held at its `exec`, such as the environment.
+pub fn spawn_in_this_memory<Work: FnOnce() -> u8>(work: Work) -> io::Result<Pid> {
+    extern "C" fn run<Work: FnOnce() -> u8>(work: *mut c_void) -> c_int {
+        // SAFETY: it points to the `Option` below, whose owner is suspended.
+        let work = unsafe { &mut *work.cast::<Option<Work>>() };
+        work.take().map_or(125, |work| work().into())
+    }
+
+    let mut work = Some(work);
+    let mut stack = Vec::<u128>::with_capacity(16 * 1024);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the stack is aligned and the child's alone. CLONE_VFORK suspends the only thread
+    // for as long as the child uses this memory, so the two never run in it at once.
+    let pid =
+        checked(unsafe { libc::clone(run::<Work>, top.cast(), flags, (&raw mut work).cast()) })?;
+    Pid::from_raw(pid as i32).ok_or(io::ErrorKind::Other.into())
 }
 
 fn become_child_or_return(pid: i64, work: impl FnOnce() -> u8) -> Pid {

@@ -15,6 +15,7 @@ use crate::overlay::StagedBox;
 use crate::text::show;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Apply pending changes to the host
     #[command(visible_alias = "apply")]

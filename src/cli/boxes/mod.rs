@@ -8,6 +8,7 @@ use super::{Invocation, Status};
 use crate::error::Result;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List every box, with its project, size and age
     List(list::Arguments),

@@ -14,6 +14,7 @@ use crate::review::Scope;
 use crate::text::show;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List the pending changes
     Status(status::Arguments),

@@ -13,6 +13,7 @@ use super::{Invocation, Status};
 use crate::error::{Error, Result};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Try what safebox needs on this machine, and give the cure for what fails
     Doctor(doctor::Arguments),

@@ -13,6 +13,7 @@ use super::{Invocation, Status};
 use crate::error::{Error, Result};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Write a starting .safebox.toml, with the hosts that the project's tools use
     Init(init::Arguments),

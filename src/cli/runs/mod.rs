@@ -11,6 +11,7 @@ use super::{Invocation, Status};
 use crate::error::Result;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Start {
     /// Run a command in the sandbox, with its changes staged in the box
     Run(Box<run::Arguments>),
@@ -19,6 +20,7 @@ pub enum Start {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List the live runs
     Ps(ps::Arguments),

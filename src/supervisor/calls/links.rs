@@ -12,9 +12,12 @@ use crate::isolation::seccomp::LINK;
 use crate::sys::seccomp::Verdict;
 
 pub fn refuse_gits(caller: &Caller<'_>) -> Option<Verdict> {
-    let [source, target] = LINK.paths.map(|index| caller.string_at(caller.call.arguments[index]));
+    let [source, target] = LINK
+        .paths
+        .map(|index| caller.string_at(caller.call.arguments[index]));
     let (source, target) = (source?, target?);
     let (source, target) = (Path::new(&source), Path::new(&target));
     let is_an_object = source.iter().any(|name| name == "objects");
-    (is_an_object && source.file_name() == target.file_name() && caller.name() == "git").then_some(Verdict::Fail(Errno::XDEV))
+    (is_an_object && source.file_name() == target.file_name() && caller.name() == "git")
+        .then_some(Verdict::Fail(Errno::XDEV))
 }

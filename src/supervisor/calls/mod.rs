@@ -8,7 +8,7 @@ mod programs;
 mod rename;
 
 use std::ffi::c_long;
-use std::io;
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -26,7 +26,7 @@ use crate::isolation::seccomp::{LINK, RENAMES};
 use crate::policy::{Policy, Questions};
 use crate::sys;
 use crate::sys::seccomp::{Listener, Verdict};
-use crate::wait::ready_by;
+use crate::wait::wait_for_any;
 
 /// The one capability that the thread works with.
 const READING_MEMORY: CapabilitySet = CapabilitySet::SYS_PTRACE;
@@ -37,11 +37,14 @@ type Errand = Box<dyn FnOnce(&Session) + Send>;
 pub struct Calls {
     thread: JoinHandle<()>,
     errands: Receiver<Errand>,
+    /// Closed to end the thread.
+    leash: PipeWriter,
 }
 
 struct Inside {
     session: Arc<Session>,
     errands: SyncSender<Errand>,
+    leash: PipeReader,
 }
 
 pub fn to_pause(policy: &Policy) -> Vec<c_long> {
@@ -60,7 +63,9 @@ impl Calls {
     pub fn serve(listener: OwnedFd, session: &Arc<Session>) -> Result<Self> {
         let namespace = session.mount_namespace()?;
         let (sender, errands) = sync_channel(64);
+        let (held_end, leash) = io::pipe().context("cannot make a pipe")?;
         let inside = Inside {
+            leash: held_end,
             session: session.clone(),
             errands: sender,
         };
@@ -74,7 +79,11 @@ impl Calls {
         let thread = std::thread::Builder::new()
             .spawn(work)
             .context("cannot start a thread")?;
-        Ok(Self { thread, errands })
+        Ok(Self {
+            thread,
+            errands,
+            leash,
+        })
     }
 
     pub fn run_errands(&self, session: &Session) {
@@ -84,8 +93,9 @@ impl Calls {
             .for_each(|errand| errand(session));
     }
 
-    /// The thread ends with the last process of the run, and may be rebuilding a directory.
+    /// Waits for the thread, which may be rebuilding a directory.
     pub fn finish(self, session: &Session) {
+        drop(self.leash);
         self.errands.iter().for_each(|errand| errand(session));
         let _ = self.thread.join();
     }
@@ -102,14 +112,22 @@ impl Inside {
         sys::process::keep_in_this_thread(&[
             proc.as_fd(),
             listener.as_fd(),
+            self.leash.as_fd(),
             self.session.alarm.as_fd(),
         ])?;
         Ok(proc)
     }
 
     fn answer_all(&self, listener: &Arc<Listener>, proc: &OwnedFd) {
-        while !ready_by(listener, PollFlags::IN, None).contains(PollFlags::HUP) {
-            let Some(call) = listener.receive() else {
+        let interests = [listener.as_fd(), self.leash.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
+        while let [calls, leash] = wait_for_any(interests, None)
+            && !(calls | leash).contains(PollFlags::HUP)
+        {
+            let Some(call) = calls
+                .contains(PollFlags::IN)
+                .then(|| listener.receive())
+                .flatten()
+            else {
                 continue;
             };
             let caller = Caller {
@@ -123,7 +141,9 @@ impl Inside {
                     listening::offer(&caller, self);
                     Some(Verdict::Continue)
                 }
-                number if number == LINK.number => links::refuse_gits(&caller).or(Some(Verdict::Continue)),
+                number if number == LINK.number => {
+                    links::refuse_gits(&caller).or(Some(Verdict::Continue))
+                }
                 _ => rename::assist(&caller, !self.session.abi.allows_moves())
                     .or(Some(Verdict::Continue)),
             };

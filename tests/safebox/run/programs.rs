@@ -52,7 +52,10 @@ fn git_clones_the_project_within_itself() {
     let world = World::new();
     world.write("file", "text\n");
     world.git_init();
-    world.run("git clone -q . copy; git -C copy fsck; cat copy/file; cp -al .git linked").ok().prints("text\n");
+    world
+        .run("git clone -q . copy; git -C copy fsck; cat copy/file; cp -al .git linked")
+        .ok()
+        .prints("text\n");
 }
 
 #[test]

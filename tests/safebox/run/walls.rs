@@ -145,7 +145,7 @@ fn every_namespace_is_the_runs_own() {
             .count(),
         7
     );
-    world.run("echo /proc/[0-9]*").prints("/proc/1 /proc/2\n");
+    world.run("echo /proc/[0-9]*").prints("/proc/1 /proc/3\n");
     world
         .run("awk -F: 'NF > 1 { print $1 }' /proc/net/dev | xargs")
         .prints("lo\n");
