@@ -11,7 +11,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use live::{Live, processes_named};
@@ -74,6 +74,19 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Tests that were started in the background or by `nohup` ignore some signals, and their children
+/// would too. A signal that is caught instead is the default again after `exec`.
+fn pass_on_no_ignored_signal() {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = u64::from_str_radix(ignored.unwrap().trim(), 16).unwrap();
+    for signal in (1..32).filter(|signal| ignored >> (signal - 1) & 1 == 1) {
+        if signal != libc::SIGPIPE {
+            signal_hook::flag::register(signal, Default::default()).unwrap();
+        }
+    }
+}
+
 pub struct World {
     /// Holds `home`, and is the user's to write in, outside HOME.
     pub root: PathBuf,
@@ -87,6 +100,8 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(pass_on_no_ignored_signal);
         let dirs = ["/var/tmp", "/dev/shm"].map(|base| {
             let dir = tempfile::Builder::new()
                 .prefix("safebox-test-")
