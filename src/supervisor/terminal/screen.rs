@@ -142,13 +142,13 @@ mod tests {
     /// Whatever a run prints, in whatever pieces, the screen after a question is the one before.
     #[test]
     fn a_question_leaves_no_trace() {
+        const SWITCH: &str = "into the alternate screen, or out of it";
         let pieces = [
             "text",
             "é",
             "世界",
             "\r\n",
-            "\x1b[?1049h",
-            "\x1b[?1049l",
+            SWITCH,
             "\x1b[31;1m",
             "\x1b[0m",
             "\x1b[5;78H",
@@ -164,7 +164,12 @@ mod tests {
         ];
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let output: String = (0..60).map(|_| *random.choice(&pieces).unwrap()).collect();
+            let mut switches = ["\x1b[?1049h", "\x1b[?1049l"].into_iter().cycle();
+            let piece = |_| match *random.choice(&pieces).unwrap() {
+                SWITCH => switches.next().unwrap(),
+                other => other,
+            };
+            let output: String = (0..60).map(piece).collect();
             let (before, after) = output.as_bytes().split_at(random.usize(..output.len()));
             let mut screen = Screen::new(Winsize {
                 ws_row: 24,
