@@ -77,6 +77,8 @@ pub fn diff(plan: &Plan, scope: &Scope, options: &DiffOptions, ui: &Ui) -> Resul
         .collect();
     if options.binary {
         keep_applicable(&mut changes, &describer, scope, ui)?;
+    } else if options.shows_contents() && !io::stdout().is_terminal() {
+        warn_of_conflicts(&changes, &describer, ui);
     }
 
     let mut unread = Vec::new();
@@ -107,7 +109,17 @@ pub fn diff(plan: &Plan, scope: &Scope, options: &DiffOptions, ui: &Ui) -> Resul
     Ok(())
 }
 
-/// `git apply` gives up on a whole patch that reaches into `.git` or out of the repository.
+fn warn_of_conflicts(changes: &[&Change], describer: &Describer, ui: &Ui) {
+    if let Some(change) = changes.iter().find(|change| change.conflict.is_some()) {
+        ui.note(format!(
+            "applying this patch would replace the host's version of {}; `--binary` leaves conflicts out",
+            describer.path(&change.absolute())
+        ));
+    }
+}
+
+/// `git apply` gives up on a whole patch that reaches into `.git` or out of the repository, and
+/// would apply what `commit` holds.
 fn keep_applicable(
     changes: &mut Vec<&Change>,
     describer: &Describer,
@@ -126,16 +138,25 @@ fn keep_applicable(
         };
         !scope.looks_into(place)
     };
-    let left_out: Vec<_> = changes.extract_if(.., is_out_of_reach).collect();
-    if let Some(first) = left_out.first() {
-        let (number, example) = (
-            count(left_out.len(), "change"),
-            describer.path(&first.absolute()),
-        );
-        ui.note(format!(
-            "leaving out {number} that `git apply` would refuse, such as {example}"
-        ));
-    }
+    let is_held =
+        |change: &mut &Change| change.held().is_some() && !scope.looks_into(&change.absolute());
+    let note = |left_out: Vec<&Change>, why: &str| {
+        if let Some(first) = left_out.first() {
+            let number = count(left_out.len(), "change");
+            let example = describer.path(&first.absolute());
+            ui.note(format!(
+                "leaving out {number} that {why}, such as {example}"
+            ));
+        }
+    };
+    note(
+        changes.extract_if(.., is_out_of_reach).collect(),
+        "`git apply` would refuse",
+    );
+    note(
+        changes.extract_if(.., is_held).collect(),
+        "`commit` would hold",
+    );
     let size = |change: &Change| {
         (change.old.iter().chain(&change.new))
             .map(|side| side.size)

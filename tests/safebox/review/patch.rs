@@ -142,6 +142,22 @@ fn a_patch_applies_after_the_run_committed_and_added_a_hook() {
 }
 
 #[test]
+fn a_patch_for_git_apply_leaves_out_what_commit_holds() {
+    let world = World::new();
+    world.sh("echo a > a; echo b > b").ok();
+    world.run("echo box | tee a b .envrc").ok();
+    world.write("a", "host\n");
+    world.safebox(&["diff"]).ok().says("host's version of a");
+    let named = world.safebox(&["diff", "--binary", "a"]).ok();
+    assert_has(&named.stdout, "-host\n+box");
+    world
+        .sh("safebox diff --binary . | git apply")
+        .ok()
+        .says("leaving out 2 changes that `commit` would hold");
+    world.sh("ls -A; cat a b").prints("a\nb\nhost\nbox\n");
+}
+
+#[test]
 fn a_patch_applies_from_a_subdirectory_of_a_sha256_repository() {
     let world = World::new();
     world.write("part/data", "one\0");
