@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 
 use super::runs::Runs;
-use super::shown;
 use super::tidy::{has_stale_copy, tidy};
+use super::tree::now;
 use super::witness::Witness;
 use crate::error::Result;
 use crate::overlay::StagedBox;
@@ -20,14 +20,11 @@ pub fn before_run(staged: &StagedBox, run_id: &str, command: &[OsString]) -> Res
             let _ = tidy(staged, &mut runs);
         }
         if runs.settled {
-            if !runs.list.is_empty() {
-                shown::forget(staged)?;
-            }
             runs.begin(staged);
             witness = Witness::prepare(staged, runs.since);
         }
     }
-    runs.add(run_id, command);
+    runs.add(staged, run_id, command);
     runs.save(staged)?;
     Ok(witness)
 }
@@ -37,6 +34,7 @@ pub fn after_run(staged: &StagedBox, run_id: &str, status: u8) -> Result<()> {
     let mut runs = Runs::load(staged)?;
     if let Some(run) = runs.list.iter_mut().rfind(|run| run.id == run_id) {
         run.status = Some(status);
+        run.ended = Some(now());
     }
     if staged.is_live() {
         return runs.save(staged);

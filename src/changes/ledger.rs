@@ -8,11 +8,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::format::{self, Found};
-use super::version::Version;
+use super::version::{Vault, Version};
 use crate::error::Result;
 use crate::overlay::{Root, StagedBox};
 
-/// What the host had when the run that first touched a path began.
+/// The host's version of a path that the box's was made from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Base {
     Absent,
@@ -21,6 +21,8 @@ pub enum Base {
     PackedRef(Box<str>),
     /// The host changed it during the run, before anything was learnt of it.
     Unknown,
+    /// The run could see a later version than this one, and may have undone the host's edit.
+    Doubtful(Box<Version>),
 }
 
 impl Base {
@@ -28,6 +30,13 @@ impl Base {
         match self {
             Self::Known(version) => Some(version),
             _ => None,
+        }
+    }
+
+    pub fn doubted(self) -> Self {
+        match self {
+            Self::Known(version) | Self::Doubtful(version) => Self::Doubtful(version),
+            _ => Self::Unknown,
         }
     }
 
@@ -39,6 +48,35 @@ impl Base {
 impl From<Version> for Base {
     fn from(version: Version) -> Self {
         Self::Known(Box::new(version))
+    }
+}
+
+/// A base with its contents, so that it can outlast the box's vault.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PackedBase {
+    base: Base,
+    contents: Option<Vec<u8>>,
+}
+
+impl PackedBase {
+    pub fn of(base: &Base, vault: &Vault) -> Self {
+        let contents = match base {
+            Base::Known(version) | Base::Doubtful(version) => version.contents(vault),
+            _ => None,
+        };
+        let base = base.clone();
+        Self { base, contents }
+    }
+
+    /// `path` is where the file belongs on the host.
+    pub fn unpack(&self, path: &Path, vault: &Vault) -> Base {
+        let mut base = self.base.clone();
+        if let (Base::Known(version) | Base::Doubtful(version), Some(bytes)) =
+            (&mut base, &self.contents)
+        {
+            **version = Version::of_bytes(version.node, bytes, path, vault);
+        }
+        base
     }
 }
 

@@ -1,13 +1,15 @@
 //! What a box would do to the host, and doing it without losing anyone's work.
 //!
-//! A `survey` walks an upper and gives each path its base (`proof`, `witness`, `ledger`). An
+//! A `survey` walks an upper and gives each path its base (`proof`, `lineage`, `ledger`). An
 //! `outline` decides each path three-way (`resolve`, `git`). The `plan` marks the result for
 //! review, and `commit` turns it into a `journal`, which `undo` can run backwards.
 
 mod change;
 mod checkpoint;
+mod chronicle;
 mod commit;
 mod copy;
+mod descent;
 mod discard;
 mod format;
 #[cfg(any(test, fuzzing))]
@@ -20,6 +22,7 @@ mod ignored;
 mod journal;
 mod ledger;
 mod limits;
+mod lineage;
 mod links;
 mod merge;
 mod outline;
@@ -46,6 +49,7 @@ pub use checkpoint::{
     checkpoints, create_checkpoint, delete_checkpoint, has_checkpoints, no_such_checkpoint,
     revert_to,
 };
+pub use chronicle::Chronicler;
 pub use commit::{commit, preview};
 pub use copy::copy_tree;
 pub use discard::discard_shown;
@@ -58,7 +62,7 @@ pub use plan::{Plan, read_file};
 pub use revert::revert_paths;
 pub use selection::{Selection, Take, locate};
 pub use side::Side;
-pub use tree::FileKind;
+pub use tree::{FileKind, Node, Time, now};
 pub use undo::{nothing_to_undo, undo};
 pub use witness::Witness;
 

@@ -1,22 +1,24 @@
 //! Proving, after the fact, what the host had at a path when a run began.
 //!
 //! A file whose ctime predates the run has not changed, provided that no directory above it was
-//! replaced. Where that proves nothing, the run's witness may have seen it in time.
+//! replaced. Where that proves nothing, the run's witness may have seen it in time. The run may
+//! also have taken a later version, which is for `lineage` to say.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, StatxFlags};
-
 use super::Side;
+use super::chronicle::{Chronicle, Cover, Sighting};
+use super::git::layout::is_inert_git_data;
 use super::git::refs::{self, PackedRefs};
 use super::ledger::{Base, Layer};
-use super::limits::HASHED_SIZE;
-use super::runs::Runs;
+use super::limits::{HASHED_SIZE, MERGED_SIZE};
+use super::lineage::Lineage;
+use super::runs::{Run, Runs};
 use super::testimony::{Answer, Testimony};
-use super::tree::{FileKind, Node, SECOND, Time, Tree};
+use super::tree::{FileKind, Node, Time, Tree};
 use super::upper::was_copied_up;
 use super::version::{Vault, Version};
 use crate::overlay::StagedBox;
@@ -42,10 +44,12 @@ pub struct Prover<'a> {
     staged: &'a StagedBox,
     layer: &'a Layer,
     since: Time,
+    runs: &'a [Run],
     host: Arc<Tree>,
     upper: Arc<Tree>,
     vault: &'a Vault,
     testimony: OnceCell<Testimony>,
+    chronicle: OnceCell<Chronicle>,
     packed: HashMap<PathBuf, Option<PackedRefs>>,
     deleted_read: usize,
     replaced_read: u64,
@@ -55,7 +59,7 @@ impl<'a> Prover<'a> {
     pub fn new(
         staged: &'a StagedBox,
         layer: &'a Layer,
-        since: Time,
+        (since, runs): (Time, &'a [Run]),
         (host, upper): (&Arc<Tree>, &Arc<Tree>),
         vault: &'a Vault,
     ) -> Self {
@@ -63,10 +67,12 @@ impl<'a> Prover<'a> {
             staged,
             layer,
             since,
+            runs,
             host: host.clone(),
             upper: upper.clone(),
             vault,
             testimony: OnceCell::new(),
+            chronicle: OnceCell::new(),
             packed: HashMap::new(),
             deleted_read: 0,
             replaced_read: 0,
@@ -121,7 +127,7 @@ impl<'a> Prover<'a> {
             {
                 Version::new(host, None).into()
             }
-            _ => self.witnessed(path, own, host),
+            _ => self.followed(path, self.witnessed(path, own, host), own, host),
         };
         match base {
             Base::Absent if own.is_some_and(|own| !own.is_directory()) => self.unless_packed(path),
@@ -185,15 +191,59 @@ impl<'a> Prover<'a> {
 
     /// Whether the host's inode was made during the run.
     fn is_new(&self, path: &Path) -> bool {
-        let birth = || -> Option<Time> {
-            let (parent, name) = self.host.parent(path).ok()??;
-            let flags = AtFlags::SYMLINK_NOFOLLOW;
-            let stat = rustix::fs::statx(parent, name, flags, StatxFlags::BTIME).ok()?;
-            let (seconds, rest) = (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec);
-            (stat.stx_mask & StatxFlags::BTIME.bits() != 0)
-                .then(|| seconds.saturating_mul(SECOND).saturating_add(rest.into()))
+        (self.host.birth(path)).is_some_and(|birth| birth >= self.since)
+    }
+
+    /// The base of a path that the host may have changed since it had `start`.
+    fn followed(
+        &self,
+        path: &Arc<Path>,
+        start: Base,
+        own: Option<Node>,
+        host: Option<Node>,
+    ) -> Base {
+        let absolute = self.host.path.join(path);
+        let load = || Chronicle::load(self.staged, &self.layer.root, self.since);
+        let chronicle = self.chronicle.get_or_init(load);
+        let sightings = chronicle.of(path).iter().cloned();
+        if self.since == Time::MIN || own.is_some_and(|own| own.is_directory()) {
+            return start;
+        } else if is_inert_git_data(&absolute) {
+            // A commit made with an older index undoes the host's, though it follows it.
+            let index = refs::split(&self.host, path).map(|(git_dir, _)| git_dir.join("index"));
+            let indices = index.map_or(&[][..], |index| chronicle.of(&index));
+            let shown = sightings.filter(|sighting| {
+                let index = indices.iter().rfind(|index| index.began <= sighting.looked);
+                [index, Some(sighting)]
+                    .iter()
+                    .flatten()
+                    .all(|seen| seen.cover == Cover::Open)
+            });
+            return Lineage::new(&absolute, start, shown, self.vault).last_shown();
+        }
+        let Some(own) = own.filter(|own| own.kind != FileKind::Special) else {
+            // Only a file that the run could see leaves a whiteout.
+            let was_seen = (own.is_some()
+                && start.is_absent()
+                && host.is_some_and(|host| !host.is_directory()))
+                || Lineage::new(&absolute, start.clone(), sightings, self.vault)
+                    .showed_an_addition();
+            return if was_seen { Base::Unknown } else { start };
         };
-        birth().is_some_and(|birth| birth >= self.since)
+        let Ok(side) = Side::stored(&self.upper, path, own) else {
+            return start.doubted();
+        };
+        let born = self.upper.birth(path).unwrap_or(own.ctime);
+        let last = chronicle.of(path).last();
+        let is_missed =
+            last.map_or(start.version().map(|start| start.node), |last| last.node) != host;
+        let missed = is_missed.then(|| Sighting {
+            began: last.map_or(self.since, |last| last.looked),
+            cover: Cover::Since(born),
+            ..Sighting::of(&self.host, path, host, MERGED_SIZE)
+        });
+        Lineage::new(&absolute, start, sightings.chain(missed), self.vault)
+            .base(&side, born, self.runs)
     }
 
     /// A ref with no file of its own had the value that `packed-refs` gave it at the time.

@@ -79,7 +79,7 @@ pub fn resolve(survey: &Survey, item: &Item, vault: &Vault) -> Option<Change> {
         }
         (Some(_), Some(_)) if change.is_directory() && base.is_absent() => return None,
         (Some(host), Some(boxed)) if host.kind != boxed.kind => Conflict::Type,
-        _ if matches!(base, Base::Unknown) => Conflict::NoBase,
+        _ if matches!(base, Base::Unknown | Base::Doubtful(_)) => Conflict::NoBase,
         (None, _) => Conflict::HostDeleted,
         (_, None) => Conflict::HostChanged,
         (Some(host), Some(boxed)) => match base.version() {

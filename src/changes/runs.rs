@@ -23,6 +23,13 @@ pub struct Run {
     pub command: String,
     /// `None` while it is going on, and if its supervisor was killed.
     pub status: Option<u8>,
+    pub ended: Option<Time>,
+}
+
+impl Run {
+    pub fn was_live_at(&self, moment: Time) -> bool {
+        self.started <= moment && self.ended.is_none_or(|ended| moment <= ended)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,7 +78,7 @@ impl Runs {
             .collect();
     }
 
-    pub fn add(&mut self, id: &str, command: &[OsString]) {
+    pub fn add(&mut self, staged: &StagedBox, id: &str, command: &[OsString]) {
         let mut command = command_line(command);
         if let Some((end, _)) = command.char_indices().nth(REMEMBERED_CHARACTERS) {
             command.replace_range(end.., "...");
@@ -80,9 +87,15 @@ impl Runs {
         self.list.drain(..excess);
         self.list.push(Run {
             id: id.to_owned(),
-            started: now(),
+            // A run that joins others is told from them by the times of files.
+            started: if staged.is_live() {
+                moment(&staged.records_dir())
+            } else {
+                now()
+            },
             command,
             status: None,
+            ended: None,
         });
     }
 }

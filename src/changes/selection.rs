@@ -21,7 +21,7 @@ pub enum Take {
 pub struct Selection {
     /// Only changes within these, if there are any.
     pub paths: Vec<PathBuf>,
-    /// Only these changes.
+    /// Only these changes, which the user chose with this very plan in view.
     pub only: Option<BTreeSet<usize>>,
     /// Contents to commit in place of a file's `new` side. The rest stays pending.
     pub partial: BTreeMap<usize, Vec<u8>>,

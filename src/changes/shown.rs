@@ -1,4 +1,4 @@
-//! What the last `diff` of a live box showed, so that `commit` applies nothing newer.
+//! What the last `diff` showed, so that a `commit` beside a run applies nothing newer.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -9,12 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::change::Change;
 use super::format;
 use super::plan::Plan;
-use super::tree::Node;
+use super::runs::Runs;
+use super::tree::{Node, Time};
 use crate::error::Result;
 use crate::overlay::StagedBox;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Shown {
+    /// `Runs::since`, if runs were live at the time. It then binds after they have ended too.
+    during: Option<Time>,
     /// Whether a `diff` showed everything, so that what is not listed came later.
     is_whole: bool,
     /// By absolute path: the box's file, or `None` for a deletion.
@@ -30,8 +33,11 @@ pub fn forget(staged: &StagedBox) -> Result<()> {
 }
 
 impl Shown {
-    pub fn load(staged: &StagedBox) -> Result<Self> {
-        Ok(format::read(&path(staged))?.unwrap_or_default())
+    /// What binds a commit of `plan`. After a run that no `diff` interrupted, nothing does.
+    pub fn load(staged: &StagedBox, plan: &Plan) -> Result<Self> {
+        let shown: Self = format::read(&path(staged))?.unwrap_or_default();
+        let binds = plan.live || shown.during == Some(Runs::load(staged)?.since);
+        Ok(if binds { shown } else { Self::default() })
     }
 
     pub fn is_outdated(&self, plan: &Plan, change: &Change) -> bool {
@@ -54,13 +60,15 @@ fn own_node(plan: &Plan, change: &Change) -> Option<Node> {
 impl Plan {
     /// Notes that the user has seen this plan's changes within `paths`, or all if there are none.
     pub fn mark_shown(&self, staged: &StagedBox, paths: &[PathBuf]) -> Result<()> {
-        let mut shown = Shown::default();
-        if !self.live && (paths.is_empty() || !path(staged).exists()) {
-            return forget(staged);
-        } else if paths.is_empty() {
-            shown.is_whole = true;
-        } else {
-            shown = Shown::load(staged)?;
+        let mut shown = match paths {
+            [] => Shown {
+                is_whole: true,
+                ..Shown::default()
+            },
+            _ => format::read(&path(staged))?.unwrap_or_default(),
+        };
+        if self.live {
+            shown.during = Some(Runs::load(staged)?.since);
         }
         for change in self
             .changes

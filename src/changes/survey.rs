@@ -69,7 +69,7 @@ impl Survey {
             staged,
             layer: &layer,
             nested_roots: nested.collect(),
-            prover: Prover::new(staged, &layer, since, (&host, &upper), vault),
+            prover: Prover::new(staged, &layer, (since, &runs.list), (&host, &upper), vault),
             records: records.unwrap_or_default().into_iter().peekable(),
             items: Vec::new(),
             name_bytes: 0,

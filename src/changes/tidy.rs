@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::chronicle::Chronicle;
 use super::format;
 use super::git::layout::in_git_dir;
 use super::ledger::Layer;
@@ -65,6 +66,7 @@ pub fn tidy(staged: &StagedBox, runs: &mut Runs) -> Result<()> {
     if !runs.settled {
         runs.settled = true;
         Testimony::remove(staged)?;
+        Chronicle::remove(staged)?;
     }
     runs.save(staged)
 }

@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat, StatxFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -162,6 +162,14 @@ impl Tree {
     pub fn node(&self, path: &Path) -> io::Result<Option<Node>> {
         let found = if_present(self.resolve(path, OFlags::PATH))?;
         found.map(Node::of).transpose()
+    }
+
+    /// When the inode at `path` was made, if its file system says.
+    pub fn birth(&self, path: &Path) -> Option<Time> {
+        let file = self.resolve(path, OFlags::PATH).ok()?;
+        let stat = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok()?;
+        (stat.stx_mask & StatxFlags::BTIME.bits() != 0)
+            .then(|| time(stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec.into()))
     }
 
     /// Opens a regular file. Whatever else has taken its place neither blocks nor is read.

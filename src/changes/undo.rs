@@ -187,6 +187,7 @@ fn reverse(
         path: step.path.clone(),
         action,
         base: left,
+        contested: step.contested.clone(),
         ..*step
     })
 }

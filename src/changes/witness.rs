@@ -117,7 +117,7 @@ struct Walk {
     queue: VecDeque<(PathBuf, u64)>,
     seen: usize,
     written: u64,
-    /// Too slow to load for the first look.
+    /// Too slow to load for the first look, unless a file needs it.
     git: Option<(IgnoreRules, CleanFiles)>,
 }
 
@@ -164,8 +164,8 @@ impl Walk {
             .filter(|node| node.inode == inode)?;
         let is_unchanged = node.predates(self.since);
         self.seen += entries.len();
-        if self.git.is_none() && self.seen > FIRST_LOOK_ENTRIES {
-            self.git = Some((IgnoreRules::of(&self.host), CleanFiles::of(&self.host.path)));
+        if self.seen > FIRST_LOOK_ENTRIES {
+            self.load_git();
         }
         let may_skip = !is_top(path) && !in_git_dir(&self.host.path, path);
         let git = self.git.as_mut().filter(|_| may_skip);
@@ -197,7 +197,16 @@ impl Walk {
         Some(())
     }
 
+    fn load_git(&mut self) {
+        let load = || (IgnoreRules::of(&self.host), CleanFiles::of(&self.host.path));
+        self.git.get_or_insert_with(load);
+    }
+
     fn record(&mut self, path: &Path, node: Node, room: u64) {
+        // Only git can supply a file that is too large to keep.
+        if node.size > MAX_FILE {
+            self.load_git();
+        }
         if let Some(id) = self.git.as_ref().and_then(|(_, clean)| clean.id_of(&node)) {
             return self
                 .recorder

@@ -1,21 +1,24 @@
 //! Showing the host's edits to a live run. An overlay caches the names that it has looked up, so
-//! it is told to forget them whenever inotify reports a change beneath it.
+//! it is told to forget them whenever inotify reports a change beneath it. Each version
+//! that the run is shown goes into the box's chronicle, since it may become a base.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::ffi::OsStr;
 use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use super::session::Session;
+use crate::changes::{Chronicler, Node, Time, now};
 use crate::error::Context;
 use crate::isolation::in_mount_namespace;
 use crate::overlay;
@@ -26,13 +29,15 @@ use crate::wait::ready_by;
 pub const DELAY: Duration = Duration::from_millis(500);
 /// Gathers a burst of edits into one refresh.
 const SETTLING: Duration = Duration::from_millis(250);
+/// How long before this thread wakes an edit may have been made.
+const WAKING: Duration = Duration::from_millis(20);
 const MOST_WATCHES: usize = 50_000;
 /// Watched last, since they are large and seldom edited by hand.
 const BULKY: [&str; 5] = ["node_modules", "target", ".venv", "build", "vendor"];
-/// What is written in place needs no refresh: the run reads the same file.
 const CHANGES: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE)
+    .union(WatchFlags::CLOSE_WRITE)
     .union(WatchFlags::ATTRIB);
 
 /// Follows the staged ones among these overlays of the view.
@@ -62,16 +67,32 @@ pub fn start(session: &Arc<Session>, overlays: Range<usize>) {
 
 fn follow(session: &Session, roots: Vec<PathBuf>, overlays: &Range<usize>) -> io::Result<()> {
     let mut watches = Watches::new()?;
-    let mut unwatched = roots;
+    // The run is shown the edits even if they cannot be recorded.
+    let chronicler = session
+        .lock_box()
+        .and_then(|staged| Chronicler::of(&staged));
+    let chronicler = chronicler.unwrap_or_default();
+    // The first round covers what changed before there were watches.
+    let mut began = chronicler.since();
+    let mut news = News {
+        paths: BTreeSet::new(),
+        needs_refresh: true,
+    };
+    watches.add(roots, began, &mut news.paths);
     loop {
-        watches.add(unwatched);
-        // The first time, this covers what changed before there were watches.
-        if !refresh(session, overlays)? {
+        let looked = now();
+        let batches = chronicler.look(&news.paths, began);
+        if news.needs_refresh && !refresh(session, overlays)? {
             return Ok(());
         }
-        ready_by(&watches.inotify, PollFlags::IN, None);
+        batches.into_iter().for_each(|batch| batch.record());
+        began = looked;
+        if ready_by(&watches.inotify, PollFlags::IN, Some(Instant::now())).is_empty() {
+            ready_by(&watches.inotify, PollFlags::IN, None);
+            began = now() - WAKING.as_nanos() as Time;
+        }
         std::thread::sleep(SETTLING);
-        unwatched = watches.take_new_directories();
+        news = watches.take_news(began);
     }
 }
 
@@ -87,6 +108,17 @@ fn refresh(session: &Session, overlays: &Range<usize>) -> io::Result<bool> {
         }
     }
     Ok(view.is_some())
+}
+
+fn has_changed(file: &Path, since: Time) -> bool {
+    matches!(Node::at(rustix::fs::CWD, file), Ok(Some(node)) if !node.predates(since))
+}
+
+#[derive(Default)]
+struct News {
+    /// The files that were changed, made or removed.
+    paths: BTreeSet<PathBuf>,
+    needs_refresh: bool,
 }
 
 struct Watches {
@@ -110,10 +142,15 @@ impl Watches {
         })
     }
 
-    /// Watches whole trees, shallow directories first.
-    fn add(&mut self, trees: Vec<PathBuf>) {
+    /// Watches whole trees, shallow directories first, and finds their files that have `changed`
+    /// after `since`.
+    fn add(&mut self, trees: Vec<PathBuf>, since: Time, changed: &mut BTreeSet<PathBuf>) {
         let (mut next, mut last) = (VecDeque::from(trees), VecDeque::new());
-        while let Some(directory) = next.pop_front().or_else(|| last.pop_front()) {
+        let mut is_in_bulk = false;
+        while let Some(directory) = next
+            .pop_front()
+            .or_else(|| last.pop_front().inspect(|_| is_in_bulk = true))
+        {
             let flags = CHANGES | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW;
             let watch = match (self.directories.len() < self.limit)
                 .then(|| inotify::add_watch(&self.inotify, &directory, flags))
@@ -123,10 +160,12 @@ impl Watches {
                 Some(Ok(watch)) => watch,
             };
             for entry in directory.read_dir().into_iter().flatten().flatten() {
-                // Whatever adds git objects changes a ref or the index too.
-                if entry.file_type().is_ok_and(|kind| kind.is_dir())
-                    && !entry.path().ends_with(".git/objects")
-                {
+                if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    if !is_in_bulk && has_changed(&entry.path(), since) {
+                        changed.insert(entry.path());
+                    }
+                } else if !entry.path().ends_with(".git/objects") {
+                    // Whatever adds git objects changes a ref or the index too.
                     let is_bulky = BULKY.iter().any(|name| entry.file_name() == *name);
                     if is_bulky { &mut last } else { &mut next }.push_back(entry.path());
                 }
@@ -135,29 +174,37 @@ impl Watches {
         }
     }
 
-    fn take_new_directories(&mut self) -> Vec<PathBuf> {
+    /// What has happened since `began`.
+    fn take_news(&mut self, began: Time) -> News {
         let mut buffer = [MaybeUninit::uninit(); 8192];
-        let (mut events, mut added) =
-            (inotify::Reader::new(&self.inotify, &mut buffer), Vec::new());
+        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+        let (mut news, mut added, mut overflowed) = (News::default(), Vec::new(), Vec::new());
         while let Ok(event) = events.next() {
             let kind = event.events();
+            // What is written in place needs none: the run reads the same file.
+            news.needs_refresh |= kind != ReadFlags::CLOSE_WRITE;
             if kind.contains(ReadFlags::IGNORED) {
                 self.directories.remove(&event.wd());
             } else if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
-                added.extend(
-                    self.directories
-                        .values()
+                let directories = self.directories.values();
+                overflowed.extend(
+                    directories
                         .min_by_key(|path| path.as_os_str().len())
                         .cloned(),
                 );
-            } else if kind.contains(ReadFlags::ISDIR)
-                && kind.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO)
-                && let (Some(parent), Some(name)) =
-                    (self.directories.get(&event.wd()), event.file_name())
+            } else if let (Some(parent), Some(name)) =
+                (self.directories.get(&event.wd()), event.file_name())
             {
-                added.push(parent.join(std::ffi::OsStr::from_bytes(name.to_bytes())));
+                let path = parent.join(OsStr::from_bytes(name.to_bytes()));
+                if !kind.contains(ReadFlags::ISDIR) {
+                    news.paths.insert(path);
+                } else if kind.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
+                    added.push(path);
+                }
             }
         }
-        added
+        self.add(added, Time::MIN, &mut news.paths);
+        self.add(overflowed, began, &mut news.paths);
+        news
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use crate::changes::change::{Change, Conflict, Role};
+use crate::changes::ledger::Base;
 use crate::changes::limits::MERGED_SIZE;
 use crate::changes::merge::merge;
 use crate::changes::resolve::merged_mode;
@@ -67,7 +68,7 @@ impl Choices {
             if let Some(repository) = change.repository {
                 let take: &mut Option<Take> = repositories.entry(repository).or_default();
                 *take = take.or(selection.take_for(index));
-            } else if shown.is_outdated(plan, change) {
+            } else if selection.only.is_none() && shown.is_outdated(plan, change) {
                 choices.left.insert(index, Reason::NewerThanDiff);
             } else {
                 choices.enter(index, choose(plan, selection, index, vault));
@@ -193,7 +194,10 @@ fn with_markers(plan: &Plan, change: &Change, vault: &Vault) -> Option<Side> {
     let item = plan
         .survey_of(change)
         .item(change.from.as_ref().unwrap_or(&change.path))?;
-    let base = item.base().version();
+    let base = match item.base() {
+        Base::Known(base) | Base::Doubtful(base) => Some(base),
+        _ => None,
+    };
     let mode = merged_mode(
         base.map_or(own.mode, |base| base.node.mode),
         host.mode,
@@ -202,10 +206,10 @@ fn with_markers(plan: &Plan, change: &Change, vault: &Vault) -> Option<Side> {
     let base = base
         .and_then(|base| base.contents(vault))
         .unwrap_or_default();
-    let merged = merge(
-        &base,
-        &host.snapshot(MERGED_SIZE)?,
-        &own.snapshot(MERGED_SIZE)?,
-    )?;
+    let (host, own) = (host.snapshot(MERGED_SIZE)?, own.snapshot(MERGED_SIZE)?);
+    let mut merged = merge(&base, &host, &own)?;
+    if merged.is_clean && matches!(item.base(), Base::Doubtful(_)) {
+        merged = merge(&[], &host, &own)?;
+    }
     Some(Side::file(mode, merged.text))
 }

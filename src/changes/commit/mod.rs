@@ -32,7 +32,12 @@ pub fn preview(
     plan: &Plan,
     selection: &Selection,
 ) -> Result<(Outcome, Vec<usize>)> {
-    let mut choices = Choices::make(plan, selection, &Shown::load(staged)?, &Vault::of(staged));
+    let mut choices = Choices::make(
+        plan,
+        selection,
+        &Shown::load(staged, plan)?,
+        &Vault::of(staged),
+    );
     arrange(plan, &mut choices)?;
     let applied = choices
         .chosen
@@ -54,7 +59,7 @@ pub fn commit(
     require_same_box(&staged, plan)?;
     let is_current = plan.is_current(&staged);
     let vault = Vault::of(&staged);
-    let mut choices = Choices::make(plan, selection, &Shown::load(&staged)?, &vault);
+    let mut choices = Choices::make(plan, selection, &Shown::load(&staged, plan)?, &vault);
     if choices.chosen.is_empty() && choices.refuges.is_empty() {
         let outcome = Outcome::new(&staged, plan, &choices, false);
         if plan.changes.is_empty() && !staged.is_live() && !staged.is_untouched() {

@@ -8,13 +8,13 @@ use super::arrange::{Target, Wish, Wishes};
 use super::choose::{Choice, Choices};
 use super::stage::{dropped_slot, first_free_slot, stage};
 use crate::changes::Plan;
-use crate::changes::change::Role;
+use crate::changes::change::{Conflict, Role};
 use crate::changes::copy::create_node;
 use crate::changes::git::{refs, value_of};
 use crate::changes::journal::Transaction;
 use crate::changes::journal::step::{Action, Dropped, Step, reserve};
-use crate::changes::ledger::Base;
-use crate::changes::survey::Survey;
+use crate::changes::ledger::{Base, PackedBase};
+use crate::changes::survey::{Item, Survey};
 use crate::changes::tree::{FileKind, Node};
 use crate::changes::version::{Vault, Version};
 use crate::error::{Context, Result};
@@ -106,9 +106,24 @@ impl Builder<'_> {
             action,
             slot,
             base,
-            contested: wish.contested,
+            contested: (wish.contested).then(|| self.contested_base(survey, path, wish).into()),
             dropped,
         })
+    }
+
+    /// A conflict that does not follow from the path's own base is brought back by having none.
+    fn contested_base(&self, survey: &Survey, path: &Path, wish: &Wish) -> PackedBase {
+        let conflict = wish
+            .owner
+            .and_then(|owner| self.plan.changes[owner].conflict);
+        let base = match conflict {
+            None
+            | Some(Conflict::Type | Conflict::Hidden | Conflict::Repository | Conflict::CutShort) => {
+                None
+            }
+            Some(_) => survey.item(path).map(Item::base),
+        };
+        PackedBase::of(base.unwrap_or(&Base::Unknown), self.vault)
     }
 
     /// The box's own version, so that it is no change any more; or the part that was committed.

@@ -115,7 +115,7 @@ impl<'a> RefChanges<'a> {
             Base::Known(base) if base.node.is_directory() => Some(Vec::new()),
             Base::Known(_) if host_is_base(item, host.as_ref()) => host?.snapshot(MAX_PACKED),
             Base::Known(base) => base.contents(self.vault),
-            Base::Unknown => None,
+            Base::Unknown | Base::Doubtful(_) => None,
         }
     }
 

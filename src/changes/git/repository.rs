@@ -159,6 +159,9 @@ impl GitDir {
                     .map(|change| inert(change, Role::GitState)),
             );
             repository.refs.extend(found.updates);
+            if self.has_stale_index(survey) {
+                hold_moved_branches(&mut repository.refs);
+            }
             consulted = found.consulted;
         }
         Resolved {
@@ -166,6 +169,16 @@ impl GitDir {
             repository,
             consulted,
         }
+    }
+
+    /// Whether the box has a mere copy of an index that the host has changed since.
+    fn has_stale_index(&self, survey: &Survey) -> bool {
+        survey.item(&self.path.join("index")).is_some_and(|item| {
+            let base = item.base().version().and_then(|base| base.digest);
+            let own = survey.box_side(item).and_then(|own| index_digest(&own));
+            let host = || survey.host_side(item).and_then(|host| index_digest(&host));
+            own.is_some() && own == base && own != host()
+        })
     }
 
     fn class_of(&self, survey: &Survey, item: &Item, name: &Path) -> Class {
@@ -199,6 +212,18 @@ impl GitDir {
     }
 }
 
+/// A commit that is made from a stale index undoes the host's, even as it follows them.
+fn hold_moved_branches(updates: &mut [RefUpdate]) {
+    for update in updates {
+        let is_moved = update.old.is_some() && update.new.is_some();
+        update.diverged |= is_moved && update.name.starts_with("refs/heads");
+    }
+}
+
+fn index_digest(side: &Side) -> Option<Digest> {
+    Digest::of(side, Path::new(".git/index"))
+}
+
 fn object(survey: &Survey, item: &Item) -> Option<Change> {
     let new = survey.box_side(item).filter(|_| item.host.is_none())?;
     Some(Change::new(&survey.host.path, item.path(), None, Some(new)))
@@ -208,10 +233,9 @@ fn state(survey: &Survey, item: &Item, class: Class, vault: &Vault) -> Option<Ch
     let change = resolve(survey, item, vault)?;
     let own = survey.box_side(item);
     if let (Class::Index, Some(host), Some(own)) = (class, &change.old, &own) {
-        let digest = |side| Digest::of(side, Path::new(".git/index"));
-        let own = digest(own);
+        let own = index_digest(own);
         let base = item.base().version().and_then(|base| base.digest);
-        if own.is_some() && (own == base || own == digest(host)) {
+        if own.is_some() && (own == base || own == index_digest(host)) {
             return None;
         }
     }

@@ -195,11 +195,13 @@ fn record(
     vault: &Vault,
     rebases: bool,
 ) -> bool {
-    let base = match entry.step.contested {
-        true => Base::Unknown,
-        false => base_on_host(&editor.host, path, entry.host, vault),
-    };
     let records = &mut editor.ledger.records;
+    let base = match &entry.step.contested {
+        // A later run built on how the conflict was settled.
+        Some(_) if records.contains_key(path) => Base::Unknown,
+        Some(base) => base.unpack(&editor.host.path.join(path), vault),
+        None => base_on_host(&editor.host, path, entry.host, vault),
+    };
     if let Some(record) = records.get_mut(path) {
         if rebases && !is_alike(&record.base, &base) {
             let was_built_on_it = entry

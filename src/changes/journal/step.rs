@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::changes::change::Role;
 use crate::changes::copy::Place;
 use crate::changes::format;
-use crate::changes::ledger::Base;
+use crate::changes::ledger::{Base, PackedBase};
 use crate::changes::tree::{Node, entries_in, if_present, open_directory};
 use crate::changes::version::Version;
 
@@ -29,8 +29,8 @@ pub struct Step {
     pub slot: usize,
     /// The path's base in the box once this step is taken.
     pub base: Option<Base>,
-    /// Whether it settles a conflict, which is one again after an undo.
-    pub contested: bool,
+    /// If it settles a conflict, the base that makes it one again after an undo.
+    pub contested: Option<Box<PackedBase>>,
     /// The box's version, when that is not what the host gets.
     pub dropped: Option<Dropped>,
 }

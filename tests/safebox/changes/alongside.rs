@@ -80,6 +80,22 @@ fn what_changed_since_the_last_diff_stays_pending() {
 }
 
 #[test]
+fn a_diff_from_before_the_run_binds_only_while_it_is_live() {
+    let world = World::with("true");
+    world.run("echo seen > a; echo seen > b").ok();
+    world.safebox(&["diff"]).ok();
+    let mut run = world.start(&[]);
+    run.sh("echo unseen >> a; echo unseen > c").ok();
+    world.commit(&[]).exits(4).says("since the last diff");
+    assert_eq!(world.changes(), ["added a", "added c"]);
+    world.sh("echo y | safebox commit -p c").ok();
+    assert_eq!(world.changes(), ["added a"]);
+    run.finish().ok();
+    world.commit(&[]).ok();
+    assert_eq!(world.read("a"), "seen\nunseen\n");
+}
+
+#[test]
 fn a_live_agents_commits_arrive_one_after_another() {
     let world = World::with("echo 0 > f");
     world.git_init();

@@ -192,8 +192,8 @@ fn the_same_change_on_both_sides_is_none() {
 fn a_file_that_the_host_adds_to_a_deleted_directory_survives() {
     let world = World::with("mkdir -p d/sub; echo 1 > d/sub/old");
     let mut run = world.start(&[]);
-    world.sh("echo host > d/sub/during").ok();
     run.sh("rm -rf d").ok();
+    world.sh("echo host > d/sub/during").ok();
     run.finish().ok();
     world.sh("echo host > d/after").ok();
     world.run("echo 1 > later").ok();

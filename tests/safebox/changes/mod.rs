@@ -8,4 +8,5 @@ mod journal;
 mod merging;
 mod random;
 mod support;
+mod turns;
 mod undo;

@@ -53,6 +53,31 @@ fn work_built_on_a_commit_stays_on_top_when_it_is_undone() {
 }
 
 #[test]
+fn a_settled_conflict_comes_back_with_its_base() {
+    for take in ["box", "host", "markers"] {
+        let world = World::with("seq 20 > f");
+        world.run("sed -i '5s/.*/BOX/; 15s/.*/FAR/' f").ok();
+        world.sh("sed -i 5s/.*/HOST/ f").ok();
+        world.commit(&["--take", take]).ok();
+        world.safebox(&["undo"]).ok();
+        world.commit(&[]).exits(4).says("changed the same lines");
+        world.sh("sed -i '5s/.*/5/; 10s/.*/HOST/' f").ok();
+        world.commit(&[]).ok();
+        world.sh("grep '[A-Z]' f").prints("BOX\nHOST\nFAR\n");
+    }
+}
+
+#[test]
+fn a_settled_rename_comes_back_as_one_conflict() {
+    let world = World::with("seq 20 > f");
+    world.run("mv f g").ok();
+    world.sh("echo host >> f").ok();
+    world.commit(&["--take", "box"]).ok();
+    world.safebox(&["undo"]).ok();
+    assert_eq!(world.changes(), ["renamed f -> g (conflict)"]);
+}
+
+#[test]
 fn a_git_status_on_the_host_does_not_stand_in_the_way() {
     let world = World::with("echo 1 > f");
     world.git_init();
