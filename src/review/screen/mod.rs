@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use crossterm::event::{self, Event};
 pub use decision::Verdict;
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event};
 use session::{Ending, Session};
 use signal_hook::flag;
 
