@@ -2,30 +2,44 @@
 
 use std::ffi::c_long;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use super::channel::{Report, ToSupervisor};
 use crate::error::Error;
 use crate::isolation::seccomp;
 use crate::sys;
 
-pub fn install(paused: &[c_long], supervisor: &ToSupervisor) -> io::Result<()> {
-    match sys::seccomp::install_with_listener(&seccomp::filter(paused)) {
-        Ok(listener) => supervisor.send_with(&Report::Listening, &[listener.as_fd()]),
-        Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
-            let reason = "a program outside safebox holds the seccomp listener";
-            if paused.contains(&libc::SYS_execve) {
-                return Err(io::Error::other(format!(
-                    "{reason}, which rules on programs need"
-                )));
+const NO_LISTENER: &str = "a program outside safebox holds the seccomp listener";
+
+pub struct Filter {
+    listener: Option<OwnedFd>,
+}
+
+impl Filter {
+    pub fn install(paused: &[c_long]) -> io::Result<Self> {
+        let listener = match sys::seccomp::install_with_listener(&seccomp::filter(paused)) {
+            Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
+                if paused.contains(&libc::SYS_execve) {
+                    let message = format!("{NO_LISTENER}, which rules on programs need");
+                    return Err(io::Error::other(message));
+                }
+                sys::seccomp::install(&seccomp::filter(&[]))?;
+                None
             }
-            sys::seccomp::install(&seccomp::filter(&[]))?;
-            let warning = Error::new(format!(
-                "renaming existing directories and offers to publish ports are off: {reason}"
-            ))
-            .hint("`mv` still works, by copying; use it in place of `git mv`");
-            supervisor.send(&Report::Missing(warning))
+            other => Some(other?),
+        };
+        Ok(Self { listener })
+    }
+
+    /// Hands the listener over, or says what goes missing without one.
+    pub fn report(self, supervisor: &ToSupervisor) -> io::Result<()> {
+        if let Some(listener) = self.listener {
+            return supervisor.send_with(&Report::Listening, &[listener.as_fd()]);
         }
-        Err(error) => Err(error),
+        let warning = Error::new(format!(
+            "renaming existing directories and offers to publish ports are off: {NO_LISTENER}"
+        ));
+        let hint = "`mv` still works, by copying; use it in place of `git mv`";
+        supervisor.send(&Report::Missing(warning.hint(hint)))
     }
 }

@@ -7,34 +7,39 @@ mod filter;
 mod handle;
 mod pty;
 mod reaper;
+mod root;
 mod vanishing;
 
 use std::ffi::{OsString, c_long};
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 pub use channel::{Order, Report};
 pub use handle::Init;
 pub use pty::PtySettings;
+use rustix::fs::{Mode, OFlags, openat};
 use rustix::process::{DumpableBehavior, Gid, Signal, Uid};
-use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+use rustix::thread::UnshareFlags;
 pub use vanishing::Vanishing;
 
 use self::channel::ToSupervisor;
+use self::filter::Filter;
 use self::pty::Pty;
 use crate::error::{Context, Error, Result};
-use crate::isolation::{Plan, Staging, View, Workshop, privileges};
+use crate::isolation::{Plan, Staging, View, privileges};
 use crate::limits::{Census, Enforcement};
 use crate::policy::Policy;
 use crate::sys::signal::Mask;
-use crate::text::show;
 use crate::trace::Trace;
-use crate::{gate, net, sys};
+use crate::{net, sys};
 
 pub const TIMED_OUT: u8 = 124;
 /// The exit status of a run that safebox itself failed.
 pub const FAILED: u8 = 125;
+
+const NO_HANDLE: &str = "cannot open a namespace";
+const UNREACHABLE: &str = "cannot reach the supervisor";
 
 /// Everything that init needs, made before the clone.
 pub struct Launch<'a> {
@@ -93,32 +98,10 @@ impl Launch<'_> {
             outside
         };
         sys::map_ids(inside, outside).map_err(|error| no_namespaces(&error))?;
-        sys::process::separate_thread(UnshareFlags::NEWCGROUP)
-            .map_err(|error| no_namespaces(&error))?;
         self.trace.step("namespaces");
 
-        // The network namespace takes as long to make as the view, so a thread makes it meanwhile.
-        let network = self.network;
-        let (view, network) = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new()
-                .spawn_scoped(scope, || make_network(network, supervisor));
-            let view = self.build_view(supervisor);
-            self.trace.step("mounts");
-            let failed = |_| Err(Error::new("cannot set up the run's network"));
-            (
-                view,
-                thread
-                    .context("cannot start a thread")
-                    .and_then(|thread| thread.join().unwrap_or_else(failed)),
-            )
-        });
-        move_into_link_name_space(network?.as_fd(), Some(LinkNameSpaceType::Network))
-            .context("cannot enter the run's network")?;
-        let mut view = view?;
-        self.trace.step("network");
-        view.enter()?;
-        self.enter_working_directory()?;
-        self.trace.step("pivot");
+        let (mut view, filter) = self.build_view_and_confine(supervisor)?;
+        self.trace.step("mounts");
 
         // In a session of its own, the run cannot reach the user's terminal through /dev/tty.
         rustix::process::setsid().context("cannot start a session")?;
@@ -139,7 +122,6 @@ impl Launch<'_> {
         sys::process::erase_environment_and_arguments("safebox-init");
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .context("cannot protect init")?;
-        privileges::drop_all().context("cannot drop capabilities")?;
         view.rules.enforce()?;
         self.trace.step("landlock");
 
@@ -151,9 +133,7 @@ impl Launch<'_> {
             return Ok(());
         }
 
-        filter::install(&self.paused_calls, supervisor)
-            .context("cannot install the seccomp filter")?;
-        self.trace.step("seccomp");
+        filter.report(supervisor).context(UNREACHABLE)?;
         let children = reaper::watch_children().context("cannot watch for signals")?;
         let command = command::spawn(self, pty.as_ref(), supervisor)?;
         // From here only the command keeps a pipe open.
@@ -173,38 +153,39 @@ impl Launch<'_> {
         Ok(())
     }
 
-    fn build_view(&mut self, supervisor: &ToSupervisor) -> Result<View> {
-        let workshop = Workshop::open(self.workshop)?;
-        let gate = self.mount_gate(&workshop, supervisor)?;
-        View::build(self.plan, &mut self.staging, &workshop, gate)
+    /// The two take about as long, so a thread builds the view. The network namespace, the filter
+    /// and the loss of capabilities bind the calling thread alone, and the other ends here.
+    fn build_view_and_confine(&mut self, supervisor: &ToSupervisor) -> Result<(View, Filter)> {
+        let namespaces = File::open("/proc/thread-self/ns").context(NO_HANDLE)?;
+        let (policy, plan, workshop) = (self.policy, self.plan, self.workshop);
+        let mut staging = std::mem::take(&mut self.staging);
+        let build = move || root::enter(policy, plan, &mut staging, workshop, supervisor);
+        std::thread::scope(|scope| {
+            let builder = std::thread::Builder::new().spawn_scoped(scope, build);
+            let builder = builder.context("cannot start a thread")?;
+            let filter = self.confine_this_thread(&namespaces, supervisor);
+            let failed = |_| Err(Error::new("cannot build the run's view"));
+            let view = builder.join().unwrap_or_else(failed);
+            filter.and_then(|filter| Ok((view?, filter)))
+        })
     }
 
-    fn mount_gate(
-        &self,
-        workshop: &Workshop,
-        supervisor: &ToSupervisor,
-    ) -> Result<Option<OwnedFd>> {
-        match self.plan.has_gate().then(|| gate::mount(workshop)) {
-            Some(Ok((mount, device))) => {
-                report(supervisor, &Report::Gate, &[device.as_fd()]).map(|()| Some(mount))
-            }
-            Some(Err(error)) => {
-                report(supervisor, &Report::Missing(gate::is_off(&error)), &[]).map(|()| None)
-            }
-            None => Ok(None),
-        }
-    }
+    fn confine_this_thread(&self, namespaces: &File, supervisor: &ToSupervisor) -> Result<Filter> {
+        sys::process::enter_new(UnshareFlags::NEWNET | UnshareFlags::NEWCGROUP)
+            .map_err(|error| no_namespaces(&error))?;
+        let sockets = self.network.enter()?;
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let open = |kind| openat(namespaces, kind, flags, Mode::empty()).context(NO_HANDLE);
+        let handles = [open("user")?, open("net")?, open("mnt")?];
+        let handed: Vec<_> = handles.iter().chain(&sockets).map(AsFd::as_fd).collect();
+        report(supervisor, &Report::Entered, &handed)?;
+        self.trace.step("network");
 
-    fn enter_working_directory(&self) -> Result<()> {
-        let cwd = &self.policy.cwd;
-        std::env::set_current_dir(cwd)
-            .with_context(|| format!("cannot start in {}", show(cwd)))
-            .map_err(|error| {
-                let project = show(&self.policy.project);
-                error.hint(format!(
-                    "it is hidden, or an earlier run removed it; start in {project}"
-                ))
-            })
+        let filter =
+            Filter::install(&self.paused_calls).context("cannot install the seccomp filter")?;
+        privileges::drop_all().context("cannot drop capabilities")?;
+        self.trace.step("seccomp");
+        Ok(filter)
     }
 }
 
@@ -215,19 +196,6 @@ pub fn no_namespaces(error: &std::io::Error) -> Error {
     ))
 }
 
-/// Moves the calling thread into a new network namespace, and returns that.
-fn make_network(network: &net::Setup, supervisor: &ToSupervisor) -> Result<File> {
-    sys::process::separate_thread(UnshareFlags::NEWNET).map_err(|error| no_namespaces(&error))?;
-    let sockets = network.enter()?;
-    let open = |kind| {
-        File::open(format!("/proc/thread-self/ns/{kind}")).context("cannot open a namespace")
-    };
-    let (user, net, mounts) = (open("user")?, open("net")?, open("mnt")?);
-    let mut handed = vec![user.as_fd(), net.as_fd(), mounts.as_fd()];
-    handed.extend(sockets.iter().map(AsFd::as_fd));
-    report(supervisor, &Report::Entered, &handed).map(|()| net)
-}
-
 fn report(
     supervisor: &ToSupervisor,
     report: &Report,
@@ -235,5 +203,5 @@ fn report(
 ) -> Result<()> {
     supervisor
         .send_with(report, descriptors)
-        .context("cannot reach the supervisor")
+        .context(UNREACHABLE)
 }

@@ -114,9 +114,13 @@ pub fn erase_environment_and_arguments(title: &str) {
 
 /// Gives the calling thread a root, a working directory and, if asked, namespaces of its own.
 pub fn separate_thread(namespaces: UnshareFlags) -> io::Result<()> {
-    let flags = (namespaces | UnshareFlags::FS) - UnshareFlags::FILES;
+    enter_new(namespaces | UnshareFlags::FS)
+}
+
+/// Moves the calling thread into new namespaces.
+pub fn enter_new(namespaces: UnshareFlags) -> io::Result<()> {
     // SAFETY: only unsharing the descriptor table can invalidate what Rust code holds.
-    Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
+    Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
 }
 
 /// Gives the calling thread a descriptor table of its own, with only the standard three and `kept`.

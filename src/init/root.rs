@@ -1,0 +1,48 @@
+//! Building the run's view, and making it init's root.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use super::channel::{Report, ToSupervisor};
+use super::report;
+use crate::error::{Context, Result};
+use crate::gate;
+use crate::isolation::{Plan, Staging, View, Workshop};
+use crate::policy::Policy;
+use crate::text::show;
+
+pub fn enter(
+    policy: &Policy,
+    plan: &Plan,
+    staging: &mut Staging,
+    workshop: &Path,
+    supervisor: &ToSupervisor,
+) -> Result<View> {
+    let workshop = Workshop::open(workshop)?;
+    let gate = match plan.has_gate() {
+        true => mount_gate(&workshop, supervisor)?,
+        false => None,
+    };
+    let view = View::build(plan, staging, &workshop, gate)?;
+    view.enter()?;
+    std::env::set_current_dir(&policy.cwd)
+        .with_context(|| format!("cannot start in {}", show(&policy.cwd)))
+        .map_err(|error| {
+            let project = show(&policy.project);
+            error.hint(format!(
+                "it is hidden, or an earlier run removed it; start in {project}"
+            ))
+        })?;
+    Ok(view)
+}
+
+fn mount_gate(workshop: &Workshop, supervisor: &ToSupervisor) -> Result<Option<OwnedFd>> {
+    match gate::mount(workshop) {
+        Ok((mount, device)) => {
+            report(supervisor, &Report::Gate, &[device.as_fd()]).map(|()| Some(mount))
+        }
+        Err(error) => {
+            report(supervisor, &Report::Missing(gate::is_off(&error)), &[]).map(|()| None)
+        }
+    }
+}
