@@ -1,4 +1,4 @@
-//! What the supervisor calls around a run, with the box locked. Both are cheap if it is empty.
+//! What the supervisor calls around a run, with the box locked. All is cheap if it is empty.
 
 use std::ffi::OsString;
 
@@ -9,24 +9,41 @@ use super::witness::Witness;
 use crate::error::Result;
 use crate::overlay::StagedBox;
 
+/// A run's start, yet to be recorded.
+pub struct Beginning {
+    runs: Runs,
+    needs_witness: bool,
+}
+
 /// Comes before the run counts as live, and before its overlays are mounted.
-pub fn before_run(staged: &StagedBox, run_id: &str, command: &[OsString]) -> Result<Witness> {
+pub fn before_run(staged: &StagedBox, run_id: &str, command: &[OsString]) -> Result<Beginning> {
     let mut runs = Runs::load(staged)?;
-    let mut witness = Witness::default();
-    if !staged.is_live() {
-        if !runs.settled || has_stale_copy(staged) {
-            // A box that is too large to read must still be open to a run that thins it out. Its
-            // bases are then proven as of the earlier run.
-            let _ = tidy(staged, &mut runs);
-        }
-        if runs.settled {
-            runs.begin(staged);
-            witness = Witness::prepare(staged, runs.since);
-        }
+    let is_alone = !staged.is_live();
+    if is_alone && (!runs.settled || has_stale_copy(staged)) {
+        // A box that is too large to read must still be open to a run that thins it out. Its
+        // bases are then proven as of the earlier run.
+        let _ = tidy(staged, &mut runs);
+    }
+    let needs_witness = is_alone && runs.settled;
+    if needs_witness {
+        runs.begin(staged);
     }
     runs.add(staged, run_id, command);
-    runs.save(staged)?;
-    Ok(witness)
+    Ok(Beginning {
+        runs,
+        needs_witness,
+    })
+}
+
+impl Beginning {
+    /// Comes before the command starts.
+    pub fn record(self, staged: &StagedBox) -> Result<Witness> {
+        let witness = match self.needs_witness {
+            true => Witness::prepare(staged, self.runs.since),
+            false => Witness::default(),
+        };
+        self.runs.save(staged).map(|()| witness)
+    }
 }
 
 /// Comes after the run has ceased to count as live.

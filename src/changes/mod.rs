@@ -64,7 +64,7 @@ pub use selection::{Selection, Take, locate};
 pub use side::Side;
 pub use tree::{FileKind, Node, Time, now};
 pub use undo::{nothing_to_undo, undo};
-pub use witness::Witness;
+pub use witness::{Watching, Witness};
 
 /// Lets this process read and replace the user's files whatever their modes. Call it before any
 /// thread starts. Where it fails, only such files fail, and each names itself.

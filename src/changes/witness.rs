@@ -16,9 +16,8 @@ use super::testimony::{Contents, Fact, Recorder, Testimony};
 use super::tree::{FileKind, Node, SECOND, Time, Tree, entries_in, free_space, is_top, parents};
 use crate::overlay::{Root, StagedBox};
 
-/// A command that does nothing is over before the first look, and a short one before the second.
-const FIRST_LOOK: Duration = Duration::from_millis(5);
 const FIRST_LOOK_ENTRIES: usize = 300;
+/// A short command is over before the second look.
 const SECOND_LOOK: Duration = Duration::from_millis(150);
 /// What the top directory may hold to be listed before the command starts.
 const QUICK_LISTING: usize = 200;
@@ -28,7 +27,7 @@ const MAX_BYTES: u64 = 48 << 20;
 const MAX_FILE: u64 = 512 << 10;
 const MAX_GIT_FILE: u64 = 16 << 20;
 
-/// Made with the box locked, and started once the run is under way.
+/// Made with the box locked, and started once the run has lasted for `DELAY`.
 #[derive(Default)]
 pub struct Witness {
     walks: Vec<Walk>,
@@ -40,6 +39,9 @@ pub struct Watching {
 }
 
 impl Witness {
+    /// A command that does nothing is over by then.
+    pub const DELAY: Duration = Duration::from_millis(5);
+
     pub(super) fn prepare(staged: &StagedBox, since: Time) -> Self {
         let roots = staged.roots().iter();
         let walks = roots.filter_map(|root| Walk::prepare(staged, root, since));
@@ -59,7 +61,10 @@ impl Witness {
 
     fn watch(mut self, stopped: &Receiver<()>) {
         let goes_on = |wait| stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
-        for (wait, entries) in [(FIRST_LOOK, FIRST_LOOK_ENTRIES), (SECOND_LOOK, MAX_ENTRIES)] {
+        for (wait, entries) in [
+            (Duration::ZERO, FIRST_LOOK_ENTRIES),
+            (SECOND_LOOK, MAX_ENTRIES),
+        ] {
             if self.walks.is_empty() || !goes_on(wait) {
                 return;
             }

@@ -53,8 +53,6 @@ pub struct Launch<'a> {
     pub mount_lock: File,
     pub network: &'a net::Setup,
     pub limits: &'a Enforcement,
-    /// Whether the command starts only when the supervisor says so.
-    pub must_wait: bool,
     pub pty: Option<PtySettings>,
     pub paused_calls: Vec<c_long>,
     /// The signal mask that safebox was started with.
@@ -66,11 +64,7 @@ impl Launch<'_> {
     pub fn spawn(mut self) -> Result<Init> {
         let (to_init, to_supervisor) = channel::pair().context("cannot make a socket")?;
         let outside = (rustix::process::geteuid(), rustix::process::getegid());
-        let namespaces = UnshareFlags::NEWUSER
-            | UnshareFlags::NEWNS
-            | UnshareFlags::NEWPID
-            | UnshareFlags::NEWIPC
-            | UnshareFlags::NEWUTS;
+        let namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID;
         let init = sys::process::spawn_in(namespaces, || {
             if let Err(error) = self.become_init(&to_supervisor, outside) {
                 let _ = to_supervisor.send(&Report::Failed(error));
@@ -129,7 +123,7 @@ impl Launch<'_> {
         handed.extend(pty.as_ref().map(|(master, _)| master.as_fd()));
         report(supervisor, &Report::Ready, &handed)?;
         let pty = pty.map(|(_master, pty)| pty);
-        if self.must_wait && !matches!(supervisor.receive(), Some((Order::Start, _))) {
+        if !matches!(supervisor.receive(), Some((Order::Start, _))) {
             return Ok(());
         }
 
@@ -153,7 +147,7 @@ impl Launch<'_> {
         Ok(())
     }
 
-    /// The two take about as long, so a thread builds the view. The network namespace, the filter
+    /// The two take about as long, so a thread builds the view. The other namespaces, the filter
     /// and the loss of capabilities bind the calling thread alone, and the other ends here.
     fn build_view_and_confine(&mut self, supervisor: &ToSupervisor) -> Result<(View, Filter)> {
         let namespaces = File::open("/proc/thread-self/ns").context(NO_HANDLE)?;
@@ -171,7 +165,8 @@ impl Launch<'_> {
     }
 
     fn confine_this_thread(&self, namespaces: &File, supervisor: &ToSupervisor) -> Result<Filter> {
-        sys::process::enter_new(UnshareFlags::NEWNET | UnshareFlags::NEWCGROUP)
+        let others = UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
+        sys::process::enter_new(UnshareFlags::NEWNET | others)
             .map_err(|error| no_namespaces(&error))?;
         let sockets = self.network.enter()?;
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;

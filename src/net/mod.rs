@@ -19,7 +19,7 @@ mod wire;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use access::Access;
 use gateway::Gateway;
@@ -32,6 +32,7 @@ pub use rules::{Backend, Host, HostRule, HttpRule, Port, Publish, Rules, Secret,
 use trust::Trust;
 
 use crate::error::{Context, Error, Result};
+use crate::sync::lock;
 
 /// What the supervisor holds of a run that has been cloned.
 pub struct Attachment {
@@ -173,6 +174,15 @@ pub struct Network {
 }
 
 impl Network {
+    /// Readable once the run has sent something. Nothing is answered until `rouse`.
+    pub fn doorbell(&self) -> Result<OwnedFd> {
+        self.gateway.doorbell().context("cannot start the gateway")
+    }
+
+    pub fn rouse(&self) {
+        self.gateway.rouse();
+    }
+
     pub fn allow(&self, rule: HostRule) -> Result<()> {
         self.gateway.allow(rule)
     }
@@ -199,9 +209,4 @@ fn name_service_switch() -> Option<String> {
     let (hosts, others): (Vec<&str>, Vec<&str>) = text.lines().partition(is_for_hosts);
     let is_plain = |line: &&str| line.split_whitespace().eq(HOSTS.split(' '));
     (!hosts.iter().all(is_plain)).then(|| format!("{}\n{HOSTS}\n", others.join("\n")))
-}
-
-/// A panic ends the process, so a poisoned lock guards nothing half-done.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,11 +2,12 @@
 
 use std::ffi::{CStr, CString};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, unlinkat};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, chmodat, openat, unlinkat};
 use rustix::io::Errno;
 
 const DIRECTORY: OFlags = OFlags::DIRECTORY
@@ -39,7 +40,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     Ok(unlinkat(CWD, &top, AtFlags::REMOVEDIR)?)
 }
 
-/// Opens what `unlink` has just shown to be a directory, whatever its mode.
+/// Opens what has just been seen to be a directory, whatever its mode.
 fn enter(parent: impl std::os::fd::AsFd, name: &CStr) -> io::Result<OwnedFd> {
     chmodat(&parent, name, Mode::RWXU, AtFlags::empty())?;
     Ok(openat(&parent, name, DIRECTORY, Mode::empty())?)
@@ -48,13 +49,19 @@ fn enter(parent: impl std::os::fd::AsFd, name: &CStr) -> io::Result<OwnedFd> {
 /// Unlinks all but the directories, and returns their names.
 fn remove_files(directory: &OwnedFd) -> io::Result<Vec<CString>> {
     let mut directories = Vec::new();
-    for entry in Dir::read_from(directory)? {
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(directory, &mut buffer);
+    while let Some(entry) = entries.next() {
         let entry = entry?;
         let name = entry.file_name();
         if name == c"." || name == c".." {
             continue;
         }
-        match unlinkat(directory, name, AtFlags::empty()) {
+        let unlinked = match entry.file_type() {
+            FileType::Directory => Err(Errno::ISDIR),
+            _ => unlinkat(directory, name, AtFlags::empty()),
+        };
+        match unlinked {
             Ok(()) | Err(Errno::NOENT) => {}
             Err(Errno::ISDIR) if unlinkat(directory, name, AtFlags::REMOVEDIR).is_ok() => {}
             Err(Errno::ISDIR) => directories.push(name.to_owned()),

@@ -13,13 +13,14 @@ use super::session::Session;
 use super::start::Started;
 use super::terminal::{Choice, Relay};
 use super::{follow, requests};
-use crate::control;
+use crate::changes::{Watching, Witness};
 use crate::error::{Context, Error, Result};
 use crate::init::{self, Init, Order, Report, Vanishing};
 use crate::questions::Question;
 use crate::sync::lock;
 use crate::sys::signal::{Mask, Received};
 use crate::wait::wait_for_any;
+use crate::{control, net};
 
 pub struct EventLoop<'a> {
     session: &'a Arc<Session>,
@@ -27,6 +28,8 @@ pub struct EventLoop<'a> {
     /// The seccomp listener, until the first paused call starts a thread for it.
     listener: Option<OwnedFd>,
     calls: Option<Calls>,
+    witness_starts_at: Option<Instant>,
+    watching: Option<Watching>,
     /// When the run has lasted long enough to be worth following and noting.
     settles_at: Option<Instant>,
     /// The last question that was answered on the terminal, and the last that was announced.
@@ -53,6 +56,8 @@ impl<'a> EventLoop<'a> {
             run,
             listener: None,
             calls: None,
+            witness_starts_at: Some(Instant::now() + Witness::DELAY),
+            watching: None,
             settles_at: Some(Instant::now() + follow::DELAY),
             answered: 0,
             announced: 0,
@@ -87,6 +92,7 @@ impl<'a> EventLoop<'a> {
                 room,
                 signals,
                 control,
+                doorbell,
                 ..
             } = &*self.run;
             let readable = |fd| Some((fd, PollFlags::IN));
@@ -95,6 +101,7 @@ impl<'a> EventLoop<'a> {
                 user,
                 pty,
                 self.listener.as_ref().and_then(|fd| readable(fd.as_fd())),
+                doorbell.as_ref().and_then(|fd| readable(fd.as_fd())),
                 readable(self.session.alarm.as_fd()),
                 readable(control.as_fd()),
                 readable(signals.as_fd()),
@@ -102,19 +109,26 @@ impl<'a> EventLoop<'a> {
             ];
             let deadlines = [
                 Some(room.next_look),
+                self.witness_starts_at,
                 self.settles_at,
                 next_expiry,
                 relay.as_ref().and_then(Relay::deadline),
             ];
             let [user, pty, listener, others @ ..] =
                 wait_for_any(interests, deadlines.into_iter().flatten().min());
-            let [alarm, control, signals, init] = others.map(|events| !events.is_empty());
+            let [doorbell, alarm, control, signals, init] = others.map(|events| !events.is_empty());
 
             self.pump([user, pty]);
             if let Some(fd) = self.listener.take_if(|_| !listener.is_empty())
                 && listener.contains(PollFlags::IN)
             {
                 self.calls = Some(Calls::serve(fd, self.session)?);
+            }
+            if doorbell {
+                self.run.doorbell = None;
+                lock(&self.session.network)
+                    .as_ref()
+                    .map(net::Network::rouse);
             }
             if alarm {
                 self.on_alarm();
@@ -137,6 +151,13 @@ impl<'a> EventLoop<'a> {
         let now = Instant::now();
         if now >= self.run.room.next_look {
             self.run.room.look(&self.session.ui);
+        }
+        if self
+            .witness_starts_at
+            .take_if(|time| now >= *time)
+            .is_some()
+        {
+            self.watching = self.run.witness.take().map(Witness::start);
         }
         if self.settles_at.take_if(|time| now >= *time).is_some() {
             follow::start(self.session, 0..self.run.overlays);

@@ -98,7 +98,7 @@ impl Run<'_> {
             StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, &ui)?;
         let session = Arc::new(Session::new(policy, dirs, ui, &staged, abi, log)?);
 
-        let (mut started, witness) =
+        let mut started =
             match start::start(&session, &mut staged, network, &limits, run_id, &trace) {
                 Ok(started) => started,
                 Err(error) => {
@@ -113,11 +113,11 @@ impl Run<'_> {
             };
         drop(staged);
 
-        let companions = (witness.start(), agent.follow(ui));
+        let following = agent.follow(ui);
         release_pipes();
         let ending = EventLoop::new(&session, &mut started).run();
         trace.step("command");
-        drop(companions);
+        drop(following);
         let refusals = end_network(&session);
 
         let staged = session.lock_box()?;
@@ -152,13 +152,21 @@ fn leave_box(session: &Session, staged: &StagedBox, run_id: &str, status: u8) ->
     if let Some(view) = lock(&session.view).take() {
         view.claim.release(staged);
     }
-    changes::after_run(staged, run_id, status)
+    match is_disposable(staged) {
+        true => Ok(()),
+        false => changes::after_run(staged, run_id, status),
+    }
+}
+
+fn is_disposable(staged: &StagedBox) -> bool {
+    staged.is_untouched()
+        && !staged.has_cache_contents()
+        && !changes::has_checkpoints(staged)
+        && !staged.is_live()
 }
 
 fn keep_or_discard(staged: StagedBox) -> Result<()> {
-    let is_empty =
-        staged.is_untouched() && !staged.has_cache_contents() && !changes::has_checkpoints(&staged);
-    if is_empty && !staged.is_live() {
+    if is_disposable(&staged) {
         return staged.discard_empty();
     }
     staged.note_risk();

@@ -53,6 +53,9 @@ pub struct Started {
     pub signal_mask: Mask,
     /// How many overlays the view began with.
     pub overlays: usize,
+    pub witness: Option<changes::Witness>,
+    /// The network's, until it has rung.
+    pub doorbell: Option<OwnedFd>,
 }
 
 pub fn start(
@@ -62,7 +65,7 @@ pub fn start(
     limits: &Enforcement,
     run_id: &str,
     trace: &Trace,
-) -> Result<(Started, changes::Witness)> {
+) -> Result<Started> {
     let policy = &session.policy;
     let live = staged.live_runs()?;
     enter_user_namespace(&live)?;
@@ -76,13 +79,13 @@ pub fn start(
         &session.ui,
     );
     let (staging, exposures) = Staging::prepare(&plan, staged, &live)?;
-    let witness = changes::before_run(staged, run_id, &policy.command)?;
+    let beginning = changes::before_run(staged, run_id, &policy.command)?;
     let claim = staged.claim(RunRecord::new(run_id.into(), command_line(&policy.command)))?;
     trace.step("box");
 
     let terminal = UserTerminal::find();
     let signal_mask = Mask::of(&HANDLED).block();
-    let must_wait = network.must_wait() || plan.has_gate();
+    let needs_serving = network.must_wait() || plan.has_gate();
     let launch = Launch {
         policy,
         env: environment(policy, &network),
@@ -92,7 +95,6 @@ pub fn start(
         mount_lock,
         network: &network,
         limits,
-        must_wait,
         pty: terminal.as_ref().map(|(_, settings)| settings.clone()),
         paused_calls: calls::to_pause(policy),
         signal_mask,
@@ -101,6 +103,10 @@ pub fn start(
     let init = launch.spawn()?;
 
     // Init is building the view meanwhile.
+    let witness = beginning.record(staged)?;
+    if !needs_serving {
+        init.order(&Order::Start);
+    }
     let signals = Signals::new(&Mask::of(&HANDLED)).context("cannot watch for signals")?;
     let control =
         control::listen(&staged.socket_of(run_id)).context("cannot make the run's socket")?;
@@ -119,7 +125,7 @@ pub fn start(
     let overlays = view.add(exposures, overlays, &namespace).len();
     view.claim.publish(staged)?;
     *lock(&session.view) = Some(view);
-    if must_wait {
+    if needs_serving {
         init.order(&Order::Start);
     }
     let walls = [
@@ -130,18 +136,18 @@ pub fn start(
     session.audit.record(audit::Event::Enforced {
         walls: walls.into_iter().chain(limits.walls()).collect(),
     });
-    Ok((
-        Started {
-            init,
-            relay,
-            room,
-            control,
-            signals,
-            signal_mask,
-            overlays,
-        },
-        witness,
-    ))
+    let doorbell = lock(&session.network).as_ref().map(net::Network::doorbell);
+    Ok(Started {
+        init,
+        relay,
+        room,
+        control,
+        signals,
+        signal_mask,
+        overlays,
+        witness: Some(witness),
+        doorbell: doorbell.transpose()?,
+    })
 }
 
 /// Does the host's part of each step. Returns the mount namespace, and what came with `Ready`.

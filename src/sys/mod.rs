@@ -1,6 +1,7 @@
 //! System calls that have no safe wrapper elsewhere. The only module with `unsafe`.
 
 mod landlock;
+mod loading;
 pub mod mount;
 pub mod net;
 pub mod process;
@@ -12,6 +13,7 @@ mod user_namespace;
 use std::os::fd::{AsFd, AsRawFd};
 
 pub use landlock::landlock_abi;
+pub use loading::prepare_heap;
 pub use streams::{is_piped, replace_streams, standard_streams};
 pub use user_namespace::{enter_user_namespace, gain_owner_access, map_ids};
 
@@ -27,8 +29,3 @@ fn checked(returned: impl Into<i64>) -> std::io::Result<i64> {
 pub fn link_to(file: impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
-
-// The unwinder is linked in, since loading it as a library would slow every start.
-#[cfg(target_env = "gnu")]
-#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
-unsafe extern "C" {}

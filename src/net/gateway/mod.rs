@@ -12,6 +12,7 @@ mod splice;
 mod trap;
 
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -20,7 +21,7 @@ use std::time::Duration;
 
 pub use dial::{Forwarding, Upstream, in_time};
 use ipnet::IpNet;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::epoll;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, mpsc};
 
@@ -32,16 +33,11 @@ use super::nat::Firewall;
 use super::proxy::Proxies;
 use super::report::{Ledger, Refusal};
 use super::rules::{HostRule, Hosts};
-use crate::error::{Context, Error, Result, cause};
+use crate::error::{Error, Result, cause};
 
 const MAX_CONNECTIONS: u64 = 4096;
 /// Descriptors that connections leave for lookups, refusals and the rest of the supervisor.
 const SPARE_DESCRIPTORS: u64 = 512;
-/// A run that is over by then, and has sent nothing, never pays for the event loop.
-const FIRST_NAP: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 25_000_000,
-};
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
@@ -72,6 +68,8 @@ pub struct Gateway {
     connections: Arc<Semaphore>,
     traps_ipv6: AtomicBool,
     tasks: mpsc::UnboundedSender<Task>,
+    /// What the thread starts with. A run that sends nothing never pays for one.
+    dormant: Mutex<Option<(Sockets, mpsc::UnboundedReceiver<Task>)>>,
 }
 
 impl Gateway {
@@ -90,23 +88,54 @@ impl Gateway {
             questions: questions::Questions::new(parts.may_ask),
             ports: ports::Ports::default(),
             outbound: relay::Outbound::default(),
-            connections: Arc::new(Semaphore::new(0)),
+            connections: Arc::new(Semaphore::new(connection_limit())),
             traps_ipv6: AtomicBool::new(false),
             tasks,
+            dormant: Mutex::new(Some((sockets, queue))),
         });
         grants.iter().try_for_each(|rule| gateway.open(rule))?;
         if lock(&gateway.access).everything_public {
             gateway.trap_ipv6();
         }
-        let serving = gateway.clone();
-        let serve = move || {
-            if let Err(error) = serving.serve(sockets, queue) {
-                let message = format!("the run has no network: {}", cause(&error));
-                serving.ledger.supervisor.warn(Error::new(message));
-            }
-        };
-        (thread::Builder::new().spawn(serve)).context("cannot start the gateway")?;
         Ok(gateway)
+    }
+
+    /// Readable once the run has sent something, when `rouse` must be called.
+    pub fn doorbell(&self) -> io::Result<OwnedFd> {
+        let bell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        if let Some((sockets, _)) = &*lock(&self.dormant) {
+            let Sockets {
+                dns_udp,
+                dns_tcp,
+                trap,
+            } = sockets;
+            for socket in [dns_udp.as_fd(), dns_tcp.as_fd(), trap.as_fd()] {
+                epoll::add(
+                    &bell,
+                    socket,
+                    epoll::EventData::new_u64(0),
+                    epoll::EventFlags::IN,
+                )?;
+            }
+        }
+        Ok(bell)
+    }
+
+    /// Starts the thread, unless it has been.
+    pub fn rouse(self: &Arc<Self>) {
+        let Some((sockets, queue)) = lock(&self.dormant).take() else {
+            return;
+        };
+        let gateway = self.clone();
+        let serve = move || gateway.warn_if_failed(gateway.serve(sockets, queue));
+        self.warn_if_failed(thread::Builder::new().spawn(serve).map(drop));
+    }
+
+    fn warn_if_failed(&self, outcome: io::Result<()>) {
+        if let Err(error) = outcome {
+            let message = format!("the run has no network: {}", cause(&error));
+            self.ledger.supervisor.warn(Error::new(message));
+        }
     }
 
     /// Whether a grant takes more than a change of the rules.
@@ -125,7 +154,7 @@ impl Gateway {
     }
 
     /// Lets what the run sent last reach its server, and lists what was refused.
-    pub fn finish(&self) -> Vec<Refusal> {
+    pub fn finish(self: &Arc<Self>) -> Vec<Refusal> {
         if self.ports.has_local() {
             // A connection to a local port is complete before the gateway has accepted it.
             let (done, accepted) = std::sync::mpsc::channel();
@@ -174,8 +203,9 @@ impl Gateway {
     }
 
     /// Runs a task on the gateway's thread; may be called from any.
-    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+    fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
         let _ = self.tasks.send(Box::pin(task));
+        self.rouse();
     }
 
     fn serve(
@@ -183,14 +213,6 @@ impl Gateway {
         sockets: Sockets,
         mut queue: mpsc::UnboundedReceiver<Task>,
     ) -> io::Result<()> {
-        if queue.is_empty() {
-            let mut waiting = [
-                PollFd::new(&sockets.dns_udp, PollFlags::IN),
-                PollFd::new(&sockets.trap, PollFlags::IN),
-            ];
-            let _ = poll(&mut waiting, Some(&FIRST_NAP));
-        }
-        self.connections.add_permits(connection_limit());
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(2 * lookups::MAX_LOOKUPS)
