@@ -14,6 +14,7 @@ use std::ffi::{OsString, c_long};
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
+use std::sync::mpsc;
 
 pub use channel::{Order, Report};
 pub use handle::Init;
@@ -86,15 +87,9 @@ impl Launch<'_> {
         kept.extend(self.staging.descriptors());
         kept.extend(self.limits.descriptor());
         sys::process::close_all_but(&kept).context("cannot close inherited descriptors")?;
-        let inside = if self.policy.as_root {
-            (Uid::ROOT, Gid::ROOT)
-        } else {
-            outside
-        };
-        sys::map_ids(inside, outside).map_err(|error| no_namespaces(&error))?;
         self.trace.step("namespaces");
 
-        let (mut view, filter) = self.build_view_and_confine(supervisor)?;
+        let (mut view, filter) = self.build_view_and_confine(supervisor, outside)?;
         self.trace.step("mounts");
 
         // In a session of its own, the run cannot reach the user's terminal through /dev/tty.
@@ -149,18 +144,43 @@ impl Launch<'_> {
 
     /// The two take about as long, so a thread builds the view. The other namespaces, the filter
     /// and the loss of capabilities bind the calling thread alone, and the other ends here.
-    fn build_view_and_confine(&mut self, supervisor: &ToSupervisor) -> Result<(View, Filter)> {
-        let namespaces = File::open("/proc/thread-self/ns").context(NO_HANDLE)?;
+    fn build_view_and_confine(
+        &mut self,
+        supervisor: &ToSupervisor,
+        outside: (Uid, Gid),
+    ) -> Result<(View, Filter)> {
         let (policy, plan, workshop) = (self.policy, self.plan, self.workshop);
         let mut staging = std::mem::take(&mut self.staging);
-        let build = move || root::enter(policy, plan, &mut staging, workshop, supervisor);
-        std::thread::scope(|scope| {
+        let (release, released) = mpsc::sync_channel(1);
+        let build = move || {
+            released.recv().ok()?;
+            Some(root::enter(
+                policy,
+                plan,
+                &mut staging,
+                workshop,
+                supervisor,
+            ))
+        };
+        std::thread::scope(move |scope| {
             let builder = std::thread::Builder::new().spawn_scoped(scope, build);
             let builder = builder.context("cannot start a thread")?;
-            let filter = self.confine_this_thread(&namespaces, supervisor);
-            let failed = |_| Err(Error::new("cannot build the run's view"));
-            let view = builder.join().unwrap_or_else(failed);
-            filter.and_then(|filter| Ok((view?, filter)))
+            // The thread needs the ids, and takes the host's /proc away.
+            let inside = if policy.as_root {
+                (Uid::ROOT, Gid::ROOT)
+            } else {
+                outside
+            };
+            sys::map_ids(inside, outside).map_err(|error| no_namespaces(&error))?;
+            let namespaces = File::open("/proc/self/ns").context(NO_HANDLE)?;
+            let _ = release.send(());
+
+            let filter = self.confine_this_thread(&namespaces, supervisor)?;
+            let view = builder.join().ok().flatten();
+            Ok((
+                view.ok_or_else(|| Error::new("cannot build the run's view"))??,
+                filter,
+            ))
         })
     }
 
