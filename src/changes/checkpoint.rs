@@ -8,7 +8,7 @@ use rustix::fs::{CWD, RenameFlags};
 
 use super::change::{Change, Kind};
 use super::copy::copy_tree;
-use super::git::layout::is_inert_git_data;
+use super::git::layout::inert_class;
 use super::ledger::{Layer, Record};
 use super::outline::Outline;
 use super::plan::Plan;
@@ -72,7 +72,7 @@ pub fn create_checkpoint(staged: &StagedBox, name: &BoxName) -> Result<()> {
             let copy = layer_in(&draft, &own.root);
             copy_tree(&own.root.upper, &copy.root.upper).with_context(failure)?;
             copy_tree(&own.ledger, &copy.ledger).with_context(failure)?;
-            Survey::take(staged, copy, &runs, &vault)?.save()?;
+            Survey::take(staged, copy, &runs, &vault)?.save_for_good()?;
         }
         create_private(&shelf(staged))?;
         fs::rename(&draft, &place).with_context(failure)
@@ -211,7 +211,8 @@ fn compare(root: &Survey, from: Option<&Survey>, to: Option<&Survey>) -> Vec<Cha
             None => root.host_side(root.item(path)?),
         };
         let (old, new) = (view(from), view(to));
-        if is_inert_git_data(&root.host.path.join(path)) || is_same(old.as_ref(), new.as_ref()) {
+        if inert_class(&root.host.path.join(path)).is_some() || is_same(old.as_ref(), new.as_ref())
+        {
             return None;
         }
         let has_same_contents = old

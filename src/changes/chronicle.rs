@@ -30,7 +30,8 @@ pub enum Cover {
     Open,
     /// A file that was made at this time.
     Since(Time),
-    Deleted,
+    /// A deletion that was made no later than this.
+    Deleted(Time),
 }
 
 /// One version of a path on the host.
@@ -41,6 +42,8 @@ pub struct Sighting {
     pub looked: Time,
     pub cover: Cover,
     pub node: Option<Node>,
+    /// When its inode was made.
+    pub birth: Option<Time>,
     pub digest: Option<Digest>,
     pub text: Option<Vec<u8>>,
 }
@@ -62,6 +65,7 @@ impl Sighting {
             looked: now(),
             cover: Cover::Open,
             node,
+            birth: host.birth(path),
             digest,
             text: bytes.filter(|bytes| is_text(bytes)),
         }
@@ -104,6 +108,14 @@ impl Chronicle {
 
     pub fn of(&self, path: &Path) -> &[Sighting] {
         self.0.get(path).map_or(&[], Vec::as_slice)
+    }
+
+    /// When the host first changed a file that `counts` while the box's own version hid it.
+    pub fn first_unseen(&self, counts: impl Fn(&Path) -> bool) -> Option<Time> {
+        let sightings = self.0.iter().filter(|(path, _)| counts(path));
+        let sightings = sightings.flat_map(|(_, sightings)| sightings);
+        let unseen = sightings.filter(|sighting| sighting.cover != Cover::Open);
+        unseen.map(|sighting| sighting.began).min()
     }
 }
 
@@ -202,13 +214,20 @@ impl<'a> Batch<'a> {
                 Ok(Seen::Host) if is_locked => Cover::Since(Time::MIN),
                 Ok(Seen::Host) => Cover::Open,
                 Ok(Seen::Own(own)) => Cover::Since(upper.birth(path).unwrap_or(own.ctime)),
-                Ok(Seen::Nothing) | Err(_) => Cover::Deleted,
+                Ok(Seen::Nothing) | Err(_) => Cover::Deleted(last_change_at(&upper, path)),
             };
-            if matches!(sighting.cover, Cover::Since(born) if born < sighting.began) {
+            if matches!(sighting.cover, Cover::Since(time) | Cover::Deleted(time) if time < sighting.began)
+            {
                 sighting.text = None;
             }
             let _ = postcard::to_io(&entry, &mut bytes);
         }
         let _ = self.file.write_all(&bytes);
     }
+}
+
+/// The ctime of what the upper has at `path`, or nearest above it.
+fn last_change_at(upper: &Tree, path: &Path) -> Time {
+    let nearest = path.ancestors().find_map(|path| upper.node(path).ok()?);
+    nearest.map_or(Time::MAX, |node| node.ctime)
 }

@@ -2,13 +2,11 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices_deadline};
 
 use super::limits::MERGED_LINES;
-
-const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Descent<'a> {
     text: Vec<&'a [u8]>,
@@ -22,9 +20,13 @@ pub struct Descent<'a> {
 
 impl<'a> Descent<'a> {
     /// `None` if there are too many lines, or too many differences to find in time.
-    pub fn of(text: &'a [u8], earlier: &'a [u8], later: &'a [u8]) -> Option<Self> {
+    pub fn of(
+        text: &'a [u8],
+        earlier: &'a [u8],
+        later: &'a [u8],
+        deadline: Instant,
+    ) -> Option<Self> {
         let (text, earlier, later) = (lines(text)?, lines(earlier)?, lines(later)?);
-        let deadline = Instant::now() + PATIENCE;
         Some(Self {
             edits: differences(&earlier, &later, deadline)?,
             from_earlier: differences(&earlier, &text, deadline)?,
@@ -37,11 +39,11 @@ impl<'a> Descent<'a> {
 
     /// Whether the text has every edit that led to the later version, or too much of it for chance.
     pub fn has_every_edit(&self) -> bool {
-        let old_lines = self.earlier.iter().copied().collect();
-        size(&self.from_later) < size(&self.from_earlier)
+        let old_lines = self.earlier.iter().map(|line| unspaced(line)).collect();
+        (self.edits.is_empty() || size(&self.from_later) < size(&self.from_earlier))
             && self.edits.iter().all(|edit| match edit.tag() {
                 DiffTag::Delete => self.has_deletion(edit),
-                _ => self.has_writing(edit.new_range(), &old_lines),
+                _ => self.has_writing(edit, &old_lines),
             })
     }
 
@@ -65,22 +67,34 @@ impl<'a> Descent<'a> {
         })
     }
 
-    /// Two who write at one place share blank lines, braces and the file's idioms, so only lines
-    /// that are new to the file count for it.
-    fn has_writing(&self, written: Range<usize>, old_lines: &HashSet<&[u8]>) -> bool {
+    /// Two who write at one place share blank lines, braces, the file's idioms and a formatter's
+    /// spacing, so only lines that are new to the file count for it.
+    fn has_writing(&self, edit: &DiffOp, old_lines: &HashSet<Vec<u8>>) -> bool {
+        let written = edit.new_range();
+        let is_wordy = |line: &&[u8]| {
+            (line.iter()).any(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii())
+        };
+        let replaced = self.earlier[edit.old_range()].iter().copied();
+        let replaced: HashSet<_> = replaced.filter(is_wordy).map(unspaced).collect();
         let mut is_kept = vec![true; written.len()];
         for own in self.near(written.clone()) {
+            let lines = &self.text[own.new_range()];
+            if lines.iter().any(|line| replaced.contains(&unspaced(line))) {
+                return false;
+            }
             let within = |line: usize| line.clamp(written.start, written.end) - written.start;
             is_kept[within(own.old_range().start)..within(own.old_range().end)].fill(false);
         }
-        let is_telling = |line: &[u8]| {
-            let is_wordy = |byte: &u8| byte.is_ascii_alphanumeric() || !byte.is_ascii();
-            line.iter().any(is_wordy) && !old_lines.contains(line)
-        };
+        let is_telling = |line: &[u8]| is_wordy(&line) && !old_lines.contains(&unspaced(line));
         let lines = self.later[written].iter().zip(&is_kept);
         let telling = lines.filter(|(line, is_kept)| **is_kept && is_telling(line));
         telling.count() >= 2 * is_kept.iter().filter(|is_kept| !**is_kept).count()
     }
+}
+
+fn unspaced(line: &[u8]) -> Vec<u8> {
+    let bytes = line.iter().copied();
+    bytes.filter(|byte| !byte.is_ascii_whitespace()).collect()
 }
 
 fn lines(text: &[u8]) -> Option<Vec<&[u8]>> {
@@ -102,13 +116,21 @@ fn size(differences: &[DiffOp]) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use std::time::{Duration, Instant};
+
     use super::Descent;
 
     /// Each word is a line.
     fn follows(earlier: &str, later: &str, text: &str) -> bool {
         let [earlier, later, text] =
             [earlier, later, text].map(|words| words.replace(' ', "\n") + "\n");
-        let descent = Descent::of(text.as_bytes(), earlier.as_bytes(), later.as_bytes());
+        let deadline = Instant::now() + Duration::from_secs(600);
+        let descent = Descent::of(
+            text.as_bytes(),
+            earlier.as_bytes(),
+            later.as_bytes(),
+            deadline,
+        );
         descent.unwrap().has_every_edit()
     }
 
@@ -124,6 +146,20 @@ mod tests {
         assert!(!follows("a b c", "a HOST c", "a BOX c"));
         assert!(!follows("a b c d", "ONE b c TWO", "ONE b c d"));
         assert!(!follows("a b c d e f", "a e f", "a b f"));
+    }
+
+    #[test]
+    fn a_line_that_the_host_replaced_must_not_return() {
+        assert!(!follows(
+            "a bug",
+            "a FIX one two three",
+            "a bug one two three"
+        ));
+    }
+
+    #[test]
+    fn spacing_proves_nothing() {
+        assert!(!follows("a b c d", "\ta \tb \tc HOST", "\ta \tb \tc BOX"));
     }
 
     #[test]

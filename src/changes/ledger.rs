@@ -91,6 +91,9 @@ pub struct Record {
     /// Committed under a live run. Its overlay may not know that the host now has the file, and
     /// then leaves no whiteout when the run deletes it.
     pub committed_live: bool,
+    /// The base was told from the box's version, which a live run can still change. It is worked
+    /// out afresh until the runs are over or the path is committed.
+    pub is_provisional: bool,
 }
 
 impl Record {
@@ -100,6 +103,7 @@ impl Record {
             base,
             sealed: false,
             committed_live: false,
+            is_provisional: false,
         }
     }
 

@@ -4,6 +4,7 @@
 //! write back what it read long ago, so the file's text has to agree.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use super::Side;
 use super::chronicle::{Cover, Sighting};
@@ -14,8 +15,10 @@ use super::runs::Run;
 use super::tree::{FileKind, Node, SECOND, Time};
 use super::version::{Digest, Vault, Version};
 
-/// How many of the versions before one it is told apart from, beside the first.
-const COMPARED: usize = 8;
+/// How many of the latest versions a file may have been made from, beside the first.
+const CANDIDATES: usize = 8;
+/// For all the comparisons of one file.
+const PATIENCE: Duration = Duration::from_secs(4);
 /// Nothing says which of the live runs wrote a file. One that has just joined gets the credit, but
 /// not a shell or a server that stays open beside an older run.
 const CREDITED: Time = 10 * SECOND;
@@ -45,6 +48,7 @@ impl<'a> Lineage<'a> {
             looked: Time::MIN,
             cover: Cover::Open,
             node: start.version().map(|start| start.node),
+            birth: None,
             digest: start.version().and_then(|start| start.digest),
             text: start.version().and_then(|start| start.contents(vault)),
         };
@@ -68,13 +72,22 @@ impl<'a> Lineage<'a> {
                     lineage.add_racing(sighting, born);
                     true
                 }
+                Cover::Deleted(time) if !is_covered && time >= sighting.began => {
+                    lineage.add(sighting, false);
+                    true
+                }
                 _ => true,
             };
         }
         lineage
     }
 
-    fn add(&mut self, sighting: Sighting, is_shown: bool) {
+    fn add(&mut self, mut sighting: Sighting, is_shown: bool) {
+        // Saving the same bytes makes no version, and each live run records every one.
+        if let Some(alike) = self.versions.pop_if(|last| is_alike(last, &sighting)) {
+            sighting.text = sighting.text.or(alike.text);
+            sighting.digest = sighting.digest.or(alike.digest);
+        }
         self.versions.push(sighting);
         if is_shown {
             self.shown = self.versions.len() - 1;
@@ -88,7 +101,10 @@ impl<'a> Lineage<'a> {
         if nodes.is_some_and(|(last, node)| last.is_moved(&node)) {
             return;
         }
-        self.has_gap = is_alike(last, &sighting);
+        // A stash or a checkout replaces the file. One that is only touched was never another.
+        let is_same_file = nodes.is_some_and(|(last, node)| last.inode == node.inode)
+            && sighting.birth.is_some_and(|birth| birth < sighting.began);
+        self.has_gap = !is_same_file && is_alike(last, &sighting);
         if sighting.node.is_none_or(|node| node.ctime <= born) {
             // What is written in place shows at once. Within one tick, either may have been first.
             let is_shown =
@@ -108,9 +124,10 @@ impl<'a> Lineage<'a> {
             let version = &self.versions[place];
             digest.is_some() && version.digest == digest && mode(version) == Some(own.mode)
         };
+        let deadline = Instant::now() + PATIENCE;
         let descent = |earlier: usize, later: usize| {
             let text = text.as_ref().filter(|_| own.kind == FileKind::File)?;
-            Descent::of(text, self.text(earlier)?, self.text(later)?)
+            Descent::of(text, self.text(earlier)?, self.text(later)?, deadline)
         };
         let follows = |earlier: usize, later: usize| {
             let (old, new) = (&self.versions[earlier], &self.versions[later]);
@@ -120,13 +137,13 @@ impl<'a> Lineage<'a> {
                 && (is_same_text || descent(earlier, later).is_some_and(|d| d.has_every_edit()))
         };
         let is_source = |&place: &usize| {
-            let mut earlier = (place.saturating_sub(COMPARED)..place).rev().chain([0]);
+            let mut earlier = (0..place).rev();
             is_copy(place)
                 || (self.versions[place].node.is_some()
                     && earlier.all(|earlier| follows(earlier, place)))
         };
         let last = self.versions.len() - 1;
-        let mut recent = (1..=last).rev().take(COMPARED);
+        let mut recent = (1..=last).rev().take(CANDIDATES);
         let source = recent.find(is_source).unwrap_or(0);
         let differs = |later: usize| {
             later > source && !is_alike(&self.versions[source], &self.versions[later])
@@ -152,7 +169,6 @@ impl<'a> Lineage<'a> {
         }
     }
 
-    /// The base of git's own data. Git reads that under the lock that it writes it under.
     pub fn last_shown(self) -> Base {
         match self.versions[self.shown].node {
             Some(_) => self.base_at(self.shown),
@@ -160,10 +176,18 @@ impl<'a> Lineage<'a> {
         }
     }
 
-    /// Whether the run could see a file here that the host had not had at the start.
-    pub fn showed_an_addition(&self) -> bool {
-        let shown = self.versions[self.shown].node;
-        self.start.is_absent() && shown.is_some_and(|node| !node.is_directory())
+    /// The base of a file that the box deleted or renamed. If that was not the host's first
+    /// version, the host's return to the first is no consent.
+    pub fn base_of_deletion(self) -> Base {
+        let (first, shown) = (&self.versions[0], &self.versions[self.shown]);
+        let is_doubtful = match self.start.is_absent() {
+            true => shown.node.is_some_and(|node| !node.is_directory()),
+            false => (self.versions[self.shown..].iter()).any(|seen| !is_alike(first, seen)),
+        };
+        match is_doubtful {
+            true => self.start.doubted(),
+            false => self.start,
+        }
     }
 
     /// No file counts as an empty one.

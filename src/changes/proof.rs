@@ -11,9 +11,10 @@ use std::sync::Arc;
 
 use super::Side;
 use super::chronicle::{Chronicle, Cover, Sighting};
-use super::git::layout::is_inert_git_data;
+use super::git::layout::{Class, in_git_dir, inert_class};
+use super::git::read::Objects;
 use super::git::refs::{self, PackedRefs};
-use super::ledger::{Base, Layer};
+use super::ledger::{Base, Layer, Record};
 use super::limits::{HASHED_SIZE, MERGED_SIZE};
 use super::lineage::Lineage;
 use super::runs::{Run, Runs};
@@ -106,18 +107,18 @@ impl<'a> Prover<'a> {
         }
     }
 
-    /// The base of a path where the upper has `own` (perhaps a whiteout) and the host has `host`.
-    pub fn base(
+    /// The record of a path where the upper has `own` (perhaps a whiteout) and the host has `host`.
+    pub fn record(
         &mut self,
         path: &Arc<Path>,
         parent: Evidence,
         own: Option<Node>,
         host: Option<Node>,
-    ) -> Base {
-        let base = match host {
-            None if parent == Evidence::Unchanged => Base::Absent,
+    ) -> Record {
+        let proven = match host {
+            None if parent == Evidence::Unchanged => Some(Base::Absent),
             Some(host) if parent != Evidence::Unproven && host.predates(self.since) => {
-                self.capture(path, host, own)
+                Some(self.capture(path, host, own))
             }
             // A directory's times move with its entries; only its mode is at stake.
             Some(host)
@@ -125,13 +126,19 @@ impl<'a> Prover<'a> {
                     && own.is_none_or(|own| !own.is_directory() || own.mode == host.mode)
                     && self.beneath(path, parent, Some(host)) != Evidence::Unproven =>
             {
-                Version::new(host, None).into()
+                Some(Version::new(host, None).into())
             }
-            _ => self.followed(path, self.witnessed(path, own, host), own, host),
+            _ => None,
         };
-        match base {
+        let is_provisional = proven.is_none() && own.is_none_or(|own| !own.is_directory());
+        let followed = || self.followed(path, self.witnessed(path, own, host), own, host);
+        let base = match proven.unwrap_or_else(followed) {
             Base::Absent if own.is_some_and(|own| !own.is_directory()) => self.unless_packed(path),
             base => base,
+        };
+        Record {
+            is_provisional,
+            ..Record::new(path, base)
         }
     }
 
@@ -203,32 +210,19 @@ impl<'a> Prover<'a> {
         host: Option<Node>,
     ) -> Base {
         let absolute = self.host.path.join(path);
-        let load = || Chronicle::load(self.staged, &self.layer.root, self.since);
-        let chronicle = self.chronicle.get_or_init(load);
+        let chronicle = self.chronicle();
         let sightings = chronicle.of(path).iter().cloned();
         if self.since == Time::MIN || own.is_some_and(|own| own.is_directory()) {
             return start;
-        } else if is_inert_git_data(&absolute) {
-            // A commit made with an older index undoes the host's, though it follows it.
-            let index = refs::split(&self.host, path).map(|(git_dir, _)| git_dir.join("index"));
-            let indices = index.map_or(&[][..], |index| chronicle.of(&index));
-            let shown = sightings.filter(|sighting| {
-                let index = indices.iter().rfind(|index| index.began <= sighting.looked);
-                [index, Some(sighting)]
-                    .iter()
-                    .flatten()
-                    .all(|seen| seen.cover == Cover::Open)
-            });
-            return Lineage::new(&absolute, start, shown, self.vault).last_shown();
+        } else if let Some(class) = inert_class(&absolute) {
+            return self.followed_in_git(path, class, start);
         }
         let Some(own) = own.filter(|own| own.kind != FileKind::Special) else {
             // Only a file that the run could see leaves a whiteout.
-            let was_seen = (own.is_some()
-                && start.is_absent()
-                && host.is_some_and(|host| !host.is_directory()))
-                || Lineage::new(&absolute, start.clone(), sightings, self.vault)
-                    .showed_an_addition();
-            return if was_seen { Base::Unknown } else { start };
+            if own.is_some() && start.is_absent() && host.is_some_and(|host| !host.is_directory()) {
+                return Base::Unknown;
+            }
+            return Lineage::new(&absolute, start, sightings, self.vault).base_of_deletion();
         };
         let Ok(side) = Side::stored(&self.upper, path, own) else {
             return start.doubted();
@@ -244,6 +238,48 @@ impl<'a> Prover<'a> {
         });
         Lineage::new(&absolute, start, sightings.chain(missed), self.vault)
             .base(&side, born, self.runs)
+    }
+
+    /// Git reads its data under the lock that it writes it under, so the last version shown is
+    /// the base, unless building on it would drop what the host did.
+    fn followed_in_git(&self, path: &Path, class: Class, start: Base) -> Base {
+        let (absolute, chronicle) = (self.host.path.join(path), self.chronicle());
+        // From the first version, the lines of both sides are kept.
+        if class == Class::Log {
+            return start;
+        }
+        let git_dir = refs::split(&self.host, path).map(|(git_dir, _)| git_dir);
+        let git_dir = git_dir.filter(|_| class == Class::Ref);
+        // A commit that is made from an older index or file undoes the host's, though it follows it.
+        let stale_since = git_dir.and_then(|git_dir| {
+            let (index, work_tree) = (git_dir.join("index"), git_dir.parent().unwrap_or(git_dir));
+            chronicle.first_unseen(|path| {
+                path == index || (path.starts_with(work_tree) && !in_git_dir(&self.host.path, path))
+            })
+        });
+        let shown = chronicle.of(path).iter().filter(|sighting| {
+            sighting.cover == Cover::Open && stale_since.is_none_or(|time| sighting.looked < time)
+        });
+        let base = Lineage::new(&absolute, start.clone(), shown.cloned(), self.vault).last_shown();
+        let is_dropped = |git_dir| {
+            let shown = base.version().and_then(|base| base.contents(self.vault));
+            let own = self.upper.small_file(path, MERGED_SIZE);
+            let [shown, own] = [shown, own].map(|value| refs::parse(&value?));
+            let objects = Objects::of([&self.upper, &self.host], git_dir);
+            !shown
+                .zip(own)
+                .is_some_and(|(shown, own)| objects.leads_to(&shown, &own))
+        };
+        let has_moved = base.version().map(|it| it.node) != start.version().map(|it| it.node);
+        match has_moved && git_dir.is_some_and(is_dropped) {
+            true => start,
+            false => base,
+        }
+    }
+
+    fn chronicle(&self) -> &Chronicle {
+        let load = || Chronicle::load(self.staged, &self.layer.root, self.since);
+        self.chronicle.get_or_init(load)
     }
 
     /// A ref with no file of its own had the value that `packed-refs` gave it at the time.

@@ -109,6 +109,14 @@ impl Survey {
         }
     }
 
+    /// For once no run can change the layer any more.
+    pub fn save_for_good(&mut self) -> Result<()> {
+        for item in &mut self.items {
+            self.is_news |= std::mem::take(&mut item.record.is_provisional);
+        }
+        self.save()
+    }
+
     pub fn item(&self, path: &Path) -> Option<&Item> {
         let found = self
             .items
@@ -260,14 +268,19 @@ impl Walk<'_> {
         let was_sealed = known.as_ref().map(|record| record.sealed);
         let hidden = is_hidden(self.layer, &path);
         let record = match known {
-            Some(record) => (!shows_host || record.outlives_entry()).then_some(record),
+            Some(record) if shows_host && !record.outlives_entry() => None,
+            Some(record) if record.is_provisional && !shows_host => {
+                self.is_news = true;
+                Some(self.prover.record(&path, Evidence::Unproven, own, host))
+            }
+            Some(record) => Some(record),
             None if shows_host => None,
             None => {
-                let base = match parent.sealed || hidden {
-                    true => Base::Absent,
-                    false => self.prover.base(&path, parent.evidence, own, host),
+                let record = match parent.sealed || hidden {
+                    true => Record::new(&path, Base::Absent),
+                    false => self.prover.record(&path, parent.evidence, own, host),
                 };
-                (own.is_some() || !base.is_absent()).then(|| Record::new(&path, base))
+                (own.is_some() || !record.base.is_absent()).then_some(record)
             }
         };
         let sealed = parent.sealed || (covers && (was_sealed == Some(true) || hidden));

@@ -48,11 +48,11 @@ pub fn tidy(staged: &StagedBox, runs: &mut Runs) -> Result<()> {
         let outlines = layers
             .into_iter()
             .map(|layer| Outline::of(staged, layer, runs, &vault));
-        let outlines = outlines.collect::<Result<Vec<_>>>()?;
+        let mut outlines = outlines.collect::<Result<Vec<_>>>()?;
         let keeps_echoes = outlines.iter().any(|outline| !outline.changes.is_empty());
         let mut echoes = Vec::new();
-        for outline in &outlines {
-            outline.survey.save()?;
+        for outline in &mut outlines {
+            outline.survey.save_for_good()?;
             // A root that is gone may only be unmounted.
             if outline.survey.host.exists() {
                 prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;

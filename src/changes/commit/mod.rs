@@ -117,7 +117,7 @@ pub fn commit(
     } else {
         settle(&staged, &transaction, &journal, &applied)
             .and_then(|()| {
-                if is_whole {
+                if is_whole && !live {
                     shown::forget(&staged)
                 } else {
                     Ok(())

@@ -111,10 +111,9 @@ pub fn is_bulk(path: &Path) -> bool {
     ) && !path.iter().any(|name| name == "refs")
 }
 
-/// Whether an absolute path lies in `.git`, and is no hook or configuration there.
-pub fn is_inert_git_data(path: &Path) -> bool {
-    let git_dir = path.ancestors().find(|up| up.ends_with(".git"));
-    let name = git_dir.and_then(|git_dir| path.strip_prefix(git_dir).ok());
-    name.map(classify)
-        .is_some_and(|class| class == UNKNOWN || !matches!(class, Class::Active(_)))
+/// The class of an absolute path, if it lies in `.git` and is no hook or configuration there.
+pub fn inert_class(path: &Path) -> Option<Class> {
+    let git_dir = path.ancestors().find(|up| up.ends_with(".git"))?;
+    let class = classify(path.strip_prefix(git_dir).ok()?);
+    (class == UNKNOWN || !matches!(class, Class::Active(_))).then_some(class)
 }

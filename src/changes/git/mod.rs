@@ -5,6 +5,7 @@ pub mod read;
 mod ref_changes;
 pub mod refs;
 mod repository;
+mod stale;
 
 use std::path::{Path, PathBuf};
 

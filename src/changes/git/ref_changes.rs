@@ -205,9 +205,7 @@ pub fn describe(survey: &Survey, git_dir: &Path, repository: &mut Repository) {
     if updates.peek().is_none() {
         return;
     }
-    let trees = [&survey.upper, &survey.host].into_iter();
-    let directories = trees.filter_map(|tree| tree.directory(&git_dir.join("objects")).ok()?);
-    let objects = Objects::open(directories.collect());
+    let objects = Objects::of([&survey.upper, &survey.host], git_dir);
     let tips = host_tips(survey, git_dir);
     for update in updates.take(DESCRIBED_REFS) {
         // A branch that moved is told from where it was; a new one, from every other.
@@ -221,7 +219,8 @@ pub fn describe(survey: &Survey, git_dir: &Path, repository: &mut Repository) {
     }
 }
 
-fn host_tips(survey: &Survey, git_dir: &Path) -> Vec<String> {
+/// The current branch's comes first.
+pub(super) fn host_tips(survey: &Survey, git_dir: &Path) -> Vec<String> {
     let read = |name: &Path, limit| survey.host.small_file(&git_dir.join(name), limit);
     let packed = PackedRefs::parse(&read(refs::PACKED.as_ref(), MAX_PACKED).unwrap_or_default());
     let value = |name: &Path| {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::layout::{Class, UNKNOWN, classify, has_incidental_directories};
 use super::ref_changes::{RefChanges, value_of};
+use super::stale::hold_stale_commits;
 use super::{RefUpdate, Repository, refs};
 use crate::changes::Side;
 use crate::changes::change::{Change, Conflict, Role};
@@ -159,9 +160,7 @@ impl GitDir {
                     .map(|change| inert(change, Role::GitState)),
             );
             repository.refs.extend(found.updates);
-            if self.has_stale_index(survey) {
-                hold_moved_branches(&mut repository.refs);
-            }
+            hold_stale_commits(survey, &self.path, &mut repository.refs);
             consulted = found.consulted;
         }
         Resolved {
@@ -169,16 +168,6 @@ impl GitDir {
             repository,
             consulted,
         }
-    }
-
-    /// Whether the box has a mere copy of an index that the host has changed since.
-    fn has_stale_index(&self, survey: &Survey) -> bool {
-        survey.item(&self.path.join("index")).is_some_and(|item| {
-            let base = item.base().version().and_then(|base| base.digest);
-            let own = survey.box_side(item).and_then(|own| index_digest(&own));
-            let host = || survey.host_side(item).and_then(|host| index_digest(&host));
-            own.is_some() && own == base && own != host()
-        })
     }
 
     fn class_of(&self, survey: &Survey, item: &Item, name: &Path) -> Class {
@@ -212,15 +201,7 @@ impl GitDir {
     }
 }
 
-/// A commit that is made from a stale index undoes the host's, even as it follows them.
-fn hold_moved_branches(updates: &mut [RefUpdate]) {
-    for update in updates {
-        let is_moved = update.old.is_some() && update.new.is_some();
-        update.diverged |= is_moved && update.name.starts_with("refs/heads");
-    }
-}
-
-fn index_digest(side: &Side) -> Option<Digest> {
+pub(super) fn index_digest(side: &Side) -> Option<Digest> {
     Digest::of(side, Path::new(".git/index"))
 }
 
@@ -266,9 +247,11 @@ fn joined_log(item: &Item, host: &Side, own: &Side, vault: &Vault) -> Option<Sid
     let base = item.base().version().and_then(|base| base.contents(vault));
     let (base, text, own) = (base.unwrap_or_default(), read(host)?, read(own)?);
     let lines = |text| <[u8]>::split_inclusive(text, |&c| c == b'\n');
-    let known: BTreeSet<_> = lines(&base).chain(lines(&text)).collect();
+    // Dropping an entry rewrites the first field of the next.
+    let entry = |line| <[u8]>::splitn(line, 2, |&c| c == b' ').last();
+    let known: BTreeSet<_> = lines(&base).chain(lines(&text)).map(entry).collect();
     let added: Vec<u8> = lines(&own)
-        .filter(|line| !known.contains(line))
+        .filter(|line| !known.contains(&entry(line)))
         .flatten()
         .copied()
         .collect();

@@ -60,6 +60,7 @@ pub fn settle(
             {
                 record.base = base.clone();
                 record.committed_live = live;
+                record.is_provisional = false;
             }
         }
         ledger.save()?;
@@ -174,7 +175,7 @@ fn put_back(
         let Some(mut returns) = by_root.remove(&layer.root.host) else {
             continue;
         };
-        Survey::take(staged, layer.clone(), &runs, &vault)?.save()?;
+        Survey::take(staged, layer.clone(), &runs, &vault)?.save_for_good()?;
         let mut editor = Editor::open(staged, &layer)?;
         returns.retain(|path, entry| record(&mut editor, path, entry, &vault, rebases));
         // Records come first: one with no entry is dropped, but an entry with none has no base.

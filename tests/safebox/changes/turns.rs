@@ -12,6 +12,7 @@ fn play(turns: &[&str]) -> World {
     for (number, turn) in turns.iter().enumerate() {
         match turn.split_once(": ").unwrap() {
             ("in", script) => run.sh(script).ok(),
+            ("look", arguments) => world.sh(&format!("safebox {arguments}")).ok(),
             ("joined", script) => world.run(script).ok(),
             (_, script) => world.sh(script).ok(),
         };
@@ -98,6 +99,7 @@ fn the_run_builds_on_what_the_host_wrote() {
         "sed -n 4,6p f",
         "4\nBOX\n7\n",
     );
+    commits(&["host: touch h", "in: echo BOX >> h"], "cat h", "BOX\n");
     let turns = [
         "host: echo ONE >> f",
         "in: sed -i 1s/.*/BOX/ f",
@@ -131,6 +133,63 @@ fn text_that_was_read_before_the_hosts_edit_does_not_replace_it() {
         r"in: printf '\nbox() {\n}\n' | cat /tmp/f - > f",
     ];
     holds(&turns, "modified f");
+}
+
+#[test]
+fn looking_at_a_live_box_decides_no_base() {
+    for look in ["look: status", "look: commit other"] {
+        let world = play(&[
+            "in: cp f /tmp/f; touch other",
+            "host: sed -i 5s/.*/HOST/ f",
+            "in: sed -i 10s/.*/ONE/ f",
+            look,
+            "in: sed 20s/.*/BOX/ /tmp/f > f",
+        ]);
+        world.commit(&[]).exits(4);
+        world.sh(WORDS).prints("HOST\n");
+    }
+    let turns = [
+        "host: echo HOST >> f",
+        "in: sed 1s/.*/BOX/ f > /tmp/f; : > f",
+        "look: status",
+        "in: cat /tmp/f > f",
+    ];
+    commits(&turns, WORDS, "BOX\nHOST\n");
+}
+
+#[test]
+fn saving_the_same_bytes_does_not_age_an_edit() {
+    let mut turns = vec![
+        "host: printf '%s\\n' ONE TWO BUG FOUR >> f",
+        "in: cp f /tmp/f",
+        "host: sed -i s/BUG/FIXED/ f",
+    ];
+    turns.extend(["host: touch f"; 9]);
+    turns.push("in: sed 1s/.*/BOX/ /tmp/f > f");
+    holds(&turns, "modified f");
+}
+
+#[test]
+fn a_file_that_the_host_only_touches_is_no_conflict() {
+    let world = World::with("seq 30 > f; mkdir last; echo witnessed > last/seen");
+    let mut run = world.start(&[]);
+    world.wait_for_witness("witnessed");
+    run.sh("echo BOX >> f").ok();
+    world.sh("touch f").ok();
+    run.finish().ok();
+    world.commit(&[]).ok();
+    world.sh(WORDS).prints("BOX\n");
+}
+
+#[test]
+fn renaming_a_version_that_the_host_then_takes_back_is_held() {
+    let world = play(&[
+        "host: cp f ../f; sed -i 5d f",
+        "in: mv f g",
+        "host: cp ../f f",
+    ]);
+    world.commit(&[]).exits(4);
+    world.sh("seq 30 | cmp - f").ok();
 }
 
 #[test]
@@ -175,6 +234,53 @@ fn a_later_runs_commit_from_a_stale_index_is_held() {
     world.run("git commit -qm box").ok();
     world.commit(&[]).exits(4).says("refs/safebox/");
     world.sh("git log -1 --format=%s").prints("host\n");
+}
+
+#[test]
+fn a_commit_that_would_drop_or_undo_the_hosts_is_held() {
+    let host = "host: sed -i 20s/.*/HOST/ f; git commit -qm host f";
+    for turns in [
+        ["in: sed -i 1s/.*/BOX/ f", host, "in: git commit -qm box f"],
+        ["in: touch f", host, "in: git commit -qm box f"],
+        [
+            "in: git tag old",
+            host,
+            "in: git reset -q --soft old; git commit -qm box",
+        ],
+        [
+            "in: touch f; git status",
+            host,
+            "in: git checkout -qb new; git commit -qm box",
+        ],
+    ] {
+        let world = play(&turns);
+        world.commit(&[]).exits(4).says("refs/safebox/");
+        world.sh("git log -1 --format=%s").prints("host\n");
+    }
+}
+
+#[test]
+fn a_later_runs_commit_of_a_stale_file_is_held_only_if_the_host_committed_too() {
+    for (host, status, last) in [("git commit -qam host", 4, "host\n"), ("true", 0, "box\n")] {
+        let world = World::with("seq 30 > f");
+        world.git_init();
+        world.run("sed -i 1s/.*/BOX/ f").ok();
+        world.sh(&format!("sed -i 20s/.*/HOST/ f; {host}")).ok();
+        world.run("git commit -qam box").ok();
+        world.commit(&[]).exits(status);
+        world.sh("git log -1 --format=%s").prints(last);
+        world.sh(WORDS).prints("BOX\nHOST\n");
+    }
+}
+
+#[test]
+fn a_stash_that_the_host_made_during_the_run_stays() {
+    for drop in ["in: git stash clear", "in: git stash drop -q stash@{1}"] {
+        let stash = "host: echo HOST >> f; git stash -q; echo MORE >> f; git stash -q";
+        let world = play(&[stash, drop]);
+        world.commit(&[]);
+        world.sh("git stash list | wc -l").prints("2\n");
+    }
 }
 
 #[test]

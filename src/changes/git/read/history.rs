@@ -1,9 +1,12 @@
-//! Which commits are new.
+//! Which commits are new, and what they hold.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::path::Path;
 
-use super::objects::{COMMIT, Objects, TAG};
+use super::Cursor;
+use super::id::to_hex;
+use super::objects::{COMMIT, Objects, TAG, TREE};
 
 const MAX_SUBJECTS: usize = 10;
 const MAX_SUBJECT_BYTES: usize = 200;
@@ -12,6 +15,7 @@ const MAX_NEW_COMMITS: usize = 1000;
 const MAX_STEPS: usize = 20_000;
 const MAX_PARENTS: usize = 32;
 const MAX_COMMIT_BYTES: u64 = 1 << 20;
+const MAX_TREE_BYTES: u64 = 16 << 20;
 const MAX_TAG_DEPTH: usize = 8;
 
 /// Commits that one tip has and others lack.
@@ -26,6 +30,7 @@ pub struct History {
 
 struct Commit {
     id: String,
+    tree: Option<String>,
     parents: Vec<String>,
     time: i64,
     subject: Vec<u8>,
@@ -69,6 +74,36 @@ impl Objects {
                 .map(|commit| (commit.id, commit.subject))
                 .collect(),
         }
+    }
+
+    /// Whether `earlier` is `later`, or is shown to be among its ancestors.
+    pub fn leads_to(&self, earlier: &str, later: &str) -> bool {
+        let is_reached = || {
+            let lost = self.history(earlier, &[later.to_owned()]);
+            lost.count == 0 && !lost.capped
+        };
+        earlier == later || (self.commit(earlier).is_some() && is_reached())
+    }
+
+    /// In seconds since 1970.
+    pub fn commit_time(&self, id: &str) -> Option<i64> {
+        self.commit(id).map(|commit| commit.time)
+    }
+
+    /// The id of what a commit has at `path`.
+    pub fn entry(&self, commit: &str, path: &Path) -> Option<String> {
+        let top = self.commit(commit)?.tree?;
+        path.iter().try_fold(top, |id, wanted| {
+            let tree = (self.read(&id, MAX_TREE_BYTES)).filter(|object| object.kind == TREE)?;
+            let mut entries = Cursor(&tree.bytes);
+            loop {
+                entries.until(b' ')?;
+                let (name, entry) = (entries.until(0)?, entries.take(id.len() / 2)?);
+                if name == wanted.as_encoded_bytes() {
+                    return Some(to_hex(entry));
+                }
+            }
+        })
     }
 
     /// The commit that `id` is, or that it tags.
@@ -138,6 +173,7 @@ impl Commit {
         let subject = message.find(|line| !line.is_empty()).unwrap_or_default();
         Self {
             id,
+            tree: ids(bytes, "tree ").next().map(str::to_owned),
             parents: ids(bytes, "parent ")
                 .take(MAX_PARENTS)
                 .map(str::to_owned)

@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use super::Cursor;
 use super::id::{ObjectFormat, from_hex, to_hex};
 use super::pack::{Entry, Pack, apply_delta};
-use crate::changes::tree::{names_in, read_up_to};
+use crate::changes::tree::{Tree, names_in, read_up_to};
 
 /// Git writes no longer chain.
 const MAX_DELTA_DEPTH: usize = 4095;
@@ -25,9 +25,10 @@ const STEP_COST: u64 = 2 << 10;
 
 pub(super) const COMMIT: &str = "commit";
 pub(super) const TAG: &str = "tag";
+pub(super) const TREE: &str = "tree";
 const BLOB: &str = "blob";
 /// In the order of their numbers in a pack.
-pub(super) const KINDS: [&str; 4] = [COMMIT, "tree", BLOB, TAG];
+pub(super) const KINDS: [&str; 4] = [COMMIT, TREE, BLOB, TAG];
 
 pub(super) struct Object {
     pub kind: &'static str,
@@ -48,6 +49,12 @@ impl Objects {
             packs: OnceCell::new(),
             budget: Cell::new(BUDGET),
         }
+    }
+
+    /// Those of a git directory, in each of these trees in turn.
+    pub fn of<const N: usize>(trees: [&Tree; N], git_dir: &Path) -> Self {
+        let open = |tree: &Tree| tree.directory(&git_dir.join("objects")).ok()?;
+        Self::open(trees.into_iter().filter_map(open).collect())
     }
 
     pub fn blob(&self, id: &str, limit: u64) -> Option<Vec<u8>> {
