@@ -54,6 +54,24 @@ impl Error {
         self
     }
 
+    /// The exit status of a command that ends with this error.
+    pub fn status(&self) -> u8 {
+        match self.kind {
+            Kind::Failed => 1,
+            Kind::Usage => 2,
+            Kind::Live => 3,
+            Kind::ClosedPipe => 128 + libc::SIGPIPE as u8,
+        }
+    }
+
+    /// The same for a run, where a script must be able to tell safebox's failures from the command's.
+    pub fn status_of_run(&self) -> u8 {
+        match self.kind {
+            Kind::Failed => crate::init::FAILED,
+            _ => self.status(),
+        }
+    }
+
     fn of_kind(kind: Kind, message: String) -> Self {
         Self {
             kind,

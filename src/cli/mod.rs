@@ -9,15 +9,17 @@ mod policy;
 mod runs;
 
 use std::cell::Cell;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{Parser, ValueEnum};
 
 use crate::dirs::Dirs;
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Context, Kind, Result};
 use crate::overlay::{self, BoxName, StagedBox};
-use crate::text::show;
+use crate::text::{quote, show};
 use crate::ui::{ColorChoice, Ui};
 
 /// Run a command in a sandbox, review what it changed, then commit or revert
@@ -45,7 +47,7 @@ struct Global {
     /// Act as if started in this directory
     #[arg(short = 'C', global = true, value_name = "DIR")]
     directory: Option<PathBuf>,
-    /// When to use colour
+    /// When to use colour; `--color` alone means always
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     color: ColorChoice,
     /// Ask no questions, and print no messages but errors
@@ -95,6 +97,28 @@ impl Invocation {
         }
         Ok(found)
     }
+
+    /// Passes a command's result on, after naming the boxes that it could not have found: those
+    /// of runs that were started further down.
+    pub fn noting_boxes_beneath(&self, result: Result<Status>) -> Result<Status> {
+        const LISTED: usize = 5;
+        if self.ui.silent || result.as_ref().is_err_and(|it| it.kind != Kind::Failed) {
+            return result;
+        }
+        let boxes = StagedBox::pending_beneath(&self.dirs, &self.cwd);
+        for (project, name) in boxes.iter().take(LISTED) {
+            self.ui.note(format!(
+                "{} has a box of its own, with pending changes: `safebox -C {}{} status`",
+                show(project.strip_prefix(&self.cwd).unwrap_or(project)),
+                quote(project),
+                name.flag()
+            ));
+        }
+        if let rest @ 1.. = boxes.len().saturating_sub(LISTED) {
+            self.ui.note(format!("and {rest} more: `safebox list`"));
+        }
+        result
+    }
 }
 
 /// How a command ended, when it did not fail.
@@ -109,17 +133,45 @@ pub enum Status {
 
 /// Runs the command line that this process was started with.
 pub fn main() -> ExitCode {
-    let Arguments { command, global } = parse_run().unwrap_or_else(Arguments::parse);
+    let Arguments { command, global } = parse_run().unwrap_or_else(parse);
     let ui = Ui {
         color: global.color,
         silent: global.silent,
     };
+    let is_run = matches!(command, Command::Start(_));
     ExitCode::from(match dispatch(command, global, ui) {
         Ok(Status::Done) => 0,
         Ok(Status::Held) => 4,
         Ok(Status::Exit(status)) => status,
-        Err(error) => report(&error, ui),
+        Err(error) => {
+            if error.kind != Kind::ClosedPipe {
+                ui.error(&error);
+            }
+            match is_run {
+                true => error.status_of_run(),
+                false => error.status(),
+            }
+        }
     })
+}
+
+/// An optional value would swallow the word after a bare `--color`, be it a command or a path. So
+/// the value is required, and is supplied where the parser finds that it is missing.
+fn parse() -> Arguments {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let is_choice = |word: &OsString| ColorChoice::from_str(&word.to_string_lossy(), false).is_ok();
+    loop {
+        let error = match Arguments::try_parse_from(&words) {
+            Ok(arguments) => return arguments,
+            Err(error) => error,
+        };
+        let bare = (0..words.len())
+            .find(|&at| words[at] == "--color" && !words.get(at + 1).is_some_and(is_choice));
+        match bare {
+            Some(at) if error.kind() == ErrorKind::InvalidValue => words[at].push("=always"),
+            _ => error.exit(),
+        }
+    }
 }
 
 /// A valid `safebox run`, parsed without building the other commands.
@@ -164,15 +216,4 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
         Command::Policy(command) => command.run(&invocation),
         Command::Machine(command) => command.run(&invocation),
     }
-}
-
-fn report(error: &Error, ui: Ui) -> u8 {
-    let status = match error.kind {
-        Kind::Failed => 1,
-        Kind::Usage => 2,
-        Kind::Live => 3,
-        Kind::ClosedPipe => return 128 + libc::SIGPIPE as u8,
-    };
-    ui.error(error);
-    status
 }

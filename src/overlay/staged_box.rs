@@ -10,6 +10,7 @@
 //! filled         there once a run has run out of room
 //! ```
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -93,6 +94,23 @@ impl StagedBox {
             boxes.map(move |path| (store.clone(), path))
         });
         Ok(places.filter_map(|(store, path)| Self::open_at(&store, path).transpose()))
+    }
+
+    /// The project and name of each box with changes strictly beneath `directory`. It takes no
+    /// lock, so that another project's commit holds nobody up.
+    pub fn pending_beneath(dirs: &Dirs, directory: &Path) -> BTreeSet<(PathBuf, BoxName)> {
+        let stores = Store::existing(dirs).unwrap_or_default();
+        let pending = |dir: PathBuf| {
+            let manifest: Manifest = stored::read(&dir.join(MANIFEST), FORMAT).ok()??;
+            let is_touched = |root: &Root| !is_empty(&upper_of(&dir, &root.host));
+            let is_beneath =
+                manifest.project != directory && manifest.project.starts_with(directory);
+            (is_beneath && manifest.roots.iter().any(is_touched))
+                .then_some((manifest.project, manifest.name))
+        };
+        let entries = stores.iter().flat_map(Store::entries);
+        let boxes = entries.filter(|dir| !store::is_leftover(dir));
+        boxes.filter_map(pending).collect()
     }
 
     /// Opens the project's box, or makes it: in `wanted`, else in memory if that can hold one.

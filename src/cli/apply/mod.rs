@@ -33,8 +33,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         match self {
-            Self::Commit(command) => command.run(invocation),
-            Self::Revert(command) => command.run(invocation),
+            Self::Commit(command) => invocation.noting_boxes_beneath(command.run(invocation)),
+            Self::Revert(command) => invocation.noting_boxes_beneath(command.run(invocation)),
             Self::Undo(command) => command.run(invocation),
             Self::Log(command) => command.run(invocation),
             Self::Checkpoint(command) => command.run(invocation),

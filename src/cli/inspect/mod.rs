@@ -29,12 +29,12 @@ pub enum Command {
 impl Command {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         changes::gain_access();
-        match self {
+        invocation.noting_boxes_beneath(match self {
             Self::Status(arguments) => arguments.run(invocation),
             Self::Diff(arguments) => arguments.run(invocation),
-            Self::Cat(arguments) => arguments.run(invocation),
+            Self::Cat(arguments) => return arguments.run(invocation),
             Self::Review(arguments) => arguments.run(invocation),
-        }
+        })
     }
 }
 

@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 
 use crate::cli::{Invocation, Status, output};
-use crate::error::{Kind, Result};
+use crate::error::Result;
+use crate::policy;
 use crate::supervisor::Run;
 use crate::trace::Trace;
-use crate::{init, policy};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -54,18 +54,7 @@ impl Options {
         self.run(vec![shell.unwrap_or_else(|| "/bin/sh".into())], invocation)
     }
 
-    /// A script must be able to tell safebox's failures from the command's.
     fn run(self, command: Vec<OsString>, invocation: &Invocation) -> Result<Status> {
-        match self.supervise(command, invocation) {
-            Err(error) if error.kind == Kind::Failed => {
-                invocation.ui.error(&error);
-                Ok(Status::Exit(init::FAILED))
-            }
-            other => other.map(Status::Exit),
-        }
-    }
-
-    fn supervise(self, command: Vec<OsString>, invocation: &Invocation) -> Result<u8> {
         let Invocation {
             ui,
             dirs,
@@ -88,8 +77,8 @@ impl Options {
             trace,
         };
         if !self.probe {
-            return run.supervise();
+            return run.supervise().map(Status::Exit);
         }
-        output::print(&run.probe()?).map(|_| 0)
+        output::print(&run.probe()?)
     }
 }

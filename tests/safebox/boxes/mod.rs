@@ -1,5 +1,6 @@
 //! Live, named and long-lived boxes.
 
+mod beneath;
 mod live;
 mod stress;
 mod upkeep;

@@ -46,6 +46,12 @@ impl Outcome {
     }
 
     #[track_caller]
+    pub fn never_says(self, text: &str) -> Self {
+        assert!(!self.stderr.contains(text), "{text:?} in:\n{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_slice(&self.stdout_bytes).unwrap()
     }
