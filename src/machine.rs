@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+/// The cure for whatever fails in `Surroundings::Safebox`.
+pub const NESTED: &str = "this is already a run of safebox, and runs do not nest";
+
 /// What stands between safebox and the hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::machine::{Surroundings, sysctl};
+use crate::machine::{NESTED, Surroundings, sysctl};
 use crate::text::quote;
 
 pub const APPARMOR_PROFILE: &str = include_str!("../../packaging/apparmor-profile");
@@ -42,9 +42,7 @@ impl Circumstances {
 
     pub fn cure(&self, step: Step, errno: Option<i32>) -> Vec<String> {
         let cure = match (self.surroundings, step, errno) {
-            (Surroundings::Safebox, ..) => {
-                "this is already a run of safebox, and runs do not nest".into()
-            }
+            (Surroundings::Safebox, ..) => NESTED.into(),
             (Surroundings::Wsl1, ..) => {
                 "WSL 1 has no Linux kernel: in Windows, run `wsl --set-version DISTRIBUTION 2`"
                     .into()
@@ -86,7 +84,8 @@ impl Circumstances {
         let covered = ["/usr/bin/safebox", "/usr/local/bin/safebox"].map(Path::new);
         if !covered.contains(&self.program.as_path()) {
             let program = quote(&self.program);
-            commands.push(format!("sudo install {program} /usr/local/bin/safebox"));
+            // The link replaces the program, so it must not follow a copy that failed.
+            commands.push(format!("sudo install {program} /usr/local/bin/safebox &&"));
             commands.push(format!("ln -sf /usr/local/bin/safebox {program}"));
         }
         commands.extend([

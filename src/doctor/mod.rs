@@ -14,6 +14,7 @@ use std::path::Path;
 
 use crate::dirs::Dirs;
 use crate::error::{Error, Kind};
+use crate::machine::{NESTED, Surroundings};
 use crate::overlay::StoreKind;
 
 /// No other thread may be running.
@@ -27,6 +28,11 @@ pub fn examine(dirs: &Dirs, directory: &Path) -> Vec<Check> {
     checks.extend([extras::listener(), extras::fuse(can_mount)]);
     checks.extend(extras::limits());
     checks.extend(extras::network_back_ends(can_run));
+    // The run's walls are the cause, and nothing is wrong with the machine.
+    if Surroundings::find() == Surroundings::Safebox {
+        let cured = checks.iter_mut().filter(|check| check.lost.is_some());
+        cured.for_each(|check| check.cure = vec![NESTED.into()]);
+    }
     checks
 }
 

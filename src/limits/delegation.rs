@@ -192,6 +192,7 @@ fn no_cgroup_v2() -> Error {
              Windows home, then run `wsl --shutdown`"
         }
         Surroundings::Container => CONTAINER_CURE,
+        Surroundings::Safebox => machine::NESTED,
         _ => "add `systemd.unified_cgroup_hierarchy=1` to the kernel's command line, and reboot",
     })
 }

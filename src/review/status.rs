@@ -1,6 +1,8 @@
 //! Pending changes, a line each.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 
 use super::canvas::{Canvas, Style};
 use super::describe::Describer;
@@ -78,27 +80,36 @@ pub fn warn(canvas: &mut impl Canvas, message: &str) -> Result<()> {
     canvas.line(message, Style::Bold)
 }
 
-/// How to settle what is held, with the real path if there is only one.
+/// How to settle each kind of held change, with the real path if there is only one of the kind.
 fn held_hints(describer: &Describer, items: &[Item], name: &BoxName) -> Vec<String> {
-    let path_of = |is_wanted: fn(&Item, &Plan) -> bool| {
-        let mut held = items.iter().filter(|item| is_wanted(item, describer.plan));
-        let path = describer.typed(&describer.place(held.next()?));
-        let guard = if path.as_os_str().as_encoded_bytes().starts_with(b"-") {
-            "./"
-        } else {
-            ""
-        };
-        Some(
-            held.next()
-                .map_or_else(|| format!("{guard}{}", quote(path)), |_| "PATH".to_owned()),
-        )
+    let (plan, flag) = (describer.plan, name.flag());
+    let argument = |held: &[&Item]| match held {
+        [only] => {
+            let path = describer.typed(&describer.place(only));
+            match path.as_os_str().as_encoded_bytes().starts_with(b"-") {
+                true => quote(Path::new(".").join(path)),
+                false => quote(path),
+            }
+        }
+        _ => "PATH".to_owned(),
     };
-    let flag = name.flag();
-    let conflict = path_of(|item, plan| item.conflict(plan).is_some()).map(|path| {
-        format!("settle a conflict with `safebox commit{flag} --take box|host|markers {path}`")
-    });
-    let runs = path_of(Item::runs_on_host).map(|path| {
-        format!("read `safebox diff{flag} {path}`, then `safebox commit{flag} --accept {path}`")
-    });
-    conflict.into_iter().chain(runs).collect()
+    let mut conflicts = BTreeMap::new();
+    for item in items {
+        if let Some(conflict) = item.conflict(plan) {
+            let (kind, _) = conflict.hint("", "");
+            let (_, held) = conflicts.entry(kind).or_insert((conflict, Vec::new()));
+            held.push(item);
+        }
+    }
+    let mut hints: Vec<_> = (conflicts.values())
+        .map(|(conflict, held)| conflict.hint(&flag, &argument(held)).1)
+        .collect();
+    let running: Vec<_> = items.iter().filter(|it| it.runs_on_host(plan)).collect();
+    if !running.is_empty() {
+        let path = argument(&running);
+        hints.push(format!(
+            "read `safebox diff{flag} {path}`, then `safebox commit{flag} --accept {path}`"
+        ));
+    }
+    hints
 }

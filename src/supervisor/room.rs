@@ -79,7 +79,7 @@ pub fn blame(failure: &Error, staged: &StagedBox) -> Option<Error> {
     let store = rustix::fs::statvfs(staged.records_dir()).ok()?;
     has_less_than(&store, NEEDED_TO_START).then(|| {
         Error::new(format!("the store of boxes is full: {failure}")).hint(format!(
-            "make room with `safebox commit`, `revert` or `gc`, or move this box to disk with `safebox save{}`",
+            "move this box to disk with `safebox save{}`, or commit or revert one that `safebox list` shows",
             staged.name().flag()
         ))
     })

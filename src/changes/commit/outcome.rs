@@ -223,25 +223,33 @@ fn explain(reason: Reason, change: &Change) -> String {
     }
 }
 
+impl Conflict {
+    /// How to settle it, and a number that conflicts with the same advice share. The command names
+    /// one side and one path, since it will be pasted.
+    pub fn hint(self, flag: &str, path: &str) -> (u8, String) {
+        let take = |side| format!("`safebox commit{flag} {path} --take {side}`");
+        let (host, own) = (take("host"), take("box"));
+        match self {
+            Self::Hidden => (
+                0,
+                format!("a hidden file is never replaced; drop the box's with {host}"),
+            ),
+            Self::Repository => (
+                1,
+                format!("settle the refs, HEAD and the index with {host} (or box)"),
+            ),
+            _ => (
+                2,
+                format!("settle a conflict with {own} (or host, or markers)"),
+            ),
+        }
+    }
+}
+
 /// A hint, and a number for its kind, since one of each kind is enough.
 fn next_step(reason: Reason, commit: &str, path: &str, flag: &str) -> (u8, String) {
     match reason {
-        Reason::Conflict(Conflict::Hidden) => (
-            0,
-            format!(
-                "a hidden file is never replaced; drop the box's with `{commit} --take host {path}`"
-            ),
-        ),
-        Reason::Conflict(Conflict::Repository) => (
-            1,
-            format!(
-                "settle the refs, HEAD and the index with `{commit} {path} --take host` (or box)"
-            ),
-        ),
-        Reason::Conflict(_) => (
-            2,
-            format!("settle a conflict with `{commit} {path} --take box` (or host, or markers)"),
-        ),
+        Reason::Conflict(conflict) => conflict.hint(flag, path),
         Reason::RunsOnHost(_) => (
             3,
             format!("read it with `safebox diff{flag} {path}`, then `{commit} --accept {path}`"),

@@ -211,7 +211,7 @@ impl Transaction {
             let kept = self
                 .gather_slots(steps)
                 .context("cannot keep the replaced files for undo");
-            kept.map_err(|error| error.hint("make room with `safebox gc`, or set XDG_STATE_HOME to a place on the project's disk"))?;
+            kept.map_err(|error| error.hint("make room (`safebox gc` drops every undo record), or set XDG_STATE_HOME to a place on the project's disk"))?;
             let draft = Draft::write(&self.directory.join("outcome"), &applied)?;
             self.sync()?;
             draft.publish().map(|()| applied)

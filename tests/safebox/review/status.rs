@@ -202,7 +202,7 @@ fn a_conflict_and_an_attention_mark_say_why() {
     let status = world
         .safebox(&["status"])
         .ok()
-        .says("--take box|host|markers file")
+        .says("`safebox commit file --take box`")
         .stdout;
     assert_has(&status, "modified  file  held, conflict: ");
     assert_has(&status, "added     .github/workflows/ci.yml  ! ");
