@@ -35,8 +35,15 @@ pub enum Request {
     End,
 }
 
-/// The questions that are open after the request.
-pub type Reply = Result<Vec<Listing>>;
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Response {
+    /// Those that are open after the request.
+    pub questions: Vec<Listing>,
+    /// Whether the run had a path before it was asked to be given it.
+    pub had_already: bool,
+}
+
+pub type Reply = Result<Response>;
 
 pub fn listen(socket: &Path) -> io::Result<UnixListener> {
     let listener = by_short_path(socket, UnixListener::bind)?;

@@ -18,6 +18,8 @@ pub enum Event {
     /// The walls that were raised, such as `Landlock ABI 6`.
     Enforced {
         walls: Vec<String>,
+        /// The back end in use.
+        network: Option<String>,
     },
     Connection {
         target: String,

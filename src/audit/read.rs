@@ -115,7 +115,11 @@ fn lines_of(event: &Event) -> Vec<(&'static str, String)> {
                 .chain(policy.rules.iter().map(|rule| ("rule", rule.clone())))
                 .collect();
         }
-        Event::Enforced { walls } => ("enforced", walls.join(", ")),
+        Event::Enforced { walls, network } => {
+            let network = network.iter().map(|backend| format!("{backend} network"));
+            let all: Vec<_> = walls.iter().cloned().chain(network).collect();
+            ("enforced", all.join(", "))
+        }
         Event::Connection { target } => ("connected", target.clone()),
         Event::SecretUsed { variable, target } => {
             ("secret", format!("{variable} sent to {target}"))

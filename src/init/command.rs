@@ -72,6 +72,14 @@ fn execute(launch: &Launch<'_>) -> (u8, Error) {
         .env_clear()
         .envs(launch.env.iter().cloned())
         .exec();
+    if launch.judges_programs() && error.raw_os_error() == Some(libc::EPERM) {
+        // The supervisor names the rule.
+        let message = format!(
+            "cannot run {}: a rule on programs refuses it",
+            show(program)
+        );
+        return (NOT_EXECUTABLE, Error::new(message));
+    }
     let has = |byte| program.as_encoded_bytes().contains(&byte);
     let (status, cause, hint): (u8, String, String) = match error.kind() {
         io::ErrorKind::NotFound if has(b'/') && Path::new(program).is_file() => (
@@ -92,7 +100,7 @@ fn execute(launch: &Launch<'_>) -> (u8, Error) {
         _ => (
             NOT_EXECUTABLE,
             cause(&error),
-            "it must be an executable file (`chmod +x`) that no rule on programs denies".into(),
+            "it must be an executable file (`chmod +x`)".into(),
         ),
     };
     (

@@ -21,7 +21,8 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use access::Access;
+use access::{Access, Verdict};
+use address::Scope;
 use gateway::Gateway;
 use inspect::Inspection;
 use namespace::{Namespace, RESOLVER, Sockets};
@@ -33,6 +34,16 @@ use trust::Trust;
 
 use crate::error::{Context, Error, Result};
 use crate::sync::lock;
+
+/// Why the rules leave a literal address closed, if they do.
+pub fn why_closed(rules: &Rules, target: &Target) -> Option<&'static str> {
+    let Host::Address(address) = target.host else {
+        return None;
+    };
+    let mut access = Access::new(rules);
+    access.own_addresses = address::own_public();
+    (access.judge(target) != Verdict::Granted).then(|| Scope::of(address).why_inner())
+}
 
 /// What the supervisor holds of a run that has been cloned.
 pub struct Attachment {
@@ -138,6 +149,7 @@ impl Setup {
                 &run.user_namespace,
                 supervisor,
             )
+            .map(|nat| (backend, nat))
         };
         let needs_gateway = self.inspection.is_some() || proxies.is_in_use();
         let nat = match rules.backend {
@@ -150,7 +162,10 @@ impl Setup {
                 .find_map(|backend| start_nat(backend).ok()),
             None => None,
         };
-        let (helper, firewall) = nat.map(|nat| (nat.helper, nat.firewall)).unzip();
+        let backend = nat
+            .as_ref()
+            .map_or(Backend::Builtin, |(backend, _)| *backend);
+        let (helper, firewall) = nat.map(|(_, nat)| (nat.helper, nat.firewall)).unzip();
 
         let parts = gateway::Parts {
             access,
@@ -163,7 +178,11 @@ impl Setup {
         };
         let gateway = Gateway::start(parts, sockets)?;
         (rules.publish.iter()).try_for_each(|&publish| gateway.publish(publish))?;
-        Ok(Network { gateway, helper })
+        Ok(Network {
+            gateway,
+            helper,
+            backend,
+        })
     }
 }
 
@@ -171,9 +190,14 @@ impl Setup {
 pub struct Network {
     gateway: Arc<Gateway>,
     helper: Option<nat::Helper>,
+    backend: Backend,
 }
 
 impl Network {
+    pub fn backend(&self) -> Backend {
+        self.backend
+    }
+
     /// Readable once the run has sent something. Nothing is answered until `rouse`.
     pub fn doorbell(&self) -> Result<OwnedFd> {
         self.gateway.doorbell().context("cannot start the gateway")

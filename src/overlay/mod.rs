@@ -12,6 +12,7 @@ mod upkeep;
 
 pub use at_risk::{forget_old_losses, take_loss};
 pub use mount::{Layers, mount_read_only, refresh};
+pub use mount_table::first_beneath as first_mount_beneath;
 pub use name::BoxName;
 pub use remove::remove_tree;
 pub use runs::{Claim, LiveMount, RunRecord};

@@ -7,7 +7,7 @@ use super::spelling::{Anchors, abbreviate};
 use super::view::{Mode, is_within, kernel_directory};
 use super::{Access, FileGrant, Policy, Rule, Setting};
 use crate::error::{Error, Result};
-use crate::net::{Host, HostRule, Target};
+use crate::net::{self, Host, HostRule, Target};
 use crate::text::{quote, show};
 
 impl Policy {
@@ -56,7 +56,7 @@ impl Policy {
         text
     }
 
-    /// Takes a path or a host. `notes.txt` could be either, and is a path if there is such a file.
+    /// Takes a path, a host or a program. `notes.txt` could be any, and is a path if there is such a file.
     pub fn explain(&self, subject: &Path) -> Result<String> {
         let anchors = Anchors {
             home: &self.home,
@@ -65,6 +65,13 @@ impl Policy {
         let path = anchors.expand(subject).map_err(Error::usage)?;
         let text = subject.to_str().unwrap_or_default();
         let is_url = text.contains("://");
+        let as_program = self.explain_program(text, &path);
+        if !as_program.is_empty() && !is_url {
+            return Ok(match path.symlink_metadata() {
+                Ok(_) => self.explain_path(&path) + &as_program,
+                Err(_) => as_program,
+            });
+        }
         let may_be_host = !text.contains('/') && (text.contains(['.', ':']) || text == "localhost");
         if is_url || may_be_host && path.symlink_metadata().is_err() {
             let authority = text
@@ -84,6 +91,30 @@ impl Policy {
             }
         }
         Ok(self.explain_path(&path))
+    }
+
+    /// Empty if no rule names it. `text` may go on with arguments.
+    fn explain_program(&self, text: &str, path: &Path) -> String {
+        let name = text.split(' ').next().unwrap_or_default();
+        let is_it = |program: &String| match program.contains('/') {
+            true => Path::new(program) == path || Path::new(program).ends_with(name),
+            false => Path::new(name).ends_with(program),
+        };
+        let (mut is_denied, mut cited) = (false, String::new());
+        for rule in self.rules.iter().filter(|_| !name.is_empty()) {
+            match &rule.setting {
+                Setting::DenyExec(program) if is_it(program) => is_denied = true,
+                Setting::AskExec(words) | Setting::AllowExec(words)
+                    if words.first().is_some_and(is_it) => {}
+                _ => continue,
+            }
+            let _ = writeln!(cited, "  {}", self.cite(rule));
+        }
+        match (is_denied, cited.is_empty()) {
+            (_, true) => cited,
+            (true, _) => format!("{}: denied as a program\n{cited}", show(name)),
+            _ => format!("{}: a program with rules on its uses\n{cited}", show(name)),
+        }
     }
 
     fn explain_path(&self, written: &Path) -> String {
@@ -147,14 +178,27 @@ impl Policy {
         let by_request = last(&|it| matches!(it, Setting::Http(_)) && grants(it));
         let everything = last(&|it| matches!(it, Setting::AllowNet(_)))
             .filter(|_| self.network.allow_net && !is_local);
+        let why_closed = net::why_closed(&self.network, target);
         let (verdict, reason) = if let Some(rule) = self.rules.iter().find(denies) {
             ("denied", self.cite(rule))
         } else if let Some(rule) = by_request {
             ("allowed for some requests", self.cite(rule))
+        } else if let Some(why) = why_closed
+            && !is_local
+            && last(&grants).or(everything).is_some()
+        {
+            let rule = quote(target.rule().to_string());
+            (
+                "refused",
+                format!("{why} needs a grant of its own: `--allow-host {rule}`"),
+            )
         } else if let Some(rule) = last(&grants) {
             ("allowed", self.cite(rule))
         } else if let Some(rule) = everything {
-            ("allowed, if its address is public", self.cite(rule))
+            match target.host {
+                Host::Name(_) => ("allowed, if its address is public", self.cite(rule)),
+                Host::Address(_) => ("allowed", self.cite(rule)),
+            }
         } else if is_local {
             (
                 "refused",

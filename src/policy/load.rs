@@ -1,7 +1,7 @@
 //! Resolving rules into a policy. This is on the start-up path of every run.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::sources::{self, Gathered};
 use super::tools;
@@ -135,12 +135,17 @@ fn grant_paths(view: &mut View, rules: &[Rule], ui: &Ui) -> Result<()> {
             view.expect_writes(path);
         }
     }
+    let mut read_only = Vec::new();
     for Rule { setting, origin } in rules {
         let outcome = match setting {
             Setting::State { host, inside } => view.grant_state(host, inside, origin),
             Setting::Path(mode, path) => match view.grant(*mode, path, origin) {
                 Ok(None) => report_missing(path, origin, ui),
-                other => other.map(drop),
+                Ok(Some(path)) => {
+                    settle_tie(&mut read_only, (path, origin), *mode, view.project, ui);
+                    Ok(())
+                }
+                Err(error) => Err(error),
             },
             _ => Ok(()),
         };
@@ -158,6 +163,41 @@ fn grant_paths(view: &mut View, rules: &[Rule], ui: &Ui) -> Result<()> {
             origin,
         }) => tools::grant_gpus(view, origin, ui),
         _ => Ok(()),
+    }
+}
+
+/// Warns where a path that was to be read-only is writable after all. A stronger source may
+/// override a weaker in silence, and so may the project a rule that serves many projects.
+fn settle_tie<'a>(
+    read_only: &mut Vec<(PathBuf, &'a Origin)>,
+    (path, origin): (PathBuf, &'a Origin),
+    mode: Mode,
+    project: &Path,
+    ui: &Ui,
+) {
+    let warn = |loser: &Origin, why: String| {
+        ui.warn(format!(
+            "{loser} does not make {} read-only: {why}",
+            show(&path)
+        ));
+    };
+    let is_same_source = |other: &Origin| match (origin, other) {
+        (Origin::Line { file, .. }, Origin::Line { file: other, .. }) => file == other,
+        (origin, other) => matches!((origin, other), (Origin::Flag(_), Origin::Flag(_))),
+    };
+    match (mode, origin) {
+        (Mode::Read, _) if path != project => read_only.push((path, origin)),
+        (Mode::Read, Origin::Line { file, .. }) if !file.starts_with(project) => {}
+        (Mode::Read, Origin::Line { .. } | Origin::Flag(_)) => {
+            warn(origin, "it is the project, which is always staged".into())
+        }
+        (Mode::Stage | Mode::Write | Mode::Cache, _) => {
+            let ties = read_only.extract_if(.., |(read, _)| *read == path);
+            for (_, loser) in ties.filter(|(_, loser)| is_same_source(loser)) {
+                warn(loser, format!("{origin} grants it too, and wins"));
+            }
+        }
+        _ => {}
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 pub use process::{UNKNOWN_PROCESS, name_of, owner_of_socket};
 use serde::{Deserialize, Serialize};
+use subject::LISTEN;
 pub use subject::{Answer, Decision, FileAccess, Subject};
 
 use crate::text::count;
@@ -64,7 +65,8 @@ pub struct Desk {
 }
 
 struct Refusal {
-    what: String,
+    access: &'static str,
+    target: String,
     cure: String,
     times: usize,
     /// Present if the same question is not to be asked again.
@@ -137,8 +139,15 @@ impl Desk {
     }
 
     /// Whether this is the first time. With `answered`, the question is not asked again.
-    pub fn note_refusal(&mut self, what: String, cure: String, answered: Option<&Subject>) -> bool {
-        if let Some(known) = self.refusals.iter_mut().find(|known| known.what == what) {
+    pub fn note_refusal(
+        &mut self,
+        access: &'static str,
+        target: &str,
+        cure: String,
+        answered: Option<&Subject>,
+    ) -> bool {
+        let is_this = |known: &&mut Refusal| known.access == access && known.target == target;
+        if let Some(known) = self.refusals.iter_mut().find(is_this) {
             known.times += 1;
             known.answered = known.answered.take().or(answered.cloned());
             return false;
@@ -146,7 +155,8 @@ impl Desk {
         let has_room = self.refusals.len() < MOST_REFUSALS;
         if has_room {
             self.refusals.push(Refusal {
-                what,
+                access,
+                target: target.to_owned(),
                 cure,
                 times: 1,
                 answered: answered.cloned(),
@@ -155,17 +165,32 @@ impl Desk {
         has_room
     }
 
-    /// Whether there was anything to list. The network lists its own refusals.
+    /// Whether anything was refused. The network lists its own refusals.
     pub fn list_refusals(&self, ui: &Ui) -> bool {
-        let total = self.refusals.len();
+        // A `listen` succeeds whatever the answer.
+        let (ports, refusals): (Vec<_>, Vec<_>) =
+            (self.refusals.iter()).partition(|refusal| refusal.access == LISTEN);
+        for Refusal { target, cure, .. } in ports.iter().take(REFUSALS_LISTED) {
+            ui.say(format!(
+                "the run listened on port {target}, which was not published: {cure}"
+            ));
+        }
+        let total = refusals.len();
         if total > 0 {
             ui.say("the run was refused:");
         }
         for Refusal {
-            what, cure, times, ..
-        } in self.refusals.iter().take(REFUSALS_LISTED)
+            access,
+            target,
+            cure,
+            times,
+            ..
+        } in refusals.iter().take(REFUSALS_LISTED)
         {
-            ui.say(format!("  {what} ({}): {cure}", count(*times, "time")));
+            ui.say(format!(
+                "  {access} {target} ({}): {cure}",
+                count(*times, "time")
+            ));
         }
         if total > REFUSALS_LISTED {
             ui.say("  and more, which `safebox audit` lists");

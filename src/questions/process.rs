@@ -32,10 +32,12 @@ pub fn name_of(proc: impl AsFd, pid: u32) -> String {
         Some(show(Path::new(OsStr::from_bytes(first)).file_name()?))
     };
     let name = read("cmdline").or_else(|| read("comm"));
-    name.map_or_else(
-        || UNKNOWN_PROCESS.into(),
-        |name| format!("{name:.LONGEST_NAME$}"),
-    )
+    match name.as_deref() {
+        // The command has init's name until its own `exec`.
+        Some("safebox-init") => "the run".into(),
+        Some(name) => format!("{name:.LONGEST_NAME$}"),
+        None => UNKNOWN_PROCESS.into(),
+    }
 }
 
 /// The process that has the TCP socket whose local address is `client`.

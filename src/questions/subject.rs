@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::net::Target;
 use crate::text::{command_line, quote, show};
 
+pub(super) const LISTEN: &str = "listen";
+
 #[derive(Clone, Debug)]
 pub enum Subject {
     File {
@@ -112,7 +114,7 @@ impl Subject {
                 FileAccess::Rename => "rename",
             },
             Self::Host(_) => "connect",
-            Self::Listen(_) => "listen",
+            Self::Listen(_) => LISTEN,
             Self::Program { .. } => "run",
         }
     }
@@ -163,6 +165,8 @@ impl Subject {
             }
             Self::File { path, .. } => format!("--allow-read {}", quote(path)),
             Self::Host(target) => format!("--allow-host {}", quote(target.rule().to_string())),
+            // The host keeps the low ports for root.
+            Self::Listen(port @ ..1024) => format!("--publish {}:{port}", 8000 + port),
             Self::Listen(port) => format!("--publish {port}"),
             Self::Program { rule, .. } => {
                 format!("--ask, or drop --ask-exec {}", quote(rule.join(" ")))

@@ -81,13 +81,13 @@ impl Session {
     /// Notes a refusal for the audit log and for the list at the end of the run.
     pub fn note_refusal(
         &self,
-        access: &str,
+        access: &'static str,
         target: String,
         cure: String,
         reason: &str,
         answered: Option<&Subject>,
     ) {
-        if lock(&self.desk).note_refusal(format!("{access} {target}"), cure, answered) {
+        if lock(&self.desk).note_refusal(access, &target, cure, answered) {
             self.audit.record(Event::Refusal {
                 access: access.into(),
                 target,
@@ -109,6 +109,10 @@ impl Session {
         // The network keeps its own account.
         if !matches!(subject, Subject::Host(_)) {
             let cure = format!("allow with {}", subject.cure());
+            let reason = match subject {
+                Subject::Listen(_) => &format!("it listens, but is not published ({reason})"),
+                _ => reason,
+            };
             self.note_refusal(
                 subject.verb(),
                 subject.target(),
@@ -145,7 +149,7 @@ impl Session {
         let granted = match (subject, subject.path_granted(decision)) {
             (_, Some((path, writable))) => {
                 self.grant_path(path, writable, &mut opened)
-                    .map(|path| match writable {
+                    .map(|(path, _)| match writable {
                         true => Remembered::Staged(path),
                         false => Remembered::Read(path),
                     })

@@ -16,17 +16,18 @@ use crate::sync::lock;
 use crate::text::{quote, show};
 
 impl Session {
-    /// Grants reading `path`, or staged writing too, and returns it with symlinks resolved.
+    /// Grants reading `path`, or staged writing too, and returns it with symlinks resolved, and
+    /// whether the run had it already.
     /// `opened` gains the questions that this answers, and loses those that it has released.
     pub fn grant_path(
         self: &Arc<Self>,
         path: &Path,
         writable: bool,
         opened: &mut Vec<Open>,
-    ) -> Result<PathBuf> {
+    ) -> Result<(PathBuf, bool)> {
         let resolved = crate::dirs::resolve_existing(path);
         let Some((grant, additions)) = self.prepare_grant(path, &resolved, writable)? else {
-            return Ok(resolved);
+            return Ok((resolved, true));
         };
 
         // A call that changes a directory holds its lock, which mounting there would wait for.
@@ -59,7 +60,7 @@ impl Session {
             access,
             target: show(&resolved),
         });
-        Ok(resolved)
+        Ok((resolved, false))
     }
 
     pub fn grant_host(&self, rule: &HostRule) -> Result<()> {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use self::event_loop::EventLoop;
 use self::session::Session;
 use crate::dirs::Dirs;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::isolation::Abi;
 use crate::limits::Enforcement;
 use crate::overlay::{BoxName, StagedBox};
@@ -68,7 +68,7 @@ impl Run<'_> {
         self.trace.step("audit");
         let status = self.run(&run_id, log.clone());
         log.record(audit::Event::Exit {
-            status: *status.as_ref().unwrap_or(&init::FAILED),
+            status: status.as_ref().map_or_else(Error::status_of_run, |&it| it),
         });
         status
     }
@@ -96,6 +96,7 @@ impl Run<'_> {
         let agent = agent::State::prepare(&policy, &log, &ui)?;
         let mut staged =
             StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, &ui)?;
+        preflight::warn_of_other_store(&policy, &staged, &ui);
         let session = Arc::new(Session::new(policy, dirs, ui, &staged, abi, log)?);
 
         let mut started =
@@ -106,7 +107,7 @@ impl Run<'_> {
                     let error = room::blame(&error, &staged)
                         .unwrap_or_else(|| doctor::diagnose(error, dirs, staged.store_kind()));
                     // The failure matters more than any failure to tidy up after it.
-                    let _ = leave_box(&session, &staged, run_id, init::FAILED)
+                    let _ = leave_box(&session, &staged, run_id, error.status_of_run())
                         .and_then(|()| keep_or_discard(staged));
                     return Err(error);
                 }

@@ -9,7 +9,8 @@ use rustix::process::{getegid, geteuid};
 
 use crate::error::{Error, Result};
 use crate::isolation::Abi;
-use crate::policy::{Access, Policy};
+use crate::overlay::{StagedBox, StoreKind, first_mount_beneath};
+use crate::policy::{Access, Origin, Policy, Rule, Setting};
 use crate::sys;
 use crate::text::{quote, show};
 use crate::ui::Ui;
@@ -42,6 +43,29 @@ pub fn check(policy: &Policy, abi: Abi, ui: &Ui) -> Result<()> {
     Ok(())
 }
 
+/// A box stays where it was made. A file's `memory` is only a default, which `save` overrides.
+pub fn warn_of_other_store(policy: &Policy, staged: &StagedBox, ui: &Ui) {
+    let is_flag = |rule: &Rule| {
+        matches!(
+            (&rule.setting, &rule.origin),
+            (Setting::Store(_), Origin::Flag(_))
+        )
+    };
+    match (policy.store, staged.store_kind()) {
+        (Some(StoreKind::Disk), StoreKind::Memory) => {
+            ui.warn("this box is in memory already, and stays there");
+            let flag = staged.name().flag();
+            ui.hint(format!(
+                "after this run, `safebox save{flag}` moves it to disk"
+            ));
+        }
+        (Some(StoreKind::Memory), StoreKind::Disk) if policy.rules.iter().any(is_flag) => {
+            ui.warn("this box is on disk already, and stays there: `--store` is for a new box");
+        }
+        _ => {}
+    }
+}
+
 /// A user namespace maps one user and one group, and the overlay cannot copy up any other's file.
 fn warn_of_other_owners(root: &Path, ui: &Ui) {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
@@ -61,6 +85,10 @@ fn warn_of_other_owners(root: &Path, ui: &Ui) {
     }) else {
         return;
     };
+    // The run is about to be refused for that, and `chown -R` would reach into the mount.
+    if first_mount_beneath(root).is_some() {
+        return;
+    }
     let chown = format!("chown -R {uid}:{gid} {}", quote(root));
     if metadata.uid() == uid {
         let group = group_name(metadata.gid());
@@ -76,7 +104,9 @@ fn warn_of_other_owners(root: &Path, ui: &Ui) {
             "the run cannot change {}, or other files that you do not own",
             show(path)
         ));
-        ui.hint(format!("run safebox as their owner, or `sudo {chown}`"));
+        ui.hint(format!(
+            "run safebox as their owner; or, if all of them should be yours, `sudo {chown}`"
+        ));
     }
 }
 

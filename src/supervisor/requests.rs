@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering;
 
 use super::asking::release;
 use super::session::Session;
-use crate::control::{Reply, Request};
+use crate::control::{Reply, Request, Response};
 use crate::error::{Error, Result};
-use crate::questions::{Decision, Outcome, Question};
+use crate::questions::{Decision, Outcome, Question, Subject};
 use crate::sync::lock;
 
 pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
+    let mut had_already = false;
     match request {
         Request::AllowPath { path, writable } => {
             let mut covered = Vec::new();
@@ -23,7 +24,7 @@ pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
                     Outcome::Refused
                 },
             );
-            granted?;
+            (_, had_already) = granted?;
         }
         Request::AllowHost(rule) => session.grant_host(&rule.parse()?)?,
         Request::Publish(port) => session.publish(port.parse()?)?,
@@ -34,10 +35,14 @@ pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
             session.wake();
         }
     }
-    Ok(lock(&session.desk)
+    let questions = lock(&session.desk)
         .questions()
         .map(Question::listing)
-        .collect())
+        .collect();
+    Ok(Response {
+        questions,
+        had_already,
+    })
 }
 
 fn answer(session: &Arc<Session>, id: u64, decision: Decision) -> Result<()> {
@@ -53,6 +58,12 @@ fn answer(session: &Arc<Session>, id: u64, decision: Decision) -> Result<()> {
             decision.answer.word()
         );
         return Err(Error::usage(cause).hint("answer `run`, `always` or `no`"));
+    }
+    if (decision.directory || decision.writable)
+        && !matches!(question.subject, Subject::File { .. })
+    {
+        let cause = format!("question {id} is not about a file");
+        return Err(Error::usage(cause).hint("answer without `--directory` and `--write`"));
     }
     session.decide(&question, decision, "safebox answer")
 }

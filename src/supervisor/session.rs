@@ -40,6 +40,8 @@ pub struct Session {
     pub published: Mutex<Vec<u16>>,
     pub allowed_programs: Mutex<Vec<Vec<String>>>,
     pub is_told_to_end: AtomicBool,
+    /// Whether the gate was planned, and could not be mounted or served.
+    pub gate_has_failed: AtomicBool,
     /// Readable when there is something for the main thread.
     pub alarm: OwnedFd,
 }
@@ -115,6 +117,7 @@ impl Session {
             last_question: Mutex::default(),
             live_mounts: Mutex::default(),
             is_told_to_end: AtomicBool::default(),
+            gate_has_failed: AtomicBool::default(),
             alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
                 .context("cannot make an eventfd")?,
         })

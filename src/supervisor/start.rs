@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use rustix::process::Signal;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
@@ -133,7 +134,9 @@ pub fn start(
         format!("Landlock ABI {}", session.abi.0),
         "seccomp".into(),
     ];
+    let backend = lock(&session.network).as_ref().map(net::Network::backend);
     session.audit.record(audit::Event::Enforced {
+        network: backend.map(|backend| backend.to_string()),
         walls: walls.into_iter().chain(limits.walls()).collect(),
     });
     let doorbell = lock(&session.network).as_ref().map(net::Network::doorbell);
@@ -179,11 +182,15 @@ fn follow_set_up(
             (Report::Gate, mut handed) => {
                 let (gate, device) = (gate.clone(), handed.pop().ok_or_else(too_many_files)?);
                 session.in_background(|session| match gate::serve(gate, device) {
-                    Err(error) if lock(&session.view).is_some() => Err(gate::is_off(&error)),
+                    Err(error) if lock(&session.view).is_some() => {
+                        session.gate_has_failed.store(true, Ordering::Relaxed);
+                        Err(gate::is_off(&error))
+                    }
                     _ => Ok(()),
                 });
             }
             (Report::Missing(warning), _) => {
+                session.gate_has_failed.store(true, Ordering::Relaxed);
                 say_gate_is_off(&warning, &session.policy, &session.dirs, &session.ui)
             }
             (_, handed) => {

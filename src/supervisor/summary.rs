@@ -1,10 +1,12 @@
 //! What the user is told about how a run ended.
 
+use std::sync::atomic::Ordering;
+
 use super::event_loop::Ending;
 use super::session::Session;
 use crate::policy::Questions;
 use crate::sync::lock;
-use crate::{init, net};
+use crate::{gate, init, net};
 
 pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet: bool) {
     let Session { ui, policy, .. } = session;
@@ -23,8 +25,11 @@ pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet
             .iter()
             .for_each(|refusal| ui.say(format!("  {refusal}")));
     }
-    if policy.questions == Questions::Explain && !listed_some {
-        ui.say("nothing was refused; dotfiles and secrets are absent without being listed");
+    if policy.questions == Questions::Explain {
+        if !listed_some {
+            ui.say("no refusal was seen");
+        }
+        tell_blind_spots(session);
     }
     if quiet {
         return;
@@ -38,4 +43,18 @@ pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet
         ui.hint("if the sandbox was in the way, `safebox run --explain` lists what it refuses");
     }
     ending.vanishing.tell(ui);
+}
+
+/// The kernel refuses these by itself, and the supervisor never hears of them.
+fn tell_blind_spots(session: &Session) {
+    let reads = if gate::probe().is_err() || session.gate_has_failed.load(Ordering::Relaxed) {
+        "any ungranted file, since files were not watched without /dev/fuse"
+    } else {
+        "a read of a dotfile, a secret, or of /var, /run, /sys or /tmp"
+    };
+    session.ui.say(format!(
+        "--explain cannot see:\n  {reads}: --allow-read PATH\n  \
+         a write to a read-only path: --allow PATH\n  \
+         a connection to the host's localhost: --allow-local PORT"
+    ));
 }

@@ -1,12 +1,14 @@
 //! `safebox allow`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::live::{LiveRun, none_is_live};
+use crate::changes;
 use crate::cli::{Invocation, Status};
 use crate::control::Request;
 use crate::error::{Error, Result};
 use crate::net::{HostRule, Publish};
+use crate::overlay::StagedBox;
 use crate::text::show;
 
 #[derive(clap::Args)]
@@ -82,9 +84,17 @@ impl Arguments {
                 &runs[..]
             };
             for run in takers {
-                run.request(&request)?;
+                let had_already = run.request(&request)?.had_already;
+                if had_already && let Request::AllowPath { path, .. } = &request {
+                    require_existing(path, run, invocation)?;
+                }
+                let may = if had_already {
+                    "can already"
+                } else {
+                    "may now"
+                };
                 invocation.ui.say(format!(
-                    "run {} in {} may now {what}",
+                    "run {} in {} {may} {what}",
                     run.record.id,
                     show(&run.project)
                 ));
@@ -92,4 +102,19 @@ impl Arguments {
         }
         Ok(Status::Done)
     }
+}
+
+/// Any name within a grant is covered by it, so a mistyped one would pass for done.
+fn require_existing(path: &Path, run: &LiveRun, invocation: &Invocation) -> Result<()> {
+    let path = changes::locate(&run.project, &invocation.cwd, path);
+    let is_in_box = |staged: StagedBox| matches!(changes::read_file(&staged, &path), Ok(Some(_)));
+    if path.symlink_metadata().is_ok()
+        || StagedBox::open(&invocation.dirs, &run.project, &run.box_name)?.is_some_and(is_in_box)
+    {
+        return Ok(());
+    }
+    Err(Error::new(format!(
+        "cannot grant {}: it does not exist",
+        show(&path)
+    )))
 }

@@ -53,7 +53,7 @@ impl List {
             [
                 question.id.to_string(),
                 question.process,
-                answers.join("|"),
+                answers.join("/"),
                 question.access,
                 question.target,
             ]
@@ -73,9 +73,9 @@ impl Reply {
             directory,
             write,
         } = self;
-        if answer == Answer::Once && (directory || write) {
-            return Err(Error::usage("`once` cannot grant a directory or writes")
-                .hint("answer `run` or `always`"));
+        if matches!(answer, Answer::Once | Answer::No) && (directory || write) {
+            let cause = format!("`{}` cannot grant a directory or writes", answer.word());
+            return Err(Error::usage(cause).hint("answer `run` or `always`"));
         }
         let runs = LiveRun::nearest(invocation)?;
         let mut open = open_questions(&runs, invocation);
@@ -113,7 +113,12 @@ fn open_questions<'a>(runs: &'a [LiveRun], invocation: &Invocation) -> Vec<(&'a 
     let mut open = Vec::new();
     for run in runs {
         match run.request(&Request::Questions) {
-            Ok(questions) => open.extend(questions.into_iter().map(|question| (run, question))),
+            Ok(response) => open.extend(
+                response
+                    .questions
+                    .into_iter()
+                    .map(|question| (run, question)),
+            ),
             Err(error) => invocation.ui.warn_of(&error),
         }
     }

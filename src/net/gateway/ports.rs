@@ -84,8 +84,12 @@ impl Gateway {
                 .hint("give a port to either --allow-local or --publish"));
         }
         let listeners = listen(&LOCALHOST, host_port).map_err(|error| {
+            let advice = match error.kind() {
+                io::ErrorKind::PermissionDenied => "low ports are root's; choose one from 1024 up",
+                _ => "choose a free one",
+            };
             failure(&format!("the host's port {host_port}: {}", cause(&error)))
-                .hint(format!("choose a free one: --publish HOSTPORT:{port}"))
+                .hint(format!("{advice}: --publish HOSTPORT:{port}"))
         })?;
         published.insert(publish);
         for listener in listeners {

@@ -268,7 +268,7 @@ fn explain_lists_flags_that_work() {
         ))
         .ok()
         .prints("odd\ndeep\n");
-    explain(&world, "true").says("nothing was refused");
+    explain(&world, "true").says("no refusal was seen");
     world.safebox(&["run", "false"]).exits(1).says("--explain");
 }
 

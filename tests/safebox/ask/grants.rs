@@ -107,3 +107,25 @@ fn what_no_flag_could_grant_is_refused() {
     world.safebox(&["allow"]).exits(2);
     live.sh("ls ~; find / -type s -not -path '/proc/*' -not -path '/usr/*' -not -path '/opt/*' 2>/dev/null").prints("app\n");
 }
+
+#[test]
+fn a_path_that_is_missing_or_granted_already_is_not_called_new() {
+    let world = world_with_notes();
+    let mut live = world.start(&[]);
+    live.sh("touch made").ok();
+    world
+        .safebox(&["allow", "nope"])
+        .exits(1)
+        .says("does not exist");
+    world
+        .safebox(&["allow", "made", "."])
+        .ok()
+        .says("can already")
+        .never_says("may now");
+    for claim in ["may now read", "can already read"] {
+        world
+            .safebox(&["allow", "--read", "../notes"])
+            .ok()
+            .says(claim);
+    }
+}

@@ -1,5 +1,6 @@
 //! Asking for more during a run.
 
+mod explain;
 mod files;
 mod grants;
 mod programs;

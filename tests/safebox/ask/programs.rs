@@ -1,7 +1,7 @@
 //! Rules on programs.
 
-use super::answer;
-use crate::harness::World;
+use super::{answer, open_questions};
+use crate::harness::{World, wait_until};
 
 #[test]
 fn a_denied_program_is_refused_however_it_is_reached() {
@@ -66,4 +66,47 @@ fn with_nobody_to_ask_the_answer_is_no() {
         .run_with(&["--ask-exec", "git init"], "git init -q")
         .exits(126)
         .says("run git init -q (1 time)");
+}
+
+#[test]
+fn a_refused_command_is_blamed_on_the_rule() {
+    World::new()
+        .safebox(&["run", "--deny-exec", "ls", "ls"])
+        .exits(126)
+        .says("cannot run ls: a rule on programs refuses it")
+        .says("--deny-exec ls")
+        .never_says("chmod");
+}
+
+#[test]
+fn the_command_itself_is_asked_about_as_the_run() {
+    let world = World::new();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            world
+                .run_with(&["--ask", "--ask-exec", "bash"], "true")
+                .ok()
+        });
+        assert_eq!(
+            answer(&world, "run", "true", &["once"])["process"],
+            "the run"
+        );
+    });
+}
+
+#[test]
+fn options_for_files_are_refused_on_other_questions() {
+    let world = World::new();
+    let mut live = world.start(&["--ask", "--ask-exec", "id"]);
+    live.begin("id");
+    wait_until("there is a question", || !open_questions(&world).is_empty());
+    for option in ["--directory", "--write"] {
+        world
+            .safebox(&["answer", "1", "run", option])
+            .exits(2)
+            .says("not about a file");
+        world.safebox(&["answer", "1", "no", option]).exits(2);
+    }
+    answer(&world, "run", "id", &["run"]);
+    live.result().ok();
 }

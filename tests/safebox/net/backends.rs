@@ -39,6 +39,7 @@ on_each_backend!(
     udp_goes_only_to_what_is_pinned,
     ping_goes_only_to_what_is_pinned,
     what_a_run_sends_last_still_arrives,
+    the_audit_log_names_the_back_end,
 );
 
 struct Machine {
@@ -267,4 +268,18 @@ fn what_a_run_sends_last_still_arrives(machine: &Machine) {
         received.iter().all(|it| it["size"] == 3_000_000),
         "{received:?}"
     );
+}
+
+fn the_audit_log_names_the_back_end(machine: &Machine) {
+    machine.command("", "true").finish().ok();
+    let field = format!("\"network\":\"{}\"", machine.backend);
+    assert!(
+        machine
+            .net
+            .sh("safebox audit --json")
+            .stdout
+            .contains(&field)
+    );
+    let words = format!("{} network", machine.backend);
+    assert!(machine.net.sh("safebox audit").stdout.contains(&words));
 }

@@ -284,3 +284,11 @@ fn a_live_run_can_be_given_a_host_and_a_local_port() {
     (net.sh("safebox allow --host other.test").exits(1)).says("this run denies other.test");
     run.sh(script).prints(&"open\n".repeat(3));
 }
+
+#[test]
+fn a_port_that_is_roots_is_not_called_busy() {
+    Internet::new()
+        .run_with(&["--publish", "81"], "true")
+        .exits(125)
+        .says("from 1024 up");
+}

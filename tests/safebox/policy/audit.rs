@@ -98,3 +98,17 @@ fn a_log_that_cannot_be_written_is_reported() {
         .prints("ran\n")
         .says("this run is not audited");
 }
+
+#[test]
+fn the_recorded_status_is_the_one_returned() {
+    let world = World::new();
+    world.write("file", "");
+    let _live = world.start(&[]);
+    world.run_with(&["--hide", "file"], "true").exits(3);
+    assert_eq!(records(&world, &["-n", "1"]).pop().unwrap()["status"], 3);
+    world
+        .safebox(&["audit", "-n", "0"])
+        .ok()
+        .prints("")
+        .never_says("no run");
+}
