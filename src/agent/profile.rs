@@ -160,10 +160,11 @@ fn users_files(dirs: &Dirs) -> impl Iterator<Item = (String, PathBuf)> {
 fn unknown(name: &str, dirs: &Dirs) -> Error {
     let error = Error::new(format!("there is no profile named {}", show(name)));
     let names = Profile::names(dirs);
-    match names
-        .iter()
-        .find(|known| strsim::damerau_levenshtein(name, known) <= 2)
-    {
+    let edits = |known: &&String| strsim::damerau_levenshtein(name, known);
+    // Two edits turn any short name into any other.
+    let is_near =
+        |known: &&String| edits(known) <= 2 && 2 * edits(known) < name.len().max(known.len());
+    match names.iter().filter(is_near).min_by_key(edits) {
         Some(near) => error.hint(format!(
             "did you mean {near}? `safebox profile list` has them all"
         )),

@@ -59,9 +59,11 @@ fn draft(staged: &StagedBox) -> Result<PathBuf> {
 pub fn create_checkpoint(staged: &StagedBox, name: &BoxName) -> Result<()> {
     let place = shelf(staged).join(name.as_str());
     if place.exists() {
+        let flag = staged.name().flag();
         return Err(
-            Error::new(format!("there is already a checkpoint named {name}"))
-                .hint("choose another name, or remove it with `safebox checkpoint --delete`"),
+            Error::new(format!("there is already a checkpoint named {name}")).hint(format!(
+                "choose another name, or remove it with `safebox checkpoint{flag} --delete {name}`"
+            )),
         );
     }
     let draft = draft(staged)?;

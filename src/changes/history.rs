@@ -14,8 +14,7 @@ use super::tree::{SECOND, Time, now};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Result};
 use crate::overlay::{BoxName, StagedBox, lock_directory, path_key, remove_tree};
-use crate::text::{self, show};
-use crate::ui::Ui;
+use crate::text::show;
 
 /// For each box. The newest record is kept whatever its size.
 const MAX_RECORDS: usize = 20;
@@ -218,17 +217,11 @@ pub fn expire(dirs: &Dirs) {
     }
 }
 
-/// Removes every record. Commits made before it can no longer be undone.
-pub fn gc(dirs: &Dirs, ui: &Ui) -> Result<()> {
+/// Removes every record, and returns their number and size. Commits made before it can no longer
+/// be undone.
+pub fn gc(dirs: &Dirs) -> Result<(usize, u64)> {
     let removed = trim_all(dirs, 0)?;
-    if !removed.is_empty() {
-        let size = text::size(removed.iter().map(|summary| summary.bytes).sum());
-        ui.say(format!(
-            "removed {} ({size})",
-            text::count(removed.len(), "undo record")
-        ));
-    }
-    Ok(())
+    Ok((removed.len(), removed.iter().map(|it| it.bytes).sum()))
 }
 
 /// The nearest project at or above `directory` that has a commit on record.

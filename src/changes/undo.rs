@@ -28,6 +28,8 @@ pub struct Undone {
     pub changes: usize,
     /// What was edited after the commit, and so stays as it is.
     pub kept: Vec<PathBuf>,
+    /// Whether anything came off the host.
+    pub has_returned_some: bool,
 }
 
 /// Refuses if anything was edited since, unless `keeps_edits`.
@@ -91,8 +93,10 @@ fn undo_in(dirs: &Dirs, ui: &Ui, staged: &mut StagedBox, keeps_edits: bool) -> R
     let applied = transaction.carry_out(&journal, ui)?;
     return_undone(staged, &transaction, &journal, &applied)?;
     transaction.close(&journal, &applied)?;
+    let mut steps = journal.steps.iter().zip(&applied);
     Ok(Undone {
         changes,
+        has_returned_some: steps.any(|(step, &taken)| taken && !step.is_incidental()),
         kept: edited,
     })
 }

@@ -8,6 +8,8 @@ use crate::changes::{RefUpdate, Repository};
 use crate::error::Result;
 use crate::text::{self, count, show};
 
+const STASH: &str = "refs/stash";
+
 /// What happens to HEAD and to the index.
 pub fn facts(repository: &Repository) -> impl Iterator<Item = String> {
     let head = repository.head.as_ref().map(|head| {
@@ -32,9 +34,14 @@ pub fn write_refs(canvas: &mut dyn Canvas, refs: &[RefUpdate], max_subjects: usi
         let (text, style) = ref_update(update);
         canvas.put(&indent, Style::Plain)?;
         canvas.line(&text, style)?;
-        let subjects = update.commits.subjects.iter().take(max_subjects / shown);
+        // A stash's other commits are git's way of keeping the index and untracked files.
+        let is_stash = update.name == Path::new(STASH);
+        let subjects: Vec<_> = (update.commits.subjects.iter())
+            .filter(|(id, _)| !is_stash || Some(id) == update.new.as_ref())
+            .take(max_subjects / shown)
+            .collect();
         let unlisted = update.commits.count.saturating_sub(subjects.len());
-        let is_cut = unlisted > 0 && subjects.len() > 0;
+        let is_cut = unlisted > 0 && !subjects.is_empty() && !is_stash;
         for (id, subject) in subjects {
             canvas.put(&format!("{indent}  {} ", short_id(id)), Style::Modified)?;
             canvas.line(&text::escape(subject), Style::Plain)?;
@@ -66,6 +73,8 @@ fn ref_update(update: &RefUpdate) -> Remark {
         .strip_prefix("ref: ")
         .map_or_else(|| short_id(new), |name| ref_name(name.as_ref()));
     let text = match (update.commits.count, &update.old) {
+        (_, None) if update.name == Path::new(STASH) => "stashes changes".to_owned(),
+        _ if update.name == Path::new(STASH) => "changes the stash".to_owned(),
         (0, None) => format!("creates {name} at {target}"),
         (0, Some(_)) => format!("moves {name} to {target}"),
         (_, None) => format!("{commits} on {name}, which is new"),

@@ -4,6 +4,7 @@ mod agents;
 mod ask;
 mod boxes;
 mod changes;
+mod cli;
 mod harness;
 mod machine;
 mod net;

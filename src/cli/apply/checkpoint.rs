@@ -7,7 +7,14 @@ use crate::cli::{Invocation, Status};
 use crate::error::{Error, Result};
 use crate::overlay::{BoxName, StagedBox};
 
+const EXAMPLES: &str = "\
+Examples:
+  safebox checkpoint green
+  safebox diff --since green
+  safebox checkpoint --delete green";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Checkpoint {
     /// The name for `diff --since` and `revert --to`; without one, list the checkpoints
     name: Option<BoxName>,

@@ -9,7 +9,17 @@ use crate::error::{Error, Result};
 use crate::overlay::StagedBox;
 use crate::review;
 
+const EXAMPLES: &str = "\
+Examples:
+  safebox commit                                   all that is not held
+  safebox commit -p src                            hunk by hunk, beneath src
+  safebox commit src/main.rs --take markers        settle a conflict in your editor
+  safebox commit --accept .git/hooks/pre-commit    once you have read it
+
+The exit status is 4 if changes are held in the box.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Commit {
     /// Only the changes at or beneath these paths
     #[arg(value_name = "PATH")]

@@ -11,7 +11,14 @@ use crate::text::{count, show};
 use crate::trace::Trace;
 use crate::ui::Ui;
 
+const EXAMPLES: &str = "\
+Examples:
+  safebox revert                    everything, checkpoints included
+  safebox revert --yes docs .env    only these, without asking
+  safebox revert --to green         what has happened since that checkpoint";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Revert {
     /// Only the changes at or beneath these paths
     #[arg(value_name = "PATH")]
@@ -58,21 +65,22 @@ impl Revert {
 
     fn whole(&self, staged: StagedBox, ui: &Ui) -> Result<String> {
         let project = show(staged.project());
-        if staged.is_untouched() && !changes::has_checkpoints(&staged) {
+        let (is_untouched, checkpoints) = (staged.is_untouched(), changes::checkpoints(&staged));
+        if is_untouched && checkpoints.is_empty() {
             return staged.discard().map(|()| "nothing to revert".to_owned());
         }
+        let with_checkpoints = |changes: &str| match checkpoints.len() {
+            0 => changes.to_owned(),
+            number if is_untouched => count(number, "checkpoint"),
+            number => format!("{changes} and {}", count(number, "checkpoint")),
+        };
         self.confirm(ui, || {
-            let checkpoints = match changes::checkpoints(&staged).len() {
-                0 => String::new(),
-                number => format!(" and {}", count(number, "checkpoint")),
-            };
-            format!(
-                "Discard {}{checkpoints} in {project}?",
-                amount(Plan::of(&staged).ok().as_ref(), &[])
-            )
+            let amount = amount(Plan::of(&staged).ok().as_ref(), &[]);
+            format!("Discard {} in {project}?", with_checkpoints(&amount))
         })?;
         staged.discard()?;
-        Ok(format!("discarded the pending changes in {project}"))
+        let discarded = with_checkpoints("the pending changes");
+        Ok(format!("discarded {discarded} in {project}"))
     }
 
     fn part(&self, staged: StagedBox, invocation: &Invocation) -> Result<String> {

@@ -5,7 +5,13 @@ use crate::cli::{Invocation, Status};
 use crate::error::Result;
 use crate::text::{count, show};
 
+const EXAMPLES: &str = "\
+Examples:
+  safebox undo                 again, for the commit before
+  safebox undo --keep-edits    when you have edited some of its files since";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Undo {
     /// Leave files that were edited after the commit as they are, and undo the rest
     #[arg(long)]
@@ -30,10 +36,12 @@ impl Undo {
         let project = project.ok_or_else(changes::nothing_to_undo)?;
         changes::gain_access();
         let undone = changes::undo(dirs, ui, project, box_name, self.keep_edits)?;
-        ui.say(format!(
-            "undid a commit of {}; what it applied is pending again",
-            count(undone.changes, "change")
-        ));
+        let commit = format!("a commit of {}", count(undone.changes, "change"));
+        ui.say(match (undone.kept.is_empty(), undone.has_returned_some) {
+            (true, _) => format!("undid {commit}; what it applied is pending again"),
+            (_, true) => format!("undid {commit}; what was not edited since is pending again"),
+            _ => format!("{commit} now counts as undone, but no file came off the host"),
+        });
         for path in &undone.kept {
             ui.say(format!(
                 "  kept as edited: {}",

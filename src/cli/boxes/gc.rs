@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use crate::cli::{Invocation, Status};
 use crate::error::Result;
 use crate::overlay::{self, StagedBox};
-use crate::text::{count, show};
+use crate::text::{count, show, size};
 use crate::{changes, limits};
 
 #[derive(clap::Args)]
@@ -54,12 +54,17 @@ impl Arguments {
             }
         }
         overlay::forget_old_losses(dirs);
-        changes::gc(dirs, ui)?;
-        ui.say(format!(
-            "removed {} and {}",
-            count(boxes, "box"),
-            count(leftovers, "leftover")
-        ));
+        let (records, bytes) = changes::gc(dirs)?;
+        let removed = [
+            (boxes > 0).then(|| count(boxes, "box")),
+            (leftovers > 0).then(|| count(leftovers, "leftover")),
+            (records > 0).then(|| format!("{} ({})", count(records, "undo record"), size(bytes))),
+        ];
+        ui.say(match &Vec::from_iter(removed.into_iter().flatten())[..] {
+            [] => "nothing to remove".to_owned(),
+            [only] => format!("removed {only}"),
+            [others @ .., last] => format!("removed {} and {last}", others.join(", ")),
+        });
         Ok(Status::Done)
     }
 }

@@ -24,18 +24,23 @@ impl Arguments {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let source = match invocation.find_box()? {
             Some(staged) => self.open_in_box(&staged, &invocation.cwd)?,
-            None => self.open_on_host()?,
+            None => self.open_on_host(&invocation.cwd)?,
         };
         review::print_file(source, &self.path, &invocation.ui)?;
         Ok(Status::Done)
     }
 
-    fn open_on_host(&self) -> Result<Box<dyn Read>> {
+    /// With no box, the project is the one that a run here would have.
+    fn open_on_host(&self, project: &Path) -> Result<Box<dyn Read>> {
         let failure = || format!("cannot print {}", show(&self.path));
-        if !fs::metadata(&self.path).with_context(failure)?.is_file() {
+        let path = self.path.canonicalize().with_context(failure)?;
+        if !path.starts_with(project) {
+            return Err(self.not_staged(&path));
+        }
+        if !fs::metadata(&path).with_context(failure)?.is_file() {
             return Err(self.refusal("it is not a regular file"));
         }
-        Ok(Box::new(File::open(&self.path).with_context(failure)?))
+        Ok(Box::new(File::open(&path).with_context(failure)?))
     }
 
     /// Follows the box's symlinks, but never out of the staged directories: a run chose them.
@@ -49,9 +54,7 @@ impl Arguments {
         let mut path = changes::locate(staged.project(), cwd, &self.path);
         for _ in 0..=MAX_SYMLINKS {
             if !is_staged(&path) {
-                return Err(
-                    self.refusal(&format!("it leads to {}, which is not staged", show(&path)))
-                );
+                return Err(self.not_staged(&path));
             }
             let mut nearest = (path.ancestors().take_while(|up| is_staged(up)))
                 .filter_map(|up| Some((up, changes::read_file(staged, up).transpose()?)));
@@ -79,6 +82,10 @@ impl Arguments {
         Err(self
             .refusal("the box has no such file")
             .hint("`safebox status` lists what was deleted or renamed"))
+    }
+
+    fn not_staged(&self, path: &Path) -> Error {
+        self.refusal(&format!("it leads to {}, which is not staged", show(path)))
     }
 
     fn refusal(&self, cause: &str) -> Error {

@@ -6,7 +6,14 @@ use crate::cli::{Invocation, Status};
 use crate::error::Result;
 use crate::review::{self, Scope};
 
+const EXAMPLES: &str = "\
+Examples:
+  safebox status
+  safebox status target    unfold an ignored directory
+  safebox status --json | jq -r '.changes[].path'";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
     places: Places,

@@ -13,7 +13,7 @@ pub struct Arguments {
 const EXAMPLES: &str = "\
 Examples:
   echo 'source <(safebox completions bash)' >> ~/.bashrc
-  echo 'source <(safebox completions zsh)' >> ~/.zshrc
+  echo 'source <(safebox completions zsh)' >> ~/.zshrc    # after compinit
   echo 'safebox completions fish | source' >> ~/.config/fish/config.fish";
 
 impl Arguments {

@@ -37,7 +37,6 @@ impl Arguments {
             let project = nearest_project(&runs, &invocation.cwd);
             runs.retain(|run| project.is_some() && run.project() == project.as_deref());
         }
-        runs.drain(..runs.len().saturating_sub(self.last.unwrap_or(usize::MAX)));
         if runs.is_empty() {
             invocation.ui.say(if self.all {
                 "no run is on record"
@@ -45,6 +44,7 @@ impl Arguments {
                 "no run of this project is on record; `--all` shows every project"
             });
         }
+        runs.drain(..runs.len().saturating_sub(self.last.unwrap_or(usize::MAX)));
         for run in runs {
             print(&if self.json {
                 json_lines(&run)

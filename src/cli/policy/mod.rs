@@ -20,7 +20,7 @@ pub enum Command {
     /// Let the project's .safebox.toml grant what it asks for, until it changes
     Trust(trust::Arguments),
     /// Show, check and explain what a run here may reach
-    #[command(subcommand)]
+    #[command(subcommand, after_help = show::EXAMPLES)]
     Policy(show::Command),
     /// List and show the profiles of coding agents
     #[command(subcommand)]

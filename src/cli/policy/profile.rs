@@ -11,7 +11,10 @@ pub enum Command {
     /// List the profiles, the commands that choose them, and which have been run
     List,
     /// Print a profile, after those that it extends
-    Show { name: String },
+    Show {
+        /// The profile, as `safebox profile list` names it
+        name: String,
+    },
 }
 
 impl Command {
@@ -50,6 +53,7 @@ fn basis(profile: &Profile) -> String {
     let built_in = match &profile.spec.tested {
         _ if !Profile::is_built_in(&profile.name) => return "your own".into(),
         Some(version) => format!("run with version {}", show(version)),
+        None if profile.spec.commands.is_empty() => "a base for other profiles".into(),
         None => "from documentation, not run".into(),
     };
     built_in + if is_users { "; extended by you" } else { "" }

@@ -14,21 +14,29 @@ use crate::policy::view::View;
 use crate::policy::{self, Flags, Policy};
 use crate::text::{count, show};
 
+pub const EXAMPLES: &str = "\
+Examples:
+  safebox policy show -- claude
+  safebox policy explain ~/.ssh/config
+  safebox policy explain --allow-net db.example.com:5432
+  safebox policy check .safebox.toml";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print every rule and path of a run here, with where each comes from
     Show(Box<Run>),
     /// Check policy files: those named, or all that a run here could read
     Check {
+        /// A .safebox.toml, a config.toml, a profile, or a file for `--policy`
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
         flags: Box<Flags>,
     },
-    /// Name the rule that decides on a path or a host
+    /// Name the rule that decides on a path, a host or a program
     Explain {
-        /// A path, or HOST[:PORT]; write ./NAME for a missing file that reads as a host
-        #[arg(value_name = "PATH|HOST")]
+        /// A path, HOST[:PORT] or a program; write ./NAME for a missing file that reads as a host
+        #[arg(value_name = "SUBJECT")]
         subject: PathBuf,
         #[command(flatten)]
         run: Box<Run>,

@@ -1,0 +1,4 @@
+//! The command line itself: options, exit statuses, and what messages claim and advise.
+
+mod messages;
+mod options;
