@@ -136,10 +136,12 @@ def compare(title: str, name: str, ways: dict[str, list[str] | None]) -> None:
     for _ in range(ROUNDS):
         for way, flags in ways.items():
             command = sandboxed(flags, "python3", "net.py", name)
-            results[way].append(float(subprocess.check_output(command)))
-    print(
-        f"{title}:", ", ".join(f"{way} {median(it):.3f}" for way, it in results.items())
-    )
+            try:
+                results[way].append(float(subprocess.check_output(command)))
+            except subprocess.CalledProcessError:
+                print(f"{title}: a sample of {way} failed, and is left out")
+    medians = (f"{way} {median(it):.3f}" for way, it in results.items() if it)
+    print(f"{title}:", ", ".join(medians))
 
 
 def peak_mib(flags: list[str], name: str) -> float:

@@ -35,6 +35,8 @@ use crate::sys::signal::Mask;
 use crate::trace::Trace;
 use crate::{net, sys};
 
+/// What init shows for its command line.
+pub const TITLE: &str = "safebox-init";
 pub const TIMED_OUT: u8 = 124;
 /// The exit status of a run that safebox itself failed.
 pub const FAILED: u8 = 125;
@@ -108,7 +110,7 @@ impl Launch<'_> {
         }
 
         // This memory is a copy of the supervisor's, so the run must not be able to read it.
-        sys::process::erase_environment_and_arguments("safebox-init");
+        sys::process::erase_environment_and_arguments(TITLE);
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .context("cannot protect init")?;
         view.rules.enforce()?;

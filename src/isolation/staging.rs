@@ -141,9 +141,7 @@ impl Staging {
         workshop::clone_part(whole, &part.within)
             .with_context(failure)
             .map_err(|error| {
-                error.hint(
-                    "an earlier run removed or replaced it: `safebox commit` or `revert` first",
-                )
+                error.hint("an earlier run removed or replaced it: commit or revert the box first")
             })
     }
 }
@@ -170,7 +168,8 @@ fn stage(staged: &mut StagedBox, host: &Path, patch: &Patch) -> Result<Layers> {
                 show(path)
             ))
             .hint(format!(
-                "`safebox commit {0}` or `safebox revert {0}` first",
+                "`safebox commit{0} {1}` or `safebox revert{0} {1}` first",
+                staged.name().flag(),
                 quote(path)
             )));
         }

@@ -52,7 +52,7 @@ impl View {
             let failure = || format!("cannot put {} in the run's view", show(inside));
             let sibling = previous.take().and_then(|place| place.sibling(inside));
             let place = sibling.map_or_else(|| Place::make(&view.root, inside), Ok).with_context(failure).map_err(|error| {
-                error.hint("if an earlier run replaced a directory above it, `safebox commit` or `revert` first")
+                error.hint("if an earlier run replaced a directory above it, commit or revert the box first")
             })?;
             let place = previous.insert(place);
             let mount = match (source, &gate) {
