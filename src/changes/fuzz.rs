@@ -210,7 +210,8 @@ impl World {
 
         let staged =
             StagedBox::open_or_create(dirs, project, name, Some(StoreKind::Disk), &QUIET).unwrap();
-        before_run(&staged, "run", &["true".into()]).unwrap();
+        let beginning = before_run(&staged, "run", &["true".into()]).unwrap();
+        beginning.record(&staged).unwrap();
         write(&staged.roots()[0].upper, upper);
         after_run(&staged, "run", 0).unwrap();
         let plan = Plan::of(&staged).unwrap();

@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 
+use super::plan::Plan;
 use super::runs::Runs;
-use super::tidy::{has_stale_copy, tidy};
+use super::tidy::{has_stale_copy, tidy, tidy_and_outline};
 use super::tree::now;
+use super::version::Vault;
 use super::witness::Witness;
 use crate::error::Result;
 use crate::overlay::StagedBox;
@@ -46,15 +48,16 @@ impl Beginning {
     }
 }
 
-/// Comes after the run has ceased to count as live.
-pub fn after_run(staged: &StagedBox, run_id: &str, status: u8) -> Result<()> {
+/// Comes after the run has ceased to count as live. Returns the plan, if that comes cheap.
+pub fn after_run(staged: &StagedBox, run_id: &str, status: u8) -> Result<Option<Plan>> {
     let mut runs = Runs::load(staged)?;
     if let Some(run) = runs.list.iter_mut().rfind(|run| run.id == run_id) {
         run.status = Some(status);
         run.ended = Some(now());
     }
     if staged.is_live() {
-        return runs.save(staged);
+        return runs.save(staged).map(|()| None);
     }
-    tidy(staged, &mut runs).inspect_err(|_| drop(runs.save(staged)))
+    let outlines = tidy_and_outline(staged, &mut runs).inspect_err(|_| drop(runs.save(staged)))?;
+    Ok(outlines.map(|outlines| Plan::of_idle(staged, outlines, &Vault::of(staged))))
 }

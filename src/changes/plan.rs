@@ -73,16 +73,23 @@ impl Plan {
             attempt += 1;
             std::thread::sleep(TICK);
         };
-        let mut plan = Self::from_outlines(staged, outlines, &vault);
-        if staged.filled_store() {
-            plan.changes.iter_mut().for_each(hold_if_cut_short);
-        }
         Ok(Self {
             live,
             git_is_steady,
+            ..Self::of_idle(staged, outlines, &vault)
+        })
+    }
+
+    /// From outlines of the box as it is now.
+    pub(super) fn of_idle(staged: &StagedBox, outlines: Vec<Outline>, vault: &Vault) -> Self {
+        let mut plan = Self::from_outlines(staged, outlines, vault);
+        if staged.filled_store() {
+            plan.changes.iter_mut().for_each(hold_if_cut_short);
+        }
+        Self {
             records: records_node(staged),
             ..plan
-        })
+        }
     }
 
     pub(super) fn from_outlines(

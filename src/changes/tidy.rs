@@ -42,7 +42,13 @@ pub fn has_stale_copy(staged: &StagedBox) -> bool {
 
 /// Records every base that is still missing, and prunes. No run may be live.
 pub fn tidy(staged: &StagedBox, runs: &mut Runs) -> Result<()> {
+    tidy_and_outline(staged, runs).map(drop)
+}
+
+/// The same, with the box's outlines if it was read and nothing had to be pruned.
+pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Vec<Outline>>> {
     let layers = Layer::all_of(staged);
+    let mut unchanged = None;
     if !staged.is_untouched() || layers.iter().any(|layer| layer.ledger.exists()) {
         let vault = Vault::of(staged);
         let outlines = layers
@@ -50,37 +56,51 @@ pub fn tidy(staged: &StagedBox, runs: &mut Runs) -> Result<()> {
             .map(|layer| Outline::of(staged, layer, runs, &vault));
         let mut outlines = outlines.collect::<Result<Vec<_>>>()?;
         let keeps_echoes = outlines.iter().any(|outline| !outline.changes.is_empty());
-        let mut echoes = Vec::new();
+        let (mut echoes, mut was_pruned) = (Vec::new(), false);
         for outline in &mut outlines {
             outline.survey.save_for_good()?;
             // A root that is gone may only be unmounted.
             if outline.survey.host.exists() {
-                prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
+                was_pruned |= prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
             }
         }
         match echoes.is_empty() {
             true => format::remove(&echoes_path(staged))?,
             false => format::write(&echoes_path(staged), &echoes)?,
         }
+        unchanged = (!was_pruned).then_some(outlines);
     }
     if !runs.settled {
         runs.settled = true;
         Testimony::remove(staged)?;
         Chronicle::remove(staged)?;
     }
-    runs.save(staged)
+    runs.save(staged).map(|()| unchanged)
 }
 
-fn prune(staged: &StagedBox, outline: &Outline, mut echoes: Option<&mut Vec<Echo>>) -> Result<()> {
+/// Says whether there was anything to prune.
+fn prune(
+    staged: &StagedBox,
+    outline: &Outline,
+    mut echoes: Option<&mut Vec<Echo>>,
+) -> Result<bool> {
     let survey = &outline.survey;
     // Deepest first, so that a directory is judged after all that is beneath it.
     let mut last_kept: Option<&Path> = None;
     let mut spare: Vec<Arc<Path>> = Vec::new();
     let mut vanished = Vec::new();
+    let mut changed = outline
+        .changes
+        .iter()
+        .rev()
+        .map(|change| &change.path)
+        .peekable();
     for item in survey.items.iter().rev() {
         let path = item.path();
-        let mut is_kept =
-            last_kept.is_some_and(|kept| kept.starts_with(path)) || is_pending(outline, path);
+        // Most items are changes, in the same order, which saves searching for them.
+        let mut is_kept = changed.next_if(|next| Arc::ptr_eq(next, path)).is_some()
+            || last_kept.is_some_and(|kept| kept.starts_with(path))
+            || is_pending(outline, path);
         if !is_kept && let (Some(echoes), Some(host)) = (&mut echoes, echoed(outline, item)) {
             let path = survey.host.path.join(path);
             echoes.push(Echo { path, host });
@@ -95,7 +115,7 @@ fn prune(staged: &StagedBox, outline: &Outline, mut echoes: Option<&mut Vec<Echo
         }
     }
     if spare.is_empty() && vanished.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     let mut editor = Editor::open(staged, &survey.layer)?;
     // A whiteout over a directory is no deletion of what the host has put there.
@@ -115,7 +135,7 @@ fn prune(staged: &StagedBox, outline: &Outline, mut echoes: Option<&mut Vec<Echo
         .rev()
         .try_for_each(|path| editor.delete(path))?;
     editor.release(&spare)?;
-    editor.finish()
+    editor.finish().map(|()| true)
 }
 
 fn is_pending(outline: &Outline, path: &Path) -> bool {

@@ -25,8 +25,9 @@ impl<'a> Place<'a> {
         };
         let parent = match open_beneath(root, parent_path, ResolveFlags::empty()) {
             Err(Errno::NOENT) => {
-                Place::make(root, parent_path)?.create(FileType::Directory)?;
-                open_beneath(root, parent_path, ResolveFlags::empty())
+                let above = Place::make(root, parent_path)?;
+                above.create(FileType::Directory)?;
+                open_beneath(&above.parent, above.name.as_ref(), ResolveFlags::empty())
             }
             other => other,
         }?;

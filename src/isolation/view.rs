@@ -21,7 +21,7 @@ use crate::text::show;
 /// Top-level directories in which no later grant can be written to.
 const SYSTEM_TREES: [&str; 5] = ["/dev", "/etc", "/proc", "/sys", "/usr"];
 /// How many new top-level directories the grants to a live run can bring.
-pub const SPARE_TREES: usize = 8;
+pub const SPARE_TREES: usize = 4;
 
 pub struct View {
     root: OwnedFd,

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -108,6 +109,8 @@ impl Store {
     pub fn throw_away(&self, path: &Path) -> Result<()> {
         let leftover = self.set_aside(path)?;
         let delete = || {
+            // On the same processor, it would hold up the command that is about to exit.
+            std::thread::sleep(Duration::from_millis(5));
             if let Ok(Some(_lock)) = lock_directory(&leftover) {
                 let _ = remove_tree(&leftover);
             }

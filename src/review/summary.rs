@@ -19,7 +19,7 @@ const MAX_SUBJECTS: usize = 3;
 const NOTHING: &str = "safebox: no changes";
 
 /// Says on standard error what is pending. A failure here does not fail the run.
-pub fn summarize_run(staged: &StagedBox, ui: &Ui) {
+pub fn summarize_run(staged: &StagedBox, plan: Option<Plan>, ui: &Ui) {
     if ui.silent || staged.is_untouched() {
         return ui.say(NOTHING);
     }
@@ -28,7 +28,8 @@ pub fn summarize_run(staged: &StagedBox, ui: &Ui) {
         out: Vec::new(),
         reader,
     };
-    match Plan::of(staged).and_then(|plan| write_summary(&mut text, &plan, staged)) {
+    let plan = plan.map_or_else(|| Plan::of(staged), Ok);
+    match plan.and_then(|plan| write_summary(&mut text, &plan, staged)) {
         Ok(()) => ui.say(String::from_utf8_lossy(&text.out).trim_end()),
         Err(error) => ui.warn_of(&error),
     }

@@ -108,7 +108,7 @@ impl Run<'_> {
                         .unwrap_or_else(|| doctor::diagnose(error, dirs, staged.store_kind()));
                     // The failure matters more than any failure to tidy up after it.
                     let _ = leave_box(&session, &staged, run_id, error.status_of_run())
-                        .and_then(|()| keep_or_discard(staged));
+                        .and_then(|_| keep_or_discard(staged));
                     return Err(error);
                 }
             };
@@ -129,14 +129,15 @@ impl Run<'_> {
                 .unwrap_or_else(|error| ui.warn_of(&error));
         }
         let status = ending.as_ref().map_or(init::FAILED, |ending| ending.status);
-        leave_box(&session, &staged, run_id, status).unwrap_or_else(|error| ui.warn_of(&error));
+        let plan =
+            leave_box(&session, &staged, run_id, status).inspect_err(|error| ui.warn_of(error));
         started.signal_mask.restore();
         drop(started);
 
         limits.tell(&ui, quiet);
         summary::tell(&ending?, &refusals, &session, quiet);
         if !quiet {
-            review::summarize_run(&staged, &ui);
+            review::summarize_run(&staged, plan.unwrap_or_default(), &ui);
         }
         keep_or_discard(staged).unwrap_or_else(|error| ui.warn_of(&error));
         trace.step("finish");
@@ -149,12 +150,17 @@ fn end_network(session: &Session) -> Vec<net::Refusal> {
     network.map(net::Network::finish).unwrap_or_default()
 }
 
-fn leave_box(session: &Session, staged: &StagedBox, run_id: &str, status: u8) -> Result<()> {
+fn leave_box(
+    session: &Session,
+    staged: &StagedBox,
+    run_id: &str,
+    status: u8,
+) -> Result<Option<changes::Plan>> {
     if let Some(view) = lock(&session.view).take() {
         view.claim.release(staged);
     }
     match is_disposable(staged) {
-        true => Ok(()),
+        true => Ok(None),
         false => changes::after_run(staged, run_id, status),
     }
 }
