@@ -40,11 +40,12 @@ pub fn before_run(staged: &StagedBox, run_id: &str, command: &[OsString]) -> Res
 impl Beginning {
     /// Comes before the command starts.
     pub fn record(self, staged: &StagedBox) -> Result<Witness> {
-        let witness = match self.needs_witness {
+        // First, so that no testimony outlasts a kill with nothing to say when it is from.
+        self.runs.save(staged)?;
+        Ok(match self.needs_witness {
             true => Witness::prepare(staged, self.runs.since),
             false => Witness::default(),
-        };
-        self.runs.save(staged).map(|()| witness)
+        })
     }
 }
 

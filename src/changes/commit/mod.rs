@@ -8,19 +8,19 @@ mod steps;
 
 use std::collections::BTreeSet;
 
-use self::arrange::{Wishes, arrange};
+use self::arrange::arrange;
 use self::choose::{Choice, Choices, Reason};
 pub use self::outcome::Outcome;
-use super::change::{Role, count};
+use super::change::count;
 use super::history::{self, History, Summary};
 use super::journal::step::{Action, Step};
 use super::journal::{Journal, Transaction, discard_if_spent, settle};
 use super::runs::Runs;
 use super::shown::{self, Shown};
 use super::tidy::tidy;
-use super::tree::{Node, now, split};
+use super::tree::{Node, now};
 use super::version::Vault;
-use super::{Plan, Selection, format, has_checkpoints, witness};
+use super::{Plan, Selection, format, has_checkpoints};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::overlay::StagedBox;
@@ -74,9 +74,6 @@ pub fn commit(
     let wishes = arrange(plan, &mut choices)?;
     let runs = Runs::load(&staged)?;
     let live = staged.is_live();
-    if live {
-        forewarn_witness(&staged, plan, &wishes, &runs);
-    }
     let builder = steps::Builder {
         plan,
         choices: &choices,
@@ -99,6 +96,7 @@ pub fn commit(
         steps,
         is_all_or_nothing: false,
     };
+    transaction.forewarn_witness(&staged, &journal)?;
     let applied = transaction.carry_out(&journal, ui)?;
 
     let skipped = owners
@@ -171,26 +169,6 @@ fn begin(dirs: &Dirs, staged: &StagedBox, plan: &Plan, choices: &Choices) -> Res
         &roots.collect::<Vec<_>>(),
         None,
     )
-}
-
-fn forewarn_witness(staged: &StagedBox, plan: &Plan, wishes: &[Wishes], runs: &Runs) {
-    for (root, wishes) in plan
-        .roots
-        .iter()
-        .zip(wishes)
-        .filter(|(_, wishes)| !wishes.is_empty())
-    {
-        let paths = wishes
-            .iter()
-            .filter(|(_, wish)| wish.role != Role::GitObject);
-        let directories: BTreeSet<_> = paths.map(|(path, _)| split(path).0).collect();
-        witness::list_before_changing(
-            staged,
-            &root.survey.layer.root,
-            runs.since,
-            directories.into_iter(),
-        );
-    }
 }
 
 fn replaced_bytes(step: &Step) -> u64 {

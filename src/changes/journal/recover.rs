@@ -79,7 +79,10 @@ pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, ui: &Ui) -> Result<()> {
     let is_undo = transaction.header.undoes.is_some();
     let ending = match outcome {
         Some(applied) => Ending::Applied(applied),
-        None => transaction.apply(&journal, true, ui)?,
+        None => {
+            transaction.forewarn_witness(staged, &journal)?;
+            transaction.apply(&journal, true, ui)?
+        }
     };
     match ending {
         Ending::Applied(applied) => {

@@ -1,6 +1,6 @@
 //! Brings the box into line with what a transaction did to the host. All of it can be repeated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,9 +14,10 @@ use crate::changes::plan::root_holding;
 use crate::changes::runs::Runs;
 use crate::changes::survey::Survey;
 use crate::changes::tidy::tidy;
-use crate::changes::tree::{Node, Tree, parents};
+use crate::changes::tree::{Node, Tree, parents, split};
 use crate::changes::upper::Editor;
 use crate::changes::version::{Vault, Version};
+use crate::changes::witness::list_before_changing;
 use crate::changes::{Side, has_checkpoints};
 use crate::error::{Context, Error, Result};
 use crate::overlay::StagedBox;
@@ -36,6 +37,21 @@ pub fn discard_if_unused(staged: StagedBox) -> Result<()> {
         Ok(())
     } else {
         discard_if_spent(staged)
+    }
+}
+
+impl Transaction {
+    /// Before the host changes under runs whose bases are yet to be proven.
+    pub fn forewarn_witness(&self, staged: &StagedBox, journal: &Journal) -> Result<()> {
+        let runs = Runs::load(staged)?;
+        for root in staged.roots().iter().filter(|_| !runs.settled) {
+            let steps = journal.steps.iter().filter(|step| {
+                step.role != Role::GitObject && self.header.roots[step.root].path == root.host
+            });
+            let directories: BTreeSet<_> = steps.map(|step| split(&step.path).0).collect();
+            list_before_changing(staged, root, runs.since, directories.into_iter());
+        }
+        Ok(())
     }
 }
 
