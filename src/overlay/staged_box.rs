@@ -187,20 +187,22 @@ impl StagedBox {
 
     /// Builds the box under another name, so that it appears whole or not at all.
     fn create(store: &Store, project: &Path, name: &BoxName) -> Result<Self> {
-        store.create()?;
-        let draft = store.leftover_name();
-        let created = Self::build(store, &draft, project, name);
+        let (draft, lock) = store.draft()?;
+        let created = Self::build(store, &draft, lock, project, name);
         if created.is_err() {
             let _ = remove_tree(&draft);
         }
         created
     }
 
-    fn build(store: &Store, draft: &Path, project: &Path, name: &BoxName) -> Result<Self> {
+    fn build(
+        store: &Store,
+        draft: &Path,
+        lock: File,
+        project: &Path,
+        name: &BoxName,
+    ) -> Result<Self> {
         let failure = || format!("cannot make a box in {}", show(&store.path));
-        dirs::create_private(draft)?;
-        let lock = File::open(draft).with_context(failure)?;
-        lock.lock().with_context(failure)?;
         // Without these the overlay still mounts, and then fails to remove directories.
         rustix::fs::fsetxattr(&lock, "user.safebox", b"", XattrFlags::empty())
             .with_context(|| format!("{} cannot hold extended attributes", show(&store.path)))?;

@@ -93,10 +93,25 @@ impl Store {
     }
 
     /// A fresh name for a directory that `gc` removes once nobody has it locked.
-    pub fn leftover_name(&self) -> PathBuf {
+    fn leftover_name(&self) -> PathBuf {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
         let unique = format!("{}-{}-{}", std::process::id(), now.tv_sec, now.tv_nsec);
         self.path.join(format!("{LEFTOVER}{unique}"))
+    }
+
+    /// A new directory with such a name, and its lock.
+    pub fn draft(&self) -> Result<(PathBuf, File)> {
+        self.create()?;
+        loop {
+            let draft = self.leftover_name();
+            dirs::create_private(&draft)?;
+            let lock =
+                lock_directory(&draft).with_context(|| format!("cannot lock {}", show(&draft)));
+            // `gc` may have been quicker.
+            if let Some(lock) = lock? {
+                return Ok((draft, lock));
+            }
+        }
     }
 
     pub fn set_aside(&self, path: &Path) -> Result<PathBuf> {

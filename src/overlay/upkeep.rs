@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::store::{self, Store};
 use super::{StagedBox, remove_tree};
-use crate::dirs::{self, Dirs};
+use crate::dirs::Dirs;
 use crate::error::{Context, Result};
 use crate::text::show;
 
@@ -45,12 +45,9 @@ impl StagedBox {
         copy_tree: impl FnOnce(&Path, &Path) -> io::Result<()>,
     ) -> Result<()> {
         let disk = Store::disk(dirs);
-        disk.create()?;
-        let draft = disk.leftover_name();
-        dirs::create_private(&draft)?;
+        let (draft, lock) = disk.draft()?;
         let copy = || {
-            let (lock, copy) = (File::open(&draft)?, draft.join("box"));
-            lock.lock()?;
+            let copy = draft.join("box");
             copy_tree(self.dir(), &copy)?;
             fs::write(copy.join(COPIED_FROM), self.stamp()?)?;
             rustix::fs::syncfs(&lock)?;
@@ -89,19 +86,10 @@ impl StagedBox {
 pub fn remove_leftovers(dirs: &Dirs) -> Result<usize> {
     let mut removed = 0;
     for store in Store::existing(dirs)? {
-        // A box is locked a moment after it is made, under the store's own lock.
-        let creating = store::lock_directory(&store.path);
-        let leftovers = store.entries().filter(|path| store::is_leftover(path));
-        let abandoned: Vec<_> = leftovers
-            .filter_map(|path| {
-                File::open(&path)
-                    .ok()
-                    .filter(|dir| dir.try_lock().is_ok())
-                    .map(|lock| (path, lock))
-            })
-            .collect();
-        drop(creating);
-        for (path, _lock) in abandoned {
+        for path in store.entries().filter(|path| store::is_leftover(path)) {
+            let Some(_lock) = File::open(&path).ok().filter(|dir| dir.try_lock().is_ok()) else {
+                continue;
+            };
             remove_tree(&path).with_context(|| format!("cannot remove {}", show(&path)))?;
             removed += 1;
         }
