@@ -31,7 +31,7 @@ pub fn revert(place: &Place) {
             ("--version", after_filling("safebox --version")),
         );
 
-        let mut inside: Vec<f64> = (0..3)
+        let mut inside: Vec<f64> = (0..5)
             .map(|_| {
                 fill();
                 let trace = command(&project, "safebox revert --yes --trace", &[])

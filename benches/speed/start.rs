@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::place::{Place, command, find, sh};
-use crate::timing::{self, medians, report, time, timed};
+use crate::timing::{self, time, timed};
 
 const BUBBLEWRAP: &str = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true";
 const SAFEBOX: &str = "safebox run -- true";
@@ -17,45 +17,38 @@ pub fn compare(place: &Place) {
         "mkdir -p ../developer/{.cargo/bin,.cargo/registry,.rustup,.npm/_cacache,.cache/pip}; cp .gitconfig ../developer",
     );
     with_caches.env("HOME", place.home.with_file_name("developer"));
-    let mut samplers = vec![
-        timed(command(&small, BUBBLEWRAP, &[])),
-        timed(command(&small, SAFEBOX, &[])),
-        timed(command(&large, SAFEBOX, &[])),
-        timed(command(
-            &small,
-            "safebox run --allow-host api.example.com -- true",
-            &[],
-        )),
-        timed(command(&small, "safebox run --ask -- true", &[])),
-        timed(with_caches),
+    let ours = || timed(command(&small, SAFEBOX, &[]));
+    let bubblewrap = || ("bubblewrap", timed(command(&small, BUBBLEWRAP, &[])));
+    let with = |words| timed(command(&small, words, &[]));
+    // In pairs, since what ran just before decides what is still in the processor's caches.
+    let pairs = [
+        (("run -- true, 10,000 files", ours()), bubblewrap()),
+        (
+            ("  100,000 files", timed(command(&large, SAFEBOX, &[]))),
+            ("10,000 files", ours()),
+        ),
+        (
+            (
+                "  with an allow-list",
+                with("safebox run --allow-host api.example.com -- true"),
+            ),
+            ("without", ours()),
+        ),
+        (
+            ("  with --ask", with("safebox run --ask -- true")),
+            bubblewrap(),
+        ),
+        (
+            ("  with cargo, npm and pip caches", timed(with_caches)),
+            bubblewrap(),
+        ),
     ];
-    let peers: Vec<_> = peers(&small)
-        .into_iter()
-        .map(|(name, prefix)| (name, format!("{prefix} true")))
-        .collect();
-    samplers.extend(
-        peers
-            .iter()
-            .map(|(_, words)| timed(command(&small, words, &[]))),
-    );
-    let times = medians(ROUNDS, &mut samplers);
-    report(
-        "run -- true, 10,000 files",
-        times[1],
-        "bubblewrap",
-        times[0],
-    );
-    report("  100,000 files", times[2], "10,000 files", times[1]);
-    report("  with an allow-list", times[3], "without", times[1]);
-    report("  with --ask", times[4], "bubblewrap", times[0]);
-    report(
-        "  with cargo, npm and pip caches",
-        times[5],
-        "bubblewrap",
-        times[0],
-    );
-    for ((name, _), took) in peers.iter().zip(&times[6..]) {
-        report(&format!("  {name}"), *took, "bubblewrap", times[0]);
+    for (work, against) in pairs {
+        timing::compare(ROUNDS, work, against);
+    }
+    for (name, prefix) in peers(&small) {
+        let peer = timed(command(&small, &prefix, &["true"]));
+        timing::compare(ROUNDS / 3, (&format!("  {name}"), peer), bubblewrap());
     }
 
     let in_a_row = |words| {

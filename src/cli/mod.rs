@@ -18,6 +18,7 @@ use clap::{Parser, ValueEnum};
 
 use crate::dirs::Dirs;
 use crate::error::{Context, Kind, Result};
+use crate::machine::Surroundings;
 use crate::overlay::{self, BoxName, StagedBox};
 use crate::text::{quote, show};
 use crate::ui::{ColorChoice, Ui};
@@ -88,6 +89,11 @@ impl Invocation {
     /// The box that this directory belongs to, locked until it is dropped.
     pub fn find_box(&self) -> Result<Option<StagedBox>> {
         let found = StagedBox::find(&self.dirs, &self.cwd, &self.box_name)?;
+        if found.is_none() && is_in_a_run() {
+            self.ui
+                .warn("this is inside a run, which cannot see its own box");
+            self.ui.hint("leave the run, or use another terminal");
+        }
         if !self.ui.silent
             && let Some(loss) =
                 overlay::take_loss(&self.dirs, &self.cwd, &self.box_name, found.as_ref())
@@ -119,6 +125,10 @@ impl Invocation {
         }
         result
     }
+}
+
+fn is_in_a_run() -> bool {
+    std::env::var_os("SAFEBOX").is_some() && Surroundings::find() == Surroundings::Safebox
 }
 
 /// How a command ended, when it did not fail.

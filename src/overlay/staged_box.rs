@@ -12,10 +12,11 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::mem::MaybeUninit;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, RenameFlags, XattrFlags};
+use rustix::fs::{CWD, Mode, OFlags, RawDir, RenameFlags, XattrFlags};
 use serde::{Deserialize, Serialize};
 
 use super::store::{self, Store, StoreKind};
@@ -379,8 +380,20 @@ impl Drop for StagedBox {
     }
 }
 
+/// Reads a few entries. The C library would read a thousand, which shows in `revert`.
 fn is_empty(directory: &Path) -> bool {
-    fs::read_dir(directory).is_ok_and(|mut list| list.next().is_none())
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let Ok(directory) = rustix::fs::open(directory, flags, Mode::empty()) else {
+        return false;
+    };
+    let mut buffer = [MaybeUninit::uninit(); 512];
+    let mut entries = RawDir::new(directory, &mut buffer);
+    while let Some(entry) = entries.next() {
+        if !entry.is_ok_and(|entry| [c".", c".."].contains(&entry.file_name())) {
+            return false;
+        }
+    }
+    true
 }
 
 fn upper_of(box_dir: &Path, host: &Path) -> PathBuf {

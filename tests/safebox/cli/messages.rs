@@ -121,3 +121,13 @@ fn doctor_in_a_run_blames_the_run_alone() {
         assert!(cure.as_str().unwrap().contains("do not nest"), "{cure}");
     }
 }
+
+#[test]
+fn a_commit_from_inside_a_run_says_where_the_box_is() {
+    let world = World::new();
+    world.run("touch f; safebox commit").says("inside a run");
+    world
+        .sh("safebox revert --yes; SAFEBOX=1 safebox commit")
+        .ok()
+        .never_says("inside a run");
+}
