@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use super::outline::Outline;
 use super::plan::Plan;
 use super::runs::Runs;
 use super::tidy::{has_stale_copy, tidy, tidy_and_outline};
@@ -49,16 +50,29 @@ impl Beginning {
     }
 }
 
-/// Comes after the run has ceased to count as live. Returns the plan, if that comes cheap.
-pub fn after_run(staged: &StagedBox, run_id: &str, status: u8) -> Result<Option<Plan>> {
+/// What was read of the box as a run ended, so that a summary need not read it again.
+#[derive(Default)]
+pub struct Reading(Option<Vec<Outline>>);
+
+impl Reading {
+    pub fn into_plan(self, staged: &StagedBox) -> Result<Plan> {
+        match self.0 {
+            Some(outlines) => Ok(Plan::of_idle(staged, outlines, &Vault::of(staged))),
+            None => Plan::of(staged),
+        }
+    }
+}
+
+/// Comes after the run has ceased to count as live.
+pub fn after_run(staged: &StagedBox, run_id: &str, status: u8) -> Result<Reading> {
     let mut runs = Runs::load(staged)?;
     if let Some(run) = runs.list.iter_mut().rfind(|run| run.id == run_id) {
         run.status = Some(status);
         run.ended = Some(now());
     }
     if staged.is_live() {
-        return runs.save(staged).map(|()| None);
+        return runs.save(staged).map(|()| Reading::default());
     }
     let outlines = tidy_and_outline(staged, &mut runs).inspect_err(|_| drop(runs.save(staged)))?;
-    Ok(outlines.map(|outlines| Plan::of_idle(staged, outlines, &Vault::of(staged))))
+    Ok(Reading(outlines))
 }

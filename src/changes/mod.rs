@@ -56,7 +56,7 @@ pub use discard::discard_shown;
 pub use git::read::{ConfigEntry, ObjectFormat, WorkTree, config_entries, config_values};
 pub use git::{RefUpdate, Repository};
 pub use history::{Event, events, gc, project_with_history};
-pub use hooks::{after_run, before_run};
+pub use hooks::{Reading, after_run, before_run};
 pub use journal::{discard_if_spent, recover, recover_box};
 pub use plan::{Plan, read_file};
 pub use revert::revert_paths;

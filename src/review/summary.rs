@@ -8,7 +8,7 @@ use super::describe::{Describer, label, stands_out};
 use super::outline::{Item, Scope, outline};
 use super::output::reader_of;
 use super::status::{FULL_STORE, warn};
-use crate::changes::Plan;
+use crate::changes::{Plan, Reading};
 use crate::error::Result;
 use crate::overlay::StagedBox;
 use crate::text::count;
@@ -19,7 +19,7 @@ const MAX_SUBJECTS: usize = 3;
 const NOTHING: &str = "safebox: no changes";
 
 /// Says on standard error what is pending. A failure here does not fail the run.
-pub fn summarize_run(staged: &StagedBox, plan: Option<Plan>, ui: &Ui) {
+pub fn summarize_run(staged: &StagedBox, reading: Reading, ui: &Ui) {
     if ui.silent || staged.is_untouched() {
         return ui.say(NOTHING);
     }
@@ -28,7 +28,7 @@ pub fn summarize_run(staged: &StagedBox, plan: Option<Plan>, ui: &Ui) {
         out: Vec::new(),
         reader,
     };
-    let plan = plan.map_or_else(|| Plan::of(staged), Ok);
+    let plan = reading.into_plan(staged);
     match plan.and_then(|plan| write_summary(&mut text, &plan, staged)) {
         Ok(()) => ui.say(String::from_utf8_lossy(&text.out).trim_end()),
         Err(error) => ui.warn_of(&error),

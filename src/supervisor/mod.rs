@@ -129,7 +129,7 @@ impl Run<'_> {
                 .unwrap_or_else(|error| ui.warn_of(&error));
         }
         let status = ending.as_ref().map_or(init::FAILED, |ending| ending.status);
-        let plan =
+        let reading =
             leave_box(&session, &staged, run_id, status).inspect_err(|error| ui.warn_of(error));
         started.signal_mask.restore();
         drop(started);
@@ -137,7 +137,7 @@ impl Run<'_> {
         limits.tell(&ui, quiet);
         summary::tell(&ending?, &refusals, &session, quiet);
         if !quiet {
-            review::summarize_run(&staged, plan.unwrap_or_default(), &ui);
+            review::summarize_run(&staged, reading.unwrap_or_default(), &ui);
         }
         keep_or_discard(staged).unwrap_or_else(|error| ui.warn_of(&error));
         trace.step("finish");
@@ -155,12 +155,12 @@ fn leave_box(
     staged: &StagedBox,
     run_id: &str,
     status: u8,
-) -> Result<Option<changes::Plan>> {
+) -> Result<changes::Reading> {
     if let Some(view) = lock(&session.view).take() {
         view.claim.release(staged);
     }
     match is_disposable(staged) {
-        true => Ok(None),
+        true => Ok(changes::Reading::default()),
         false => changes::after_run(staged, run_id, status),
     }
 }
