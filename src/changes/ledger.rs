@@ -33,6 +33,14 @@ impl Base {
         }
     }
 
+    /// The version, even if it is in doubt.
+    pub fn likely_version(&self) -> Option<&Version> {
+        match self {
+            Self::Known(version) | Self::Doubtful(version) => Some(version),
+            _ => None,
+        }
+    }
+
     pub fn doubted(self) -> Self {
         match self {
             Self::Known(version) | Self::Doubtful(version) => Self::Doubtful(version),
@@ -60,10 +68,7 @@ pub struct PackedBase {
 
 impl PackedBase {
     pub fn of(base: &Base, vault: &Vault) -> Self {
-        let contents = match base {
-            Base::Known(version) | Base::Doubtful(version) => version.contents(vault),
-            _ => None,
-        };
+        let contents = base.likely_version().and_then(|it| it.contents(vault));
         let base = base.clone();
         Self { base, contents }
     }

@@ -194,10 +194,7 @@ fn with_markers(plan: &Plan, change: &Change, vault: &Vault) -> Option<Side> {
     let item = plan
         .survey_of(change)
         .item(change.from.as_ref().unwrap_or(&change.path))?;
-    let base = match item.base() {
-        Base::Known(base) | Base::Doubtful(base) => Some(base),
-        _ => None,
-    };
+    let base = item.base().likely_version();
     let mode = merged_mode(
         base.map_or(own.mode, |base| base.node.mode),
         host.mode,

@@ -17,8 +17,8 @@ use crate::changes::version::Digest;
 pub fn hold_stale_commits(survey: &Survey, git_dir: &Path, updates: &mut [RefUpdate]) {
     let has_stale_index = LazyCell::new(|| has_stale_index(survey, git_dir));
     let files = LazyCell::new(|| changed_on_both_sides(survey, git_dir));
-    let hosts = Objects::of([&survey.host], git_dir);
-    let objects = Objects::of([&survey.upper, &survey.host], git_dir);
+    let hosts = LazyCell::new(|| Objects::of([&survey.host], git_dir));
+    let objects = LazyCell::new(|| Objects::of([&survey.upper, &survey.host], git_dir));
     for update in updates {
         let is_branch = update.name.starts_with("refs/heads") || update.name == Path::new("HEAD");
         let Some(new) = (update.new.as_deref()).filter(|_| is_branch && !update.diverged) else {
