@@ -11,9 +11,9 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, Result};
+use crate::common::stored;
 use crate::questions::{Decision, Listing};
-use crate::stored;
 
 const LONGEST_MESSAGE: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);

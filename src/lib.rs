@@ -12,35 +12,26 @@
     )
 )]
 
-mod agent;
+mod agent_state;
 mod audit;
 mod changes;
 mod cli;
-mod clock;
+mod common;
 mod control;
-mod dirs;
-mod doctor;
-mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gate;
+mod git;
 mod init;
 mod isolation;
 mod limits;
-mod machine;
 mod net;
 mod overlay;
 mod policy;
 mod questions;
-mod review;
-mod stored;
 mod supervisor;
-mod sync;
 #[allow(unsafe_code)]
 mod sys;
-mod text;
-mod trace;
-mod ui;
-mod wait;
+mod wire;
 
 pub use cli::main;

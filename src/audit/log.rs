@@ -7,13 +7,13 @@ use std::sync::Mutex;
 
 use super::event::{Event, Record, Summary};
 use super::{FORMAT, GENERATIONS, file_of};
-use crate::dirs::{self, Dirs};
-use crate::error::{Context, Result};
+use crate::cli::ui::Ui;
+use crate::common::dirs::{self, Dirs};
+use crate::common::error::{Context, Result};
+use crate::common::text::show;
 use crate::overlay::BoxName;
 use crate::policy::credentials::{credentials_in, is_credential_name, without_passwords};
 use crate::policy::{Policy, Setting};
-use crate::text::show;
-use crate::ui::Ui;
 
 const FULL_FILE: u64 = 8 << 20;
 /// So that a run cannot push other runs' records out of the log.

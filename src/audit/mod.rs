@@ -10,7 +10,7 @@ pub use event::Event;
 pub use log::Log;
 pub use read::{Run, read};
 
-use crate::dirs::Dirs;
+use crate::common::dirs::Dirs;
 
 const FORMAT: u32 = 1;
 /// The current file, and the full ones that are kept before it.

@@ -6,10 +6,10 @@ use std::{fs, io};
 
 use super::event::{Event, Record};
 use super::{FORMAT, GENERATIONS, file_of};
-use crate::dirs::Dirs;
-use crate::error::{Context, Result};
-use crate::text::{count, is_unprintable, show};
-use crate::ui::Ui;
+use crate::cli::ui::Ui;
+use crate::common::dirs::Dirs;
+use crate::common::error::{Context, Result};
+use crate::common::text::{count, is_unprintable, show};
 
 /// One run's records, in order.
 pub struct Run(pub Vec<Record>);
@@ -108,7 +108,7 @@ fn lines_of(event: &Event) -> Vec<(&'static str, String)> {
         } => {
             let start = [
                 ("project", format!("{project} (box {box_name})")),
-                ("command", crate::text::command_line(command)),
+                ("command", crate::common::text::command_line(command)),
             ];
             return start
                 .into_iter()

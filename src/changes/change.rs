@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Side;
+use super::side::Side;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -70,7 +70,7 @@ impl fmt::Display for Conflict {
 
 /// How a change is applied, in the order in which it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Role {
+pub(in crate::changes) enum Role {
     /// Arrives first, and stays even on undo.
     GitObject,
     File,
@@ -102,13 +102,13 @@ pub struct Change {
     pub merged: bool,
     /// How many leading components of `path` name something that the host's rules ignore.
     pub ignored: Option<usize>,
-    /// The index in `Plan::repositories` of the repository whose inert data this is.
+    /// The index in `ChangePlan::repositories` of the repository whose inert data this is.
     pub repository: Option<usize>,
-    pub(super) role: Role,
+    pub(in crate::changes) role: Role,
 }
 
 impl Change {
-    pub(super) fn new(
+    pub(in crate::changes) fn new(
         root: &Arc<Path>,
         path: &Arc<Path>,
         old: Option<Side>,
@@ -139,13 +139,13 @@ impl Change {
         }
     }
 
-    pub(super) fn conflicting(self, conflict: Conflict) -> Self {
+    pub(in crate::changes) fn conflicting(self, conflict: Conflict) -> Self {
         let conflict = Some(conflict);
         Self { conflict, ..self }
     }
 
     /// Whether every side that exists is a directory.
-    pub(super) fn is_directory(&self) -> bool {
+    pub(in crate::changes) fn is_directory(&self) -> bool {
         self.old.iter().chain(&self.new).all(Side::is_directory)
     }
 

@@ -6,22 +6,23 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags};
 
+use super::base::base_index::{Layer, Record};
+use super::base::runs::Runs;
+use super::base::shown;
+use super::base::version::BaseContents;
 use super::change::{Change, Kind};
 use super::copy::copy_tree;
-use super::git::layout::inert_class;
-use super::ledger::{Layer, Record};
-use super::outline::Outline;
-use super::plan::Plan;
-use super::resolve::is_same;
-use super::runs::Runs;
-use super::survey::Survey;
+use super::format;
+use super::plan::ChangePlan;
+use super::plan::outline::Outline;
+use super::plan::resolve::is_same;
+use super::plan::scan_upper::UpperScan;
 use super::tidy::tidy;
-use super::version::Vault;
-use super::{format, shown};
-use crate::dirs::create_private;
-use crate::error::{Context, Error, Result};
+use crate::common::dirs::create_private;
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::show;
+use crate::git::layout::inert_class;
 use crate::overlay::{BoxName, Root, StagedBox, remove_tree};
-use crate::text::show;
 
 fn shelf(staged: &StagedBox) -> PathBuf {
     staged.records_dir().join("checkpoints")
@@ -40,7 +41,7 @@ pub fn checkpoints(staged: &StagedBox) -> Vec<BoxName> {
 fn layer_in(directory: &Path, root: &Root) -> Layer {
     let upper = directory.join(root.key());
     Layer {
-        ledger: upper.with_added_extension("ledger"),
+        base_index: upper.with_added_extension("ledger"),
         root: Root {
             upper,
             ..root.clone()
@@ -68,13 +69,13 @@ pub fn create_checkpoint(staged: &StagedBox, name: &BoxName) -> Result<()> {
     }
     let draft = draft(staged)?;
     let failure = || format!("cannot make checkpoint {name}");
-    let (runs, vault) = (Runs::load(staged)?, Vault::of(staged));
+    let (runs, base_contents) = (Runs::load(staged)?, BaseContents::of(staged));
     let build = || {
         for own in Layer::all_of(staged) {
             let copy = layer_in(&draft, &own.root);
             copy_tree(&own.root.upper, &copy.root.upper).with_context(failure)?;
-            copy_tree(&own.ledger, &copy.ledger).with_context(failure)?;
-            Survey::take(staged, copy, &runs, &vault)?.save_for_good()?;
+            copy_tree(&own.base_index, &copy.base_index).with_context(failure)?;
+            UpperScan::take(staged, copy, &runs, &base_contents)?.save_for_good()?;
         }
         create_private(&shelf(staged))?;
         fs::rename(&draft, &place).with_context(failure)
@@ -125,7 +126,7 @@ pub fn revert_to(staged: &StagedBox, name: &BoxName) -> Result<()> {
     let mut runs = Runs::load(staged)?;
     runs.unsettle(staged);
     for (own, saved) in Layer::all_of(staged).iter().zip(&saved) {
-        let mut records: Vec<Record> = format::read(&saved.ledger)?.unwrap_or_default();
+        let mut records: Vec<Record> = format::read(&saved.base_index)?.unwrap_or_default();
         records
             .iter_mut()
             .for_each(|record| record.committed_live = false);
@@ -144,7 +145,7 @@ pub fn revert_to(staged: &StagedBox, name: &BoxName) -> Result<()> {
                 flags,
             )?)
         };
-        // By way of an empty upper, so that no upper is ever beside another's ledger.
+        // By way of an empty upper, so that no upper is ever beside another's base index.
         create_private(&empty)?;
         swap(&empty).with_context(failure)?;
 
@@ -156,21 +157,21 @@ pub fn revert_to(staged: &StagedBox, name: &BoxName) -> Result<()> {
     tidy(staged, &mut runs).inspect(|()| staged.note_risk())
 }
 
-impl Plan {
+impl ChangePlan {
     /// From the box at a checkpoint to the box now. It is for showing, not for committing.
     pub fn since(staged: &StagedBox, checkpoint: &BoxName) -> Result<Self> {
-        let earlier = surveys(staged, layers(staged, checkpoint)?)?;
+        let earlier = scans(staged, layers(staged, checkpoint)?)?;
         Self::between(earlier, staged)
     }
 
     /// The same from another box of the project to this one.
     pub fn against(staged: &StagedBox, other: &StagedBox) -> Result<Self> {
-        Self::between(surveys(other, Layer::all_of(other))?, staged)
+        Self::between(scans(other, Layer::all_of(other))?, staged)
     }
 
-    fn between(mut from: Vec<Survey>, staged: &StagedBox) -> Result<Self> {
+    fn between(mut from: Vec<UpperScan>, staged: &StagedBox) -> Result<Self> {
         let mut outlines = Vec::new();
-        for to in surveys(staged, Layer::all_of(staged))? {
+        for to in scans(staged, Layer::all_of(staged))? {
             let from = from
                 .extract_if(.., |from| from.host.path == to.host.path)
                 .next();
@@ -181,13 +182,13 @@ impl Plan {
             let changes = compare(&from, Some(&from), None);
             outlines.push((from, changes));
         }
-        let outlines = outlines.into_iter().map(|(survey, changes)| Outline {
-            survey,
+        let outlines = outlines.into_iter().map(|(scan, changes)| Outline {
+            scan,
             changes,
             repositories: Vec::new(),
             indivisible: Vec::new(),
         });
-        let mut plan = Self::from_outlines(staged, outlines.collect(), &Vault::of(staged));
+        let mut plan = Self::from_outlines(staged, outlines.collect(), &BaseContents::of(staged));
         plan.changes
             .iter_mut()
             .for_each(|change| change.runs_on_host = None);
@@ -195,21 +196,21 @@ impl Plan {
     }
 }
 
-fn surveys(staged: &StagedBox, layers: Vec<Layer>) -> Result<Vec<Survey>> {
-    let (runs, vault) = (Runs::load(staged)?, Vault::of(staged));
-    let surveys = layers
+fn scans(staged: &StagedBox, layers: Vec<Layer>) -> Result<Vec<UpperScan>> {
+    let (runs, base_contents) = (Runs::load(staged)?, BaseContents::of(staged));
+    let scans = layers
         .into_iter()
-        .map(|layer| Survey::take(staged, layer, &runs, &vault));
-    surveys.collect()
+        .map(|layer| UpperScan::take(staged, layer, &runs, &base_contents));
+    scans.collect()
 }
 
 /// A box that has not staged `root` sees the host there.
-fn compare(root: &Survey, from: Option<&Survey>, to: Option<&Survey>) -> Vec<Change> {
-    let items = from.iter().chain(&to).flat_map(|survey| &survey.items);
+fn compare(root: &UpperScan, from: Option<&UpperScan>, to: Option<&UpperScan>) -> Vec<Change> {
+    let items = from.iter().chain(&to).flat_map(|scan| &scan.items);
     let paths: BTreeSet<_> = items.map(|item| item.path()).collect();
     let changes = paths.into_iter().filter_map(|path| {
-        let view = |survey: Option<&Survey>| match survey {
-            Some(survey) => survey.view(path),
+        let view = |scan: Option<&UpperScan>| match scan {
+            Some(scan) => scan.view(path),
             None => root.host_side(root.item(path)?),
         };
         let (old, new) = (view(from), view(to));

@@ -13,7 +13,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::limits::{HASHED_SIZE, MAX_DEPTH};
-use super::tree::{FileKind, Node, SECOND, Time, names_in, open_directory};
+use crate::common::tree::{FileKind, Node, SECOND, Time, names_in, open_directory};
 
 pub const CHUNK: usize = 128 << 10;
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Context, Error, Result};
-use crate::text::show;
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::show;
 
 const MAGIC: &[u8] = b"safebox";
 pub const VERSION: u8 = 1;

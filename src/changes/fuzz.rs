@@ -11,13 +11,16 @@ use std::time::Duration;
 use rustix::fs::{CWD, FileType, Mode, XattrFlags};
 use rustix::process::{WaitOptions, wait};
 
-use super::git::read::{TrackedPaths, config_entries, index_digest, index_entries};
-use super::git::refs::{self, PackedRefs};
-use super::{Plan, Selection, after_run, before_run, commit, undo};
-use crate::dirs::Dirs;
-use crate::error::Result;
+use super::apply::selection::Selection;
+use super::apply::{commit, undo};
+use super::plan::ChangePlan;
+use super::{after_run, before_run};
+use crate::cli::ui::{ColorChoice, Ui};
+use crate::common::dirs::Dirs;
+use crate::common::error::Result;
+use crate::git::refs::{self, PackedRefs};
+use crate::git::{TrackedPaths, config_entries, index_digest, index_entries};
 use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
-use crate::ui::{ColorChoice, Ui};
 
 const QUIET: Ui = Ui {
     color: ColorChoice::Never,
@@ -214,17 +217,17 @@ impl World {
         beginning.record(&staged).unwrap();
         write(&staged.roots()[0].upper, upper);
         after_run(&staged, "run", 0).unwrap();
-        let plan = Plan::of(&staged).unwrap();
+        let plan = ChangePlan::of(&staged).unwrap();
         let selection = Selection {
             accept: vec![project.clone()],
             ..Selection::default()
         };
-        commit(dirs, &QUIET, staged, &plan, &selection).unwrap();
+        commit::commit(dirs, &QUIET, staged, &plan, &selection).unwrap();
         world
     }
 
     fn undo(&self) -> Result<()> {
-        undo(&self.dirs, &QUIET, &self.project, &self.name, false).map(drop)
+        undo::undo(&self.dirs, &QUIET, &self.project, &self.name, false).map(drop)
     }
 }
 

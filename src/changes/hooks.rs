@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 
-use super::outline::Outline;
-use super::plan::Plan;
-use super::runs::Runs;
+use super::base::runs::Runs;
+use super::base::version::BaseContents;
+use super::base::witness::Witness;
+use super::plan::ChangePlan;
+use super::plan::outline::Outline;
 use super::tidy::{has_stale_copy, tidy, tidy_and_outline};
-use super::tree::now;
-use super::version::Vault;
-use super::witness::Witness;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::tree::now;
 use crate::overlay::StagedBox;
 
 /// A run's start, yet to be recorded.
@@ -55,10 +55,14 @@ impl Beginning {
 pub struct Reading(Option<Vec<Outline>>);
 
 impl Reading {
-    pub fn into_plan(self, staged: &StagedBox) -> Result<Plan> {
+    pub fn into_plan(self, staged: &StagedBox) -> Result<ChangePlan> {
         match self.0 {
-            Some(outlines) => Ok(Plan::of_idle(staged, outlines, &Vault::of(staged))),
-            None => Plan::of(staged),
+            Some(outlines) => Ok(ChangePlan::of_idle(
+                staged,
+                outlines,
+                &BaseContents::of(staged),
+            )),
+            None => ChangePlan::of(staged),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::copy::{CHUNK, next_data};
-use super::tree::{FileKind, Node, Tree, read_up_to};
+use crate::common::tree::{FileKind, Node, Tree, read_up_to};
 
 #[derive(Clone, Debug)]
 pub struct Side {
@@ -16,11 +16,11 @@ pub struct Side {
     /// Permission bits.
     pub mode: u32,
     pub size: u64,
-    pub(super) source: Source,
+    pub(in crate::changes) source: Source,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Source {
+pub(in crate::changes) enum Source {
     /// A path on the host or in the box, as it was when the plan was made.
     Stored(Arc<Stored>),
     /// The result of a merge, say, or the target of a symlink.
@@ -28,7 +28,7 @@ pub(super) enum Source {
 }
 
 #[derive(Debug)]
-pub(super) struct Stored {
+pub(in crate::changes) struct Stored {
     pub tree: Arc<Tree>,
     pub path: Arc<Path>,
     pub node: Node,
@@ -36,7 +36,11 @@ pub(super) struct Stored {
 
 impl Side {
     /// A symlink is read at once, so that what is judged is what is committed.
-    pub(super) fn stored(tree: &Arc<Tree>, path: &Arc<Path>, node: Node) -> io::Result<Self> {
+    pub(in crate::changes) fn stored(
+        tree: &Arc<Tree>,
+        path: &Arc<Path>,
+        node: Node,
+    ) -> io::Result<Self> {
         let source = match node.kind {
             FileKind::Symlink => {
                 Source::Bytes(tree.link_target(path)?.as_os_str().as_bytes().into())
@@ -56,7 +60,7 @@ impl Side {
         })
     }
 
-    pub(super) fn file(mode: u32, bytes: impl Into<Arc<[u8]>>) -> Self {
+    pub(in crate::changes) fn file(mode: u32, bytes: impl Into<Arc<[u8]>>) -> Self {
         let bytes = bytes.into();
         Self {
             kind: FileKind::File,
@@ -100,7 +104,7 @@ impl Side {
 
     /// The bytes as they were when the plan was made. `None` if they have changed since, cannot
     /// be read, or are more than `limit`.
-    pub(super) fn snapshot(&self, limit: u64) -> Option<Vec<u8>> {
+    pub(in crate::changes) fn snapshot(&self, limit: u64) -> Option<Vec<u8>> {
         match self.stored_file() {
             Some(stored) if self.size <= limit => {
                 stored.steadily(|file| read_up_to(file, self.size, limit))?
@@ -109,14 +113,14 @@ impl Side {
         }
     }
 
-    pub(super) fn stored_file(&self) -> Option<&Stored> {
+    pub(in crate::changes) fn stored_file(&self) -> Option<&Stored> {
         match &self.source {
             Source::Stored(stored) if self.kind == FileKind::File => Some(stored),
             _ => None,
         }
     }
 
-    pub(super) fn with_mode(&self, mode: u32) -> Self {
+    pub(in crate::changes) fn with_mode(&self, mode: u32) -> Self {
         Self {
             mode,
             ..self.clone()
@@ -124,7 +128,7 @@ impl Side {
     }
 
     /// What cannot be read counts as different.
-    pub(super) fn has_contents_of(&self, other: &Self) -> bool {
+    pub(in crate::changes) fn has_contents_of(&self, other: &Self) -> bool {
         if (self.kind, self.size) != (other.kind, other.size) {
             return false;
         }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::chronicle::Chronicle;
+use super::base::base_index::Layer;
+use super::base::chronicle::Chronicle;
+use super::base::runs::Runs;
+use super::base::testimony::Testimony;
+use super::base::version::BaseContents;
 use super::format;
-use super::git::layout::in_git_dir;
-use super::ledger::Layer;
-use super::outline::Outline;
-use super::runs::Runs;
-use super::survey::Item;
-use super::testimony::Testimony;
-use super::tree::{FileKind, Node};
+use super::plan::outline::Outline;
+use super::plan::scan_upper::Item;
 use super::upper::Editor;
-use super::version::Vault;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::tree::{FileKind, Node};
+use crate::git::layout::in_git_dir;
 use crate::overlay::StagedBox;
 
 /// A file that a run touched, or wrote again with the same bytes. It stays in the box for the
@@ -49,18 +49,18 @@ pub fn tidy(staged: &StagedBox, runs: &mut Runs) -> Result<()> {
 pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Vec<Outline>>> {
     let layers = Layer::all_of(staged);
     let mut unchanged = None;
-    if !staged.is_untouched() || layers.iter().any(|layer| layer.ledger.exists()) {
-        let vault = Vault::of(staged);
+    if !staged.is_untouched() || layers.iter().any(|layer| layer.base_index.exists()) {
+        let base_contents = BaseContents::of(staged);
         let outlines = layers
             .into_iter()
-            .map(|layer| Outline::of(staged, layer, runs, &vault));
+            .map(|layer| Outline::of(staged, layer, runs, &base_contents));
         let mut outlines = outlines.collect::<Result<Vec<_>>>()?;
         let keeps_echoes = outlines.iter().any(|outline| !outline.changes.is_empty());
         let (mut echoes, mut was_pruned) = (Vec::new(), false);
         for outline in &mut outlines {
-            outline.survey.save_for_good()?;
+            outline.scan.save_for_good()?;
             // A root that is gone may only be unmounted.
-            if outline.survey.host.exists() {
+            if outline.scan.host.exists() {
                 was_pruned |= prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
             }
         }
@@ -84,7 +84,7 @@ fn prune(
     outline: &Outline,
     mut echoes: Option<&mut Vec<Echo>>,
 ) -> Result<bool> {
-    let survey = &outline.survey;
+    let scan = &outline.scan;
     // Deepest first, so that a directory is judged after all that is beneath it.
     let mut last_kept: Option<&Path> = None;
     let mut spare: Vec<Arc<Path>> = Vec::new();
@@ -95,14 +95,14 @@ fn prune(
         .rev()
         .map(|change| &change.path)
         .peekable();
-    for item in survey.items.iter().rev() {
+    for item in scan.items.iter().rev() {
         let path = item.path();
         // Most items are changes, in the same order, which saves searching for them.
         let mut is_kept = changed.next_if(|next| Arc::ptr_eq(next, path)).is_some()
             || last_kept.is_some_and(|kept| kept.starts_with(path))
             || is_pending(outline, path);
         if !is_kept && let (Some(echoes), Some(host)) = (&mut echoes, echoed(outline, item)) {
-            let path = survey.host.path.join(path);
+            let path = scan.host.path.join(path);
             echoes.push(Echo { path, host });
             is_kept = true;
         }
@@ -117,18 +117,18 @@ fn prune(
     if spare.is_empty() && vanished.is_empty() {
         return Ok(false);
     }
-    let mut editor = Editor::open(staged, &survey.layer)?;
+    let mut editor = Editor::open(staged, &scan.layer)?;
     // A whiteout over a directory is no deletion of what the host has put there.
     for path in &vanished {
         editor
-            .ledger
+            .base_index
             .records
             .get_mut(*path)
             .into_iter()
             .for_each(|record| record.sealed = true);
     }
     if !vanished.is_empty() {
-        editor.ledger.save()?;
+        editor.base_index.save()?;
     }
     vanished
         .iter()
@@ -145,7 +145,7 @@ fn is_pending(outline: &Outline, path: &Path) -> bool {
 }
 
 fn echoed(outline: &Outline, item: &Item) -> Option<Node> {
-    let is_git_data = || in_git_dir(&outline.survey.host.path, item.path());
+    let is_git_data = || in_git_dir(&outline.scan.host.path, item.path());
     let host = item.host.filter(|host| host.kind == FileKind::File)?;
     (item.boxed.is_some() && item.base().version()?.node == host && !is_git_data()).then_some(host)
 }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use rustix::fs::{AtFlags, RenameFlags, XattrFlags};
 
+use super::base::base_index::{BaseIndex, Layer};
 use super::copy::{Place, copy_entry, create_node};
-use super::ledger::{Layer, Ledger};
-use super::tree::{FileKind, Node, Tree, open_directory, parents, split};
-use crate::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::show;
+use crate::common::tree::{FileKind, Node, Tree, open_directory, parents, split};
 use crate::overlay::{StagedBox, remove_tree};
-use crate::text::show;
 
 const OPAQUE: &str = "user.overlay.opaque";
 const ORIGIN: &str = "user.overlay.origin";
@@ -61,7 +61,7 @@ pub fn look_up(upper: &Tree, path: &Path) -> io::Result<Seen> {
 /// was, even if it is cut short.
 pub struct Editor<'a> {
     staged: &'a StagedBox,
-    pub ledger: Ledger<'a>,
+    pub base_index: BaseIndex<'a>,
     pub host: Arc<Tree>,
     upper: Arc<Tree>,
     /// Holds what is being built and what has been removed, under numbers.
@@ -79,7 +79,7 @@ impl<'a> Editor<'a> {
             .with_context(|| format!("cannot create {}", show(&path)))?;
         Ok(Self {
             staged,
-            ledger: Ledger::load(layer)?,
+            base_index: BaseIndex::load(layer)?,
             host: Tree::open_or_empty(&layer.root.host)?,
             upper: Tree::open(&layer.root.upper)?,
             scratch: (path, scratch.into()),
@@ -90,33 +90,34 @@ impl<'a> Editor<'a> {
 
     pub fn finish(self) -> Result<()> {
         let scratch = &self.scratch.0;
-        if self.ledger.save().is_err() {
-            // A full store has room for the ledger only once what was dropped is really gone.
+        if self.base_index.save().is_err() {
+            // A full store has room for the base index only once what was dropped is really gone.
             let _ = remove_tree(scratch);
-            return self.ledger.save();
+            return self.base_index.save();
         }
         std::fs::remove_dir(scratch).or_else(|_| self.staged.throw_away(scratch))
     }
 
     /// Drops all that the box has at and beneath each of `paths`, so that the host shows there.
     pub fn release(&mut self, paths: &[Arc<Path>]) -> Result<()> {
-        let recorded = |ledger: &Ledger, path| ledger.within(path).cloned().collect::<Vec<_>>();
+        let recorded =
+            |base_index: &BaseIndex, path| base_index.within(path).cloned().collect::<Vec<_>>();
         // With this mark, an entry that is gone from the upper would read as deleted.
         let mut was_marked = false;
         for path in paths {
-            for path in recorded(&self.ledger, path) {
-                if let Some(record) = self.ledger.records.get_mut(&path) {
+            for path in recorded(&self.base_index, path) {
+                if let Some(record) = self.base_index.records.get_mut(&path) {
                     was_marked |= std::mem::take(&mut record.committed_live);
                 }
             }
         }
         if was_marked {
-            self.ledger.save()?;
+            self.base_index.save()?;
         }
         for path in paths {
             self.uncover(path).with_context(|| self.cannot(path))?;
-            for path in recorded(&self.ledger, path) {
-                self.ledger.records.remove(&path);
+            for path in recorded(&self.base_index, path) {
+                self.base_index.records.remove(&path);
             }
         }
         Ok(())
@@ -131,7 +132,7 @@ impl<'a> Editor<'a> {
                 };
                 Ok(own.is_directory()
                     && host.is_none_or(|host| host.is_directory() && host.mode == own.mode)
-                    && self.ledger.within(parent).nth(1).is_none()
+                    && self.base_index.within(parent).nth(1).is_none()
                     && self.upper.names(parent)?.is_empty())
             };
             if !is_spare().with_context(|| self.cannot(parent))? {
@@ -182,7 +183,7 @@ impl<'a> Editor<'a> {
     fn uncover(&mut self, path: &Path) -> io::Result<()> {
         let (parent, name) = split(path);
         let is_covered =
-            self.upper.node(path)?.is_some() || self.ledger.within(path).next().is_some();
+            self.upper.node(path)?.is_some() || self.base_index.within(path).next().is_some();
         if is_covered && self.host.node(path)?.is_some() && self.file_above(path).is_none() {
             self.open_up(parent)?;
         }
@@ -240,7 +241,7 @@ impl<'a> Editor<'a> {
     /// Covers one by one the recorded children of a directory that covered them all at once.
     fn cover_children(&self, directory: &OwnedFd, path: &Path) -> io::Result<()> {
         rustix::fs::fsetxattr(directory, ORIGIN, b"", XattrFlags::empty())?;
-        let children = self.ledger.within(path).map(|child| split(child));
+        let children = self.base_index.within(path).map(|child| split(child));
         for (_, name) in children.filter(|(parent, _)| *parent == path) {
             if let Some(child) = open_directory(directory, name)? {
                 rustix::fs::fsetxattr(child, OPAQUE, b"y", XattrFlags::empty())?;

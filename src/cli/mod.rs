@@ -2,11 +2,14 @@
 
 mod apply;
 mod boxes;
+pub mod doctor;
 mod inspect;
 mod machine;
 mod output;
 mod policy;
+pub mod review;
 mod runs;
+pub mod ui;
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -16,12 +19,12 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{Parser, ValueEnum};
 
-use crate::dirs::Dirs;
-use crate::error::{Context, Kind, Result};
-use crate::machine::Surroundings;
+use crate::cli::ui::{ColorChoice, Ui};
+use crate::common::dirs::Dirs;
+use crate::common::error::{Context, Kind, Result};
+use crate::common::machine::Surroundings;
+use crate::common::text::{quote, show};
 use crate::overlay::{self, BoxName, StagedBox};
-use crate::text::{quote, show};
-use crate::ui::{ColorChoice, Ui};
 
 /// Run a command in a sandbox, review what it changed, then commit or revert
 #[derive(Parser)]

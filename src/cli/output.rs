@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 use super::Status;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 pub fn print(text: &str) -> Result<Status> {
     std::io::stdout()

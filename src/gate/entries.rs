@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::isolation::{Plan, Source};
+use crate::isolation::{MountPlan, Source};
 use crate::policy::{Access, Policy};
 
 const MOST_IN_A_DIRECTORY: usize = 200;
@@ -52,7 +52,7 @@ const ROUTINE_PROBES: [&str; 24] = [
     "opencode.jsonc",
 ];
 
-pub fn add_to(plan: &mut Plan, policy: &Policy) {
+pub fn add_to(plan: &mut MountPlan, policy: &Policy) {
     for directory in directories_on_the_way(plan, policy) {
         let entries = directory.read_dir().into_iter().flatten().flatten();
         let offered = entries.filter(|entry| {
@@ -83,7 +83,7 @@ pub fn add_to(plan: &mut Plan, policy: &Policy) {
 }
 
 /// HOME and the directories above each grant, where the view does not show the host's own.
-fn directories_on_the_way(plan: &Plan, policy: &Policy) -> BTreeSet<PathBuf> {
+fn directories_on_the_way(plan: &MountPlan, policy: &Policy) -> BTreeSet<PathBuf> {
     let from_host = policy
         .files
         .iter()

@@ -18,8 +18,8 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use super::files::{change, list, permissions};
 use super::passage::{Gate, Handle, Pass};
 use super::replies::{UNCACHED, respond, send_done, send_entry, send_handle};
+use crate::common::sync::lock;
 use crate::questions::FileAccess;
-use crate::sync::lock;
 
 /// Among the flags of an open that `execve` makes.
 const FOR_EXECUTION: i32 = 0x20;

@@ -21,7 +21,7 @@ pub use entries::add_to;
 pub use passage::Gate;
 use rustix::fs::Access;
 
-use crate::error::{Error, cause};
+use crate::common::error::{Error, cause};
 use crate::isolation::{Granted, PLAIN, Workshop, new_mount};
 use crate::questions::{FileAccess, Waiter};
 

@@ -17,9 +17,9 @@ use rustix::process::{getegid, geteuid};
 use super::Keeper;
 use super::entries::is_dotfile;
 use super::nodes::Nodes;
-use crate::isolation::{Granted, Plan, Source};
+use crate::common::sync::lock;
+use crate::isolation::{Granted, MountPlan, Source};
 use crate::questions::{FileAccess, Outcome};
-use crate::sync::lock;
 
 /// Each is a descriptor of the supervisor's.
 const MOST_HANDLES: usize = 256;
@@ -68,7 +68,7 @@ impl Pass {
 }
 
 impl Gate {
-    pub fn new(keeper: Arc<dyn Keeper>, plan: &Plan, as_root: bool) -> Self {
+    pub fn new(keeper: Arc<dyn Keeper>, plan: &MountPlan, as_root: bool) -> Self {
         let mut planned = BTreeMap::new();
         for (path, source) in &plan.steps {
             if let Source::Gate { is_directory } = source {

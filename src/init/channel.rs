@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Vanishing;
-use crate::error::Error;
+use crate::common::error::Error;
 
 /// The kernel's limit for one message.
 const MOST_DESCRIPTORS: usize = 253;

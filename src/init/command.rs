@@ -10,9 +10,9 @@ use rustix::process::{DumpableBehavior, Pid};
 use super::channel::{Report, ToSupervisor};
 use super::pty::Pty;
 use super::{FAILED, Launch};
-use crate::error::{Context, Error, Result, cause};
+use crate::common::error::{Context, Error, Result, cause};
+use crate::common::text::{quote, show};
 use crate::sys;
-use crate::text::{quote, show};
 
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use super::channel::{Report, ToSupervisor};
-use crate::error::Error;
+use crate::common::error::Error;
 use crate::isolation::seccomp;
 use crate::sys;
 

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::channel::{Order, Report, ToInit};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 /// Dropping it ends the run.
 pub struct Init {

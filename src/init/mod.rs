@@ -27,12 +27,12 @@ pub use vanishing::Vanishing;
 use self::channel::ToSupervisor;
 use self::filter::Filter;
 use self::pty::Pty;
-use crate::error::{Context, Error, Result};
-use crate::isolation::{Plan, Staging, View, privileges};
+use crate::common::error::{Context, Error, Result};
+use crate::common::trace::Trace;
+use crate::isolation::{MountPlan, Staging, View, privileges};
 use crate::limits::{Census, Enforcement};
 use crate::policy::Policy;
 use crate::sys::signal::Mask;
-use crate::trace::Trace;
 use crate::{net, sys};
 
 /// What init shows for its command line.
@@ -48,7 +48,7 @@ const UNREACHABLE: &str = "cannot reach the supervisor";
 pub struct Launch<'a> {
     pub policy: &'a Policy,
     pub env: Vec<(OsString, OsString)>,
-    pub plan: &'a Plan,
+    pub plan: &'a MountPlan,
     pub staging: Staging,
     /// A directory that init may cover.
     pub workshop: &'a Path,
@@ -209,7 +209,7 @@ impl Launch<'_> {
 pub fn no_namespaces(error: &std::io::Error) -> Error {
     Error::new(format!(
         "cannot make the run's namespaces: {}",
-        crate::error::cause(error)
+        crate::common::error::cause(error)
     ))
 }
 

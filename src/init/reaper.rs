@@ -11,9 +11,9 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group
 
 use super::channel::{Order, Report, ToSupervisor};
 use super::pty::Pty;
+use crate::common::wait::wait_for_any;
 use crate::limits::Census;
 use crate::sys::signal::{Mask, Signals, use_default_action};
-use crate::wait::wait_for_any;
 
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);

@@ -5,15 +5,15 @@ use std::path::Path;
 
 use super::channel::{Report, ToSupervisor};
 use super::report;
-use crate::error::{Context, Result};
+use crate::common::error::{Context, Result};
+use crate::common::text::show;
 use crate::gate;
-use crate::isolation::{Plan, Staging, View, Workshop};
+use crate::isolation::{MountPlan, Staging, View, Workshop};
 use crate::policy::Policy;
-use crate::text::show;
 
 pub fn enter(
     policy: &Policy,
-    plan: &Plan,
+    plan: &MountPlan,
     staging: &mut Staging,
     workshop: &Path,
     supervisor: &ToSupervisor,

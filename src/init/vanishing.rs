@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::isolation::{Plan, Source};
-use crate::text::{count, show};
-use crate::ui::Ui;
+use crate::cli::ui::Ui;
+use crate::common::text::{count, show};
+use crate::isolation::{MountPlan, Source};
 
 const MOST_VISITED: usize = 2_000;
 const MOST_NAMED: usize = 3;
@@ -39,7 +39,7 @@ pub struct Vanishing {
 }
 
 impl Vanishing {
-    pub fn find(home: &Path, plan: &Plan) -> Self {
+    pub fn find(home: &Path, plan: &MountPlan) -> Self {
         let mut found = Self::default();
         let (Some(Source::Scratch { .. }), Ok(scratch)) = (plan.steps.get(home), home.metadata())
         else {

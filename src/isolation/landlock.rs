@@ -7,7 +7,7 @@ use landlock::{
     RulesetCreatedAttr, RulesetStatus, Scope,
 };
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::sys;
 
 /// The newest that this code knows. An older kernel enforces the part that it has.

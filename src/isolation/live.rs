@@ -12,14 +12,14 @@ use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::granted::Granted;
-use super::plan::{Plan, Source};
+use super::plan::{MountPlan, Source};
 use super::staging::Staging;
 use super::tree::{Place, kind_of};
 use super::view::{SPARE_TREES, make_mount, spare_tree, top_level};
 use super::workshop::{self, Workshop};
-use crate::error::{Context, Result};
+use crate::common::error::{Context, Result};
+use crate::common::text::show;
 use crate::sys;
-use crate::text::show;
 
 /// Mounts that are ready for a live view.
 pub struct Additions {
@@ -34,7 +34,7 @@ impl Additions {
     /// Makes the mounts of `plan`, or of the one staged file `only`. `workshop` is a directory
     /// to cover, out of the host's sight.
     pub fn make(
-        plan: &Plan,
+        plan: &MountPlan,
         staging: Staging,
         workshop: &Path,
         only: Option<&Path>,
@@ -59,7 +59,7 @@ impl Additions {
 
     fn fill(
         mut self,
-        plan: &Plan,
+        plan: &MountPlan,
         mut staging: Staging,
         workshop: &Workshop,
         only: Option<&Path>,

@@ -16,7 +16,7 @@ mod workshop;
 pub use granted::Granted;
 pub use landlock::Abi;
 pub use live::{Additions, in_mount_namespace};
-pub use plan::{Plan, Source};
+pub use plan::{MountPlan, Source};
 pub use staging::{Exposure, Staging};
 pub use view::{View, can_become_writable};
 pub use workshop::{PLAIN, Workshop, new_mount};

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::landlock::Abi;
 use super::patch::{Entry, Patch};
+use crate::common::text::{count, show};
 use crate::policy::{Access, FileGrant, Origin};
-use crate::text::{count, show};
 
 pub const DEVICES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -66,11 +66,11 @@ pub enum Source {
 
 /// What is at each path. Paths sort by component, so a directory comes before its contents.
 #[derive(Debug)]
-pub struct Plan {
+pub struct MountPlan {
     pub steps: BTreeMap<PathBuf, Source>,
 }
 
-impl Plan {
+impl MountPlan {
     /// A whole view. `roots` are the directories that the box stages already.
     pub fn of_view(home: &Path, grants: &[FileGrant], roots: &[PathBuf], abi: Abi) -> Self {
         let mut steps = BTreeMap::from([
@@ -324,7 +324,7 @@ impl Source {
     }
 }
 
-impl Display for Plan {
+impl Display for MountPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "view ({}):", count(self.steps.len(), "step"))?;
         for (inside, source) in &self.steps {

@@ -10,11 +10,11 @@ use rustix::fs::{Mode, OFlags};
 
 use super::live::in_mount_namespace;
 use super::patch::Patch;
-use super::plan::{Plan, Source};
+use super::plan::{MountPlan, Source};
 use super::workshop::{self, Workshop};
-use crate::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::{quote, show};
 use crate::overlay::{Layers, LiveMount, RunRecord, StagedBox};
-use crate::text::{quote, show};
 
 #[derive(Default)]
 pub struct Staging {
@@ -61,7 +61,7 @@ impl Exposure {
 impl Staging {
     /// Adds to the box what `plan` stages. The exposures are in the order of its steps.
     pub fn prepare(
-        plan: &Plan,
+        plan: &MountPlan,
         staged: &mut StagedBox,
         live: &[RunRecord],
     ) -> Result<(Self, Vec<Exposure>)> {
@@ -230,7 +230,7 @@ fn borrow(
     };
     match clone() {
         Ok(clone) => Ok(Some((clone, mount.hidden.clone()))),
-        Err(error) => Err(in_the_way(crate::error::cause(&error))),
+        Err(error) => Err(in_the_way(crate::common::error::cause(&error))),
     }
 }
 

@@ -9,14 +9,15 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, UnmountFlags};
 
 use super::landlock::{Rights, Rules};
-use super::plan::{DEVICES, Plan, Source};
+use super::plan::{DEVICES, MountPlan, Source};
 use super::proc;
 use super::staging::Staging;
 use super::tree::Place;
 use super::workshop::{self, DEVICE, NO_SUID, PLAIN, READ_ONLY, Workshop};
-use crate::error::{Context, Result};
-use crate::sys::{self, mount::set_read_only};
-use crate::text::show;
+use crate::common::error::{Context, Result};
+use crate::common::text::show;
+use crate::sys;
+use crate::sys::mount::set_read_only;
 
 /// Top-level directories in which no later grant can be written to.
 const SYSTEM_TREES: [&str; 5] = ["/dev", "/etc", "/proc", "/sys", "/usr"];
@@ -33,7 +34,7 @@ pub struct View {
 impl View {
     /// `gate` is an attached mount that mirrors the host's `/`.
     pub fn build(
-        plan: &Plan,
+        plan: &MountPlan,
         staging: &mut Staging,
         workshop: &Workshop,
         gate: Option<OwnedFd>,
@@ -79,7 +80,7 @@ impl View {
     /// Landlock admits a later mount only beneath a directory that has a rule already. So all of
     /// the view may be read, and each top-level directory may be written as far as its mounts
     /// allow. Spare ones wait under `/proc`, to be renamed when a grant needs another.
-    fn prepare_for_later_grants(&mut self, plan: &Plan) -> Result<()> {
+    fn prepare_for_later_grants(&mut self, plan: &MountPlan) -> Result<()> {
         self.rules.allow(&self.root, Rights::Read)?;
         let mut trees: Vec<_> = plan
             .steps

@@ -14,10 +14,10 @@ use rustix::mount::{
 };
 
 use super::patch::{Patch, directory_mode};
-use crate::error::{Context, Result};
+use crate::common::error::{Context, Result};
+use crate::common::text::show;
 use crate::overlay::{self, Layers};
 use crate::sys::mount::restrict_tree;
-use crate::text::show;
 
 pub const NO_SUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
 pub const PLAIN: MountAttrFlags = NO_SUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);

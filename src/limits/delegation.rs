@@ -9,11 +9,11 @@ use rustix::process::{PidfdFlags, getpid, getppid, pidfd_open};
 
 use super::cgroup::{Cgroup, TREE};
 use super::systemd;
-use crate::error::{Context, Error, Result};
-use crate::machine::{self, Surroundings};
+use crate::common::error::{Context, Error, Result};
+use crate::common::machine::{self, Surroundings};
+use crate::common::text::show;
+use crate::common::wait::ready_by;
 use crate::sys;
-use crate::text::show;
-use crate::wait::ready_by;
 
 /// Starts the name of a run's cgroup, which its supervisor keeps locked.
 const RUN_PREFIX: &str = "safebox-run-";

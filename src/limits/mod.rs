@@ -17,10 +17,10 @@ pub use delegation::gc;
 pub use processes::{Census, ProcessCap};
 
 use self::run_group::RunGroup;
-use crate::error::{Context, Error, Result};
+use crate::cli::ui::Ui;
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::{show, size};
 use crate::policy::{Access, FileGrant, Limits};
-use crate::text::{show, size};
-use crate::ui::Ui;
 
 /// A limit that takes a cgroup controller.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
-use crate::error::Error;
+use crate::common::error::Error;
 use crate::sys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

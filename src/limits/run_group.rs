@@ -6,8 +6,8 @@ use std::io;
 use super::cgroup::Cgroup;
 use super::delegation::{Delegation, tidy};
 use super::{Limit, processes};
-use crate::error::{Context, Error, Result};
-use crate::text::size;
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::size;
 
 /// In microseconds. The kernel's default, and a hundred times its smallest quota.
 const CPU_PERIOD: f64 = 100_000.0;

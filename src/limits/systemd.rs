@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::cgroup::Cgroup;
 use super::dbus::{Connection, Message, Method, Writer};
-use crate::error::{Context, Result};
+use crate::common::error::{Context, Result};
 
 const START_TRANSIENT_UNIT: Method = Method {
     path: "/org/freedesktop/systemd1",

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::address::Scope;
-use super::rules::{Host, HostRule, Hosts, Name, Rules, Target};
+use crate::wire::address::Scope;
+use crate::wire::rules::{Host, HostRule, Hosts, Name, Rules, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {

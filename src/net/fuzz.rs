@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use super::wire::Screen;
-use super::wire::dns::Query;
-use super::wire::tcp::Syn;
-use super::{HostRule, HttpRule, Publish, Secret};
+use crate::wire::Screen;
+use crate::wire::dns::Query;
+use crate::wire::rules::{HostRule, HttpRule, Publish, Secret};
+use crate::wire::tcp::Syn;
 
 /// A query goes upstream as the same question, and its answer fits every client.
 pub fn dns(packet: &[u8]) {

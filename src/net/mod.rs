@@ -1,7 +1,6 @@
 //! A run's network: a namespace with no way out but the supervisor. See docs/networking.md.
 
 mod access;
-mod address;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gateway;
@@ -10,30 +9,26 @@ mod namespace;
 mod nat;
 mod proxy;
 mod report;
-mod rules;
-#[cfg(test)]
-mod testing;
 mod trust;
-mod wire;
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::wire::address::{self, Scope};
+use crate::wire::rules::{Backend, Host, HostRule, Publish, Rules, Target};
 use access::{Access, Verdict};
-use address::Scope;
 use gateway::Gateway;
 use inspect::Inspection;
 use namespace::{Namespace, RESOLVER, Sockets};
 use proxy::Proxies;
-use report::Ledger;
+use report::EventLog;
 pub use report::{Answer, Event, Question, Refusal, Supervisor};
-pub use rules::{Backend, Host, HostRule, HttpRule, Port, Publish, Rules, Secret, Target};
 use trust::Trust;
 
-use crate::error::{Context, Error, Result};
-use crate::sync::lock;
+use crate::common::error::{Context, Error, Result};
+use crate::common::sync::lock;
 
 /// Why the rules leave a literal address closed, if they do.
 pub fn why_closed(rules: &Rules, target: &Target) -> Option<&'static str> {
@@ -170,7 +165,7 @@ impl Setup {
         let parts = gateway::Parts {
             access,
             namespace,
-            ledger: Ledger::new(supervisor),
+            event_log: EventLog::new(supervisor),
             proxies,
             inspector: self.inspection.map(|it| it.arm(rules)).transpose()?,
             firewall,

@@ -9,8 +9,8 @@ use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::address::Scope;
-use super::rules::{Host, HostRule, Hosts, Name, Target};
+use crate::wire::address::Scope;
+use crate::wire::rules::{Host, HostRule, Hosts, Name, Target};
 
 const VARIABLES: [&str; 8] = [
     "http_proxy",

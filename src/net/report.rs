@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use super::lock;
-use super::rules::Target;
-use crate::error::Error;
+use crate::common::error::Error;
+use crate::wire::rules::Target;
 
 const MAX_EVENTS: usize = 4096;
 const MAX_REFUSALS: usize = 100;
@@ -84,20 +84,20 @@ impl Refusal {
 
 impl Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let times = crate::text::count(self.count as usize, "time");
+        let times = crate::common::text::count(self.count as usize, "time");
         write!(f, "{} ({times}): {}", self.target, self.reason)?;
         (self.flag.iter()).try_for_each(|flag| write!(f, "; allow with {flag}"))
     }
 }
 
 /// Passes events on, and counts refusals, in bounded memory.
-pub struct Ledger {
+pub struct EventLog {
     pub supervisor: Arc<dyn Supervisor>,
     events: Mutex<HashSet<Event>>,
     refusals: Mutex<Vec<Refusal>>,
 }
 
-impl Ledger {
+impl EventLog {
     pub fn new(supervisor: Arc<dyn Supervisor>) -> Self {
         Self {
             supervisor,

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::store::{self, StoreKind};
 use super::{BoxName, StagedBox};
-use crate::dirs::{self, Dirs};
-use crate::error::Error;
-use crate::text::{age, show};
-use crate::{clock, stored, sys};
+use crate::common::dirs::{self, Dirs};
+use crate::common::error::Error;
+use crate::common::text::{age, show};
+use crate::common::{clock, stored};
+use crate::sys;
 
 const FORMAT: u32 = 1;
 

@@ -13,9 +13,9 @@ use rustix::mount::{
 };
 
 use super::mount_table;
-use crate::error::{Error, Result, cause};
+use crate::common::error::{Error, Result, cause};
+use crate::common::text::show;
 use crate::sys::link_to;
-use crate::text::show;
 
 /// A host directory, and where a box keeps its changes.
 #[derive(Clone, Debug)]

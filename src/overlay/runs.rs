@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::StagedBox;
-use crate::error::{Context, Result};
-use crate::text::show;
-use crate::{dirs, stored};
+use crate::common::error::{Context, Result};
+use crate::common::text::show;
+use crate::common::{dirs, stored};
 
 const FORMAT: u32 = 1;
 
@@ -50,7 +50,7 @@ impl RunRecord {
             id,
             supervisor: rustix::process::getpid().as_raw_pid(),
             command,
-            started: crate::clock::now(),
+            started: crate::common::clock::now(),
             mounts: Vec::new(),
         }
     }

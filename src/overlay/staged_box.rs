@@ -21,11 +21,11 @@ use serde::{Deserialize, Serialize};
 
 use super::store::{self, Store, StoreKind};
 use super::{BoxName, Layers, remove_tree};
-use crate::dirs::{self, Dirs};
-use crate::error::{Context, Error, Result};
-use crate::stored;
-use crate::text::show;
-use crate::ui::Ui;
+use crate::cli::ui::Ui;
+use crate::common::dirs::{self, Dirs};
+use crate::common::error::{Context, Error, Result};
+use crate::common::stored;
+use crate::common::text::show;
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "box.json";

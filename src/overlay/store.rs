@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use super::at_risk::notes_dir;
 use super::{BoxName, remove_tree};
-use crate::dirs::{self, Dirs};
-use crate::error::{Context, Result};
+use crate::common::dirs::{self, Dirs};
+use crate::common::error::{Context, Result};
+use crate::common::text::show;
 use crate::sys;
-use crate::text::show;
 
 /// Marks a directory that is no box: one being built, or being deleted.
 const LEFTOVER: &str = "leftover-";

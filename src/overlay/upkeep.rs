@@ -6,9 +6,9 @@ use std::path::Path;
 
 use super::store::{self, Store};
 use super::{StagedBox, remove_tree};
-use crate::dirs::Dirs;
-use crate::error::{Context, Result};
-use crate::text::show;
+use crate::common::dirs::Dirs;
+use crate::common::error::{Context, Result};
+use crate::common::text::show;
 
 const COPIED_FROM: &str = "copied-from";
 

@@ -6,9 +6,10 @@ use std::path::Path;
 use super::spelling::{Anchors, abbreviate};
 use super::view::{Mode, is_within, kernel_directory};
 use super::{Access, FileGrant, Policy, Rule, Setting};
-use crate::error::{Error, Result};
-use crate::net::{self, Host, HostRule, Target};
-use crate::text::{quote, show};
+use crate::common::error::{Error, Result};
+use crate::common::text::{quote, show};
+use crate::net;
+use crate::wire::rules::{Host, HostRule, Target};
 
 impl Policy {
     /// Every rule, with where it came from.

@@ -9,10 +9,10 @@ use super::setting::{Rule, Setting};
 use super::spelling::Anchors;
 use super::view::Mode;
 use super::{Origin, Questions, units, words};
-use crate::error::{Error, Result};
-use crate::net::{Backend, HostRule, HttpRule, Port, Publish, Secret};
+use crate::common::error::{Error, Result};
+use crate::common::text::quote;
 use crate::overlay::StoreKind;
-use crate::text::quote;
+use crate::wire::rules::{Backend, HostRule, HttpRule, Port, Publish, Secret};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Flags {

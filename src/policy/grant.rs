@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::text::show;
+use crate::common::text::show;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileGrant {

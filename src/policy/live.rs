@@ -5,8 +5,8 @@ use std::path::Path;
 use super::load::{hide_patterns, is_hidden_by};
 use super::view::{Mode, Resolver, View, is_within, kernel_directory};
 use super::{FileGrant, Origin, Policy};
-use crate::error::{Error, Result};
-use crate::text::show;
+use crate::common::error::{Error, Result};
+use crate::common::text::show;
 
 impl Policy {
     /// A read-only or staged grant of an absolute path, under the same rules as the flags. Its

@@ -3,18 +3,18 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::profiles;
 use super::sources::{self, Gathered};
-use super::tools;
 use super::view::{Mode, View, system};
 use super::{
     Access, ExecRules, FileGrant, Flags, Limits, Origin, Policy, Questions, Rule, Setting,
-    environment,
+    environment, tools,
 };
-use crate::dirs::Dirs;
-use crate::error::{Error, Result};
-use crate::text::{quote, show};
-use crate::ui::Ui;
-use crate::{agent, net};
+use crate::cli::ui::Ui;
+use crate::common::dirs::Dirs;
+use crate::common::error::{Error, Result};
+use crate::common::text::{quote, show};
+use crate::wire::rules::Rules;
 
 /// `project` and `cwd` have no symlink in them.
 pub fn load(
@@ -42,7 +42,8 @@ pub fn load(
     if let Some(top) = &repository {
         tools::offer_repository(&mut view, top, ui);
     }
-    let mut agent = spec.map(|(name, spec)| agent::Plan::new(name, spec, &rules, &mut view));
+    let mut agent =
+        spec.map(|(name, spec)| profiles::AgentPlan::new(name, spec, &rules, &mut view));
     if let Some(agent) = &mut agent {
         let derived = agent.rules(&command, &rules, &mut view, ui)?;
         rules.splice(profile_length..profile_length, derived);
@@ -76,7 +77,7 @@ pub fn load(
         command,
         env,
         files,
-        network: net::Rules::default(),
+        network: Rules::default(),
         exec: ExecRules::default(),
         limits: Limits::default(),
         as_root: false,
@@ -104,13 +105,13 @@ pub fn load(
 }
 
 /// The rules of the command's profile, and its name and `[agent]` section.
-type Chosen = (Vec<Rule>, Option<(String, agent::Spec)>);
+type Chosen = (Vec<Rule>, Option<(String, profiles::Spec)>);
 
 fn profile(flags: &Flags, command: &[OsString], view: &View) -> Result<Chosen> {
     let profile = match (flags.options.profile.as_deref(), command.first()) {
         (Some("none"), _) | (None, None) => None,
-        (Some(name), _) => Some(agent::Profile::named(name, view.dirs, view.project)?),
-        (None, Some(program)) => agent::Profile::for_command(program, view.dirs, view.project)?,
+        (Some(name), _) => Some(profiles::Profile::named(name, view.dirs, view.project)?),
+        (None, Some(program)) => profiles::Profile::for_command(program, view.dirs, view.project)?,
     };
     Ok(profile.map_or_else(Chosen::default, |it| (it.rules, Some((it.name, it.spec)))))
 }

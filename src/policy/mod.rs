@@ -9,6 +9,7 @@ mod grant;
 mod live;
 mod load;
 mod pattern;
+pub mod profiles;
 mod remember;
 mod setting;
 mod sources;
@@ -34,9 +35,9 @@ use rustix::fs::{Mode, OFlags};
 pub use setting::{Rule, Setting};
 pub use sources::config_file;
 
-use crate::dirs::Dirs;
+use crate::common::dirs::Dirs;
 use crate::overlay::StoreKind;
-use crate::{agent, net};
+use crate::wire::rules::Rules;
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -47,7 +48,7 @@ pub struct Policy {
     pub env: Vec<(OsString, OsString)>,
     /// Everything that the run sees of the host, parents first.
     pub files: Vec<FileGrant>,
-    pub network: net::Rules,
+    pub network: Rules,
     pub exec: ExecRules,
     pub limits: Limits,
     pub as_root: bool,
@@ -56,7 +57,7 @@ pub struct Policy {
     pub audit: bool,
     /// What all of the above was resolved from, weakest first.
     pub rules: Vec<Rule>,
-    pub agent: Option<agent::Plan>,
+    pub agent: Option<profiles::AgentPlan>,
     /// What project files ask for, and are not trusted with.
     withheld: Vec<Rule>,
     dirs: Dirs,

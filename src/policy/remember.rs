@@ -9,10 +9,10 @@ use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 use super::file::{self, Role, Source};
 use super::sources::config_file;
 use super::spelling::Anchors;
-use crate::dirs::{self, Dirs, resolve_existing};
-use crate::error::{Context, Error, Result};
-use crate::net::{HostRule, Publish};
-use crate::text::show;
+use crate::common::dirs::{self, Dirs, resolve_existing};
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::show;
+use crate::wire::rules::{HostRule, Publish};
 
 #[derive(Clone, Debug)]
 pub enum Remembered {

@@ -10,9 +10,9 @@ use super::pattern::Pattern;
 use super::spelling::abbreviate;
 use super::view::Mode;
 use super::{Origin, Questions};
-use crate::net::{Backend, HostRule, HttpRule, Port, Publish, Secret};
+use crate::common::text::{self, command_line, show};
 use crate::overlay::StoreKind;
-use crate::text::{self, command_line, show};
+use crate::wire::rules::{Backend, HostRule, HttpRule, Port, Publish, Secret};
 
 #[derive(Clone, Debug)]
 pub struct Rule {

@@ -7,10 +7,10 @@ use super::spelling::Anchors;
 use super::trust::{ProjectFile, Trust};
 use super::view::View;
 use super::{Flags, Rule, Setting};
-use crate::dirs::Dirs;
-use crate::error::{Error, Result};
-use crate::text::{count, show};
-use crate::ui::Ui;
+use crate::cli::ui::Ui;
+use crate::common::dirs::Dirs;
+use crate::common::error::{Error, Result};
+use crate::common::text::{count, show};
 
 pub fn config_file(dirs: &Dirs) -> PathBuf {
     dirs.config.join("config.toml")

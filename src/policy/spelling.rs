@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
-use crate::text::show;
+use crate::common::text::show;
 
 /// The base directories that a path may begin with, and their defaults under HOME.
 const XDG_DIRECTORIES: [(&str, &str); 4] = [

@@ -10,9 +10,9 @@ use super::credentials::without_passwords;
 use super::spelling::abbreviate;
 use super::tools;
 use super::view::{View, entries};
-use crate::dirs::Dirs;
-use crate::net::HostRule;
-use crate::text::show;
+use crate::common::dirs::Dirs;
+use crate::common::text::show;
+use crate::wire::rules::HostRule;
 
 /// Lock files, and the project's own settings for the same tools.
 const IN_THE_PROJECT: &[&str] = &[

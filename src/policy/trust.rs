@@ -11,10 +11,10 @@ use super::file::{self, Role, Source};
 use super::spelling::Anchors;
 use super::view::{Resolver, View, is_within};
 use super::{Rule, read_small};
-use crate::dirs::{self, Dirs};
-use crate::error::{Context, Error, Result};
-use crate::stored;
-use crate::text::show;
+use crate::common::dirs::{self, Dirs};
+use crate::common::error::{Context, Error, Result};
+use crate::common::stored;
+use crate::common::text::show;
 
 pub const PROJECT_FILE: &str = ".safebox.toml";
 const FORMAT: u32 = 1;

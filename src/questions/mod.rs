@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use subject::LISTEN;
 pub use subject::{Answer, Decision, FileAccess, Subject};
 
-use crate::text::count;
-use crate::ui::Ui;
+use crate::cli::ui::Ui;
+use crate::common::text::count;
 
 /// Less than the time for which a `connect` keeps trying.
 pub const PATIENCE: Duration = Duration::from_secs(100);

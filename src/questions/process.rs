@@ -11,7 +11,7 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::text::show;
+use crate::common::text::show;
 
 pub const UNKNOWN_PROCESS: &str = "a process";
 const LONGEST_NAME: usize = 40;

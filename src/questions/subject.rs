@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::net::Target;
-use crate::text::{command_line, quote, show};
+use crate::common::text::{command_line, quote, show};
+use crate::wire::rules::Target;
 
 pub(super) const LISTEN: &str = "listen";
 

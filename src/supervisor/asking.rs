@@ -7,13 +7,13 @@ use std::time::Instant;
 
 use super::session::Session;
 use crate::audit::Event;
-use crate::error::{Error, Result};
-use crate::net::Publish;
+use crate::common::error::{Error, Result};
+use crate::common::sync::lock;
 use crate::policy::{self, Questions, Remembered};
 use crate::questions::{
     Answer, Arrival, Decision, Open, Outcome, PATIENCE, Question, Subject, Waiter,
 };
-use crate::sync::lock;
+use crate::wire::rules::Publish;
 
 impl Session {
     /// Never waits: `waiter` is called with the outcome, now or from another thread.

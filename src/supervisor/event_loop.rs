@@ -14,12 +14,12 @@ use super::start::Started;
 use super::terminal::{Choice, Relay};
 use super::{follow, requests};
 use crate::changes::{Watching, Witness};
-use crate::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, Result};
+use crate::common::sync::lock;
+use crate::common::wait::wait_for_any;
 use crate::init::{self, Init, Order, Report, Vanishing};
 use crate::questions::Question;
-use crate::sync::lock;
 use crate::sys::signal::{Mask, Received};
-use crate::wait::wait_for_any;
 use crate::{control, net};
 
 pub struct EventLoop<'a> {

@@ -18,12 +18,13 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use super::session::Session;
-use crate::changes::{Chronicler, Node, Time, now};
-use crate::error::Context;
+use crate::changes::Chronicler;
+use crate::common::error::Context;
+use crate::common::sync::lock;
+use crate::common::tree::{Node, Time, now};
+use crate::common::wait::ready_by;
 use crate::isolation::in_mount_namespace;
 use crate::overlay;
-use crate::sync::lock;
-use crate::wait::ready_by;
 
 /// Shorter runs are not followed at all.
 pub const DELAY: Duration = Duration::from_millis(500);

@@ -7,13 +7,13 @@ use super::asking::release;
 use super::session::{Session, has_ended};
 use super::{follow, start};
 use crate::audit::Event;
-use crate::error::{Error, Result};
-use crate::isolation::{Additions, Granted, Plan, Staging, can_become_writable};
-use crate::net::{HostRule, Publish};
+use crate::common::error::{Error, Result};
+use crate::common::sync::lock;
+use crate::common::text::{quote, show};
+use crate::isolation::{Additions, Granted, MountPlan, Staging, can_become_writable};
 use crate::policy::{Access, FileGrant, Origin};
 use crate::questions::{Open, Outcome, Question, Subject};
-use crate::sync::lock;
-use crate::text::{quote, show};
+use crate::wire::rules::{HostRule, Publish};
 
 impl Session {
     /// Grants reading `path`, or staged writing too, and returns it with symlinks resolved, and
@@ -25,7 +25,7 @@ impl Session {
         writable: bool,
         opened: &mut Vec<Open>,
     ) -> Result<(PathBuf, bool)> {
-        let resolved = crate::dirs::resolve_existing(path);
+        let resolved = crate::common::dirs::resolve_existing(path);
         let Some((grant, additions)) = self.prepare_grant(path, &resolved, writable)? else {
             return Ok((resolved, true));
         };
@@ -150,7 +150,7 @@ impl Session {
         only: Option<&Path>,
     ) -> Result<Additions> {
         let mut staged = self.lock_box()?;
-        let plan = Plan::of_grants(grants, &start::roots_of(&staged), self.abi);
+        let plan = MountPlan::of_grants(grants, &start::roots_of(&staged), self.abi);
         let live = staged.live_runs()?;
         let (staging, exposures) = Staging::prepare(&plan, &mut staged, &live)?;
         let mut additions = Additions::make(&plan, staging, &self.runs_dir, only)?;

@@ -19,16 +19,17 @@ use std::sync::Arc;
 
 use self::event_loop::EventLoop;
 use self::session::Session;
-use crate::dirs::Dirs;
-use crate::error::{Context, Error, Result};
+use crate::cli::ui::Ui;
+use crate::cli::{doctor, review};
+use crate::common::dirs::Dirs;
+use crate::common::error::{Context, Error, Result};
+use crate::common::sync::lock;
+use crate::common::trace::Trace;
 use crate::isolation::Abi;
 use crate::limits::Enforcement;
 use crate::overlay::{BoxName, StagedBox};
 use crate::policy::{Policy, Questions};
-use crate::sync::lock;
-use crate::trace::Trace;
-use crate::ui::Ui;
-use crate::{agent, audit, changes, doctor, init, net, review, sys};
+use crate::{agent_state, audit, changes, init, net, sys};
 
 pub struct Run<'a> {
     pub policy: Policy,
@@ -93,7 +94,7 @@ impl Run<'_> {
         } = self;
         preflight::check(&policy, abi, &ui)?;
         let limits = Enforcement::prepare(&policy.limits, &policy.files, run_id)?;
-        let agent = agent::State::prepare(&policy, &log, &ui)?;
+        let agent = agent_state::State::prepare(&policy, &log, &ui)?;
         let mut staged =
             StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, &ui)?;
         preflight::warn_of_other_store(&policy, &staged, &ui);

@@ -7,13 +7,13 @@ use std::path::Path;
 use rustix::fs::FileType;
 use rustix::process::{getegid, geteuid};
 
-use crate::error::{Error, Result};
+use crate::cli::ui::Ui;
+use crate::common::error::{Error, Result};
+use crate::common::text::{quote, show};
 use crate::isolation::Abi;
 use crate::overlay::{StagedBox, StoreKind, first_mount_beneath};
 use crate::policy::{Access, Origin, Policy, Rule, Setting};
 use crate::sys;
-use crate::text::{quote, show};
-use crate::ui::Ui;
 
 /// Enough to notice a shared checkout, with no walk of the tree.
 const ENTRIES_SAMPLED: usize = 24;

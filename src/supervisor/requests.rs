@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering;
 
 use super::asking::release;
 use super::session::Session;
+use crate::common::error::{Error, Result};
+use crate::common::sync::lock;
 use crate::control::{Reply, Request, Response};
-use crate::error::{Error, Result};
 use crate::questions::{Decision, Outcome, Question, Subject};
-use crate::sync::lock;
 
 pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
     let mut had_already = false;

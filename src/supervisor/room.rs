@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::StatVfs;
 
-use crate::error::{Context, Error, Result};
+use crate::cli::ui::Ui;
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::size;
 use crate::overlay::{StagedBox, StoreKind};
-use crate::text::size;
-use crate::ui::Ui;
 
 /// Bytes and files. A file system may keep a few blocks that no write can have.
 const FULL: (u64, u64) = (16 << 10, 2);

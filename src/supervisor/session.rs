@@ -8,17 +8,16 @@ use std::sync::{Arc, Mutex};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{Mode, OFlags};
 
-use crate::dirs::Dirs;
-use crate::error::{Context, Error, Result};
-use crate::gate;
+use crate::cli::ui::Ui;
+use crate::common::dirs::Dirs;
+use crate::common::error::{Context, Error, Result};
+use crate::common::sync::lock;
+use crate::common::text::show;
 use crate::isolation::{Abi, Exposure, Granted, in_mount_namespace};
 use crate::overlay::{BoxName, Claim, StagedBox};
 use crate::policy::{FileGrant, Policy};
 use crate::questions::{self, Desk, FileAccess, Outcome, Subject, Waiter};
-use crate::sync::lock;
-use crate::text::show;
-use crate::ui::Ui;
-use crate::{audit, net};
+use crate::{audit, gate, net};
 
 pub struct Session {
     pub policy: Policy,

@@ -15,19 +15,19 @@ use super::calls;
 use super::room::Room;
 use super::session::{LiveView, NetworkLink, Session};
 use super::terminal::{Relay, UserTerminal};
-use crate::dirs::Dirs;
-use crate::error::{Context, Error, Result};
+use crate::cli::ui::Ui;
+use crate::common::dirs::Dirs;
+use crate::common::error::{Context, Error, Result};
+use crate::common::sync::lock;
+use crate::common::text::command_line;
+use crate::common::trace::Trace;
 use crate::gate::{self, Gate};
 use crate::init::{self, Init, Launch, Order, Report};
-use crate::isolation::{Abi, Plan, Staging};
+use crate::isolation::{Abi, MountPlan, Staging};
 use crate::limits::Enforcement;
 use crate::overlay::{RunRecord, StagedBox};
 use crate::policy::{Access, FileGrant, Origin, Policy, Questions};
-use crate::sync::lock;
 use crate::sys::signal::{Mask, Signals};
-use crate::text::command_line;
-use crate::trace::Trace;
-use crate::ui::Ui;
 use crate::{audit, changes, control, net, sys};
 
 /// The signals that the supervisor passes on, or acts on.
@@ -158,7 +158,7 @@ fn follow_set_up(
     session: &Arc<Session>,
     init: &Init,
     network: net::Setup,
-    plan: &Plan,
+    plan: &MountPlan,
 ) -> Result<(Arc<OwnedFd>, Vec<OwnedFd>)> {
     let gate = Arc::new(Gate::new(session.clone(), plan, session.policy.as_root));
     let (mut network, mut mount_namespace) = (Some(network), None);
@@ -220,14 +220,14 @@ pub fn plan(
     abi: Abi,
     dirs: &Dirs,
     ui: &Ui,
-) -> Plan {
+) -> MountPlan {
     let generated = network.files().into_iter();
     let mut grants = policy.files.clone();
     grants.extend(generated.map(|(path, contents)| {
         FileGrant::new(path, Access::File { contents }, Origin::BuiltIn("network"))
     }));
     let roots = staged.map_or_else(|| vec![policy.project.clone()], roots_of);
-    let mut plan = Plan::of_view(&policy.home, &grants, &roots, abi);
+    let mut plan = MountPlan::of_view(&policy.home, &grants, &roots, abi);
     match (policy.questions != Questions::Off).then(gate::probe) {
         Some(Ok(())) => gate::add_to(&mut plan, policy),
         Some(Err(error)) => say_gate_is_off(&gate::is_off(&error), policy, dirs, ui),

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering;
 
 use super::event_loop::Ending;
 use super::session::Session;
+use crate::common::sync::lock;
 use crate::policy::Questions;
-use crate::sync::lock;
 use crate::{gate, init, net};
 
 pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet: bool) {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::changes;
 use crate::cli::{Invocation, Status};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::overlay::{BoxName, StagedBox};
 
 const EXAMPLES: &str = "\

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use super::{locate, no_change_in, require_changes};
-use crate::changes::{self, Plan, Selection, Take};
-use crate::cli::{Invocation, Status};
-use crate::error::{Error, Result};
+use crate::changes::{self, ChangePlan, Selection, Take};
+use crate::cli::{Invocation, Status, review};
+use crate::common::error::{Error, Result};
 use crate::overlay::StagedBox;
-use crate::review;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -55,7 +54,7 @@ impl Commit {
             ui.say("nothing to commit");
             return Ok(Status::Done);
         };
-        let plan = Plan::of(&staged)?;
+        let plan = ChangePlan::of(&staged)?;
         let mut selection = Selection {
             paths: locate(invocation, &staged, &self.paths),
             accept: locate(invocation, &staged, &self.accept),

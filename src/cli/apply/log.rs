@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use crate::changes::{self, Event};
 use crate::cli::{Invocation, Status};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::{age, count};
 use crate::overlay::StagedBox;
-use crate::text::{age, count};
 
 #[derive(clap::Args)]
 pub struct Log {}

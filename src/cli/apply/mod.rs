@@ -9,10 +9,10 @@ mod undo;
 use std::path::PathBuf;
 
 use super::{Invocation, Status};
-use crate::changes::{self, Plan};
-use crate::error::{Error, Result};
+use crate::changes::{self, ChangePlan};
+use crate::common::error::{Error, Result};
+use crate::common::text::show;
 use crate::overlay::StagedBox;
-use crate::text::show;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -48,7 +48,7 @@ fn locate(invocation: &Invocation, staged: &StagedBox, arguments: &[PathBuf]) ->
 }
 
 /// A mistyped path must not pass for done.
-fn require_changes(invocation: &Invocation, plan: &Plan, paths: &[PathBuf]) -> Result<()> {
+fn require_changes(invocation: &Invocation, plan: &ChangePlan, paths: &[PathBuf]) -> Result<()> {
     let is_idle = |path: &&PathBuf| !plan.changes.iter().any(|change| change.is_within(path));
     let idle = paths.iter().find(is_idle);
     idle.map_or(Ok(()), |path| Err(no_change_in(invocation, path)))

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use super::{locate, no_change_in, require_changes};
-use crate::changes::{self, Plan};
+use crate::changes::{self, ChangePlan};
+use crate::cli::ui::Ui;
 use crate::cli::{Invocation, Status};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::{count, show};
+use crate::common::trace::Trace;
 use crate::overlay::{BoxName, StagedBox};
-use crate::text::{count, show};
-use crate::trace::Trace;
-use crate::ui::Ui;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -75,7 +75,7 @@ impl Revert {
             number => format!("{changes} and {}", count(number, "checkpoint")),
         };
         self.confirm(ui, || {
-            let amount = amount(Plan::of(&staged).ok().as_ref(), &[]);
+            let amount = amount(ChangePlan::of(&staged).ok().as_ref(), &[]);
             format!("Discard {} in {project}?", with_checkpoints(&amount))
         })?;
         staged.discard()?;
@@ -86,7 +86,7 @@ impl Revert {
     fn part(&self, staged: StagedBox, invocation: &Invocation) -> Result<String> {
         let mut paths = locate(invocation, &staged, &self.paths);
         // A box that is too large to plan can still lose a part.
-        let plan = Plan::of(&staged).ok();
+        let plan = ChangePlan::of(&staged).ok();
         let amount = amount(plan.as_ref(), &paths);
         if let Some(plan) = plan {
             require_changes(invocation, &plan, &paths)?;
@@ -104,7 +104,7 @@ impl Revert {
             return Err(changes::no_such_checkpoint(checkpoint, &known));
         }
         self.confirm(ui, || {
-            let amount = amount(Plan::since(staged, checkpoint).ok().as_ref(), &[]);
+            let amount = amount(ChangePlan::since(staged, checkpoint).ok().as_ref(), &[]);
             format!("Discard {amount} made since checkpoint {checkpoint}?")
         })?;
         changes::revert_to(staged, checkpoint)?;
@@ -127,7 +127,7 @@ impl Revert {
     }
 }
 
-fn amount(plan: Option<&Plan>, paths: &[PathBuf]) -> String {
+fn amount(plan: Option<&ChangePlan>, paths: &[PathBuf]) -> String {
     plan.map_or("the changes".to_owned(), |plan| {
         let changes = plan.changes.iter();
         let named = changes

@@ -2,8 +2,8 @@
 
 use crate::changes;
 use crate::cli::{Invocation, Status};
-use crate::error::Result;
-use crate::text::{count, show};
+use crate::common::error::Result;
+use crate::common::text::{count, show};
 
 const EXAMPLES: &str = "\
 Examples:

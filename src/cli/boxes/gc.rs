@@ -3,9 +3,9 @@
 use std::io::ErrorKind;
 
 use crate::cli::{Invocation, Status};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::text::{count, show, size};
 use crate::overlay::{self, StagedBox};
-use crate::text::{count, show, size};
 use crate::{changes, limits};
 
 #[derive(clap::Args)]

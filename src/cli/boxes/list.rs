@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use crate::cli::{Invocation, Status, output};
-use crate::clock;
-use crate::error::Result;
+use crate::common::clock;
+use crate::common::error::Result;
+use crate::common::text::{age, show, size};
 use crate::overlay::{BoxName, StagedBox, StoreKind, Usage};
-use crate::text::{age, show, size};
 
 #[derive(clap::Args)]
 pub struct Arguments {

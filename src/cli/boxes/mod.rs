@@ -5,7 +5,7 @@ mod list;
 mod save;
 
 use super::{Invocation, Status};
-use crate::error::Result;
+use crate::common::error::Result;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]

@@ -2,9 +2,9 @@
 
 use crate::changes;
 use crate::cli::{Invocation, Status};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::text::show;
 use crate::overlay::StoreKind;
-use crate::text::show;
 
 pub fn run(invocation: &Invocation) -> Result<Status> {
     let Invocation { ui, dirs, .. } = invocation;

@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::changes::{self, FileKind};
-use crate::cli::{Invocation, Status};
-use crate::error::{Context, Error, Result};
+use crate::changes;
+use crate::cli::{Invocation, Status, review};
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::show;
+use crate::common::tree::FileKind;
 use crate::overlay::StagedBox;
-use crate::review;
-use crate::text::show;
 
 /// The kernel's own limit.
 const MAX_SYMLINKS: usize = 40;

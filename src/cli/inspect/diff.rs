@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal};
 
 use super::Places;
-use crate::changes::Plan;
+use crate::changes::ChangePlan;
+use crate::cli::review::{self, DiffOptions};
 use crate::cli::{Invocation, Status};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::show;
 use crate::overlay::{BoxName, StagedBox};
-use crate::review::{self, DiffOptions};
-use crate::text::show;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,8 +45,8 @@ impl Arguments {
             (Some(staged), _, Some(other)) => compare_boxes(staged, other, invocation)?,
             (Some(staged), since, None) => {
                 let plan = match since {
-                    Some(checkpoint) => Plan::since(&staged, checkpoint)?,
-                    None => Plan::of(&staged)?,
+                    Some(checkpoint) => ChangePlan::since(&staged, checkpoint)?,
+                    None => ChangePlan::of(&staged)?,
                 };
                 (staged, plan)
             }
@@ -74,7 +74,7 @@ fn compare_boxes(
     staged: StagedBox,
     other: &BoxName,
     invocation: &Invocation,
-) -> Result<(StagedBox, Plan)> {
+) -> Result<(StagedBox, ChangePlan)> {
     let (project, own) = (staged.project().to_owned(), &invocation.box_name);
     if own == other {
         return Err(
@@ -93,7 +93,7 @@ fn compare_boxes(
     } else {
         (second, first)
     };
-    let plan = Plan::against(&staged, &other)?;
+    let plan = ChangePlan::against(&staged, &other)?;
     Ok((staged, plan))
 }
 

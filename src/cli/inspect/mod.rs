@@ -8,10 +8,10 @@ mod status;
 use std::path::{Path, PathBuf};
 
 use super::{Invocation, Status};
-use crate::changes::{self, Plan};
-use crate::error::Result;
-use crate::review::Scope;
-use crate::text::show;
+use crate::changes::{self, ChangePlan};
+use crate::cli::review::Scope;
+use crate::common::error::Result;
+use crate::common::text::show;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -50,7 +50,7 @@ struct Places {
 
 impl Places {
     /// Says so if a path has no changes, since a typo would otherwise read as "nothing happened".
-    fn scope(&self, plan: &Plan, invocation: &Invocation) -> Scope {
+    fn scope(&self, plan: &ChangePlan, invocation: &Invocation) -> Scope {
         let locate = |argument: &Path| {
             let path = changes::locate(&plan.project, &invocation.cwd, argument);
             if !plan.changes.iter().any(|change| change.is_within(&path)) {

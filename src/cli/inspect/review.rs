@@ -1,12 +1,12 @@
 //! `safebox review`.
 
 use super::Places;
-use crate::changes::{self, Plan};
+use crate::changes::{self, ChangePlan};
+use crate::cli::review::{self, Verdict};
 use crate::cli::{Invocation, Status};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::count;
 use crate::overlay::StagedBox;
-use crate::review::{self, Verdict};
-use crate::text::count;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,7 +24,7 @@ impl Arguments {
             }
             return Ok(Status::Done);
         };
-        let (plan, filled_store) = (Plan::of(&staged)?, staged.filled_store());
+        let (plan, filled_store) = (ChangePlan::of(&staged)?, staged.filled_store());
         // Runs start and end while the user reads. `commit` leaves pending whatever they, or the
         // host, have changed since this plan was made.
         drop(staged);
@@ -42,7 +42,7 @@ impl Arguments {
     }
 }
 
-fn carry_out(verdict: &Verdict, plan: &Plan, invocation: &Invocation) -> Result<Status> {
+fn carry_out(verdict: &Verdict, plan: &ChangePlan, invocation: &Invocation) -> Result<Status> {
     let Invocation {
         ui, dirs, box_name, ..
     } = invocation;

@@ -1,10 +1,10 @@
 //! `safebox status`.
 
 use super::Places;
-use crate::changes::Plan;
+use crate::changes::ChangePlan;
+use crate::cli::review::{self, Scope};
 use crate::cli::{Invocation, Status};
-use crate::error::Result;
-use crate::review::{self, Scope};
+use crate::common::error::Result;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,7 +35,7 @@ impl Arguments {
             }
             return Ok(Status::Done);
         };
-        let (plan, filled_store) = (Plan::of(&staged)?, staged.filled_store());
+        let (plan, filled_store) = (ChangePlan::of(&staged)?, staged.filled_store());
         // A reader that is slow to drain the output must not hold up a run.
         drop(staged);
         let scope = self.places.scope(&plan, invocation);

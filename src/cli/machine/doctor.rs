@@ -5,10 +5,10 @@ use std::fmt::Write;
 use serde_json::json;
 
 use super::print;
+use crate::cli::doctor::{self, Check};
 use crate::cli::{Invocation, Status};
-use crate::doctor::{self, Check};
-use crate::error::Result;
-use crate::machine::{Surroundings, kernel_release};
+use crate::common::error::Result;
+use crate::common::machine::{Surroundings, kernel_release};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -5,8 +5,8 @@ use std::path::Path;
 use super::print;
 use crate::audit::{self, Run};
 use crate::cli::Invocation;
-use crate::error::{Error, Result};
-use crate::text::{is_unprintable, show};
+use crate::common::error::{Error, Result};
+use crate::common::text::{is_unprintable, show};
 
 #[derive(clap::Args)]
 pub struct Arguments {

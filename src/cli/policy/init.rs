@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use crate::cli::Invocation;
-use crate::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::{count, show};
 use crate::policy::starter;
 use crate::policy::trust::PROJECT_FILE;
 use crate::policy::view::View;
-use crate::text::{count, show};
 
 #[derive(clap::Args)]
 pub struct Arguments {

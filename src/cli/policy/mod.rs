@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::{Invocation, Status};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]

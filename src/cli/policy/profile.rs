@@ -1,10 +1,10 @@
 //! `safebox profile list` and `show`.
 
 use super::print;
-use crate::agent::Profile;
 use crate::cli::Invocation;
-use crate::error::Result;
-use crate::text::{is_unprintable, show};
+use crate::common::error::Result;
+use crate::common::text::{is_unprintable, show};
+use crate::policy::profiles::Profile;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

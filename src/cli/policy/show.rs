@@ -4,15 +4,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::{print, project_of};
-use crate::agent::Profile;
 use crate::cli::Invocation;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::{count, show};
 use crate::policy::file::{self, Role, Source};
+use crate::policy::profiles::Profile;
 use crate::policy::spelling::Anchors;
 use crate::policy::trust::{PROJECT_FILE, ProjectFile, Trust};
 use crate::policy::view::View;
 use crate::policy::{self, Flags, Policy};
-use crate::text::{count, show};
 
 pub const EXAMPLES: &str = "\
 Examples:

@@ -1,10 +1,10 @@
 //! `safebox trust`.
 
 use crate::cli::Invocation;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::show;
 use crate::policy::trust::{self, PROJECT_FILE, ProjectFile};
 use crate::policy::view::View;
-use crate::text::show;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use super::live::{LiveRun, none_is_live};
 use crate::changes;
 use crate::cli::{Invocation, Status};
+use crate::common::error::{Error, Result};
+use crate::common::text::show;
 use crate::control::Request;
-use crate::error::{Error, Result};
-use crate::net::{HostRule, Publish};
 use crate::overlay::StagedBox;
-use crate::text::show;
+use crate::wire::rules::{HostRule, Publish};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group = clap::ArgGroup::new("grant").required(true).multiple(true))]
@@ -54,7 +54,10 @@ impl Arguments {
             move |path: &PathBuf| {
                 let path = invocation.cwd.join(path);
                 (
-                    format!("{verb} {}", show(crate::dirs::resolve_existing(&path))),
+                    format!(
+                        "{verb} {}",
+                        show(crate::common::dirs::resolve_existing(&path))
+                    ),
                     Request::AllowPath { path, writable },
                 )
             }

@@ -7,9 +7,9 @@ use rustix::process::Signal;
 
 use super::live::{LiveRun, none_is_live};
 use crate::cli::{Invocation, Status};
+use crate::common::error::{Error, Result};
+use crate::common::wait::ready_by;
 use crate::control::Request;
-use crate::error::{Error, Result};
-use crate::wait::ready_by;
 
 /// Longer than init waits between TERM and KILL.
 const PATIENCE: Duration = Duration::from_secs(15);

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use crate::cli::Invocation;
+use crate::common::error::{Error, Result};
+use crate::common::text::show;
 use crate::control::{self, Reply, Request};
-use crate::error::{Error, Result};
 use crate::overlay::{BoxName, RunRecord, StagedBox};
-use crate::text::show;
 
 pub struct LiveRun {
     pub project: PathBuf,

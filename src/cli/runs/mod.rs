@@ -8,7 +8,7 @@ mod requests;
 mod run;
 
 use super::{Invocation, Status};
-use crate::error::Result;
+use crate::common::error::Result;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::live::LiveRun;
 use crate::cli::{Invocation, Status, output};
-use crate::clock;
-use crate::error::Result;
-use crate::text::{age, show};
+use crate::common::clock;
+use crate::common::error::Result;
+use crate::common::text::{age, show};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -4,10 +4,10 @@ use serde_json::json;
 
 use super::live::LiveRun;
 use crate::cli::{Invocation, Status, output};
+use crate::common::error::{Error, Result};
+use crate::common::text::show;
 use crate::control::Request;
-use crate::error::{Error, Result};
 use crate::questions::{Answer, Decision, Listing};
-use crate::text::show;
 
 #[derive(clap::Args)]
 pub struct List {

@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 
 use crate::cli::{Invocation, Status, output};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::trace::Trace;
 use crate::policy;
 use crate::supervisor::Run;
-use crate::trace::Trace;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

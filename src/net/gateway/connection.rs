@@ -12,13 +12,13 @@ use super::relay::{Sending, read_more, relay, write_all};
 use super::trap::{self, Trap};
 use super::{Gateway, Upstream};
 use crate::net::access::Verdict;
-use crate::net::address::INTERNAL;
 use crate::net::inspect::{self, Scheme};
 use crate::net::lock;
 use crate::net::report::{Event, Refusal};
-use crate::net::rules::{Host, Target};
-use crate::net::wire::tcp::Syn;
-use crate::net::wire::{Protocol, Screen};
+use crate::wire::address::INTERNAL;
+use crate::wire::rules::{Host, Target};
+use crate::wire::tcp::Syn;
+use crate::wire::{Protocol, Screen};
 
 const SCREENED_BATCH: usize = 32 * 1024;
 const TLS_ACCESS_DENIED: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];
@@ -52,7 +52,8 @@ impl Gateway {
         let slot = self.connections.clone().try_acquire_owned().ok();
         if slot.is_none() {
             let reason = "the run has as many open as the gateway takes";
-            self.ledger.refuse(Refusal::new("new connections", reason));
+            self.event_log
+                .refuse(Refusal::new("new connections", reason));
         }
         slot
     }
@@ -68,7 +69,7 @@ impl Gateway {
             Permission::Declined => Some(refusal("declined").allowed_by(target.flag())),
             Permission::Ungranted => Some(refusal("not granted").allowed_by(target.flag())),
         } {
-            self.ledger.refuse(refusal);
+            self.event_log.refuse(refusal);
             return None;
         }
         let upstream = self.dial(&target, syn.client).await?;
@@ -96,7 +97,7 @@ impl Gateway {
             }),
             None if is_internal => {
                 let reason = "stands for no name that this run has looked up";
-                self.ledger.refuse(Refusal::new(literal, reason));
+                self.event_log.refuse(Refusal::new(literal, reason));
                 None
             }
             _ => Some(literal),
@@ -111,7 +112,7 @@ impl Gateway {
         target: Target,
         sending: Sending<'_>,
     ) {
-        self.ledger.record(Event::Connected(target.clone()));
+        self.event_log.record(Event::Connected(target.clone()));
         let scheme = match &self.inspector {
             Some(inspector) => inspector.scheme_of(&target, &inner, &upstream.stream).await,
             None => None,
@@ -158,7 +159,7 @@ impl Gateway {
             };
             if let Err(refusal) = checked {
                 let _ = inner.try_write(&explanation(screen.protocol(), &refusal));
-                self.ledger.refuse(refusal);
+                self.event_log.refuse(refusal);
                 return Err(io::ErrorKind::PermissionDenied.into());
             }
             let held = unsent.split_off(unsent.len().saturating_sub(screen.undecided()));

@@ -12,13 +12,13 @@ use tokio::time::{sleep, timeout};
 use super::Gateway;
 use super::lookups::{Resolved, Unresolved};
 use super::questions::Permission;
-use crate::error::cause;
+use crate::common::error::cause;
 use crate::net::access::Verdict;
-use crate::net::address::Scope;
 use crate::net::lock;
 use crate::net::proxy::{Proxy, Tunnel};
 use crate::net::report::Refusal;
-use crate::net::rules::{Host, Target};
+use crate::wire::address::Scope;
+use crate::wire::rules::{Host, Target};
 
 /// How long an address has before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -57,7 +57,7 @@ impl Gateway {
         };
         match dialed {
             Ok(upstream) => return Some(upstream),
-            Err(Some(refusal)) => self.ledger.refuse(refusal),
+            Err(Some(refusal)) => self.event_log.refuse(refusal),
             Err(None) => {}
         }
         None

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
-use crate::error::cause;
+use crate::common::error::cause;
 use crate::net::lock;
-use crate::net::rules::{Host, LOCALHOST, Name};
+use crate::wire::rules::{Host, LOCALHOST, Name};
 
 /// Each takes a thread. As many again are kept for the names that rules spell out.
 pub const MAX_LOOKUPS: usize = 256;

@@ -31,9 +31,9 @@ use super::lock;
 use super::namespace::{self, Namespace, Sockets};
 use super::nat::Firewall;
 use super::proxy::Proxies;
-use super::report::{Ledger, Refusal};
-use super::rules::{HostRule, Hosts};
-use crate::error::{Error, Result, cause};
+use super::report::{EventLog, Refusal};
+use crate::common::error::{Error, Result, cause};
+use crate::wire::rules::{HostRule, Hosts};
 
 const MAX_CONNECTIONS: u64 = 4096;
 /// Descriptors that connections leave for lookups, refusals and the rest of the supervisor.
@@ -45,7 +45,7 @@ type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 pub struct Parts {
     pub access: Access,
     pub namespace: Namespace,
-    pub ledger: Ledger,
+    pub event_log: EventLog,
     pub proxies: Proxies,
     pub inspector: Option<Inspector>,
     /// Present when a NAT helper carries the granted traffic.
@@ -56,7 +56,7 @@ pub struct Parts {
 pub struct Gateway {
     access: Mutex<Access>,
     namespace: Namespace,
-    pub ledger: Ledger,
+    pub event_log: EventLog,
     proxies: Proxies,
     pub inspector: Option<Inspector>,
     firewall: Option<Firewall>,
@@ -79,7 +79,7 @@ impl Gateway {
         let gateway = Arc::new(Self {
             access: Mutex::new(parts.access),
             namespace: parts.namespace,
-            ledger: parts.ledger,
+            event_log: parts.event_log,
             proxies: parts.proxies,
             inspector: parts.inspector,
             firewall: parts.firewall,
@@ -134,7 +134,7 @@ impl Gateway {
     fn warn_if_failed(&self, outcome: io::Result<()>) {
         if let Err(error) = outcome {
             let message = format!("the run has no network: {}", cause(&error));
-            self.ledger.supervisor.warn(Error::new(message));
+            self.event_log.supervisor.warn(Error::new(message));
         }
     }
 
@@ -171,7 +171,7 @@ impl Gateway {
                 .visit(|| relay::drain_queues(namespace::unsent_bytes));
         }
         self.list_unused_names();
-        self.ledger.refusals()
+        self.event_log.refusals()
     }
 
     fn grant(&self, rule: HostRule) {

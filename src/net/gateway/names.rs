@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use crate::net::address::LINK;
-use crate::net::rules::Name;
+use crate::wire::address::LINK;
+use crate::wire::rules::Name;
 
 /// The most names, and the most real addresses, that are remembered.
 pub const MAX_PINS: usize = 16_384;

@@ -10,11 +10,11 @@ use tokio::net::{TcpSocket, TcpStream};
 
 use super::relay::{relay, reset_on_close};
 use super::{Gateway, accept};
-use crate::error::{Context, Error, Result, cause};
+use crate::common::error::{Context, Error, Result, cause};
 use crate::net::lock;
 use crate::net::namespace::family_of;
 use crate::net::report::Refusal;
-use crate::net::rules::{Host, HostRule, Hosts, LOCALHOST, Publish, Target};
+use crate::wire::rules::{Host, HostRule, Hosts, LOCALHOST, Publish, Target};
 
 #[derive(Default)]
 pub struct Ports {
@@ -63,7 +63,8 @@ impl Gateway {
     async fn reach_host(self: Arc<Self>, inner: TcpStream, target: Target) {
         let sending = self.outbound.begin();
         if lock(&self.access).denies(&target) {
-            self.ledger.refuse(Refusal::new(target, "denied by a rule"));
+            self.event_log
+                .refuse(Refusal::new(target, "denied by a rule"));
         } else if let Ok(client) = inner.peer_addr()
             && let Some(upstream) = self.dial(&target, client).await
         {

@@ -8,10 +8,10 @@ use tokio::sync::{Notify, Semaphore, oneshot};
 
 use super::Gateway;
 use crate::net::access::Verdict;
-use crate::net::address::Scope;
 use crate::net::lock;
 use crate::net::report::{Answer, Question};
-use crate::net::rules::{Host, HostRule, Target};
+use crate::wire::address::Scope;
+use crate::wire::rules::{Host, HostRule, Target};
 
 const MAX_WAITING_CONNECTIONS: usize = 256;
 const MAX_HOSTS: usize = 1024;
@@ -126,7 +126,7 @@ impl Gateway {
             target: target.clone(),
             client,
         };
-        self.ledger.supervisor.ask(question, Box::new(reply));
+        self.event_log.supervisor.ask(question, Box::new(reply));
         match answer.await {
             Ok(Answer::Once) => Permission::Once,
             Ok(Answer::Run) => {

@@ -13,11 +13,11 @@ use tokio::time::timeout;
 use super::names::MAX_PINS;
 use super::{Gateway, accept};
 use crate::net::access::Verdict;
-use crate::net::address::{INTERNAL, Scope};
 use crate::net::lock;
 use crate::net::report::Refusal;
-use crate::net::rules::{Host, LOCALHOST, Name, Target};
-use crate::net::wire::dns::{self, Failure, Query};
+use crate::wire::address::{INTERNAL, Scope};
+use crate::wire::dns::{self, Failure, Query};
+use crate::wire::rules::{Host, LOCALHOST, Name, Target};
 
 const MAX_PACKET: usize = 4096;
 const MAX_WAITING_QUERIES: usize = 256;
@@ -115,7 +115,7 @@ impl Gateway {
         let stand_in = lock(&self.names).stand_in(name, is_essential);
         stand_in.map(|address| vec![address.into()]).ok_or_else(|| {
             let reason = format!("the run has looked up {MAX_PINS} names, which is the limit");
-            self.ledger.refuse(Refusal::new("new names", reason));
+            self.event_log.refuse(Refusal::new("new names", reason));
             Failure::Server
         })
     }
@@ -181,7 +181,7 @@ impl Gateway {
             } else {
                 continue;
             };
-            self.ledger.refuse(refusal);
+            self.event_log.refuse(refusal);
         }
     }
 }

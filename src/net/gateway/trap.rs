@@ -10,10 +10,10 @@ use rustix::net::{SendFlags, SocketType, sockopt};
 use tokio::io::Interest;
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 
-use crate::net::address::RUN;
 use crate::net::namespace::{Namespace, family_of};
-use crate::net::wire::tcp::{FLAGS_OFFSET, HANDSHAKE_FLAGS, SYN, Syn};
 use crate::sys;
+use crate::wire::address::RUN;
+use crate::wire::tcp::{FLAGS_OFFSET, HANDSHAKE_FLAGS, SYN, Syn};
 
 /// Room for the longest IP header and a TCP header.
 const HEADERS_LENGTH: usize = 80;

@@ -16,10 +16,10 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use super::verifier::Verifier;
-use crate::error::{Context, Result};
-use crate::net::rules::Host;
+use crate::common::error::{Context, Result};
 use crate::net::trust;
 use crate::sys;
+use crate::wire::rules::Host;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const HTTP_1: &[u8] = b"http/1.1";

@@ -8,9 +8,9 @@ use hyper::header::{COOKIE, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::error::{Context, Error, Result};
-use crate::net::rules::{HostRule, Secret};
-use crate::text;
+use crate::common::error::{Context, Error, Result};
+use crate::common::text;
+use crate::wire::rules::{HostRule, Secret};
 
 /// The last word of a header's name that marks it as a credential.
 const CREDENTIAL_WORDS: [&str; 12] = [

@@ -19,12 +19,12 @@ use super::mask::{Mask, MaskedBody};
 use super::server::{MAX_BUFFER, MAX_HEADERS, Server};
 use super::watched::Watched;
 use super::{Authority, Scheme};
+use crate::common::text;
 use crate::net::gateway::{Gateway, Upstream};
 use crate::net::lock;
 use crate::net::report::{Event, Refusal};
-use crate::net::rules::{Host, HttpRule, RequestPath, Target};
-use crate::net::wire::{Malformed, Screen};
-use crate::text;
+use crate::wire::rules::{Host, HttpRule, RequestPath, Target};
+use crate::wire::{Malformed, Screen};
 
 /// With these, a server may act on another method or path than the one that was checked.
 /// Many servers take `_` for `-`.
@@ -83,7 +83,7 @@ pub async fn serve(
         Ok(inner) => exchange.serve_requests(inner).await,
         Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
             let reason = "TLS with a program in the run failed; it must trust $SSL_CERT_FILE";
-            (exchange.gateway.ledger).refuse(exchange.refusal(reason));
+            (exchange.gateway.event_log).refuse(exchange.refusal(reason));
         }
         Err(_) => {}
     }
@@ -114,7 +114,7 @@ impl Exchange {
             .is_err_and(|it| it.is_parse())
         {
             let reason = self.fault.get().unwrap_or(&"this port carries only HTTP/1");
-            self.gateway.ledger.refuse(self.refusal(reason));
+            self.gateway.event_log.refuse(self.refusal(reason));
         }
         let websocket = lock(&self.websocket).take();
         if let Some((client, server)) = websocket
@@ -139,7 +139,7 @@ impl Exchange {
         };
         for swap in &swaps {
             let (variable, target) = (swap.key.variable.clone(), self.target.clone());
-            (self.gateway.ledger).record(Event::SecretUsed { variable, target });
+            (self.gateway.event_log).record(Event::SecretUsed { variable, target });
         }
         server.address(&mut request, &self.target);
         let client_upgrade = hyper::upgrade::on(&mut request);
@@ -276,7 +276,7 @@ impl Exchange {
 
     fn refuse(&self, status: StatusCode, refusal: Refusal) -> Reply {
         let mut reply = Response::new(Either::Right(refusal.for_the_run().into()));
-        self.gateway.ledger.refuse(refusal);
+        self.gateway.event_log.refuse(refusal);
         *reply.status_mut() = status;
         let headers = reply.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));

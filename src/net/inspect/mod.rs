@@ -16,8 +16,8 @@ use credentials::Key;
 pub use exchange::serve;
 use tokio::net::TcpStream;
 
-use super::rules::{HostRule, HttpRule, Rules, Secret, Target};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::wire::rules::{HostRule, HttpRule, Rules, Secret, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {

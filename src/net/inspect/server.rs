@@ -11,10 +11,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::Authority;
 use super::watched::Watched;
-use crate::error::cause;
+use crate::common::error::cause;
 use crate::net::gateway::{Forwarding, Upstream, in_time};
 use crate::net::report::Refusal;
-use crate::net::rules::Target;
+use crate::wire::rules::Target;
 
 /// Bounds what hyper holds of a head or a body, in each direction.
 pub const MAX_BUFFER: usize = 128 * 1024;
@@ -100,7 +100,7 @@ fn explain(error: &io::Error) -> String {
         Some(rustls::Error::InvalidCertificate(problem)) => format!(
             "the server's certificate is not valid ({}), so nothing was sent; \
              to trust a private authority, set SSL_CERT_FILE on the host",
-            crate::text::show(problem.to_string())
+            crate::common::text::show(problem.to_string())
         ),
         _ => format!("TLS with the server failed: {}", cause(error)),
     }

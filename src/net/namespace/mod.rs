@@ -18,8 +18,8 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::sync::oneshot;
 
-use super::address::{ROUTER, RUN};
 use crate::sys;
+use crate::wire::address::{ROUTER, RUN};
 
 pub const RESOLVER: Ipv4Addr = Ipv4Addr::LOCALHOST;
 /// The firewall puts it on packets that the gateway is to see.

@@ -14,13 +14,13 @@ use ipnet::{IpNet, Ipv4Net};
 use rustix::thread::{CapabilitySet, configure_capability_in_ambient_set};
 
 use super::programs::Program;
-use crate::error::{Context, Result};
+use crate::common::error::{Context, Result};
+use crate::common::text;
 use crate::net::access::{Access, lies_within};
-use crate::net::address::{INTERNAL, LINK_LOCAL, LOOPBACK, PRIVATE, Scope};
 use crate::net::lock;
 use crate::net::namespace::{GATEWAY_MARK, Namespace};
-use crate::net::rules::{HostRule, Hosts};
-use crate::text;
+use crate::wire::address::{INTERNAL, LINK_LOCAL, LOOPBACK, PRIVATE, Scope};
+use crate::wire::rules::{HostRule, Hosts};
 
 const MAX_PINS: usize = 16_384;
 const HAS_PORTS: &str = "meta l4proto { tcp, udp }";

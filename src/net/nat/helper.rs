@@ -9,13 +9,14 @@ use std::thread;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{INTERFACE, MTU, Programs};
-use crate::error::{Context, Error, Result};
-use crate::net::address::{LINK, ROUTER, RUN};
+use crate::common::error::{Context, Error, Result};
+use crate::common::text;
 use crate::net::lock;
 use crate::net::namespace::Namespace;
 use crate::net::report::Supervisor;
-use crate::net::rules::Backend;
-use crate::{sys, text};
+use crate::sys;
+use crate::wire::address::{LINK, ROUTER, RUN};
+use crate::wire::rules::Backend;
 
 /// pasta closes every other descriptor, so the namespaces travel as standard streams.
 const USER_NAMESPACE: &str = "/proc/self/fd/0";

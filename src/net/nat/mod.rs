@@ -14,8 +14,8 @@ pub use programs::Programs;
 use super::access::Access;
 use super::namespace::{self, Namespace};
 use super::report::Supervisor;
-use super::rules::Backend;
-use crate::error::{Context, Result};
+use crate::common::error::{Context, Result};
+use crate::wire::rules::Backend;
 
 const INTERFACE: &str = "tap0";
 const MTU: u32 = 65520;

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use rustix::fs::{Access, access};
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 /// The user's PATH, without the places where a run could have left a program.
 pub struct Programs {

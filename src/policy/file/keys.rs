@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use clap::ValueEnum;
 
-use crate::error::Error;
+use crate::common::error::Error;
 use crate::policy::pattern::Pattern;
 use crate::policy::spelling::Anchors;
 use crate::policy::view::Mode;

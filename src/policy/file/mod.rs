@@ -14,9 +14,9 @@ use toml_edit::{Document, Item, Key, TableLike};
 use super::Rule;
 use super::spelling::Anchors;
 use super::view::is_within;
-use crate::agent::Spec;
-use crate::dirs::resolve_existing;
-use crate::error::Result;
+use crate::common::dirs::resolve_existing;
+use crate::common::error::Result;
+use crate::policy::profiles::Spec;
 
 const FORMAT: i64 = 1;
 const PROJECTS: &str = "projects";

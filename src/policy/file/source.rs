@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::show;
 use crate::policy::{Origin, read_small};
-use crate::text::show;
 
 pub struct Source {
     text: Cow<'static, str>,

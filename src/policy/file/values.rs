@@ -7,7 +7,7 @@ use toml_edit::{Item, Key, Value};
 use super::keys::Shape::{self, Assignments, List, One, Switch};
 use super::keys::{Entry, KEYS, Parse, dotted_keys};
 use super::{Source, entries, table};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::policy::spelling::Anchors;
 use crate::policy::{Rule, Setting, words};
 

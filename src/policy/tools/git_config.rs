@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use crate::changes::{ConfigEntry, config_entries};
+use crate::git::{ConfigEntry, config_entries};
 use crate::policy::credentials::{holds_credential, is_credential_name};
 use crate::policy::spelling::{path_variable, well_known};
 use crate::policy::view::View;

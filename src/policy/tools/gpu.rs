@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use crate::error::Result;
+use crate::cli::ui::Ui;
+use crate::common::error::Result;
 use crate::policy::Origin;
 use crate::policy::view::{Mode, View, entries};
-use crate::ui::Ui;
 
 /// Beginnings of names in /dev. `dxg` is WSL2's.
 const DEVICES: [&str; 5] = ["dri", "kfd", "nvidia", "accel", "dxg"];

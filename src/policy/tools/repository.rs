@@ -8,12 +8,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::changes::{WorkTree, config_entries, config_values};
+use crate::cli::ui::Ui;
+use crate::common::text::{count, quote, show};
+use crate::git::{WorkTree, config_entries, config_values};
 use crate::policy::credentials::holds_credential;
 use crate::policy::view::{Hidden, Resolved, View, is_within};
 use crate::policy::{Origin, read_small};
-use crate::text::{count, quote, show};
-use crate::ui::Ui;
 
 const PART: &str = "git directory";
 

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::explicit::kernel_directory;
 use super::{Hidden, View, entries, is_within};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::show;
 use crate::policy::pattern::Pattern;
 use crate::policy::{Access, FileGrant, Origin};
-use crate::text::show;
 
 /// Each entry of a split directory costs a mount.
 const MOST_ENTRIES: usize = 2000;

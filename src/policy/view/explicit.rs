@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::{Resolved, View, entries, is_within};
-use crate::dirs;
-use crate::error::{Error, Result};
+use crate::common::dirs;
+use crate::common::error::{Error, Result};
+use crate::common::text::{quote, show};
 use crate::policy::{Access, FileGrant, Origin};
-use crate::text::{quote, show};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Resolved, View, is_within};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::show;
 use crate::policy::pattern::{Pattern, Segment};
 use crate::policy::{Access, FileGrant, Origin};
-use crate::text::show;
 
 /// Each costs a whiteout at every start.
 const MOST_MATCHES: usize = 20_000;

@@ -21,7 +21,7 @@ pub use resolve::{Resolved, Resolver, is_within};
 pub use secrets::Secrets;
 
 use super::{Access, FileGrant, Origin};
-use crate::dirs::Dirs;
+use crate::common::dirs::Dirs;
 
 pub struct View<'a> {
     pub dirs: &'a Dirs,

@@ -10,8 +10,8 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{FileType, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 
-use crate::error::{Error, cause};
-use crate::text::{quote, show};
+use crate::common::error::{Error, cause};
+use crate::common::text::{quote, show};
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;

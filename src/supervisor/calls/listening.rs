@@ -7,8 +7,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::{Caller, Inside};
+use crate::common::sync::lock;
 use crate::questions::Subject;
-use crate::sync::lock;
 
 /// From here up, ports are picked by the kernel, for servers that only the run itself looks for.
 const FIRST_EPHEMERAL: u16 = 32768;

@@ -20,13 +20,13 @@ use rustix::thread::{CapabilitySet, LinkNameSpaceType, UnshareFlags, move_into_l
 
 use self::caller::Caller;
 use super::session::Session;
-use crate::error::{Context, Result};
+use crate::common::error::{Context, Result};
+use crate::common::wait::wait_for_any;
 use crate::isolation::privileges;
 use crate::isolation::seccomp::{LINK, RENAMES};
 use crate::policy::{Policy, Questions};
 use crate::sys;
 use crate::sys::seccomp::{Listener, Verdict};
-use crate::wait::wait_for_any;
 
 /// The one capability that the thread works with.
 const READING_MEMORY: CapabilitySet = CapabilitySet::SYS_PTRACE;

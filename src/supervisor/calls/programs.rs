@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 
 use super::{Caller, Inside};
+use crate::common::sync::lock;
+use crate::common::text::{command_line, quote};
 use crate::questions::{Outcome, Subject};
-use crate::sync::lock;
 use crate::sys::seccomp::Verdict;
-use crate::text::{command_line, quote};
 
 /// Not EACCES, on which a search of PATH goes on to the next directory.
 const REFUSED: Verdict = Verdict::Fail(Errno::PERM);

@@ -11,9 +11,9 @@ use rustix::termios::{
     tcgetwinsize, tcsetattr,
 };
 
+use crate::common::wait::ready_by;
 use crate::init::PtySettings;
 use crate::sys;
-use crate::wait::ready_by;
 
 const MOST_LINES_TYPED_AHEAD: usize = 4096;
 

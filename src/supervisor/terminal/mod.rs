@@ -15,9 +15,9 @@ use rustix::termios::{tcgetwinsize, tcsetwinsize};
 
 use self::prompt::Prompt;
 use self::screen::Screen;
+use crate::common::wait::ready_by;
 use crate::init::PtySettings;
 use crate::questions::Question;
-use crate::wait::ready_by;
 
 const BUFFER: usize = 64 * 1024;
 /// `fg` sends no signal to a job that is running, so a job in the background has to look.

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use unicode_width::UnicodeWidthChar;
 
+use crate::common::text::{count, show};
 use crate::questions::{Answer, Decision, Question, Subject};
-use crate::text::{count, show};
 
 /// Keys count only after a pause this long, so that none meant for the run answers.
 const QUIET: Duration = Duration::from_millis(500);

@@ -1,0 +1,239 @@
+//! Making a state directory ready for a run.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::private::Private;
+use crate::cli::ui::Ui;
+use crate::common::text::show;
+use crate::policy::Policy;
+use crate::policy::profiles::document;
+use crate::policy::profiles::keys::is_denied;
+use crate::policy::profiles::plan::{AgentPlan, Directory};
+use crate::policy::profiles::spec::{EditSpec, Name};
+use crate::policy::spelling::first_known;
+use crate::policy::view::{Resolved, Resolver, entries};
+
+/// Limits on what is copied from the host for one of a profile's `settings`.
+const MOST_FILES: usize = 5000;
+const MOST_BYTES: u64 = 64 << 20;
+const MOST_DEPTH: usize = 16;
+const LARGEST_EDITED: u64 = 32 << 20;
+
+/// Takes out of a state directory all that the agent would obey, and puts the host's in its place.
+struct Seeder<'a> {
+    directory: &'a Directory,
+    private: &'a Private,
+    policy: &'a Policy,
+    resolver: Resolver,
+    ui: &'a Ui,
+    guards_keys: bool,
+    gave_key: bool,
+}
+
+/// Returns whether the settings gave the run a key.
+pub fn seed(
+    plan: &AgentPlan,
+    directory: &Directory,
+    private: &Private,
+    policy: &Policy,
+    ui: &Ui,
+) -> io::Result<bool> {
+    let mut seeder = Seeder {
+        directory,
+        private,
+        policy,
+        resolver: policy.resolver(),
+        ui,
+        guards_keys: plan.guards_keys,
+        gave_key: false,
+    };
+    seeder.seed().map(|()| seeder.gave_key)
+}
+
+impl Seeder<'_> {
+    fn seed(&mut self) -> io::Result<()> {
+        let Directory {
+            spec, host, inside, ..
+        } = self.directory;
+        let login = spec.login.as_ref().map(|login| login.file.as_ref());
+        let is_special = |path: &Path| {
+            Some(path) == login || spec.edit.iter().any(|edit| edit.file.as_ref() == path)
+        };
+        // A live run still needs what it has made for itself.
+        let discard = spec.discard.iter().filter(|_| self.private.is_idle);
+        let shared = spec.shared.iter().filter(|_| self.private.is_idle);
+        for name in spec.settings.iter().chain(discard).chain(shared) {
+            for path in expand(name, |directory| self.private.names_in(directory))? {
+                if !is_special(&path) {
+                    self.private.remove(&path)?;
+                }
+            }
+        }
+        let names_on_host = |directory: &Path| {
+            let entries = entries(&host.join(directory)).into_iter();
+            let names = entries.filter_map(|(path, _)| Some(path.file_name()?.to_owned()));
+            Ok(names.collect())
+        };
+        for name in &spec.settings {
+            for path in expand(name, names_on_host)? {
+                if !is_special(&path) {
+                    self.copy(path)?;
+                }
+            }
+        }
+        spec.edit.iter().try_for_each(|edit| self.edit(edit))?;
+        for grant in &self.policy.files {
+            if let (Ok(path), Some(host)) = (grant.inside.strip_prefix(inside), grant.host())
+                && grant.inside != *inside
+            {
+                self.private.make_mount_point(path, host.is_dir())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One of the host's files, unless a rule hides it.
+    fn find(&mut self, path: &Path) -> Option<Resolved> {
+        let found = self.resolver.find(path)?;
+        (!self.policy.is_hidden(path) && !self.policy.is_hidden(&found.path)).then_some(found)
+    }
+
+    /// Follows symlinks, since dotfile managers make them, but not to what the run may not see.
+    fn copy(&mut self, top: PathBuf) -> io::Result<()> {
+        let (mut files, mut bytes) = (0, 0);
+        let mut pending = vec![top.clone()];
+        while let Some(path) = pending.pop() {
+            let found = self.find(&self.directory.host.join(&path));
+            let Some(found) = found.filter(|found| {
+                self.policy.may_offer(&found.path) && !self.policy.home.starts_with(&found.path)
+            }) else {
+                continue;
+            };
+            let Ok(metadata) = found.path.metadata() else {
+                continue;
+            };
+            files += 1;
+            bytes += metadata.len();
+            if files > MOST_FILES || bytes > MOST_BYTES {
+                let top = show(self.directory.host.join(top));
+                self.ui.warn(format!(
+                    "the run gets only part of {top}: it has over {MOST_FILES} files or 64 MiB"
+                ));
+                break;
+            }
+            if metadata.is_dir() && path.iter().count() < MOST_DEPTH {
+                let names = entries(&found.path)
+                    .into_iter()
+                    .filter_map(|(entry, _)| Some(path.join(entry.file_name()?)));
+                pending.extend(names.filter(|entry| !entry.ends_with(".git")));
+            } else if let Some(Ok(contents)) = metadata.is_file().then(|| fs::read(&found.path)) {
+                self.private
+                    .write(&path, &contents, metadata.permissions().mode() & 0o100 != 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn edit(&mut self, edit: &EditSpec) -> io::Result<()> {
+        let (file, project): (&Path, _) = (edit.file.as_ref(), &self.policy.project);
+        let from = edit
+            .from
+            .as_ref()
+            .and_then(|place| first_known(&self.policy.home, &place.0));
+        let from = from.unwrap_or_else(|| self.directory.host.join(file));
+        let found = self.find(&from).filter(|found| found.is_file());
+        let hosts = found.map(|found| fs::read(found.path)).transpose()?;
+        let mut settings = match hosts.map(|bytes| document::parse(file, &bytes).ok_or(bytes)) {
+            Some(Ok(settings)) => settings,
+            // Some agents allow comments in JSON. Only what must be cut out needs parsing.
+            Some(Err(bytes)) if !needs_cutting(edit, &bytes) => {
+                return self.private.write(file, &bytes, false);
+            }
+            Some(Err(_)) => {
+                self.ui.warn(format!(
+                    "{} cannot be parsed, so the run starts without it",
+                    show(&from)
+                ));
+                serde_json::json!({})
+            }
+            None => serde_json::json!({}),
+        };
+        if let Some(table) = edit
+            .per_project
+            .as_ref()
+            .and_then(|key| settings.get_mut(key)?.as_object_mut())
+        {
+            table.retain(|path, _| project.starts_with(path));
+        }
+        for field in &edit.drop {
+            document::remove(&mut settings, &field.keys(project));
+        }
+        self.screen_keys(edit, &from, &mut settings);
+        let last = self
+            .private
+            .read(file, LARGEST_EDITED)
+            .and_then(|bytes| document::parse(file, &bytes))
+            .unwrap_or_default();
+        for (keys, value) in edit
+            .keep
+            .iter()
+            .flat_map(|field| field.select(&last, project))
+        {
+            *document::entry(&mut settings, &keys) = value.clone();
+        }
+        for (field, value) in &edit.set {
+            document::set(&mut settings, &field.keys(project), value);
+        }
+        self.private
+            .write(file, &document::print(file, &settings)?, false)
+    }
+
+    fn screen_keys(&mut self, edit: &EditSpec, from: &Path, settings: &mut serde_json::Value) {
+        let found: Vec<_> = (edit.keys.iter())
+            .flat_map(|field| field.select(settings, &self.policy.project))
+            .filter(|(_, value)| value.as_str().is_some_and(|key| !key.is_empty()))
+            .map(|(keys, _)| keys)
+            .collect();
+        for keys in found {
+            let is_denied = |name: &String| is_denied(name, &self.policy.rules);
+            if self.guards_keys || keys.last().is_some_and(is_denied) {
+                document::remove(settings, &keys);
+            } else {
+                self.gave_key = true;
+                let (field, file) = (show(keys.join(".")), show(from));
+                self.ui
+                    .warn(format!("the run holds the real key in {field} of {file}"));
+                self.ui
+                    .hint("set the key in your environment instead, and the run gets a stand-in");
+            }
+        }
+    }
+}
+
+/// Whether a file that cannot be parsed may hold something that the run is not to have.
+fn needs_cutting(edit: &EditSpec, bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let mut names = (edit.keys.iter()).filter_map(|field| field.keys("".as_ref()).pop());
+    !edit.drop.is_empty() || edit.per_project.is_some() || names.any(|name| text.contains(&name))
+}
+
+/// The paths that a name stands for, given a way to list a directory.
+fn expand(
+    name: &Name,
+    list: impl Fn(&Path) -> io::Result<Vec<std::ffi::OsString>>,
+) -> io::Result<Vec<PathBuf>> {
+    let path: &Path = name.as_ref();
+    let (Some((before, after)), Some(parent)) = (name.wildcard(), path.parent()) else {
+        return Ok(vec![path.to_owned()]);
+    };
+    let is_match = |name: &[u8]| {
+        name.strip_prefix(before.as_bytes())
+            .is_some_and(|rest| rest.ends_with(after.as_bytes()))
+    };
+    let names = list(parent)?
+        .into_iter()
+        .filter(|name| is_match(name.as_encoded_bytes()));
+    Ok(names.map(|name| parent.join(name)).collect())
+}

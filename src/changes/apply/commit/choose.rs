@@ -1,0 +1,219 @@
+//! From a plan and the user's selection to what each change will do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use crate::changes::apply::selection::{Selection, Take};
+use crate::changes::base::base_index::Base;
+use crate::changes::base::shown::Shown;
+use crate::changes::base::version::BaseContents;
+use crate::changes::change::{Change, Conflict, Role};
+use crate::changes::limits::MERGED_SIZE;
+use crate::changes::merge::merge;
+use crate::changes::plan::ChangePlan;
+use crate::changes::plan::resolve::merged_mode;
+use crate::changes::side::Side;
+use crate::common::tree::FileKind;
+
+pub enum Choice {
+    /// The host gets the change's `new` side.
+    Apply,
+    /// It gets this, and the rest stays pending.
+    Part(Side),
+    /// It gets this, and the box's version is dropped.
+    Markers(Side),
+    /// It keeps its own, and the box's version is dropped.
+    KeepHost,
+}
+
+/// Why a change that was asked for stays in the box.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Conflict(Conflict),
+    RunsOnHost(&'static str),
+    NewerThanDiff,
+    BoxChanged,
+    HostChanged,
+    NeedsAnother,
+    GitAtWork,
+    /// A repository's refs are held, or a part of it is.
+    WithRepository,
+}
+
+/// A ref that keeps commits reachable which no other will.
+pub struct Refuge {
+    pub repository: usize,
+    pub name: PathBuf,
+    pub value: String,
+    /// The ref that it stands in for.
+    pub of: PathBuf,
+    pub is_for_host: bool,
+}
+
+/// Numbers index `ChangePlan::changes`.
+#[derive(Default)]
+pub struct Choices {
+    pub chosen: BTreeMap<usize, Choice>,
+    pub left: BTreeMap<usize, Reason>,
+    pub refuges: Vec<Refuge>,
+}
+
+impl Choices {
+    pub fn make(
+        plan: &ChangePlan,
+        selection: &Selection,
+        shown: &Shown,
+        base_contents: &BaseContents,
+    ) -> Self {
+        let mut choices = Self::default();
+        // Asking for any of a repository's data asks for all of it.
+        let mut repositories = BTreeMap::new();
+        for (index, change) in plan.changes.iter().enumerate() {
+            if !selection.includes(index, change) {
+                continue;
+            }
+            if let Some(repository) = change.repository {
+                let take: &mut Option<Take> = repositories.entry(repository).or_default();
+                *take = take.or(selection.take_for(index));
+            } else if selection.only.is_none() && shown.is_outdated(plan, change) {
+                choices.left.insert(index, Reason::NewerThanDiff);
+            } else {
+                choices.enter(index, choose(plan, selection, index, base_contents));
+            }
+        }
+        // The run's commits may hold what the user has not seen.
+        let git_waits = !plan.git_is_steady
+            || choices
+                .left
+                .values()
+                .any(|left| *left == Reason::NewerThanDiff);
+        for (index, change) in plan.changes.iter().enumerate() {
+            let Some(take) = change.repository.and_then(|index| repositories.get(&index)) else {
+                continue;
+            };
+            choices.enter(
+                index,
+                match (change.conflict, take) {
+                    _ if git_waits && change.role == Role::GitState => Err(Reason::GitAtWork),
+                    (None, _) | (_, Some(Take::Box)) => Ok(Choice::Apply),
+                    (_, Some(Take::Host)) => Ok(Choice::KeepHost),
+                    (Some(conflict), _) => Err(Reason::Conflict(conflict)),
+                },
+            );
+        }
+        for (repository, take) in repositories.into_iter().filter(|_| !git_waits) {
+            choices.find_refuges(plan, repository, take == Some(Take::Box));
+        }
+        choices
+    }
+
+    fn enter(&mut self, index: usize, decision: Result<Choice, Reason>) {
+        match decision {
+            Ok(choice) => drop(self.chosen.insert(index, choice)),
+            Err(reason) => drop(self.left.insert(index, reason)),
+        }
+    }
+
+    fn find_refuges(&mut self, plan: &ChangePlan, repository: usize, is_for_host: bool) {
+        let found = &plan.repositories[repository];
+        for update in found.refs.iter().filter(|_| found.held) {
+            let value = match is_for_host {
+                true => update.old.as_ref().filter(|_| update.diverged),
+                false => update
+                    .new
+                    .as_ref()
+                    .filter(|_| update.diverged || update.commits.count > 0),
+            };
+            if let Some((name, value)) =
+                value.and_then(|value| Some((update.refuge(value)?, value)))
+            {
+                self.refuges.push(Refuge {
+                    repository,
+                    name,
+                    value: value.clone(),
+                    of: update.name.clone(),
+                    is_for_host,
+                });
+            }
+        }
+    }
+
+    /// Leaves these in the box after all, and with them the refs of any repository they are of.
+    pub fn withdraw(&mut self, plan: &ChangePlan, indices: &[usize], reason: Reason) {
+        for index in indices {
+            self.chosen.remove(index);
+            self.left.insert(*index, reason);
+        }
+        let broken: BTreeSet<_> = indices
+            .iter()
+            .filter_map(|&index| plan.changes[index].repository)
+            .collect();
+        self.refuges
+            .retain(|refuge| !broken.contains(&refuge.repository));
+        let is_broken = |index: &usize, _: &mut Choice| {
+            let change = &plan.changes[*index];
+            change.role == Role::GitState
+                && change.repository.is_some_and(|of| broken.contains(&of))
+        };
+        let withdrawn = self.chosen.extract_if(.., is_broken);
+        self.left
+            .extend(withdrawn.map(|(index, _)| (index, Reason::WithRepository)));
+    }
+}
+
+fn choose(
+    plan: &ChangePlan,
+    selection: &Selection,
+    index: usize,
+    base_contents: &BaseContents,
+) -> Result<Choice, Reason> {
+    let change = &plan.changes[index];
+    let choice = match (change.conflict, selection.take_for(index)) {
+        (None, _) => match (selection.partial.get(&index), &change.new) {
+            (Some(bytes), Some(new)) if new.kind == FileKind::File => {
+                Choice::Part(Side::file(new.mode, &bytes[..]))
+            }
+            _ => Choice::Apply,
+        },
+        (Some(_), Some(Take::Host)) => return Ok(Choice::KeepHost),
+        (Some(conflict @ Conflict::Hidden), _) | (Some(conflict), None) => {
+            return Err(Reason::Conflict(conflict));
+        }
+        (Some(_), Some(Take::Box)) => Choice::Apply,
+        (Some(conflict), Some(Take::Markers)) => Choice::Markers(
+            with_markers(plan, change, base_contents).ok_or(Reason::Conflict(conflict))?,
+        ),
+    };
+    match change.runs_on_host {
+        Some(what) if !selection.accepts(change) => Err(Reason::RunsOnHost(what)),
+        _ => Ok(choice),
+    }
+}
+
+/// With no base, all that differs is between markers.
+fn with_markers(plan: &ChangePlan, change: &Change, base_contents: &BaseContents) -> Option<Side> {
+    let (host, own) = (change.old.as_ref()?, change.new.as_ref()?);
+    if (host.kind, own.kind) != (FileKind::File, FileKind::File)
+        || change.conflict == Some(Conflict::CutShort)
+    {
+        return None;
+    }
+    let item = plan
+        .scan_of(change)
+        .item(change.from.as_ref().unwrap_or(&change.path))?;
+    let base = item.base().likely_version();
+    let mode = merged_mode(
+        base.map_or(own.mode, |base| base.node.mode),
+        host.mode,
+        own.mode,
+    )?;
+    let base = base
+        .and_then(|base| base.contents(base_contents))
+        .unwrap_or_default();
+    let (host, own) = (host.snapshot(MERGED_SIZE)?, own.snapshot(MERGED_SIZE)?);
+    let mut merged = merge(&base, &host, &own)?;
+    if merged.is_clean && matches!(item.base(), Base::Doubtful(_)) {
+        merged = merge(&[], &host, &own)?;
+    }
+    Some(Side::file(mode, merged.text))
+}

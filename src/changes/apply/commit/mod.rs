@@ -1,0 +1,192 @@
+//! Applies a plan: choose, copy, arrange, then one transaction.
+
+mod arrange;
+mod choose;
+mod outcome;
+mod stage;
+mod steps;
+
+use std::collections::BTreeSet;
+
+use self::arrange::arrange;
+use self::choose::{Choice, Choices, Reason};
+pub use self::outcome::Outcome;
+use super::history::{self, History, Summary};
+use super::journal::step::{Action, Step};
+use super::journal::{Journal, Transaction, discard_if_spent, settle};
+use super::selection::Selection;
+use crate::changes::base::runs::Runs;
+use crate::changes::base::shown::{self, Shown};
+use crate::changes::base::version::BaseContents;
+use crate::changes::change::count;
+use crate::changes::checkpoint::has_checkpoints;
+use crate::changes::format;
+use crate::changes::plan::ChangePlan;
+use crate::changes::tidy::tidy;
+use crate::cli::ui::Ui;
+use crate::common::dirs::Dirs;
+use crate::common::error::{Error, Result};
+use crate::common::tree::{Node, now};
+use crate::overlay::StagedBox;
+
+/// What `commit` would do, and the indices of the changes that it would apply.
+pub fn preview(
+    staged: &StagedBox,
+    plan: &ChangePlan,
+    selection: &Selection,
+) -> Result<(Outcome, Vec<usize>)> {
+    let mut choices = Choices::make(
+        plan,
+        selection,
+        &Shown::load(staged, plan)?,
+        &BaseContents::of(staged),
+    );
+    arrange(plan, &mut choices)?;
+    let applied = choices
+        .chosen
+        .iter()
+        .filter(|(_, choice)| !matches!(choice, Choice::KeepHost));
+    let applied = applied.map(|(index, _)| *index).collect();
+    Ok((Outcome::new(staged, plan, &choices, true), applied))
+}
+
+/// The plan may be from an earlier hold of the lock: whatever has changed on either side since
+/// it was made stays pending.
+pub fn commit(
+    dirs: &Dirs,
+    ui: &Ui,
+    staged: StagedBox,
+    plan: &ChangePlan,
+    selection: &Selection,
+) -> Result<Outcome> {
+    require_same_box(&staged, plan)?;
+    let is_current = plan.is_current(&staged);
+    let base_contents = BaseContents::of(&staged);
+    let mut choices = Choices::make(
+        plan,
+        selection,
+        &Shown::load(&staged, plan)?,
+        &base_contents,
+    );
+    if choices.chosen.is_empty() && choices.refuges.is_empty() {
+        let outcome = Outcome::new(&staged, plan, &choices, false);
+        if plan.changes.is_empty() && !staged.is_live() && !staged.is_untouched() {
+            tidy(&staged, &mut Runs::load(&staged)?)?;
+            discard_if_spent(staged)?;
+        }
+        return Ok(outcome);
+    }
+
+    let transaction = begin(dirs, &staged, plan, &choices)?;
+    let versions = stage::stage_all(plan, &mut choices, &transaction, ui)?;
+    let wishes = arrange(plan, &mut choices)?;
+    let runs = Runs::load(&staged)?;
+    let live = staged.is_live();
+    let builder = steps::Builder {
+        plan,
+        choices: &choices,
+        transaction: &transaction,
+        base_contents: &base_contents,
+        versions,
+        saves_bases: !is_current,
+    };
+    let (steps, owners) = builder.build(&wishes)?;
+    drop(wishes);
+    let summary = Summary {
+        time: now(),
+        changes: count(choices.chosen.keys().map(|&index| &plan.changes[index])),
+        bytes: steps.iter().map(replaced_bytes).sum(),
+        runs: runs.list,
+        undone: None,
+    };
+    format::write(&transaction.directory().join("summary"), &summary)?;
+    let journal = Journal {
+        steps,
+        is_all_or_nothing: false,
+    };
+    transaction.forewarn_witness(&staged, &journal)?;
+    let applied = transaction.carry_out(&journal, ui)?;
+
+    let skipped = owners
+        .iter()
+        .zip(&applied)
+        .filter_map(|(owner, taken)| owner.filter(|_| !taken));
+    choices.withdraw(plan, &skipped.collect::<Vec<_>>(), Reason::HostChanged);
+    let outcome = Outcome::new(&staged, plan, &choices, false);
+    let is_whole = choices.chosen.len() == plan.changes.len()
+        && !choices
+            .chosen
+            .values()
+            .any(|choice| matches!(choice, Choice::Part(_)));
+    let updated = if is_whole && is_current && !has_checkpoints(&staged) {
+        staged.discard()
+    } else {
+        settle(&staged, &transaction, &journal, &applied)
+            .and_then(|()| {
+                if is_whole && !live {
+                    shown::forget(&staged)
+                } else {
+                    Ok(())
+                }
+            })
+            .and_then(|()| discard_if_spent(staged))
+    };
+    // The commit stands. What the box still has of it equals the host's, and so is no change.
+    for error in [updated.err(), transaction.close(&journal, &applied).err()]
+        .iter()
+        .flatten()
+    {
+        ui.warn_of(error);
+    }
+    history::expire(dirs);
+    Ok(outcome)
+}
+
+fn require_same_box(staged: &StagedBox, plan: &ChangePlan) -> Result<()> {
+    let is_same = plan.roots.iter().all(|root| {
+        let inode = |node: Option<Node>| node.map(|node| node.inode);
+        let now = Node::at(rustix::fs::CWD, &root.scan.layer.root.upper)
+            .ok()
+            .flatten();
+        staged
+            .roots()
+            .iter()
+            .any(|own| own.upper == root.scan.layer.root.upper)
+            && inode(now) == inode(root.scan.upper.top().and_then(Node::of).ok())
+    });
+    let error = || Error::new("the box was reverted or moved meanwhile").hint("look at it again");
+    is_same.then_some(()).ok_or_else(error)
+}
+
+fn begin(
+    dirs: &Dirs,
+    staged: &StagedBox,
+    plan: &ChangePlan,
+    choices: &Choices,
+) -> Result<Transaction> {
+    let changed = choices
+        .chosen
+        .keys()
+        .map(|&index| plan.root_of(&plan.changes[index]));
+    let sheltering = choices
+        .refuges
+        .iter()
+        .map(|refuge| plan.git_dirs[refuge.repository].0);
+    let used: BTreeSet<_> = changed.chain(sheltering).collect();
+    let roots = plan.roots.iter().enumerate();
+    let roots = roots.map(|(index, root)| (&*root.scan.host.path, used.contains(&index)));
+    Transaction::begin(
+        dirs,
+        staged,
+        History::lock(dirs, staged)?,
+        &roots.collect::<Vec<_>>(),
+        None,
+    )
+}
+
+fn replaced_bytes(step: &Step) -> u64 {
+    match step.action {
+        Action::Swap { old: Some(old), .. } => old.size,
+        _ => 0,
+    }
+}

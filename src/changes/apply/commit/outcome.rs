@@ -1,0 +1,286 @@
+//! What a commit did and left, and how to go on.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::choose::{Choice, Choices, Reason, Refuge};
+use crate::changes::change::{self, Change, Conflict};
+use crate::changes::plan::ChangePlan;
+use crate::changes::plan::links::Links;
+use crate::cli::ui::Ui;
+use crate::common::text::{count, quote, show};
+use crate::overlay::StagedBox;
+
+const LISTED: usize = 20;
+
+pub struct Outcome {
+    /// Escaped, and ready to print.
+    lines: Vec<String>,
+    warnings: Vec<String>,
+    hints: Vec<String>,
+    left_pending: bool,
+}
+
+impl Outcome {
+    pub(super) fn new(
+        staged: &StagedBox,
+        plan: &ChangePlan,
+        choices: &Choices,
+        is_preview: bool,
+    ) -> Self {
+        let mut outcome = Self {
+            lines: vec![headline(plan, choices, is_preview)],
+            warnings: Vec::new(),
+            hints: Vec::new(),
+            left_pending: !choices.left.is_empty(),
+        };
+        outcome.list_left(plan, choices, &staged.name().flag());
+        if !is_preview {
+            outcome.name_refuges(&choices.refuges);
+            outcome.warn_of_dangling_links(staged, plan, choices);
+        }
+        outcome
+    }
+
+    /// Whether something that was asked for is still in the box.
+    pub fn left_pending(&self) -> bool {
+        self.left_pending
+    }
+
+    pub fn report(&self, ui: &Ui) {
+        ui.say(self.lines.join("\n"));
+        self.warnings.iter().for_each(|warning| ui.warn(warning));
+        self.hints.iter().for_each(|hint| ui.hint(hint));
+    }
+
+    fn list_left(&mut self, plan: &ChangePlan, choices: &Choices, flag: &str) {
+        let mut repositories = BTreeSet::new();
+        let left = choices
+            .left
+            .iter()
+            .map(|(&index, &reason)| (&plan.changes[index], reason));
+        let left: Vec<_> = left
+            .filter(|(change, reason)| {
+                *reason != Reason::WithRepository
+                    && change.repository.is_none_or(|of| repositories.insert(of))
+            })
+            .collect();
+        if !left.is_empty() {
+            self.lines
+                .push(format!("{} held in the box:", count(left.len(), "change")));
+        }
+        let mut kinds = Vec::new();
+        for (number, &(change, reason)) in left.iter().enumerate() {
+            let path = change.repository.map_or_else(
+                || change.absolute(),
+                |of| plan.repositories[of].git_dir.clone(),
+            );
+            if number < LISTED {
+                let name = show(path.strip_prefix(&plan.project).unwrap_or(&path));
+                self.lines
+                    .push(format!("  {name}: {}", explain(reason, change)));
+            }
+            let (kind, hint) = next_step(
+                reason,
+                &format!("safebox commit{flag}"),
+                &argument(&path),
+                flag,
+            );
+            if !kinds.contains(&kind) {
+                kinds.push(kind);
+                self.hints.push(hint);
+            }
+        }
+        if left.len() > LISTED {
+            self.lines.push(format!(
+                "  and {} more, which `safebox status{flag}` lists",
+                left.len() - LISTED
+            ));
+        }
+    }
+
+    fn name_refuges(&mut self, refuges: &[Refuge]) {
+        for refuge in refuges {
+            let whose = if refuge.is_for_host { "host" } else { "box" };
+            let branch = show(refuge.of.strip_prefix("refs/heads").unwrap_or(&refuge.of));
+            self.lines.push(format!(
+                "the {whose}'s commits on {branch} are at {}",
+                show(&refuge.name)
+            ));
+        }
+        if let Some(refuge) = refuges.first() {
+            let name = quote(&refuge.name);
+            self.hints.push(format!(
+                "`git log {name}` shows them; merge or cherry-pick as from a branch"
+            ));
+        }
+    }
+
+    /// A tool that links into its cache, as uv and pnpm can, links into the box's copy of it.
+    fn warn_of_dangling_links(&mut self, staged: &StagedBox, plan: &ChangePlan, choices: &Choices) {
+        let applied = choices
+            .chosen
+            .iter()
+            .filter(|(_, choice)| matches!(choice, Choice::Apply));
+        let links = applied.map(|(&index, _)| &plan.changes[index]);
+        let links = links.filter(|change| {
+            change
+                .new
+                .as_ref()
+                .is_some_and(|new| new.link_target().is_some())
+        });
+        let is_staged = |path: &Path| {
+            staged
+                .roots()
+                .iter()
+                .any(|root| path.starts_with(&root.host))
+        };
+        let mut dangling = links
+            .map(Change::absolute)
+            .filter(|link| !link.exists())
+            .filter_map(|link| {
+                let end = Links::on_host()
+                    .trail(&link)
+                    .pop()
+                    .filter(|end| end.is_absolute() && !is_staged(end))?;
+                Some((link, end))
+            });
+        if let Some((link, end)) = dangling.next() {
+            let others = match dangling.count() {
+                0 => String::new(),
+                others => format!(", and so it is with {}", count(others, "more link")),
+            };
+            self.warnings.push(format!(
+                "{} points to {}, which the host does not have{others}",
+                show(link.strip_prefix(&plan.project).unwrap_or(&link)),
+                show(end)
+            ));
+            self.hints.push(
+                "what a run adds to a cache or to HOME never reaches the host; install again there"
+                    .to_owned(),
+            );
+        }
+    }
+}
+
+fn headline(plan: &ChangePlan, choices: &Choices, is_preview: bool) -> String {
+    let those = |wanted: &dyn Fn(&Change, &Choice) -> bool| {
+        let chosen = choices
+            .chosen
+            .iter()
+            .filter(|(index, choice)| wanted(&plan.changes[**index], choice));
+        change::count(chosen.map(|(index, _)| &plan.changes[*index]))
+    };
+    let is_held = |change: &Change| {
+        change
+            .repository
+            .is_some_and(|of| plan.repositories[of].held)
+            && change.conflict.is_none()
+    };
+    let applied = those(&|change, choice| !matches!(choice, Choice::KeepHost) && !is_held(change));
+    let mut line = match (applied, is_preview) {
+        (0, _) if plan.changes.is_empty() => return "nothing to commit".to_owned(),
+        (0, true) => "would commit nothing".to_owned(),
+        (0, false) => "committed nothing".to_owned(),
+        (_, true) => format!("would commit {}", count(applied, "change")),
+        (_, false) => format!("committed {}", count(applied, "change")),
+    };
+    let details = [
+        (
+            those(&|change, _| change.merged && change.repository.is_none()),
+            "merged with the host's edits",
+        ),
+        (
+            those(&|_, choice| matches!(choice, Choice::Markers(_))),
+            "with conflict markers to resolve",
+        ),
+        (
+            those(&|_, choice| matches!(choice, Choice::KeepHost)),
+            "dropped in favour of the host's",
+        ),
+    ];
+    for (number, what) in details.iter().filter(|(number, _)| *number > 0) {
+        line += &format!(", {number} {what}");
+    }
+    line
+}
+
+fn explain(reason: Reason, change: &Change) -> String {
+    match reason {
+        Reason::Conflict(conflict) => match &change.from {
+            Some(from) => format!("conflict: renamed from {}, but {conflict}", show(&**from)),
+            None => format!("conflict: {conflict}"),
+        },
+        Reason::RunsOnHost(what) => format!("runs on the host: {what}"),
+        Reason::NewerThanDiff => "the run has changed it since the last diff".to_owned(),
+        Reason::BoxChanged => "the run changed it just now".to_owned(),
+        Reason::HostChanged if change.repository.is_some() => {
+            "the host's git changed it just now, or left a .lock file in it".to_owned()
+        }
+        Reason::HostChanged => "the host changed it just now".to_owned(),
+        Reason::NeedsAnother => "a file or directory that stays is in its way".to_owned(),
+        Reason::GitAtWork | Reason::WithRepository => "the run is still at work on it".to_owned(),
+    }
+}
+
+impl Conflict {
+    /// How to settle it, and a number that conflicts with the same advice share. The command names
+    /// one side and one path, since it will be pasted.
+    pub fn hint(self, flag: &str, path: &str) -> (u8, String) {
+        let take = |side| format!("`safebox commit{flag} {path} --take {side}`");
+        let (host, own) = (take("host"), take("box"));
+        match self {
+            Self::Hidden => (
+                0,
+                format!("a hidden file is never replaced; drop the box's with {host}"),
+            ),
+            Self::Repository => (
+                1,
+                format!("settle the refs, HEAD and the index with {host} (or box)"),
+            ),
+            _ => (
+                2,
+                format!("settle a conflict with {own} (or host, or markers)"),
+            ),
+        }
+    }
+}
+
+/// A hint, and a number for its kind, since one of each kind is enough.
+fn next_step(reason: Reason, commit: &str, path: &str, flag: &str) -> (u8, String) {
+    match reason {
+        Reason::Conflict(conflict) => conflict.hint(flag, path),
+        Reason::RunsOnHost(_) => (
+            3,
+            format!("read it with `safebox diff{flag} {path}`, then `{commit} --accept {path}`"),
+        ),
+        Reason::NewerThanDiff => (
+            4,
+            format!("see it with `safebox diff{flag}`, then commit again"),
+        ),
+        Reason::NeedsAnother => (
+            5,
+            "commit it together with the changes above and beneath it".to_owned(),
+        ),
+        _ => (6, format!("run `{commit}` again")),
+    }
+}
+
+/// A path as a word of a command typed here.
+fn argument(path: &Path) -> String {
+    let cwd = std::env::current_dir().unwrap_or_default();
+    let path: PathBuf = match path.strip_prefix(cwd) {
+        Ok(rest)
+            if rest
+                .as_os_str()
+                .as_encoded_bytes()
+                .first()
+                .is_none_or(|&c| c == b'-') =>
+        {
+            Path::new(".").join(rest)
+        }
+        Ok(rest) => rest.into(),
+        Err(_) => path.into(),
+    };
+    quote(path)
+}

@@ -1,0 +1,270 @@
+//! The records of past commits, kept on disk for `undo` and `log`, and bounded.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::journal::Header;
+use crate::changes::base::runs::{Run, Runs};
+use crate::changes::format;
+use crate::common::dirs::{Dirs, create_private};
+use crate::common::error::{Context, Result};
+use crate::common::text::show;
+use crate::common::tree::{SECOND, Time, now};
+use crate::overlay::{BoxName, StagedBox, lock_directory, path_key, remove_tree};
+
+/// For each box. The newest record is kept whatever its size.
+const MAX_RECORDS: usize = 20;
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_AGE: Time = 30 * 24 * 3600 * SECOND;
+/// The name of a record that is being deleted.
+const SPENT: &str = "spent";
+
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub time: Time,
+    pub changes: usize,
+    /// The size of what was replaced.
+    pub bytes: u64,
+    pub runs: Vec<Run>,
+    pub undone: Option<Time>,
+}
+
+pub enum Event {
+    Run(Run),
+    Commit { changes: usize, is_undone: bool },
+    Undo { changes: usize },
+}
+
+pub fn pending_dir(dirs: &Dirs) -> PathBuf {
+    dirs.state.join("journal")
+}
+
+fn history_dir(dirs: &Dirs) -> PathBuf {
+    dirs.state.join("history")
+}
+
+fn key(project: &Path, name: &BoxName) -> String {
+    format!("{}-{name}", path_key(project))
+}
+
+/// One box's records, locked. The lock also guards its transaction, if one is under way.
+pub struct History {
+    directory: PathBuf,
+    lock: File,
+}
+
+impl History {
+    pub fn lock(dirs: &Dirs, staged: &StagedBox) -> Result<Self> {
+        let directory = history_dir(dirs).join(key(staged.project(), staged.name()));
+        loop {
+            create_private(&directory)?;
+            let lock = lock_directory(&directory);
+            if let Some(lock) = lock.with_context(|| format!("cannot lock {}", show(&directory)))? {
+                return Ok(Self { directory, lock });
+            }
+        }
+    }
+
+    /// The history that has the same name as `path`, unless another command is using it.
+    pub fn unless_busy(dirs: &Dirs, path: &Path) -> Result<Option<Self>> {
+        let directory = history_dir(dirs).join(path.file_name().unwrap_or_default());
+        create_private(&directory)?;
+        // Whoever held the lock may have removed the directory.
+        let is_ours = |lock: &File| {
+            lock.try_lock().is_ok() && lock.metadata().is_ok_and(|held| held.nlink() > 0)
+        };
+        let lock = File::open(&directory).ok().filter(is_ours);
+        Ok(lock.map(|lock| Self { directory, lock }))
+    }
+
+    pub fn pending_of(dirs: &Dirs, staged: &StagedBox) -> PathBuf {
+        pending_dir(dirs).join(key(staged.project(), staged.name()))
+    }
+
+    pub fn pending(&self, dirs: &Dirs) -> PathBuf {
+        pending_dir(dirs).join(self.directory.file_name().unwrap_or_default())
+    }
+
+    /// Sorts after every earlier id, even if the clock has been set back.
+    pub fn next_id(&self, time: Time) -> String {
+        let last = ids(&self.directory)
+            .pop()
+            .and_then(|id| id.parse::<Time>().ok());
+        format!("{:019}", time.max(last.unwrap_or(0) + 1))
+    }
+
+    /// The newest commit that has not been undone: its id and its directory.
+    pub fn last_commit(&self) -> Option<(String, PathBuf)> {
+        last_commit(&self.directory).map(|id| (id.clone(), self.directory.join(id)))
+    }
+
+    /// Takes in a finished transaction: as a record under `id`, or to be deleted.
+    pub fn file(&self, transaction: &Path, id: Option<&str>) -> Result<()> {
+        let place = self.directory.join(id.unwrap_or(SPENT));
+        remove_tree(&place)
+            .and_then(|()| fs::rename(transaction, &place))
+            .with_context(|| format!("cannot write {}", show(&place)))?;
+        self.trim(MAX_RECORDS);
+        Ok(())
+    }
+
+    pub fn mark_undone(&self, id: &str) -> Result<()> {
+        let record = self.directory.join(id);
+        if let Some(mut summary) = summary_of(&record) {
+            summary.undone.get_or_insert(now());
+            summary.bytes = 0;
+            format::write(&record.join("summary"), &summary)?;
+        }
+        format::remove(&record.join("journal"))?;
+        remove_tree(&record.join("slots"))
+            .with_context(|| format!("cannot remove {}", show(&record)))
+    }
+
+    /// Removes the oldest records until the rest are within bounds. Returns what it removed.
+    fn trim(&self, limit: usize) -> Vec<Summary> {
+        let spent = self.directory.join(SPENT);
+        let _ = remove_tree(&spent);
+        let (mut bytes, mut is_past) = (0_u64, false);
+        let mut removed = Vec::new();
+        for (age, id) in ids(&self.directory).iter().rev().enumerate() {
+            let record = self.directory.join(id);
+            let summary = summary_of(&record);
+            if let Some(summary) = &summary {
+                bytes = bytes.saturating_add(summary.bytes);
+                is_past |= now() - summary.time > MAX_AGE;
+            }
+            is_past |= age >= limit || (age > 0 && bytes > MAX_BYTES);
+            if is_past && fs::rename(&record, &spent).is_ok() {
+                let _ = remove_tree(&spent);
+                removed.extend(summary);
+            }
+        }
+        removed
+    }
+}
+
+impl Drop for History {
+    fn drop(&mut self) {
+        // Fails, as it should, unless it is empty.
+        let _ = fs::remove_dir(&self.directory);
+        // Closing would not be enough while a forked child still has the descriptor.
+        let _ = self.lock.unlock();
+    }
+}
+
+/// Oldest first.
+fn ids(directory: &Path) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut ids: Vec<_> = names.filter(|name| name != SPENT).collect();
+    ids.sort();
+    ids
+}
+
+fn last_commit(directory: &Path) -> Option<String> {
+    ids(directory)
+        .into_iter()
+        .rfind(|id| directory.join(id).join("journal").exists())
+}
+
+/// Whether the last commit came from a box on disk, and so may not fit in memory.
+pub fn last_was_on_disk(dirs: &Dirs, project: &Path, name: &BoxName) -> bool {
+    let directory = history_dir(dirs).join(key(project, name));
+    let header = |id| format::read::<Header>(&directory.join(id).join("header")).ok()?;
+    last_commit(&directory)
+        .and_then(header)
+        .is_some_and(|header| header.was_on_disk)
+}
+
+pub fn summary_of(record: &Path) -> Option<Summary> {
+    format::read(&record.join("summary")).ok()?
+}
+
+/// Trims every box's records to `limit`, and by age.
+fn trim_all(dirs: &Dirs, limit: usize) -> Result<Vec<Summary>> {
+    let mut removed = Vec::new();
+    for entry in fs::read_dir(history_dir(dirs))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let history = History::unless_busy(dirs, &entry.path())?;
+        let idle = history.filter(|history| !history.pending(dirs).exists());
+        removed.extend(idle.into_iter().flat_map(|history| history.trim(limit)));
+    }
+    Ok(removed)
+}
+
+/// Lets the records of projects that are no longer committed to expire too.
+pub fn expire(dirs: &Dirs) {
+    let is_old = |entry: &fs::DirEntry| {
+        let oldest = ids(&entry.path())
+            .first()
+            .and_then(|id| id.parse::<Time>().ok());
+        oldest.is_some_and(|time| now() - time > MAX_AGE)
+    };
+    if fs::read_dir(history_dir(dirs))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|entry| is_old(&entry))
+    {
+        let _ = trim_all(dirs, MAX_RECORDS);
+    }
+}
+
+/// Removes every record, and returns their number and size. Commits made before it can no longer
+/// be undone.
+pub fn gc(dirs: &Dirs) -> Result<(usize, u64)> {
+    let removed = trim_all(dirs, 0)?;
+    Ok((removed.len(), removed.iter().map(|it| it.bytes).sum()))
+}
+
+/// The nearest project at or above `directory` that has a commit on record.
+pub fn project_with_history<'a>(
+    dirs: &Dirs,
+    directory: &'a Path,
+    name: &BoxName,
+) -> Option<&'a Path> {
+    let has_records =
+        |project: &&Path| !ids(&history_dir(dirs).join(key(project, name))).is_empty();
+    directory.ancestors().find(has_records)
+}
+
+/// The runs and commits of a box, which may be gone, oldest first.
+pub fn events(
+    dirs: &Dirs,
+    project: &Path,
+    name: &BoxName,
+    staged: Option<&StagedBox>,
+) -> Result<Vec<(SystemTime, Event)>> {
+    let directory = history_dir(dirs).join(key(project, name));
+    let mut runs = std::collections::BTreeMap::new();
+    let mut events = Vec::new();
+    for summary in ids(&directory)
+        .iter()
+        .filter_map(|id| summary_of(&directory.join(id)))
+    {
+        let (changes, is_undone) = (summary.changes, summary.undone.is_some());
+        events.push((summary.time, Event::Commit { changes, is_undone }));
+        events.extend(summary.undone.map(|time| (time, Event::Undo { changes })));
+        runs.extend(summary.runs.into_iter().map(|run| (run.id.clone(), run)));
+    }
+    let current = staged.map(Runs::load).transpose()?.into_iter();
+    runs.extend(
+        current
+            .flat_map(|runs| runs.list)
+            .map(|run| (run.id.clone(), run)),
+    );
+    events.extend(runs.into_values().map(|run| (run.started, Event::Run(run))));
+    events.sort_by_key(|(time, _)| *time);
+    let moment = |time: Time| UNIX_EPOCH + Duration::from_nanos(time.max(0) as u64);
+    Ok(events
+        .into_iter()
+        .map(|(time, event)| (moment(time), event))
+        .collect())
+}

@@ -1,0 +1,315 @@
+//! Brings the box into line with what a transaction did to the host. All of it can be repeated.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::step::{Action, Dropped, Step, is_as_expected, slot_name};
+use super::{Journal, Transaction};
+use crate::changes::base::base_index::{Base, BaseIndex, Layer, Record};
+use crate::changes::base::runs::Runs;
+use crate::changes::base::version::{BaseContents, Version};
+use crate::changes::base::witness::list_before_changing;
+use crate::changes::change::Role;
+use crate::changes::checkpoint::has_checkpoints;
+use crate::changes::plan::root_holding;
+use crate::changes::plan::scan_upper::UpperScan;
+use crate::changes::side::Side;
+use crate::changes::tidy::tidy;
+use crate::changes::upper::Editor;
+use crate::common::error::{Context, Error, Result};
+use crate::common::tree::{Node, Tree, parents, split};
+use crate::git::refs;
+use crate::overlay::StagedBox;
+
+pub fn discard_if_spent(staged: StagedBox) -> Result<()> {
+    let is_spent = !staged.is_live() && staged.is_untouched() && !has_checkpoints(&staged);
+    if is_spent {
+        return staged.discard();
+    }
+    staged.note_risk();
+    Ok(())
+}
+
+/// The same for a box that may have been made only to be locked. One with warm caches was not.
+pub fn discard_if_unused(staged: StagedBox) -> Result<()> {
+    if staged.has_cache_contents() && staged.is_untouched() {
+        Ok(())
+    } else {
+        discard_if_spent(staged)
+    }
+}
+
+impl Transaction {
+    /// Before the host changes under runs whose bases are yet to be proven.
+    pub fn forewarn_witness(&self, staged: &StagedBox, journal: &Journal) -> Result<()> {
+        let runs = Runs::load(staged)?;
+        for root in staged.roots().iter().filter(|_| !runs.settled) {
+            let steps = journal.steps.iter().filter(|step| {
+                step.role != Role::GitObject && self.header.roots[step.root].path == root.host
+            });
+            let directories: BTreeSet<_> = steps.map(|step| split(&step.path).0).collect();
+            list_before_changing(staged, root, runs.since, directories.into_iter());
+        }
+        Ok(())
+    }
+}
+
+/// After a commit: what was committed is the new base. A live box is not touched beyond that.
+pub fn settle(
+    staged: &StagedBox,
+    transaction: &Transaction,
+    journal: &Journal,
+    applied: &[bool],
+) -> Result<()> {
+    let live = staged.is_live();
+    for layer in Layer::all_of(staged) {
+        let mut base_index = BaseIndex::load(&layer)?;
+        for (step, _) in journal
+            .steps
+            .iter()
+            .zip(applied)
+            .filter(|(_, taken)| **taken)
+        {
+            if let (Some(base), Some(record)) = (&step.base, base_index.records.get_mut(&step.path))
+                && transaction.header.roots[step.root].path == layer.root.host
+            {
+                record.base = base.clone();
+                record.committed_live = live;
+                record.is_provisional = false;
+            }
+        }
+        base_index.save()?;
+    }
+    if live {
+        Ok(())
+    } else {
+        tidy(staged, &mut Runs::load(staged)?)
+    }
+}
+
+/// After an undo: what came off the host is pending again.
+pub fn return_undone(
+    staged: &mut StagedBox,
+    transaction: &Transaction,
+    journal: &Journal,
+    applied: &[bool],
+) -> Result<()> {
+    let undone = journal
+        .steps
+        .iter()
+        .zip(applied)
+        .filter(|(_, taken)| **taken);
+    let returns = undone.map(|(step, _)| Return::new(step, step.old(), step.result()));
+    put_back(staged, transaction, returns.collect(), true).map_err(|error| {
+        error.hint("the changes are safe: make room, or move the box to disk with `safebox save`")
+    })?;
+    let undoes = transaction.header.undoes.as_deref();
+    undoes.map_or(Ok(()), |id| transaction.history.mark_undone(id))
+}
+
+/// After a commit that outlived its box: what did not reach the host is pending again.
+pub fn return_unapplied(
+    staged: &mut StagedBox,
+    transaction: &Transaction,
+    journal: &Journal,
+    applied: &[bool],
+) -> Result<()> {
+    let unapplied = journal
+        .steps
+        .iter()
+        .zip(applied)
+        .filter(|(_, taken)| !**taken);
+    let unapplied = unapplied.filter(|(step, _)| step.role != Role::GitObject);
+    let returns = unapplied.map(|(step, _)| Return::new(step, step.result(), step.old()));
+    let returns: Vec<_> = returns.collect();
+    if returns.is_empty() || staged.is_live() {
+        return Ok(());
+    }
+    put_back(staged, transaction, returns, false)
+}
+
+struct Return<'a> {
+    step: &'a Step,
+    /// What the box is to have.
+    own: Own,
+    /// What the host should have, to be its base.
+    host: Option<Node>,
+}
+
+enum Own {
+    Slot(usize),
+    /// The host's file, with this mode.
+    Mode(u32),
+    Deletion,
+    Unchanged,
+}
+
+impl<'a> Return<'a> {
+    fn new(step: &'a Step, own: Option<Node>, host: Option<Node>) -> Self {
+        let own = match (step.dropped, &step.action, own) {
+            (Some(Dropped::Slot(slot)), ..) => Own::Slot(slot),
+            (Some(Dropped::Nothing), ..) | (None, Action::Keep(_), _) => Own::Unchanged,
+            (Some(Dropped::Deletion), ..) | (.., None) => Own::Deletion,
+            (None, Action::Chmod { .. }, Some(own)) => Own::Mode(own.mode),
+            (None, Action::Swap { .. }, Some(_)) => Own::Slot(step.slot),
+        };
+        Self { step, own, host }
+    }
+}
+
+/// Where the box already has something newer, that stays, and takes the new base if `rebases`.
+fn put_back(
+    staged: &mut StagedBox,
+    transaction: &Transaction,
+    returns: Vec<Return>,
+    rebases: bool,
+) -> Result<()> {
+    staged.require_idle("return the changes to the box")?;
+    let mut runs = Runs::load(staged)?;
+    let mut by_root: BTreeMap<_, BTreeMap<Arc<Path>, Return>> = BTreeMap::new();
+    let mut staged_roots = Vec::new();
+    for entry in returns
+        .into_iter()
+        .filter(|entry| !matches!(entry.own, Own::Unchanged))
+    {
+        let root = &transaction.host(entry.step.root)?.path;
+        if !staged_roots.contains(root) {
+            staged.stage(root, &[])?;
+            staged_roots.push(root.clone());
+        }
+        let absolute = root.join(&entry.step.path);
+        if let Some((root, path)) = root_holding(staged, &absolute) {
+            by_root
+                .entry(root.host.clone())
+                .or_default()
+                .insert(path.into(), entry);
+        }
+    }
+    let base_contents = BaseContents::of(staged);
+    for layer in Layer::all_of(staged) {
+        let Some(mut returns) = by_root.remove(&layer.root.host) else {
+            continue;
+        };
+        UpperScan::take(staged, layer.clone(), &runs, &base_contents)?.save_for_good()?;
+        let mut editor = Editor::open(staged, &layer)?;
+        returns.retain(|path, entry| record(&mut editor, path, entry, &base_contents, rebases));
+        // Records come first: one with no entry is dropped, but an entry with none has no base.
+        editor.base_index.save()?;
+        for (path, entry) in &returns {
+            put(&mut editor, transaction, path, entry)?;
+        }
+        editor.finish()?;
+    }
+    tidy(staged, &mut runs)
+}
+
+/// Says whether the box lacks the path.
+fn record(
+    editor: &mut Editor,
+    path: &Arc<Path>,
+    entry: &Return,
+    base_contents: &BaseContents,
+    rebases: bool,
+) -> bool {
+    let records = &mut editor.base_index.records;
+    let base = match &entry.step.contested {
+        // A later run built on how the conflict was settled.
+        Some(_) if records.contains_key(path) => Base::Unknown,
+        Some(base) => base.unpack(&editor.host.path.join(path), base_contents),
+        None => base_on_host(&editor.host, path, entry.host, base_contents),
+    };
+    if let Some(record) = records.get_mut(path) {
+        if rebases && !is_alike(&record.base, &base) {
+            let was_built_on_it = entry
+                .step
+                .base
+                .as_ref()
+                .is_some_and(|left| is_alike(&record.base, left));
+            record.base = if was_built_on_it { base } else { Base::Unknown };
+        }
+        return false;
+    }
+    let sealed = true;
+    records.insert(
+        path.clone(),
+        Record {
+            sealed,
+            ..Record::new(path, base)
+        },
+    );
+    for parent in parents(path) {
+        if records.contains_key(parent) {
+            break;
+        }
+        let base = match editor.host.node(parent) {
+            Ok(Some(host)) if host.is_directory() => Version::new(host, None).into(),
+            Ok(None) => Base::Absent,
+            _ => Base::Unknown,
+        };
+        records.insert(parent.into(), Record::new(&parent.into(), base));
+    }
+    true
+}
+
+fn is_alike(a: &Base, b: &Base) -> bool {
+    match (a.version(), b.version()) {
+        (Some(a), Some(b)) if a.node.is_directory() => {
+            b.node.is_directory() && a.node.mode == b.node.mode
+        }
+        (Some(a), Some(b)) => {
+            a.node.mode == b.node.mode
+                && a.digest == b.digest
+                && (a.digest.is_some() || a.node.is_moved(&b.node))
+        }
+        _ => a.is_absent() && b.is_absent(),
+    }
+}
+
+fn base_on_host(
+    host: &Arc<Tree>,
+    path: &Arc<Path>,
+    expected: Option<Node>,
+    base_contents: &BaseContents,
+) -> Base {
+    match host.node(path) {
+        Ok(None) if expected.is_none() => refs::absent_base(host, path),
+        Ok(Some(node)) if is_as_expected(expected, Some(node)) => {
+            match Side::stored(host, path, node) {
+                Ok(side) => {
+                    Version::capture(node, &side, &host.path.join(path), base_contents).into()
+                }
+                Err(_) => Base::Unknown,
+            }
+        }
+        _ => Base::Unknown,
+    }
+}
+
+fn put(editor: &mut Editor, transaction: &Transaction, path: &Path, entry: &Return) -> Result<()> {
+    let host = editor.host.clone();
+    let failure = || host.cannot("restore", path);
+    let (directory, name, mode) = match entry.own {
+        Own::Unchanged => return Ok(()),
+        Own::Deletion => return editor.delete(path),
+        Own::Slot(slot) => {
+            let slots = transaction.slots(entry.step.root).try_clone_to_owned();
+            (slots.with_context(failure)?, slot_name(slot), None)
+        }
+        Own::Mode(mode) => match host.parent(path).with_context(failure)? {
+            Some((parent, name)) => (parent, name.to_owned(), Some(mode)),
+            None => return Ok(()),
+        },
+    };
+    let found = Node::at(&directory, &name).with_context(failure)?;
+    let node = found.ok_or_else(|| Error::new(format!("{}: it is gone", failure())))?;
+    let node = Node {
+        mode: mode.unwrap_or(node.mode),
+        ..node
+    };
+    match node.is_directory() {
+        true => editor.put_directory(path, node.mode),
+        false => editor.put_copy(path, (directory.as_fd(), &name), &node),
+    }
+}

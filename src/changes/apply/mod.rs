@@ -1,0 +1,9 @@
+//! The last stage: putting a plan on the host, taking it off again, or dropping it.
+
+pub mod commit;
+pub mod discard;
+pub mod history;
+pub mod journal;
+pub mod revert;
+pub mod selection;
+pub mod undo;

@@ -1,0 +1,186 @@
+//! The base of every path that a box has touched.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::version::{BaseContents, Version};
+use crate::changes::format::{self, Found};
+use crate::common::error::Result;
+use crate::overlay::{Root, StagedBox};
+
+/// The host's version of a path that the box's was made from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Base {
+    Absent,
+    Known(Box<Version>),
+    /// No file, but a line in `packed-refs` with this object id.
+    PackedRef(Box<str>),
+    /// The host changed it during the run, before anything was learnt of it.
+    Unknown,
+    /// The run could see a later version than this one, and may have undone the host's edit.
+    Doubtful(Box<Version>),
+}
+
+impl Base {
+    pub fn version(&self) -> Option<&Version> {
+        match self {
+            Self::Known(version) => Some(version),
+            _ => None,
+        }
+    }
+
+    /// The version, even if it is in doubt.
+    pub fn likely_version(&self) -> Option<&Version> {
+        match self {
+            Self::Known(version) | Self::Doubtful(version) => Some(version),
+            _ => None,
+        }
+    }
+
+    pub fn doubted(self) -> Self {
+        match self {
+            Self::Known(version) | Self::Doubtful(version) => Self::Doubtful(version),
+            _ => Self::Unknown,
+        }
+    }
+
+    pub fn is_absent(&self) -> bool {
+        matches!(self, Self::Absent | Self::PackedRef(_))
+    }
+}
+
+impl From<Version> for Base {
+    fn from(version: Version) -> Self {
+        Self::Known(Box::new(version))
+    }
+}
+
+/// A base with its contents, so that it can outlast the box's base contents.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PackedBase {
+    base: Base,
+    contents: Option<Vec<u8>>,
+}
+
+impl PackedBase {
+    pub fn of(base: &Base, base_contents: &BaseContents) -> Self {
+        let contents = base
+            .likely_version()
+            .and_then(|it| it.contents(base_contents));
+        let base = base.clone();
+        Self { base, contents }
+    }
+
+    /// `path` is where the file belongs on the host.
+    pub fn unpack(&self, path: &Path, base_contents: &BaseContents) -> Base {
+        let mut base = self.base.clone();
+        if let (Base::Known(version) | Base::Doubtful(version), Some(bytes)) =
+            (&mut base, &self.contents)
+        {
+            **version = Version::of_bytes(version.node, bytes, path, base_contents);
+        }
+        base
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(with = "format::path")]
+    pub path: Arc<Path>,
+    pub base: Base,
+    /// The box covers whatever the host has beneath this path, and all that a run could see there
+    /// has a record. What the host adds later was never seen, so the box did not delete it.
+    pub sealed: bool,
+    /// Committed under a live run. Its overlay may not know that the host now has the file, and
+    /// then leaves no whiteout when the run deletes it.
+    pub committed_live: bool,
+    /// The base was told from the box's version, which a live run can still change. It is worked
+    /// out afresh until the runs are over or the path is committed.
+    pub is_provisional: bool,
+}
+
+impl Record {
+    pub fn new(path: &Arc<Path>, base: Base) -> Self {
+        Self {
+            path: path.clone(),
+            base,
+            sealed: false,
+            committed_live: false,
+            is_provisional: false,
+        }
+    }
+
+    /// Whether an upper with no entry here means that the box deleted the file.
+    pub fn outlives_entry(&self) -> bool {
+        self.committed_live || matches!(self.base, Base::PackedRef(_))
+    }
+}
+
+/// One root's upper and its records, in the box itself or in a checkpoint.
+#[derive(Clone)]
+pub struct Layer {
+    pub root: Root,
+    pub base_index: PathBuf,
+}
+
+impl Layer {
+    pub fn all_of(staged: &StagedBox) -> Vec<Self> {
+        let roots = staged.roots().iter();
+        roots.map(|root| Self::of(staged, root)).collect()
+    }
+
+    pub fn of(staged: &StagedBox, root: &Root) -> Self {
+        Self {
+            root: root.clone(),
+            base_index: staged.records_dir().join(format!("{}.ledger", root.key())),
+        }
+    }
+
+    /// Sorted by path. `None` if a crash has destroyed them.
+    pub fn read_records(&self) -> Result<Option<Vec<Record>>> {
+        Ok(match format::find(&self.base_index)? {
+            Found::Nothing => Some(Vec::new()),
+            Found::Damaged => None,
+            Found::Value(records) => Some(records),
+        })
+    }
+
+    pub fn write_records<'a>(&self, records: impl Iterator<Item = &'a Record>) -> Result<()> {
+        match records.collect::<Vec<_>>() {
+            records if records.is_empty() => format::remove(&self.base_index),
+            records => format::write(&self.base_index, &records),
+        }
+    }
+}
+
+/// A layer's records, open for editing.
+pub struct BaseIndex<'a> {
+    layer: &'a Layer,
+    pub records: BTreeMap<Arc<Path>, Record>,
+}
+
+impl<'a> BaseIndex<'a> {
+    pub fn load(layer: &'a Layer) -> Result<Self> {
+        let records = format::read::<Vec<Record>>(&layer.base_index)?
+            .into_iter()
+            .flatten();
+        let records = records.map(|record| (record.path.clone(), record));
+        let records = records.collect();
+        Ok(Self { layer, records })
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.layer.write_records(self.records.values())
+    }
+
+    /// The recorded paths that are `path` or lie beneath it.
+    pub fn within(&self, path: &Path) -> impl Iterator<Item = &Arc<Path>> {
+        let from = (Bound::Included(path), Bound::Unbounded);
+        let paths = self.records.range::<Path, _>(from).map(|(path, _)| path);
+        paths.take_while(move |found| found.starts_with(path))
+    }
+}

@@ -1,0 +1,119 @@
+//! A box's runs, and since when their work has had no recorded bases.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::changes::format::{self, Found};
+use crate::common::error::Result;
+use crate::common::text::command_line;
+use crate::common::tree::{Node, Time, now};
+use crate::overlay::StagedBox;
+
+const REMEMBERED_RUNS: usize = 100;
+const REMEMBERED_CHARACTERS: usize = 300;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub id: String,
+    pub started: Time,
+    /// Quoted and escaped.
+    pub command: String,
+    /// `None` while it is going on, and if its supervisor was killed.
+    pub status: Option<u8>,
+    pub ended: Option<Time>,
+}
+
+impl Run {
+    pub fn was_live_at(&self, moment: Time) -> bool {
+        self.started <= moment && self.ended.is_none_or(|ended| moment <= ended)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Runs {
+    /// When the earliest of the latest overlapping runs began.
+    pub since: Time,
+    /// Each root's key and inode at that time.
+    pub roots: Vec<(String, u64)>,
+    /// Whether those runs are over, and all that they touched has a base.
+    pub settled: bool,
+    pub list: Vec<Run>,
+}
+
+impl Runs {
+    pub fn load(staged: &StagedBox) -> Result<Self> {
+        let (since, settled) = match format::find(&path(staged))? {
+            Found::Value(runs) => return Ok(runs),
+            Found::Nothing => (Time::MAX, true),
+            Found::Damaged => (Time::MIN, false),
+        };
+        Ok(Self {
+            since,
+            roots: Vec::new(),
+            settled,
+            list: Vec::new(),
+        })
+    }
+
+    pub fn save(&self, staged: &StagedBox) -> Result<()> {
+        format::write(&path(staged), self)
+    }
+
+    /// For before a box is edited: if that is cut short, the next run tidies up first.
+    pub fn unsettle(&mut self, staged: &StagedBox) {
+        self.settled = false;
+        let _ = self.save(staged);
+    }
+
+    /// Starts the span of time in which the host's changes count as made during a run.
+    pub fn begin(&mut self, staged: &StagedBox) {
+        self.since = moment(&staged.records_dir());
+        self.settled = false;
+        let roots = staged.roots().iter();
+        self.roots = roots
+            .filter_map(|root| Some((root.key(), rustix::fs::stat(&root.host).ok()?.st_ino)))
+            .collect();
+    }
+
+    pub fn add(&mut self, staged: &StagedBox, id: &str, command: &[OsString]) {
+        let mut command = command_line(command);
+        if let Some((end, _)) = command.char_indices().nth(REMEMBERED_CHARACTERS) {
+            command.replace_range(end.., "...");
+        }
+        let excess = (self.list.len() + 1).saturating_sub(REMEMBERED_RUNS);
+        self.list.drain(..excess);
+        self.list.push(Run {
+            id: id.to_owned(),
+            // A run that joins others is told from them by the times of files.
+            started: if staged.is_live() {
+                moment(&staged.records_dir())
+            } else {
+                now()
+            },
+            command,
+            status: None,
+            ended: None,
+        });
+    }
+}
+
+fn path(staged: &StagedBox) -> PathBuf {
+    staged.records_dir().join("runs")
+}
+
+/// A time that every later change to a file is stamped after. Files are stamped from a clock that
+/// lags by up to a tick. From Linux 6.13, changing a file whose times were just read takes an
+/// exact stamp and moves that clock up to it; the second round is sure to.
+fn moment(scratch: &Path) -> Time {
+    let moment = now();
+    if let Ok(directory) = File::open(scratch) {
+        for _ in 0..2 {
+            let _ = Node::of(&directory);
+            let _ = directory.set_modified(std::time::SystemTime::now());
+        }
+    }
+    moment
+}

@@ -1,0 +1,51 @@
+//! What a commit must know about git.
+
+mod ref_changes;
+mod repository;
+mod stale;
+
+use std::path::{Path, PathBuf};
+
+use crate::git::{History, refs};
+pub use ref_changes::{describe, value_of};
+pub use repository::GitDir;
+
+/// What the box did to one repository.
+#[derive(Clone, Debug)]
+pub struct Repository {
+    /// Absolute.
+    pub git_dir: PathBuf,
+    pub refs: Vec<RefUpdate>,
+    /// What HEAD is now, if that changed: a ref's full name, or an object id.
+    pub head: Option<String>,
+    pub index_changed: bool,
+    /// Whether refs, HEAD and the index are held as a conflict.
+    pub held: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct RefUpdate {
+    /// In full, and from a run.
+    pub name: PathBuf,
+    /// The host's value today, and the box's: an object id, or `ref: NAME`.
+    pub old: Option<String>,
+    pub new: Option<String>,
+    /// The commits that are new to the host.
+    pub commits: History,
+    /// Whether the host moved it too.
+    pub diverged: bool,
+}
+
+impl RefUpdate {
+    /// The ref under which `value`, which this ref will not have, stays reachable.
+    pub fn refuge(&self, value: &str) -> Option<PathBuf> {
+        if !refs::is_id(value) || self.name.starts_with("refs/remotes") {
+            return None;
+        }
+        let mut prefixes = ["refs/heads", "refs"].iter();
+        let short = prefixes.find_map(|prefix| self.name.strip_prefix(prefix).ok());
+        let mut name = Path::new("refs/safebox").join(short.unwrap_or(&self.name));
+        name.as_mut_os_string().push(format!("-{}", &value[..8]));
+        Some(name)
+    }
+}

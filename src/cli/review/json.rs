@@ -1,0 +1,132 @@
+//! `status --json`.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use base64::Engine;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use super::canvas::{Canvas, Reader};
+use super::outline::Scope;
+use super::output::to_stdout;
+use crate::changes::{Change, ChangePlan};
+use crate::common::error::{Error, Result};
+use crate::common::text::is_unprintable;
+use crate::overlay::BoxName;
+
+const VERSION: u32 = 1;
+
+/// Without a plan, the report of a project that has no box.
+pub fn print_json(
+    project: &Path,
+    name: &BoxName,
+    plan: Option<&ChangePlan>,
+    scope: &Scope,
+    filled_store: bool,
+) -> Result<()> {
+    let changes = plan.iter().flat_map(|plan| &plan.changes);
+    let report = Report {
+        project,
+        name,
+        live: plan.is_some_and(|plan| plan.live),
+        filled_store,
+        changes: (changes.filter(|change| scope.covers(change)))
+            .map(|change| Entry { project, change })
+            .collect(),
+    };
+    to_stdout(Reader::Program, |stream| {
+        let mut serializer = serde_json::Serializer::with_formatter(&mut stream.out, TerminalSafe);
+        report
+            .serialize(&mut serializer)
+            .map_err(|error| Error::output(error.into()))?;
+        stream.end_line()
+    })
+}
+
+struct Report<'a> {
+    project: &'a Path,
+    name: &'a BoxName,
+    live: bool,
+    filled_store: bool,
+    changes: Vec<Entry<'a>>,
+}
+
+impl Serialize for Report<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut map = to.serialize_map(None)?;
+        map.serialize_entry("version", &VERSION)?;
+        path_entry(&mut map, "project", self.project)?;
+        map.serialize_entry("box", self.name)?;
+        map.serialize_entry("live", &self.live)?;
+        if self.filled_store {
+            map.serialize_entry("filled_store", &true)?;
+        }
+        map.serialize_entry("changes", &self.changes)?;
+        map.end()
+    }
+}
+
+struct Entry<'a> {
+    project: &'a Path,
+    change: &'a Change,
+}
+
+impl Serialize for Entry<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let change = self.change;
+        // A staged root may enclose the project, or lie within it.
+        let names: Vec<_> = change.paths().map(|path| change.root.join(path)).collect();
+        let is_inside = names.iter().all(|name| name.starts_with(self.project));
+        let root = if is_inside {
+            self.project
+        } else {
+            &change.root
+        };
+        let mut map = to.serialize_map(None)?;
+        for (key, name) in ["path", "from"].into_iter().zip(&names) {
+            let path = name
+                .strip_prefix(root)
+                .ok()
+                .filter(|path| !path.as_os_str().is_empty());
+            path_entry(&mut map, key, path.unwrap_or(Path::new(".")))?;
+        }
+        map.serialize_entry("kind", &change.kind)?;
+        map.serialize_entry("held", &change.held())?;
+        if !is_inside {
+            path_entry(&mut map, "root", root)?;
+        }
+        map.end()
+    }
+}
+
+/// A path that is not UTF-8 has its exact bytes beside it.
+fn path_entry<M: SerializeMap>(map: &mut M, key: &str, path: &Path) -> Result<(), M::Error> {
+    map.serialize_entry(key, &path.to_string_lossy())?;
+    if path.to_str().is_none() {
+        let bytes = base64::engine::general_purpose::STANDARD.encode(path.as_os_str().as_bytes());
+        map.serialize_entry(&format!("{key}_bytes"), &bytes)?;
+    }
+    Ok(())
+}
+
+/// JSON requires escapes only below U+0020, and terminals act on more than that.
+struct TerminalSafe;
+
+impl serde_json::ser::Formatter for TerminalSafe {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let mut done = 0;
+        for (at, found) in text.match_indices(is_unprintable) {
+            out.write_all(&text.as_bytes()[done..at])?;
+            found
+                .encode_utf16()
+                .try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
+            done = at + found.len();
+        }
+        out.write_all(&text.as_bytes()[done..])
+    }
+}

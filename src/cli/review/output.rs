@@ -1,0 +1,90 @@
+//! Standard output, through a pager when it is a terminal.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::{Child, Command, Stdio};
+
+use super::canvas::{Reader, Stream};
+use crate::cli::ui::Ui;
+use crate::common::error::{Context, Error, Kind, Result};
+use crate::common::text::show;
+
+const BUFFER: usize = 64 * 1024;
+
+pub type Output = Stream<BufWriter<File>>;
+
+/// Colour in a pipe is on its way to a person too, as in `--color always | less -R`.
+pub fn reader_of(stream: &impl IsTerminal, ui: &Ui) -> Reader {
+    let color = ui.uses_color(stream);
+    if color || stream.is_terminal() {
+        Reader::Person { color }
+    } else {
+        Reader::Program
+    }
+}
+
+pub fn to_stdout(reader: Reader, write: impl FnOnce(&mut Output) -> Result<()>) -> Result<()> {
+    let stdout = io::stdout().as_fd().try_clone_to_owned();
+    write_to(stdout.map_err(Error::output)?, reader, write)
+}
+
+/// The caller holds no lock: a pager waits for a person.
+pub fn to_pager(reader: Reader, write: impl FnOnce(&mut Output) -> Result<()>) -> Result<()> {
+    let Some(command) = pager_command().filter(|_| io::stdout().is_terminal()) else {
+        return to_stdout(reader, write);
+    };
+    let (from_us, to_pager) = io::pipe().context("cannot make a pipe for the pager")?;
+    let mut pager = start(&command, from_us.into())?;
+    let written = write_to(to_pager.into(), reader, write);
+    let status = pager.wait().context("cannot wait for the pager")?;
+    if matches!(status.code(), Some(126 | 127)) {
+        return Err(
+            Error::new(format!("cannot start the pager {}", show(command)))
+                .hint("set SAFEBOX_PAGER to another, or use `--no-pager`"),
+        );
+    }
+    match written {
+        Err(error) if error.kind == Kind::ClosedPipe => Ok(()),
+        other => other,
+    }
+}
+
+fn write_to(
+    target: OwnedFd,
+    reader: Reader,
+    write: impl FnOnce(&mut Output) -> Result<()>,
+) -> Result<()> {
+    let out = BufWriter::with_capacity(BUFFER, File::from(target));
+    let mut output = Stream { out, reader };
+    write(&mut output)?;
+    output.out.flush().map_err(Error::output)
+}
+
+fn pager_command() -> Option<OsString> {
+    match env::var_os("SAFEBOX_PAGER").or_else(|| env::var_os("PAGER")) {
+        Some(chosen) if chosen.is_empty() || chosen == "cat" => None,
+        Some(chosen) => Some(chosen),
+        None if env::var_os("TERM").is_none_or(|term| term == "dumb") => None,
+        None => env::split_paths(&env::var_os("PATH")?)
+            .any(|directory| directory.join("less").is_file())
+            .then(|| "less".into()),
+    }
+}
+
+fn start(command: &OsString, input: Stdio) -> Result<Child> {
+    // Ctrl-C is the pager's. If it ended this process, the shell would take the terminal from it.
+    signal_hook::flag::register(libc::SIGINT, Default::default())
+        .context("cannot leave Ctrl-C to the pager")?;
+    let mut pager = Command::new("/bin/sh");
+    pager.arg("-c").arg(command).stdin(input);
+    if env::var_os("LESS").is_none() {
+        // Quit if it fits the screen, pass colours, and leave the text there.
+        pager.env("LESS", "FRX");
+    }
+    pager
+        .spawn()
+        .with_context(|| format!("cannot start the pager {}", show(command)))
+}

@@ -1,0 +1,91 @@
+//! `review`: the list of changes beside the diff, to keep or drop by file and hunk.
+
+mod decision;
+mod draw;
+mod page;
+mod session;
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use crossterm::event::{self, Event};
+pub use decision::Verdict;
+use ratatui::DefaultTerminal;
+use session::{Ending, Session};
+use signal_hook::flag;
+
+use super::outline::Scope;
+use crate::changes::ChangePlan;
+use crate::cli::ui::Ui;
+use crate::common::error::{Context, Error, Result};
+
+/// Waiting for a key is not interrupted by signals, so it looks up this often.
+const SIGNAL_CHECK: Duration = Duration::from_millis(250);
+
+pub fn require_terminal(ui: &Ui) -> Result<()> {
+    if ui.silent || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        let error = Error::usage("`review` needs a terminal, and does not go with `--silent`");
+        return Err(error.hint("use `safebox diff`, then `safebox commit PATH...`"));
+    }
+    Ok(())
+}
+
+/// What the user decided, or `None` if they left without deciding. `scope` covers some change.
+pub fn choose(
+    plan: &ChangePlan,
+    scope: &Scope,
+    filled_store: bool,
+    ui: &Ui,
+) -> Result<Option<Verdict>> {
+    let mut session = Session::new(plan, scope, filled_store);
+    let is_over = Arc::new(AtomicBool::new(false));
+    let is_signalled = Arc::new(AtomicBool::new(false));
+    for signal in [libc::SIGTERM, libc::SIGINT] {
+        flag::register_conditional_default(signal, is_over.clone())
+            .and_then(|_| flag::register(signal, is_signalled.clone()))
+            .context("cannot watch for signals")?;
+    }
+    let color = ui.uses_color(&io::stdout());
+    let ending = loop {
+        let ending = ratatui::try_init()
+            .and_then(|mut terminal| interact(&mut terminal, &mut session, color, &is_signalled));
+        let _ = ratatui::try_restore();
+        match ending {
+            Ok(Ending::Suspend) => drop(rustix::process::kill_current_process_group(
+                rustix::process::Signal::TSTP,
+            )),
+            other => break other,
+        }
+    };
+    is_over.store(true, Ordering::SeqCst);
+    match ending.context("cannot use the terminal")? {
+        _ if is_signalled.load(Ordering::SeqCst) => {
+            Err(Error::new("stopped by a signal; nothing was committed"))
+        }
+        Ending::Commit { discard } => Ok(Some(session.decisions.into_verdict(discard))),
+        Ending::Quit | Ending::Suspend => Ok(None),
+    }
+}
+
+fn interact(
+    terminal: &mut DefaultTerminal,
+    session: &mut Session,
+    color: bool,
+    is_signalled: &AtomicBool,
+) -> io::Result<Ending> {
+    loop {
+        terminal.draw(|frame| draw::draw(frame, session, color))?;
+        while !event::poll(SIGNAL_CHECK)? {
+            if is_signalled.load(Ordering::SeqCst) {
+                return Ok(Ending::Quit);
+            }
+        }
+        if let Event::Key(key) = event::read()?
+            && let Some(ending) = session.press(key)
+        {
+            return Ok(ending);
+        }
+    }
+}

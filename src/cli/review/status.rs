@@ -1,0 +1,115 @@
+//! Pending changes, a line each.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use super::canvas::{Canvas, Style};
+use super::describe::Describer;
+use super::outline::{Item, Scope, outline};
+use super::output::{reader_of, to_stdout};
+use crate::changes::ChangePlan;
+use crate::cli::ui::Ui;
+use crate::common::error::Result;
+use crate::common::text::quote;
+use crate::overlay::BoxName;
+
+/// Lines for one repository's refs, and as many again for the subjects of their commits.
+pub const MAX_SUBJECTS: usize = 50;
+pub const FULL_STORE: &str = "a run filled the box's store, so files may be cut short or empty";
+
+pub fn print_status(
+    plan: &ChangePlan,
+    scope: &Scope,
+    name: &BoxName,
+    filled_store: bool,
+    ui: &Ui,
+) -> Result<()> {
+    let items = outline(plan, scope.indexes(plan), scope);
+    let describer = Describer::new(plan);
+    to_stdout(reader_of(&io::stdout(), ui), |out| {
+        write_items(out, &describer, &items)?;
+        if filled_store {
+            warn(out, FULL_STORE)?;
+        }
+        Ok(())
+    })?;
+    if plan.live {
+        ui.note("a run is going on in this box, and may change more");
+    }
+    for hint in held_hints(&describer, &items, name) {
+        ui.hint(hint);
+    }
+    Ok(())
+}
+
+/// The lines of `status` for some of a plan's changes.
+pub fn list(plan: &ChangePlan, indexes: &[usize], ui: &Ui) -> Result<()> {
+    let items = outline(plan, indexes.iter().copied(), &Scope::default());
+    to_stdout(reader_of(&io::stdout(), ui), |out| {
+        write_items(out, &Describer::new(plan), &items)
+    })
+}
+
+pub fn print_no_changes(ui: &Ui) -> Result<()> {
+    to_stdout(reader_of(&io::stdout(), ui), write_no_changes)
+}
+
+pub fn warn_of_full_store(ui: &Ui) {
+    ui.warn(FULL_STORE);
+}
+
+fn write_no_changes(canvas: &mut impl Canvas) -> Result<()> {
+    canvas.line("no changes", Style::Plain)
+}
+
+fn write_items(canvas: &mut impl Canvas, describer: &Describer, items: &[Item]) -> Result<()> {
+    if items.is_empty() {
+        return write_no_changes(canvas);
+    }
+    for item in items {
+        describer.write(canvas, item, MAX_SUBJECTS)?;
+    }
+    describer
+        .mass_deletion(items)
+        .map_or(Ok(()), |deletion| warn(canvas, &deletion))
+}
+
+pub fn warn(canvas: &mut impl Canvas, message: &str) -> Result<()> {
+    canvas.put("warning: ", Style::Alarm)?;
+    canvas.line(message, Style::Bold)
+}
+
+/// How to settle each kind of held change, with the real path if there is only one of the kind.
+fn held_hints(describer: &Describer, items: &[Item], name: &BoxName) -> Vec<String> {
+    let (plan, flag) = (describer.plan, name.flag());
+    let argument = |held: &[&Item]| match held {
+        [only] => {
+            let path = describer.typed(&describer.place(only));
+            match path.as_os_str().as_encoded_bytes().starts_with(b"-") {
+                true => quote(Path::new(".").join(path)),
+                false => quote(path),
+            }
+        }
+        _ => "PATH".to_owned(),
+    };
+    let mut conflicts = BTreeMap::new();
+    for item in items {
+        if let Some(conflict) = item.conflict(plan) {
+            let (kind, _) = conflict.hint("", "");
+            let (_, held) = conflicts.entry(kind).or_insert((conflict, Vec::new()));
+            held.push(item);
+        }
+    }
+    let mut hints: Vec<_> = (conflicts.values())
+        .map(|(conflict, held)| conflict.hint(&flag, &argument(held)).1)
+        .collect();
+    let running: Vec<_> = items.iter().filter(|it| it.runs_on_host(plan)).collect();
+    if !running.is_empty() {
+        let path = argument(&running);
+        hints.push(format!(
+            "read `safebox diff{flag} {path}`, then `safebox commit{flag} --accept {path}`"
+        ));
+    }
+    hints
+}

@@ -1,0 +1,118 @@
+//! Where safebox keeps its own files. No run may reach any of them.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+
+use super::error::{Context, Error, Result};
+use super::text::{quote, show};
+
+/// Absolute paths, with no symlink in the part that exists. Each is made when first written to.
+#[derive(Clone, Debug)]
+pub struct Dirs {
+    pub home: PathBuf,
+    /// The user's policy and profiles.
+    pub config: PathBuf,
+    /// Audit logs, undo records, agent state and boxes on disk.
+    pub state: PathBuf,
+    /// Boxes in memory, if the machine has a place for them.
+    pub memory: Option<PathBuf>,
+}
+
+impl Dirs {
+    pub fn from_env() -> Result<Self> {
+        let home = absolute_variable("HOME")
+            .or_else(|| std::env::home_dir().filter(|home| home.is_absolute()))
+            .ok_or_else(|| {
+                Error::new("cannot tell where your home directory is")
+                    .hint("set HOME to an absolute path")
+            })?;
+        let own = |variable, default| {
+            let base = absolute_variable(variable).unwrap_or_else(|| home.join(default));
+            resolve_existing(&base.join("safebox"))
+        };
+        Ok(Self {
+            config: own("XDG_CONFIG_HOME", ".config"),
+            state: own("XDG_STATE_HOME", ".local/state"),
+            memory: memory_dir()?,
+            home: resolve_existing(&home),
+        })
+    }
+
+    /// For what is worth saying once to a user, and no more.
+    pub fn is_first_time(&self, topic: &str) -> bool {
+        let _ = create_private(&self.state);
+        fs::File::create_new(self.state.join(format!("noted-{topic}"))).is_ok()
+    }
+
+    pub fn own(&self) -> impl Iterator<Item = &Path> {
+        [Some(&self.config), Some(&self.state), self.memory.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(PathBuf::as_path)
+    }
+}
+
+fn memory_dir() -> Result<Option<PathBuf>> {
+    if let Some(chosen) = std::env::var_os("SAFEBOX_MEMORY_DIR").filter(|dir| !dir.is_empty()) {
+        let chosen = std::path::absolute(chosen).context("cannot resolve SAFEBOX_MEMORY_DIR")?;
+        return Ok(Some(resolve_existing(&chosen)));
+    }
+    // The runtime directory comes second: it is small, and the desktop needs it too.
+    let name = format!("safebox-{}", rustix::process::geteuid().as_raw());
+    Ok([
+        Some("/dev/shm".into()),
+        absolute_variable("XDG_RUNTIME_DIR"),
+    ]
+    .into_iter()
+    .flatten()
+    .find(|base| rustix::fs::access(base, Access::WRITE_OK).is_ok())
+    .map(|base| resolve_existing(&base).join(name)))
+}
+
+fn absolute_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
+}
+
+/// Resolves the symlinks in as much of an absolute path as exists.
+pub fn resolve_existing(path: &Path) -> PathBuf {
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Ok(resolved), ..) => resolved,
+        (Err(_), Some(parent), Some(name)) => resolve_existing(parent).join(name),
+        _ => path.to_owned(),
+    }
+}
+
+/// Makes a directory, and its missing parents, for the user alone.
+pub fn create_private(path: &Path) -> Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(|| format!("cannot create {}", show(path)))
+}
+
+/// Whether a directory exists, refusing one whose contents another user could have chosen.
+pub fn exists_and_is_ours(path: &Path) -> Result<bool> {
+    let metadata = match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        other => other.with_context(|| format!("cannot use {}", show(path)))?,
+    };
+    let refusal = |cause| Error::new(format!("cannot keep boxes in {}: {cause}", show(path)));
+    let elsewhere = "have it removed, or choose another place: SAFEBOX_MEMORY_DIR for boxes in \
+                     memory, XDG_STATE_HOME for boxes on disk";
+    if metadata.uid() != rustix::process::geteuid().as_raw() {
+        Err(refusal("another user owns it").hint(elsewhere))
+    } else if !metadata.is_dir() {
+        Err(refusal("it is not a directory").hint(elsewhere))
+    } else if metadata.mode() & 0o022 != 0 {
+        Err(refusal("other users can write to it").hint(format!("chmod 700 {}", quote(path))))
+    } else {
+        Ok(true)
+    }
+}

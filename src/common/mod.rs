@@ -1,0 +1,12 @@
+//! What every part needs, and what knows nothing of boxes or runs.
+
+pub mod clock;
+pub mod dirs;
+pub mod error;
+pub mod machine;
+pub mod stored;
+pub mod sync;
+pub mod text;
+pub mod trace;
+pub mod tree;
+pub mod wait;

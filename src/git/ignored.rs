@@ -1,0 +1,200 @@
+//! Which paths git ignores, by the rules that the host has. A run's own rules count for nothing.
+
+use std::cell::OnceCell;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ignore::Match;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::{TrackedPaths, WorkTree};
+use crate::common::tree::{Tree, split};
+
+const MAX_RULES_BYTES: u64 = 1 << 20;
+
+/// Reads the rules of a directory when a path first leads through it. Fastest in sorted order.
+pub struct IgnoreRules {
+    host: Arc<Tree>,
+    /// From the top of the repository down to the root; empty until first needed.
+    outer: Vec<Level>,
+    /// From beneath the root down to the parent of the last path.
+    inner: Vec<Level>,
+}
+
+struct Level {
+    directory: PathBuf,
+    name: OsString,
+    state: State,
+    rules: Option<Gitignore>,
+    /// Where a repository starts, the rules above it end.
+    repository: Option<(WorkTree, OnceCell<Option<TrackedPaths>>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    OnHost,
+    New,
+    Ignored,
+    GitData,
+}
+
+impl IgnoreRules {
+    pub fn of(host: &Arc<Tree>) -> Self {
+        Self {
+            host: host.clone(),
+            outer: Vec::new(),
+            inner: Vec::new(),
+        }
+    }
+
+    /// How many leading components of `path` name the topmost thing that is ignored.
+    pub fn covering(&mut self, path: &Path, is_directory: bool) -> Option<usize> {
+        if self.outer.is_empty() {
+            self.enter_root();
+        }
+        let name = path.file_name()?;
+        self.enter(split(path).0);
+        let absolute = self.host.path.join(path);
+        let depth = match self.levels().next()?.state {
+            State::GitData => return None,
+            State::Ignored => self.inner.len(),
+            _ if name != ".git" && self.matches(&absolute, is_directory) => self.inner.len() + 1,
+            _ => return None,
+        };
+        (!self.is_tracked(&absolute)).then_some(depth)
+    }
+
+    fn enter_root(&mut self) {
+        let root = self.host.path.clone();
+        let top = WorkTree::enclosing(&root).map_or(root.to_path_buf(), |found| found.top);
+        let mut directories: Vec<_> = root
+            .ancestors()
+            .take_while(|up| up.starts_with(&top))
+            .collect();
+        while let Some(directory) = directories.pop() {
+            let rules = || {
+                Tree::open(directory)
+                    .ok()?
+                    .small_file(".gitignore".as_ref(), MAX_RULES_BYTES)
+            };
+            if directory.ends_with(".git") {
+                return self
+                    .outer
+                    .push(Level::without_rules(directory, State::GitData));
+            }
+            // A project is not output, even in a repository of dotfiles that ignores all else.
+            if self.matches(directory, true) {
+                self.outer.clear();
+            }
+            self.outer.push(Level::on_host(directory, rules));
+        }
+    }
+
+    /// Makes `inner` lead to `parent`, or to the directory above it that settles the question.
+    fn enter(&mut self, parent: &Path) {
+        let shared = self
+            .inner
+            .iter()
+            .zip(parent)
+            .take_while(|(level, name)| level.name == *name)
+            .count();
+        self.inner.truncate(shared);
+        for name in parent.iter().skip(shared) {
+            let is_open = |above: &&Level| matches!(above.state, State::OnHost | State::New);
+            let Some(above) = self.levels().next().filter(is_open) else {
+                break;
+            };
+            self.inner.push(self.level_beneath(above, name));
+        }
+    }
+
+    fn level_beneath(&self, above: &Level, name: &OsStr) -> Level {
+        let directory = above.directory.join(name);
+        let relative = directory
+            .strip_prefix(&self.host.path)
+            .unwrap_or(&directory);
+        let state = if name == ".git" {
+            State::GitData
+        } else if self.matches(&directory, true) {
+            State::Ignored
+        } else if above.state == State::OnHost
+            && matches!(self.host.directory(relative), Ok(Some(_)))
+        {
+            let rules = || {
+                self.host
+                    .small_file(&relative.join(".gitignore"), MAX_RULES_BYTES)
+            };
+            return Level::on_host(&directory, rules);
+        } else {
+            State::New
+        };
+        Level::without_rules(&directory, state)
+    }
+
+    /// Deepest first.
+    fn levels(&self) -> impl Iterator<Item = &Level> + use<'_> {
+        self.outer.iter().chain(&self.inner).rev()
+    }
+
+    fn matches(&self, path: &Path, is_directory: bool) -> bool {
+        for level in self.levels() {
+            if let Some(rules) = &level.rules
+                && let Ok(relative) = path.strip_prefix(&level.directory)
+            {
+                match rules.matched(relative, is_directory) {
+                    Match::None => {}
+                    found => return found.is_ignore(),
+                }
+            }
+            if level.repository.is_some() {
+                break;
+            }
+        }
+        false
+    }
+
+    fn is_tracked(&self, path: &Path) -> bool {
+        let Some((work_tree, tracked)) = self.levels().find_map(|level| level.repository.as_ref())
+        else {
+            return false;
+        };
+        let tracked = tracked.get_or_init(|| work_tree.tracked_paths());
+        (tracked.as_ref().zip(path.strip_prefix(&work_tree.top).ok()))
+            .is_some_and(|(tracked, relative)| tracked.contains(relative))
+    }
+}
+
+impl Level {
+    fn without_rules(directory: &Path, state: State) -> Self {
+        Self {
+            directory: directory.to_owned(),
+            name: split(directory).1.to_owned(),
+            state,
+            rules: None,
+            repository: None,
+        }
+    }
+
+    fn on_host(directory: &Path, own_rules: impl FnOnce() -> Option<Vec<u8>>) -> Self {
+        let work_tree = WorkTree::at(directory);
+        let text = work_tree
+            .as_ref()
+            .map(WorkTree::ignore_rules)
+            .or_else(own_rules);
+        Self {
+            rules: text.and_then(|text| compile(&text)),
+            repository: work_tree.map(|work_tree| (work_tree, OnceCell::new())),
+            ..Self::without_rules(directory, State::OnHost)
+        }
+    }
+}
+
+fn compile(text: &[u8]) -> Option<Gitignore> {
+    let mut builder = GitignoreBuilder::new(".");
+    for line in String::from_utf8_lossy(text).lines() {
+        // As in git, a pattern that makes no sense matches nothing.
+        let _ = builder.add_line(None, line.trim_start_matches('\u{feff}'));
+    }
+    builder.build().ok().filter(|rules| !rules.is_empty())
+}
