@@ -4,9 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::path::Path;
 
-use super::Cursor;
-use super::id::to_hex;
-use super::objects::{COMMIT, Objects, TAG, TREE};
+use super::objects::{COMMIT, Objects, TAG};
 
 const MAX_SUBJECTS: usize = 10;
 const MAX_SUBJECT_BYTES: usize = 200;
@@ -15,7 +13,6 @@ const MAX_NEW_COMMITS: usize = 1000;
 const MAX_STEPS: usize = 20_000;
 const MAX_PARENTS: usize = 32;
 const MAX_COMMIT_BYTES: u64 = 1 << 20;
-const MAX_TREE_BYTES: u64 = 16 << 20;
 const MAX_TAG_DEPTH: usize = 8;
 
 /// Commits that one tip has and others lack.
@@ -92,18 +89,11 @@ impl Objects {
 
     /// The id of what a commit has at `path`.
     pub fn entry(&self, commit: &str, path: &Path) -> Option<String> {
-        let top = self.commit(commit)?.tree?;
-        path.iter().try_fold(top, |id, wanted| {
-            let tree = (self.read(&id, MAX_TREE_BYTES)).filter(|object| object.kind == TREE)?;
-            let mut entries = Cursor(&tree.bytes);
-            loop {
-                entries.until(b' ')?;
-                let (name, entry) = (entries.until(0)?, entries.take(id.len() / 2)?);
-                if name == wanted.as_encoded_bytes() {
-                    return Some(to_hex(entry));
-                }
-            }
-        })
+        self.tree_entry(commit, path).map(|entry| entry.id)
+    }
+
+    pub(super) fn tree_of(&self, commit: &str) -> Option<String> {
+        self.commit(commit)?.tree
     }
 
     /// The commit that `id` is, or that it tags.

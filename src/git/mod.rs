@@ -12,6 +12,8 @@ pub mod layout;
 mod objects;
 mod pack;
 pub mod refs;
+#[allow(dead_code)]
+pub mod tree;
 mod work_tree;
 
 pub use config::{ConfigEntry, config_entries, config_values};

@@ -173,3 +173,61 @@ fn configuration_values_are_those_that_git_reads() {
     assert_eq!(config_values(text.as_bytes(), "core.hookspath"), expected);
     assert_eq!(config_values(text.as_bytes(), "include.path"), [b"more"]);
 }
+
+#[test]
+fn a_tree_diff_lists_what_git_lists() {
+    for format in ["sha1", "sha256"] {
+        let repository = Repository::new(format);
+        repository.sh(
+            "git rm -q side link dir/file2; mkdir -p side/deep; echo s > side/deep/f; echo l > link
+             chmod +x dir/file; git add -A
+             git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),module
+             git commit -qm shapes",
+        );
+        let line = |change: &tree::TreeChange| {
+            let side = |entry: &Option<tree::TreeEntry>| match entry {
+                Some(entry) => (entry.mode, entry.id.clone()),
+                None => (0, "0".repeat(repository.id("HEAD").len())),
+            };
+            let (old, new, path) = (side(&change.old), side(&change.new), change.path.display());
+            format!(":{:06o} {:06o} {} {} {path}", old.0, new.0, old.1, new.1)
+        };
+        for (old, new) in [("HEAD~", "HEAD"), ("HEAD", "v1"), ("", "HEAD~31")] {
+            let expected = repository.sh(&format!(
+                "git diff-tree -r --root --no-commit-id {old} {new} | awk '{{print $1,$2,$3,$4,$6}}'"
+            ));
+            let old = (!old.is_empty()).then(|| repository.id(old));
+            let found = (repository.objects()).tree_diff(old.as_deref(), &repository.id(new));
+            let mut found: Vec<_> = found.unwrap().iter().map(line).collect();
+            let mut expected: Vec<_> = expected.lines().collect();
+            found.sort();
+            expected.sort_unstable();
+            assert!(found.len() > 1);
+            assert_eq!(found, expected);
+        }
+    }
+}
+
+#[test]
+fn a_tree_diff_gives_up_on_trees_that_are_missing_unsafe_or_endless() {
+    let repository = Repository::new("sha1");
+    let diff = |making: &str| {
+        let commit = repository.sh(&format!(
+            "blob=$(git rev-parse HEAD:side); {making}; git commit-tree -m x $tree"
+        ));
+        repository.objects().tree_diff(None, commit.trim())
+    };
+    let named = |name| format!("tree=$(printf '100644 blob %s\\t{name}\\n' $blob | git mktree)");
+    assert_eq!(diff(&named("f")).unwrap().len(), 1);
+    for name in ["..", ".GIT"] {
+        assert_eq!(diff(&named(name)), None);
+    }
+    let missing = format!("printf '040000 tree {}\\td\\n'", "1".repeat(40));
+    assert_eq!(
+        diff(&format!("tree=$({missing} | git mktree --missing)")),
+        None
+    );
+    let billion = "tree=$(seq 1000 | sed \"s/^/100644 blob $blob\\t/\" | git mktree)
+         for _ in 1 2; do tree=$(seq 1000 | sed \"s/^/040000 tree $tree\\t/\" | git mktree); done";
+    assert_eq!(diff(billion), None);
+}
