@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::private::Private;
-use crate::cli::ui::Ui;
+use crate::common::report::Reporter;
 use crate::common::text::show;
 use crate::policy::Policy;
 use crate::policy::profiles::document;
@@ -27,7 +27,7 @@ struct Seeder<'a> {
     private: &'a Private,
     policy: &'a Policy,
     resolver: Resolver,
-    ui: &'a Ui,
+    reporter: &'a dyn Reporter,
     guards_keys: bool,
     gave_key: bool,
 }
@@ -38,14 +38,14 @@ pub fn seed(
     directory: &Directory,
     private: &Private,
     policy: &Policy,
-    ui: &Ui,
+    reporter: &dyn Reporter,
 ) -> io::Result<bool> {
     let mut seeder = Seeder {
         directory,
         private,
         policy,
         resolver: policy.resolver(),
-        ui,
+        reporter,
         guards_keys: plan.guards_keys,
         gave_key: false,
     };
@@ -118,7 +118,7 @@ impl Seeder<'_> {
             bytes += metadata.len();
             if files > MOST_FILES || bytes > MOST_BYTES {
                 let top = show(self.directory.host.join(top));
-                self.ui.warn(format!(
+                self.reporter.warn(format!(
                     "the run gets only part of {top}: it has over {MOST_FILES} files or 64 MiB"
                 ));
                 break;
@@ -152,7 +152,7 @@ impl Seeder<'_> {
                 return self.private.write(file, &bytes, false);
             }
             Some(Err(_)) => {
-                self.ui.warn(format!(
+                self.reporter.warn(format!(
                     "{} cannot be parsed, so the run starts without it",
                     show(&from)
                 ));
@@ -203,9 +203,9 @@ impl Seeder<'_> {
             } else {
                 self.gave_key = true;
                 let (field, file) = (show(keys.join(".")), show(from));
-                self.ui
+                self.reporter
                     .warn(format!("the run holds the real key in {field} of {file}"));
-                self.ui
+                self.reporter
                     .hint("set the key in your environment instead, and the run gets a stand-in");
             }
         }

@@ -13,8 +13,8 @@ use super::login::{Change, Common, Login};
 use super::private::Private;
 use super::seed::seed;
 use crate::audit::{Event, Log};
-use crate::cli::ui::Ui;
 use crate::common::error::{Context, Result};
+use crate::common::report::Reporter;
 use crate::common::text::show;
 use crate::common::{dirs, stored};
 use crate::policy::Policy;
@@ -45,7 +45,7 @@ struct Active {
 }
 
 impl State {
-    pub fn prepare(policy: &Policy, log: &Arc<Log>, ui: &Ui) -> Result<Self> {
+    pub fn prepare(policy: &Policy, log: &Arc<Log>, reporter: &dyn Reporter) -> Result<Self> {
         let Some(plan) = policy
             .agent
             .as_ref()
@@ -82,7 +82,7 @@ impl State {
         };
         for directory in &plan.directories {
             let private = Private::open(&directory.private, is_idle).with_context(failed)?;
-            let gave_key = seed(plan, directory, &private, policy, ui)
+            let gave_key = seed(plan, directory, &private, policy, reporter)
                 .with_context(failed)
                 .map_err(|error| error.hint("remove that directory to start afresh"))?;
             if gave_key && plan.common == Common::Used {
@@ -103,7 +103,7 @@ impl State {
             private.is_idle = false;
         }
         if plan.spec.keyring && plan.needs_login && !plan.hides_login {
-            ui.note(format!(
+            reporter.note(format!(
                 "{} keeps its login in your keyring, which runs cannot reach: log in once in here, and that lasts for all projects",
                 plan.name
             ));
@@ -112,7 +112,7 @@ impl State {
     }
 
     /// Keeps the login in step until the result is dropped. Starts a thread only for an agent.
-    pub fn follow(self, ui: Ui) -> Following {
+    pub fn follow(self, reporter: Arc<dyn Reporter>) -> Following {
         Following(self.0.map(|mut active| {
             let (stop, stopped) = mpsc::channel::<()>();
             let thread = std::thread::spawn(move || {
@@ -124,13 +124,13 @@ impl State {
                         lock(&active.plan).and_then(|_lock| active.sync_logins(false))
                         && !std::mem::replace(&mut has_warned, true)
                     {
-                        ui.warn_of(
+                        reporter.warn_of(
                             &error
                                 .hint(format!("{} may ask you to log in again", active.plan.name)),
                         );
                     }
                 }
-                active.tell(&ui);
+                active.tell(&*reporter);
             });
             (stop, thread)
         }))
@@ -179,20 +179,20 @@ impl Active {
         Ok(())
     }
 
-    fn tell(&self, ui: &Ui) {
+    fn tell(&self, reporter: &dyn Reporter) {
         let name = &self.plan.name;
         for change in &self.changes {
             match change {
-                Change::WrittenBack { file, backup } => ui.note(format!(
+                Change::WrittenBack { file, backup } => reporter.note(format!(
                     "{name}'s new tokens were written to {}; the old file is {}",
                     show(file),
                     show(backup)
                 )),
-                Change::Kept { file } => ui.note(format!(
+                Change::Kept { file } => reporter.note(format!(
                     "{name}'s login from this run now serves all projects; to log out, remove {}",
                     show(file)
                 )),
-                Change::Refused { file, why } => ui.warn(format!(
+                Change::Refused { file, why } => reporter.warn(format!(
                     "{name}'s login from this run was not written to {}: {why}",
                     show(file)
                 )),

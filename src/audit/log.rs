@@ -3,13 +3,13 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::event::{Event, Record, Summary};
 use super::{FORMAT, GENERATIONS, file_of};
-use crate::cli::ui::Ui;
 use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, Result};
+use crate::common::report::Reporter;
 use crate::common::text::show;
 use crate::overlay::BoxName;
 use crate::policy::credentials::{credentials_in, is_credential_name, without_passwords};
@@ -33,18 +33,26 @@ struct Writer {
     used: [usize; 5],
     dropped: u64,
     /// Taken by the first failure.
-    ui: Option<Ui>,
+    reporter: Option<Arc<dyn Reporter>>,
 }
 
 impl Log {
     /// Records the start of a run. A log that cannot be written is a warning, and stops nothing.
-    pub fn start(dirs: &Dirs, policy: &Policy, box_name: &BoxName, run: &str, ui: &Ui) -> Self {
+    pub fn start(
+        dirs: &Dirs,
+        policy: &Policy,
+        box_name: &BoxName,
+        run: &str,
+        reporter: &Arc<dyn Reporter>,
+    ) -> Self {
         let file = policy
             .audit
             .then(|| open(dirs))
             .transpose()
             .unwrap_or_else(|error| {
-                ui.warn_of(&error.hint("this run is not audited; `--no-audit` says that you know"));
+                reporter.warn_of(
+                    &error.hint("this run is not audited; `--no-audit` says that you know"),
+                );
                 None
             });
         Self(file.map(|file| {
@@ -54,7 +62,7 @@ impl Log {
                 secrets: secret_values(policy),
                 used: [0; 5],
                 dropped: 0,
-                ui: Some(*ui),
+                reporter: Some(Arc::clone(reporter)),
             };
             writer.write(start_of(policy, box_name));
             Mutex::new(writer)
@@ -105,9 +113,9 @@ impl Writer {
             .file
             .write_all(&line)
             .context("cannot write the audit log")
-            && let Some(ui) = self.ui.take()
+            && let Some(reporter) = self.reporter.take()
         {
-            ui.warn(error);
+            reporter.warn(error);
         }
         line.len()
     }

@@ -6,16 +6,16 @@ use std::{fs, io};
 
 use super::event::{Event, Record};
 use super::{FORMAT, GENERATIONS, file_of};
-use crate::cli::ui::Ui;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Result};
+use crate::common::report::Reporter;
 use crate::common::text::{count, is_unprintable, show};
 
 /// One run's records, in order.
 pub struct Run(pub Vec<Record>);
 
 /// Oldest first.
-pub fn read(dirs: &Dirs, ui: &Ui) -> Result<Vec<Run>> {
+pub fn read(dirs: &Dirs, reporter: &dyn Reporter) -> Result<Vec<Run>> {
     let mut runs: Vec<Run> = Vec::new();
     let mut places = HashMap::new();
     for path in (0..GENERATIONS)
@@ -47,7 +47,7 @@ pub fn read(dirs: &Dirs, ui: &Ui) -> Result<Vec<Run>> {
             }
         }
         if unreadable > 0 {
-            ui.warn(format!(
+            reporter.warn(format!(
                 "skipped {} of {}: damaged, or from a newer safebox",
                 count(unreadable, "line"),
                 show(&path)

@@ -15,17 +15,12 @@ use super::apply::selection::Selection;
 use super::apply::{commit, undo};
 use super::plan::ChangePlan;
 use super::{after_run, before_run};
-use crate::cli::ui::{ColorChoice, Ui};
 use crate::common::dirs::Dirs;
 use crate::common::error::Result;
+use crate::common::report::Silent;
 use crate::git::refs::{self, PackedRefs};
 use crate::git::{TrackedPaths, config_entries, index_digest, index_entries};
 use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
-
-const QUIET: Ui = Ui {
-    color: ColorChoice::Never,
-    silent: true,
-};
 
 pub fn git_files(bytes: &[u8]) {
     let is_index = index_digest(bytes).is_some();
@@ -212,7 +207,7 @@ impl World {
         std::thread::sleep(Duration::from_millis(12));
 
         let staged =
-            StagedBox::open_or_create(dirs, project, name, Some(StoreKind::Disk), &QUIET).unwrap();
+            StagedBox::open_or_create(dirs, project, name, Some(StoreKind::Disk), &Silent).unwrap();
         let beginning = before_run(&staged, "run", &["true".into()]).unwrap();
         beginning.record(&staged).unwrap();
         write(&staged.roots()[0].upper, upper);
@@ -222,12 +217,12 @@ impl World {
             accept: vec![project.clone()],
             ..Selection::default()
         };
-        commit::commit(dirs, &QUIET, staged, &plan, &selection).unwrap();
+        commit::commit(dirs, &Silent, staged, &plan, &selection).unwrap();
         world
     }
 
     fn undo(&self) -> Result<()> {
-        undo::undo(&self.dirs, &QUIET, &self.project, &self.name, false).map(drop)
+        undo::undo(&self.dirs, &Silent, &self.project, &self.name, false).map(drop)
     }
 }
 

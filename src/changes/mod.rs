@@ -39,8 +39,10 @@ pub use plan::git::{RefUpdate, Repository};
 pub use plan::{ChangePlan, read_file};
 pub use side::Side;
 
+use crate::common::error::OrLog;
+
 /// Lets this process read and replace the user's files whatever their modes. Call it before any
 /// thread starts. Where it fails, only such files fail, and each names itself.
 pub fn gain_access() {
-    let _ = crate::sys::gain_owner_access();
+    crate::sys::gain_owner_access().or_log("files that their owner cannot read stay unreadable");
 }

@@ -2,12 +2,15 @@
 
 mod apply;
 mod boxes;
+mod choices;
+mod debug_log;
 pub mod doctor;
+mod flags;
 mod inspect;
 mod machine;
 mod output;
 mod policy;
-pub mod review;
+mod review;
 mod runs;
 pub mod ui;
 
@@ -22,6 +25,7 @@ use clap::{Parser, ValueEnum};
 use crate::cli::ui::{ColorChoice, Ui};
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Kind, Result};
+use crate::common::exit;
 use crate::common::machine::Surroundings;
 use crate::common::text::{quote, show};
 use crate::overlay::{self, BoxName, StagedBox};
@@ -154,9 +158,12 @@ pub fn main() -> ExitCode {
     let is_run = matches!(command, Command::Start(_));
     ExitCode::from(match dispatch(command, global, ui) {
         Ok(Status::Done) => 0,
-        Ok(Status::Held) => 4,
+        Ok(Status::Held) => exit::HELD,
         Ok(Status::Exit(status)) => status,
         Err(error) => {
+            if let Some(source) = std::error::Error::source(&error) {
+                log::debug!("the system reported {source}");
+            }
             if error.kind != Kind::ClosedPipe {
                 ui.error(&error);
             }
@@ -206,6 +213,7 @@ fn parse_run() -> Option<Arguments> {
 }
 
 fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
+    debug_log::start()?;
     if let Some(directory) = &global.directory {
         std::env::set_current_dir(directory)
             .with_context(|| format!("cannot change to {}", show(directory)))?;

@@ -2,13 +2,17 @@
 
 use std::fmt::Display;
 use std::io::{self, BufRead, IsTerminal, Write};
+use std::ops::Deref;
 use std::time::Duration;
 
+use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rustix::termios::{OutputModes, tcgetattr};
 
-use crate::common::error::Error;
+use crate::common::report::{Level, Progress, Reporter};
 use crate::common::text;
+
+const BAR_DELAY: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum ColorChoice {
@@ -38,48 +42,6 @@ impl Ui {
         }
     }
 
-    /// Lines as they are given: the caller has escaped what came from a run.
-    pub fn say(&self, lines: impl Display) {
-        if !self.silent {
-            write_lines(&lines.to_string());
-        }
-    }
-
-    pub fn note(&self, message: impl Display) {
-        self.say(self.labelled("note", "1", message));
-    }
-
-    pub fn warn(&self, message: impl Display) {
-        self.say(self.labelled("warning", "1;33", message));
-    }
-
-    pub fn hint(&self, message: impl Display) {
-        self.say(self.labelled("hint", "1;36", message));
-    }
-
-    /// Shows an error that does not stop the command.
-    pub fn warn_of(&self, error: &Error) {
-        self.warn(error);
-        error.hints.iter().for_each(|hint| self.hint(hint));
-    }
-
-    pub fn error(&self, error: &Error) {
-        write_lines(&self.labelled("error", "1;31", error));
-        for hint in &error.hints {
-            write_lines(&self.labelled("hint", "1;36", hint));
-        }
-    }
-
-    /// Whether there is a person to ask.
-    pub fn can_ask(&self) -> bool {
-        !self.silent && io::stdin().is_terminal() && io::stderr().is_terminal()
-    }
-
-    /// The same, and no other program of a pipeline could write over the question.
-    pub fn can_take_screen(&self) -> bool {
-        self.can_ask() && !crate::sys::is_piped(io::stdout())
-    }
-
     /// Asks a question whose default answer is no.
     pub fn confirm(&self, question: impl Display) -> bool {
         let mut answer = String::new();
@@ -88,32 +50,67 @@ impl Ui {
             && io::stdin().lock().read_line(&mut answer).is_ok()
             && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
     }
+}
 
-    /// Progress through `total` steps, or through an unknown number.
-    pub fn progress(&self, label: &'static str, total: Option<u64>) -> Progress {
+/// For `note`, `warn` and their kin.
+impl Deref for Ui {
+    type Target = dyn Reporter;
+
+    fn deref(&self) -> &Self::Target {
+        self
+    }
+}
+
+impl Reporter for Ui {
+    fn report(&self, level: Level, message: &dyn Display) {
+        let (label, color) = match level {
+            Level::Error => ("error", Some(AnsiColor::Red)),
+            Level::Remedy => ("hint", Some(AnsiColor::Cyan)),
+            _ if self.silent => return,
+            Level::Plain => return write_lines(&message.to_string()),
+            Level::Note => ("note", None),
+            Level::Warning => ("warning", Some(AnsiColor::Yellow)),
+            Level::Hint => ("hint", Some(AnsiColor::Cyan)),
+        };
+        let style = match self.uses_color(&io::stderr()) {
+            true => Style::new().bold().fg_color(color.map(Into::into)),
+            false => Style::new(),
+        };
+        write_lines(&format!("{style}{label}:{style:#} {}", printable(message)));
+    }
+
+    fn is_silent(&self) -> bool {
+        self.silent
+    }
+
+    fn can_ask(&self) -> bool {
+        !self.silent && io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
+    fn can_take_screen(&self) -> bool {
+        self.can_ask() && !crate::sys::is_piped(io::stdout())
+    }
+
+    fn progress(&self, label: &'static str, total: Option<u64>) -> Box<dyn Progress> {
         let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden());
-        Progress {
+        Box::new(Bar {
             bar: bar.with_message(label),
             may_show: !self.silent && io::stderr().is_terminal(),
-        }
+        })
     }
+}
 
-    fn labelled(&self, label: &str, style: &str, message: impl Display) -> String {
-        // Causes can quote a run's bytes by way of another library's error.
-        let mut safe = String::new();
-        for c in message.to_string().chars() {
-            if c != '\n' && text::is_unprintable(c) {
-                safe.push_str(&text::show(c.to_string()));
-            } else {
-                safe.push(c);
-            }
-        }
-        if self.uses_color(&io::stderr()) {
-            format!("\x1b[{style}m{label}:\x1b[0m {safe}")
+/// Causes can quote a run's bytes by way of another library's error.
+pub fn printable(message: &dyn Display) -> String {
+    let mut safe = String::new();
+    for c in message.to_string().chars() {
+        if c != '\n' && text::is_unprintable(c) {
+            safe.push_str(&text::show(c.to_string()));
         } else {
-            format!("{label}: {safe}")
+            safe.push(c);
         }
     }
+    safe
 }
 
 pub fn write_lines(lines: &str) {
@@ -127,19 +124,17 @@ pub fn write_lines(lines: &str) {
 }
 
 /// A bar that appears on a terminal once the work proves long, and vanishes when dropped.
-pub struct Progress {
+struct Bar {
     bar: ProgressBar,
     may_show: bool,
 }
 
-impl Progress {
-    const PATIENCE: Duration = Duration::from_millis(300);
-
-    pub fn advance(&self, steps: u64) {
+impl Progress for Bar {
+    fn advance(&self, steps: u64) {
         if !self.may_show {
             return;
         }
-        if self.bar.is_hidden() && self.bar.elapsed() > Self::PATIENCE {
+        if self.bar.is_hidden() && self.bar.elapsed() > BAR_DELAY {
             let template = match self.bar.length() {
                 Some(_) => "{msg} {wide_bar} {human_pos}/{human_len}",
                 None => "{msg} {spinner} {human_pos}",
@@ -153,7 +148,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for Bar {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

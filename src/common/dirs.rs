@@ -10,6 +10,27 @@ use rustix::fs::Access;
 use super::error::{Context, Error, Result};
 use super::text::{quote, show};
 
+/// Where a box is kept.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    strum::EnumMessage,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum StoreKind {
+    /// Fast, and gone after a reboot
+    Memory,
+    /// Under the state directory
+    Disk,
+}
+
 /// Absolute paths, with no symlink in the part that exists. Each is made when first written to.
 #[derive(Clone, Debug)]
 pub struct Dirs {

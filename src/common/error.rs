@@ -2,8 +2,11 @@
 
 use std::fmt::{self, Display};
 use std::io;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+use super::exit;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -23,6 +26,9 @@ pub struct Error {
     pub kind: Kind,
     pub message: String,
     pub hints: Vec<String>,
+    /// The system error that `message` ends with. It does not travel between processes.
+    #[serde(skip)]
+    source: Option<Arc<io::Error>>,
 }
 
 impl Error {
@@ -44,7 +50,19 @@ impl Error {
             io::ErrorKind::BrokenPipe => Kind::ClosedPipe,
             _ => Kind::Failed,
         };
-        Self::of_kind(kind, format!("cannot write the output: {}", cause(&error)))
+        Self {
+            kind,
+            ..Self::caused("cannot write the output", error)
+        }
+    }
+
+    /// `what was tried: why it failed`.
+    pub fn caused(what: impl Display, source: io::Error) -> Self {
+        let message = format!("{what}: {}", cause(&source));
+        Self {
+            source: Some(Arc::new(source)),
+            ..Self::new(message)
+        }
     }
 
     /// Adds the next step for the user.
@@ -57,17 +75,17 @@ impl Error {
     /// The exit status of a command that ends with this error.
     pub fn status(&self) -> u8 {
         match self.kind {
-            Kind::Failed => 1,
-            Kind::Usage => 2,
-            Kind::Live => 3,
-            Kind::ClosedPipe => 128 + libc::SIGPIPE as u8,
+            Kind::Failed => exit::ERROR,
+            Kind::Usage => exit::USAGE,
+            Kind::Live => exit::LIVE,
+            Kind::ClosedPipe => exit::by_signal(libc::SIGPIPE),
         }
     }
 
     /// The same for a run, where a script must be able to tell safebox's failures from the command's.
     pub fn status_of_run(&self) -> u8 {
         match self.kind {
-            Kind::Failed => crate::init::FAILED,
+            Kind::Failed => exit::FAILED,
             _ => self.status(),
         }
     }
@@ -77,6 +95,7 @@ impl Error {
             kind,
             message,
             hints: Vec::new(),
+            source: None,
         }
     }
 }
@@ -87,7 +106,11 @@ impl Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
 
 /// Turns a system error into `what was tried: why it failed`.
 pub trait Context<T> {
@@ -101,7 +124,19 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     }
 
     fn with_context<D: Display>(self, what: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|error| Error::new(format!("{}: {}", what(), cause(&error.into()))))
+        self.map_err(|error| Error::caused(what(), error.into()))
+    }
+}
+
+/// For a failure that safebox works around: the debug log keeps its cause.
+pub trait OrLog<T> {
+    fn or_log(self, what: impl Display) -> Option<T>;
+}
+
+impl<T, E: Display> OrLog<T> for Result<T, E> {
+    fn or_log(self, what: impl Display) -> Option<T> {
+        self.inspect_err(|error| log::debug!("{what}: {error}"))
+            .ok()
     }
 }
 

@@ -3,7 +3,9 @@
 pub mod clock;
 pub mod dirs;
 pub mod error;
+pub mod exit;
 pub mod machine;
+pub mod report;
 pub mod stored;
 pub mod sync;
 pub mod text;

@@ -7,15 +7,13 @@ use std::process::Command;
 
 use rustix::process::{DumpableBehavior, Pid};
 
+use super::Launch;
 use super::channel::{Report, ToSupervisor};
 use super::pty::Pty;
-use super::{FAILED, Launch};
 use crate::common::error::{Context, Error, Result, cause};
+use crate::common::exit::{FAILED, NOT_EXECUTABLE, NOT_FOUND};
 use crate::common::text::{quote, show};
 use crate::sys;
-
-const NOT_EXECUTABLE: u8 = 126;
-const NOT_FOUND: u8 = 127;
 
 pub fn spawn(launch: &Launch<'_>, pty: Option<&Pty>, supervisor: &ToSupervisor) -> Result<Pid> {
     let become_command = || {

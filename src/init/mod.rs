@@ -28,18 +28,14 @@ use self::channel::ToSupervisor;
 use self::filter::Filter;
 use self::pty::Pty;
 use crate::common::error::{Context, Error, Result};
+use crate::common::exit::FAILED;
+use crate::common::machine::INIT_TITLE;
 use crate::common::trace::Trace;
 use crate::isolation::{MountPlan, Staging, View, privileges};
 use crate::limits::{Census, Enforcement};
 use crate::policy::Policy;
 use crate::sys::signal::Mask;
 use crate::{net, sys};
-
-/// What init shows for its command line.
-pub const TITLE: &str = "safebox-init";
-pub const TIMED_OUT: u8 = 124;
-/// The exit status of a run that safebox itself failed.
-pub const FAILED: u8 = 125;
 
 const NO_HANDLE: &str = "cannot open a namespace";
 const UNREACHABLE: &str = "cannot reach the supervisor";
@@ -110,7 +106,7 @@ impl Launch<'_> {
         }
 
         // This memory is a copy of the supervisor's, so the run must not be able to read it.
-        sys::process::erase_environment_and_arguments(TITLE);
+        sys::process::erase_environment_and_arguments(INIT_TITLE);
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .context("cannot protect init")?;
         view.rules.enforce()?;

@@ -52,7 +52,7 @@ pub fn serve(
             break status;
         }
         match has_order.then(|| supervisor.receive()) {
-            Some(None) => break super::FAILED,
+            Some(None) => break crate::common::exit::FAILED,
             Some(Some((Order::End, _))) => kill_at = kill_at.or_else(ask_all_to_end),
             Some(Some((
                 Order::Signal {
@@ -87,7 +87,11 @@ pub fn serve(
     };
     census.take_after(status).map(warn);
     kill_the_rest(supervisor);
-    if timed_out { super::TIMED_OUT } else { status }
+    if timed_out {
+        crate::common::exit::TIMED_OUT
+    } else {
+        status
+    }
 }
 
 /// The command's status, if it is among the children that have ended.

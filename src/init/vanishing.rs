@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cli::ui::Ui;
+use crate::common::report::Reporter;
 use crate::common::text::{count, show};
 use crate::isolation::{MountPlan, Source};
 
@@ -75,7 +75,7 @@ impl Vanishing {
         }
     }
 
-    pub fn tell(&self, ui: &Ui) {
+    pub fn tell(&self, reporter: &dyn Reporter) {
         if self.files == 0 {
             return;
         }
@@ -85,12 +85,12 @@ impl Vanishing {
         } else {
             ""
         };
-        ui.note(format!(
+        reporter.note(format!(
             "{bound}{} written to the run's scratch HOME will vanish: {}{others}",
             count(self.files, "file"),
             self.examples.join(", "),
         ));
-        ui.hint("to keep such files, stage their directory with `--allow PATH`");
+        reporter.hint("to keep such files, stage their directory with `--allow PATH`");
     }
 }
 

@@ -17,8 +17,8 @@ pub use delegation::gc;
 pub use processes::{Census, ProcessCap};
 
 use self::run_group::RunGroup;
-use crate::cli::ui::Ui;
 use crate::common::error::{Context, Error, Result};
+use crate::common::report::Reporter;
 use crate::common::text::{show, size};
 use crate::policy::{Access, FileGrant, Limits};
 
@@ -126,15 +126,15 @@ impl Enforcement {
     }
 
     /// Names the limits that the run came up against.
-    pub fn tell(&self, ui: &Ui, quiet: bool) {
+    pub fn tell(&self, reporter: &dyn Reporter, quiet: bool) {
         let Some(group) = &self.group else {
             return;
         };
         for &limit in &group.limits {
             match (group.fired(limit), limit) {
-                (Some(slowed), Limit::Cpus(_)) if !quiet => ui.note(slowed),
+                (Some(slowed), Limit::Cpus(_)) if !quiet => reporter.note(slowed),
                 (None, _) | (_, Limit::Cpus(_)) => {}
-                (Some(warning), _) => ui.warn_of(&warning),
+                (Some(warning), _) => reporter.warn_of(&warning),
             }
         }
     }

@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::store::{self, StoreKind};
-use super::{BoxName, StagedBox};
-use crate::common::dirs::{self, Dirs};
+use super::{BoxName, StagedBox, store};
+use crate::common::dirs::{self, Dirs, StoreKind};
 use crate::common::error::Error;
 use crate::common::text::{age, show};
 use crate::common::{clock, stored};

@@ -17,5 +17,7 @@ pub use name::BoxName;
 pub use remove::remove_tree;
 pub use runs::{Claim, LiveMount, RunRecord};
 pub use staged_box::{Root, StagedBox};
-pub use store::{StoreKind, key as path_key, lock_directory};
+pub use store::{key as path_key, lock_directory};
 pub use upkeep::{Usage, remove_leftovers};
+
+pub use crate::common::dirs::StoreKind;

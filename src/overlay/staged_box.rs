@@ -19,11 +19,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, RawDir, RenameFlags, XattrFlags};
 use serde::{Deserialize, Serialize};
 
-use super::store::{self, Store, StoreKind};
+use super::store::{self, Store};
 use super::{BoxName, Layers, remove_tree};
-use crate::cli::ui::Ui;
-use crate::common::dirs::{self, Dirs};
+use crate::common::dirs::{self, Dirs, StoreKind};
 use crate::common::error::{Context, Error, Result};
+use crate::common::report::Reporter;
 use crate::common::stored;
 use crate::common::text::show;
 
@@ -120,7 +120,7 @@ impl StagedBox {
         project: &Path,
         name: &BoxName,
         wanted: Option<StoreKind>,
-        ui: &Ui,
+        reporter: &dyn Reporter,
     ) -> Result<Self> {
         // One lock for both stores, so that two first runs cannot make a box in each.
         let first = Store::of_kind(dirs, StoreKind::Memory).unwrap_or_else(|| Store::disk(dirs));
@@ -143,7 +143,7 @@ impl StagedBox {
                 match in_memory {
                     Ok(created) => return Ok(created),
                     Err(error) if wanted.is_some() => return Err(error.hint("use `--store disk`")),
-                    Err(error) => note_fallback_once(dirs, &error, ui),
+                    Err(error) => note_fallback_once(dirs, &error, reporter),
                 }
             }
             return Self::create(&Store::disk(dirs), project, name).map_err(|error| {
@@ -411,8 +411,8 @@ pub(super) fn create_upper(upper: &Path, host: &Path) -> Result<()> {
     fs::set_permissions(upper, fs::Permissions::from_mode(mode)).with_context(failure)
 }
 
-fn note_fallback_once(dirs: &Dirs, cause: &Error, ui: &Ui) {
-    if !ui.silent && dirs.is_first_time("disk-store") {
-        ui.note(format!("keeping boxes on disk: {cause}"));
+fn note_fallback_once(dirs: &Dirs, cause: &Error, reporter: &dyn Reporter) {
+    if !reporter.is_silent() && dirs.is_first_time("disk-store") {
+        reporter.note(format!("keeping boxes on disk: {cause}"));
     }
 }

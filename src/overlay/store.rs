@@ -5,11 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::at_risk::notes_dir;
 use super::{BoxName, remove_tree};
-use crate::common::dirs::{self, Dirs};
+use crate::common::dirs::{self, Dirs, StoreKind};
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
 use crate::sys;
@@ -17,15 +15,6 @@ use crate::sys;
 /// Marks a directory that is no box: one being built, or being deleted.
 const LEFTOVER: &str = "leftover-";
 const KEY_LENGTH: usize = 24;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum StoreKind {
-    /// Fast, and gone after a reboot
-    Memory,
-    /// Under the state directory
-    Disk,
-}
 
 #[derive(Clone, Debug)]
 pub struct Store {

@@ -3,49 +3,48 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::profiles;
-use super::sources::{self, Gathered};
+use super::sources::{self, Gathered, Overrides};
 use super::view::{Mode, View, system};
 use super::{
-    Access, ExecRules, FileGrant, Flags, Limits, Origin, Policy, Questions, Rule, Setting,
-    environment, tools,
+    Access, ExecRules, FileGrant, Limits, Origin, Policy, Questions, Rule, Setting, environment,
+    profiles, tools,
 };
-use crate::cli::ui::Ui;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Error, Result};
+use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
 use crate::wire::rules::Rules;
 
 /// `project` and `cwd` have no symlink in them.
 pub fn load(
-    flags: &Flags,
+    overrides: &Overrides,
     command: Vec<OsString>,
     project: &Path,
     cwd: &Path,
     dirs: &Dirs,
-    ui: &Ui,
+    reporter: &dyn Reporter,
 ) -> Result<Policy> {
     let mut view = View::new(dirs, project);
     view.stage_project()?;
     let repository = tools::find_repository(&mut view);
-    let (mut rules, spec) = profile(flags, &command, &view)?;
+    let (mut rules, spec) = profile(overrides, &command, &view)?;
     let profile_length = rules.len();
     let Gathered {
         rules: theirs,
         withheld,
-    } = sources::gather(flags, cwd, &mut view, ui)?;
+    } = sources::gather(overrides, cwd, &mut view, reporter)?;
     rules.extend(theirs);
 
     // What the user asked for goes first, so that no default takes its place.
-    grant_paths(&mut view, &rules, ui)?;
+    grant_paths(&mut view, &rules, reporter)?;
     system::offer(&mut view);
     if let Some(top) = &repository {
-        tools::offer_repository(&mut view, top, ui);
+        tools::offer_repository(&mut view, top, reporter);
     }
     let mut agent =
         spec.map(|(name, spec)| profiles::AgentPlan::new(name, spec, &rules, &mut view));
     if let Some(agent) = &mut agent {
-        let derived = agent.rules(&command, &rules, &mut view, ui)?;
+        let derived = agent.rules(&command, &rules, &mut view, reporter)?;
         rules.splice(profile_length..profile_length, derived);
     }
     let mut defaults = tools::offer_git_settings(&mut view);
@@ -65,11 +64,11 @@ pub fn load(
     let patterns = hide_patterns(&rules);
     let hidden = view.find_hidden(&patterns)?;
     if let Some(top) = &repository {
-        tools::warn_of_tracked(top, &hidden, ui);
+        tools::warn_of_tracked(top, &hidden, reporter);
     }
     let untrusted = view.resolver.untrusted().to_vec();
     let (files, secrets) = view.finish(&hidden, &patterns)?;
-    warn_of_covers(&files, ui);
+    warn_of_covers(&files, reporter);
     let mut policy = Policy {
         project: project.to_owned(),
         cwd: cwd.to_owned(),
@@ -81,7 +80,7 @@ pub fn load(
         exec: ExecRules::default(),
         limits: Limits::default(),
         as_root: false,
-        questions: if ui.can_take_screen() {
+        questions: if reporter.can_take_screen() {
             Questions::Ask
         } else {
             Questions::Off
@@ -98,7 +97,7 @@ pub fn load(
     };
     rules.iter().for_each(|rule| policy.apply(&rule.setting));
     policy.rules = rules;
-    if ui.silent && policy.questions == Questions::Ask {
+    if reporter.is_silent() && policy.questions == Questions::Ask {
         policy.questions = Questions::Off;
     }
     Ok(policy)
@@ -107,8 +106,8 @@ pub fn load(
 /// The rules of the command's profile, and its name and `[agent]` section.
 type Chosen = (Vec<Rule>, Option<(String, profiles::Spec)>);
 
-fn profile(flags: &Flags, command: &[OsString], view: &View) -> Result<Chosen> {
-    let profile = match (flags.options.profile.as_deref(), command.first()) {
+fn profile(overrides: &Overrides, command: &[OsString], view: &View) -> Result<Chosen> {
+    let profile = match (overrides.profile.as_deref(), command.first()) {
         (Some("none"), _) | (None, None) => None,
         (Some(name), _) => Some(profiles::Profile::named(name, view.dirs, view.project)?),
         (None, Some(program)) => profiles::Profile::for_command(program, view.dirs, view.project)?,
@@ -128,7 +127,7 @@ pub fn is_hidden_by(rules: &[Rule], path: &Path) -> bool {
     (hide_patterns(rules).iter()).any(|(pattern, _)| pattern.covers(path))
 }
 
-fn grant_paths(view: &mut View, rules: &[Rule], ui: &Ui) -> Result<()> {
+fn grant_paths(view: &mut View, rules: &[Rule], reporter: &dyn Reporter) -> Result<()> {
     for rule in rules {
         if let Setting::Path(Mode::Stage | Mode::Write, path) | Setting::State { host: path, .. } =
             &rule.setting
@@ -141,9 +140,15 @@ fn grant_paths(view: &mut View, rules: &[Rule], ui: &Ui) -> Result<()> {
         let outcome = match setting {
             Setting::State { host, inside } => view.grant_state(host, inside, origin),
             Setting::Path(mode, path) => match view.grant(*mode, path, origin) {
-                Ok(None) => report_missing(path, origin, ui),
+                Ok(None) => report_missing(path, origin, reporter),
                 Ok(Some(path)) => {
-                    settle_tie(&mut read_only, (path, origin), *mode, view.project, ui);
+                    settle_tie(
+                        &mut read_only,
+                        (path, origin),
+                        *mode,
+                        view.project,
+                        reporter,
+                    );
                     Ok(())
                 }
                 Err(error) => Err(error),
@@ -162,7 +167,7 @@ fn grant_paths(view: &mut View, rules: &[Rule], ui: &Ui) -> Result<()> {
         Some(Rule {
             setting: Setting::Gpu(true),
             origin,
-        }) => tools::grant_gpus(view, origin, ui),
+        }) => tools::grant_gpus(view, origin, reporter),
         _ => Ok(()),
     }
 }
@@ -174,10 +179,10 @@ fn settle_tie<'a>(
     (path, origin): (PathBuf, &'a Origin),
     mode: Mode,
     project: &Path,
-    ui: &Ui,
+    reporter: &dyn Reporter,
 ) {
     let warn = |loser: &Origin, why: String| {
-        ui.warn(format!(
+        reporter.warn(format!(
             "{loser} does not make {} read-only: {why}",
             show(&path)
         ));
@@ -204,14 +209,14 @@ fn settle_tie<'a>(
 
 /// Where writes go to the host, a hidden path is only covered by a mount, and the kernel drops a
 /// mount whose file the host replaces.
-fn warn_of_covers(files: &[FileGrant], ui: &Ui) {
+fn warn_of_covers(files: &[FileGrant], reporter: &dyn Reporter) {
     for grant in files {
         if let (Access::Write { host }, [first, ..]) = (&grant.access, &*grant.hidden) {
-            ui.warn(format!(
+            reporter.warn(format!(
                 "{} stays hidden only until the host replaces it, as editors do on saving",
                 show(host.join(first))
             ));
-            ui.hint(format!(
+            reporter.hint(format!(
                 "`--allow {}` stages that directory instead, and hides for good",
                 quote(host)
             ));
@@ -220,7 +225,7 @@ fn warn_of_covers(files: &[FileGrant], ui: &Ui) {
 }
 
 /// A file's rules serve many machines and outlive directories, so only a flag must be met.
-fn report_missing(path: &Path, origin: &Origin, ui: &Ui) -> Result<()> {
+fn report_missing(path: &Path, origin: &Origin, reporter: &dyn Reporter) -> Result<()> {
     match origin {
         Origin::Flag(flag) => {
             return Err(
@@ -229,7 +234,7 @@ fn report_missing(path: &Path, origin: &Origin, ui: &Ui) -> Result<()> {
                 ),
             );
         }
-        Origin::Line { .. } => ui.warn(format!(
+        Origin::Line { .. } => reporter.warn(format!(
             "{origin}: {} does not exist, so it is not granted",
             show(path)
         )),

@@ -4,11 +4,10 @@ pub mod credentials;
 mod environment;
 mod explain;
 pub mod file;
-mod flags;
 mod grant;
 mod live;
 mod load;
-mod pattern;
+pub mod pattern;
 pub mod profiles;
 mod remember;
 mod setting;
@@ -17,9 +16,9 @@ pub mod spelling;
 pub mod starter;
 mod tools;
 pub mod trust;
-mod units;
+pub mod units;
 pub mod view;
-mod words;
+pub mod words;
 
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -27,16 +26,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use environment::{is_passed_by_name, matches as variable_matches};
-pub use flags::Flags;
 pub use grant::{Access, FileGrant, Origin};
 pub use load::{is_hidden_by, load};
 pub use remember::{Remembered, remember};
 use rustix::fs::{Mode, OFlags};
 pub use setting::{Rule, Setting};
-pub use sources::config_file;
+pub use sources::{Overrides, config_file};
 
-use crate::common::dirs::Dirs;
-use crate::overlay::StoreKind;
+use crate::common::dirs::{Dirs, StoreKind};
 use crate::wire::rules::Rules;
 
 #[derive(Clone, Debug)]
@@ -86,7 +83,8 @@ pub struct Limits {
 }
 
 /// What becomes of access that was not granted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Questions {
     Ask,
     Explain,

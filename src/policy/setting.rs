@@ -4,14 +4,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::ValueEnum;
-
 use super::pattern::Pattern;
 use super::spelling::abbreviate;
 use super::view::Mode;
 use super::{Origin, Questions};
+use crate::common::dirs::StoreKind;
 use crate::common::text::{self, command_line, show};
-use crate::overlay::StoreKind;
 use crate::wire::rules::{Backend, HostRule, HttpRule, Port, Publish, Secret};
 
 #[derive(Clone, Debug)]
@@ -116,17 +114,10 @@ impl Setting {
             Self::Pids(count) => ("limits.pids", count.to_string()),
             Self::Cpus(count) => ("limits.cpus", count.to_string()),
             Self::Timeout(time) => ("limits.timeout", format!("{time:?}")),
-            Self::Store(kind) => ("run.store", name_of(kind)),
-            Self::Questions(questions) => ("run.questions", name_of(questions)),
+            Self::Store(kind) => ("run.store", <&str>::from(kind).into()),
+            Self::Questions(questions) => ("run.questions", <&str>::from(questions).into()),
             Self::Root(on) => ("run.root", on.to_string()),
             Self::Audit(on) => ("run.audit", on.to_string()),
         }
     }
-}
-
-fn name_of(choice: &impl ValueEnum) -> String {
-    let value = choice.to_possible_value();
-    value
-        .map(|value| value.get_name().to_owned())
-        .unwrap_or_default()
 }

@@ -6,14 +6,23 @@ use super::file::{self, Role, Source};
 use super::spelling::Anchors;
 use super::trust::{ProjectFile, Trust};
 use super::view::View;
-use super::{Flags, Rule, Setting};
-use crate::cli::ui::Ui;
+use super::{Rule, Setting};
 use crate::common::dirs::Dirs;
 use crate::common::error::{Error, Result};
+use crate::common::report::Reporter;
 use crate::common::text::{count, show};
 
 pub fn config_file(dirs: &Dirs) -> PathBuf {
     dirs.config.join("config.toml")
+}
+
+/// What the command line says.
+#[derive(Default)]
+pub struct Overrides {
+    pub profile: Option<String>,
+    /// Further policy files.
+    pub files: Vec<PathBuf>,
+    pub rules: Vec<Rule>,
 }
 
 /// All but the profile's.
@@ -24,7 +33,12 @@ pub struct Gathered {
     pub withheld: Vec<Rule>,
 }
 
-pub fn gather(flags: &Flags, cwd: &Path, view: &mut View, ui: &Ui) -> Result<Gathered> {
+pub fn gather(
+    overrides: &Overrides,
+    cwd: &Path,
+    view: &mut View,
+    reporter: &dyn Reporter,
+) -> Result<Gathered> {
     let dirs = view.dirs;
     let in_project = Anchors {
         home: &dirs.home,
@@ -39,12 +53,12 @@ pub fn gather(flags: &Flags, cwd: &Path, view: &mut View, ui: &Ui) -> Result<Gat
         gathered.rules = file::parse(&config, Role::Config, in_project)?.rules;
     }
     let mut named = Vec::new();
-    for path in &flags.options.policy {
+    for path in &overrides.files {
         named.push(in_cwd.expand(path).map_err(Error::usage)?);
     }
     for file in ProjectFile::all_of(view)? {
         if !named.contains(&file.path) {
-            gathered.admit(file, dirs, ui)?;
+            gathered.admit(file, dirs, reporter)?;
         }
     }
     for path in named {
@@ -60,12 +74,12 @@ pub fn gather(flags: &Flags, cwd: &Path, view: &mut View, ui: &Ui) -> Result<Gat
             .rules
             .extend(file::parse(&source, Role::Rules, in_project)?.rules);
     }
-    gathered.rules.extend(flags.rules(in_cwd)?);
+    gathered.rules.extend(overrides.rules.iter().cloned());
     Ok(gathered)
 }
 
 impl Gathered {
-    fn admit(&mut self, file: ProjectFile, dirs: &Dirs, ui: &Ui) -> Result<()> {
+    fn admit(&mut self, file: ProjectFile, dirs: &Dirs, reporter: &dyn Reporter) -> Result<()> {
         let needs_trust = |rule: &Rule| !restricts(&rule.setting, &self.rules);
         let trust = if file.rules.iter().any(needs_trust) {
             file.trust(dirs)?
@@ -80,11 +94,11 @@ impl Gathered {
                 _ => "is not trusted",
             };
             let grants = count(withheld.len(), "grant");
-            ui.warn(format!(
+            reporter.warn(format!(
                 "{} {why}: its restrictions apply, but not its {grants}",
                 show(&file.path)
             ));
-            ui.hint("read it, then run `safebox trust`");
+            reporter.hint("read it, then run `safebox trust`");
         }
         self.rules.extend(admitted);
         self.withheld.extend(withheld);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use subject::LISTEN;
 pub use subject::{Answer, Decision, FileAccess, Subject};
 
-use crate::cli::ui::Ui;
+use crate::common::report::Reporter;
 use crate::common::text::count;
 
 /// Less than the time for which a `connect` keeps trying.
@@ -166,18 +166,18 @@ impl Desk {
     }
 
     /// Whether anything was refused. The network lists its own refusals.
-    pub fn list_refusals(&self, ui: &Ui) -> bool {
+    pub fn list_refusals(&self, reporter: &dyn Reporter) -> bool {
         // A `listen` succeeds whatever the answer.
         let (ports, refusals): (Vec<_>, Vec<_>) =
             (self.refusals.iter()).partition(|refusal| refusal.access == LISTEN);
         for Refusal { target, cure, .. } in ports.iter().take(REFUSALS_LISTED) {
-            ui.say(format!(
+            reporter.say(format!(
                 "the run listened on port {target}, which was not published: {cure}"
             ));
         }
         let total = refusals.len();
         if total > 0 {
-            ui.say("the run was refused:");
+            reporter.say("the run was refused:");
         }
         for Refusal {
             access,
@@ -187,13 +187,13 @@ impl Desk {
             ..
         } in refusals.iter().take(REFUSALS_LISTED)
         {
-            ui.say(format!(
+            reporter.say(format!(
                 "  {access} {target} ({}): {cure}",
                 count(*times, "time")
             ));
         }
         if total > REFUSALS_LISTED {
-            ui.say("  and more, which `safebox audit` lists");
+            reporter.say("  and more, which `safebox audit` lists");
         }
         total > 0
     }

@@ -38,13 +38,25 @@ pub enum FileAccess {
     Rename,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::EnumMessage,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Answer {
     /// This one time
     Once,
     /// For the rest of the run
-    #[value(alias = "yes")]
+    #[strum(to_string = "run", serialize = "yes")]
     Run,
     /// For every run of this project
     Always,

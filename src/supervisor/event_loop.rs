@@ -15,9 +15,10 @@ use super::terminal::{Choice, Relay};
 use super::{follow, requests};
 use crate::changes::{Watching, Witness};
 use crate::common::error::{Context, Error, Result};
+use crate::common::exit;
 use crate::common::sync::lock;
 use crate::common::wait::wait_for_any;
-use crate::init::{self, Init, Order, Report, Vanishing};
+use crate::init::{Init, Order, Report, Vanishing};
 use crate::questions::Question;
 use crate::sys::signal::{Mask, Received};
 use crate::{control, net};
@@ -63,7 +64,7 @@ impl<'a> EventLoop<'a> {
             announced: 0,
             is_stopping: false,
             ending: Ending {
-                status: init::FAILED,
+                status: exit::FAILED,
                 ..Ending::default()
             },
         }
@@ -75,7 +76,7 @@ impl<'a> EventLoop<'a> {
         self.session.refuse_all("the end of the run");
         self.run.init.end();
         if let Some(relay) = self.run.relay.take() {
-            relay.finish(self.ending.status >= init::TIMED_OUT);
+            relay.finish(self.ending.status >= exit::TIMED_OUT);
         }
         if let Some(calls) = self.calls {
             calls.finish(self.session);
@@ -150,7 +151,7 @@ impl<'a> EventLoop<'a> {
     fn keep_time(&mut self) {
         let now = Instant::now();
         if now >= self.run.room.next_look {
-            self.run.room.look(&self.session.ui);
+            self.run.room.look(&*self.session.reporter);
         }
         if self
             .witness_starts_at
@@ -190,7 +191,7 @@ impl<'a> EventLoop<'a> {
             } in open.iter().filter(|question| question.id > self.announced)
             {
                 let flag = self.session.box_name.flag();
-                self.session.ui.note(format!(
+                self.session.reporter.note(format!(
                     "{process} {}; decide with `safebox answer{flag} {id} run` or `no`",
                     subject.wish()
                 ));
@@ -259,7 +260,7 @@ impl<'a> EventLoop<'a> {
         }
         match report {
             Report::Listening => self.listener = descriptors.pop(),
-            Report::Missing(warning) => self.session.ui.warn_of(&warning),
+            Report::Missing(warning) => self.session.reporter.warn_of(&warning),
             Report::Failed(error) => self.ending.failure = Some(error),
             Report::Stopped(signal) => self.on_stop(Signal::from_named_raw(signal)),
             Report::TimedOut => self.ending.timed_out = true,

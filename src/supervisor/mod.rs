@@ -1,4 +1,4 @@
-//! The host's side of a run: it prepares the box, starts init, and serves the run until it ends.
+//! The host's side of a run: it prepares the box, starts and serves the run until it ends.
 
 mod asking;
 mod calls;
@@ -19,23 +19,24 @@ use std::sync::Arc;
 
 use self::event_loop::EventLoop;
 use self::session::Session;
-use crate::cli::ui::Ui;
-use crate::cli::{doctor, review};
+use crate::cli::doctor;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
+use crate::common::exit;
+use crate::common::report::Reporter;
 use crate::common::sync::lock;
 use crate::common::trace::Trace;
 use crate::isolation::Abi;
 use crate::limits::Enforcement;
 use crate::overlay::{BoxName, StagedBox};
 use crate::policy::{Policy, Questions};
-use crate::{agent_state, audit, changes, init, net, sys};
+use crate::{agent_state, audit, changes, net, sys};
 
 pub struct Run<'a> {
     pub policy: Policy,
     pub dirs: &'a Dirs,
     pub box_name: &'a BoxName,
-    pub ui: Ui,
+    pub reporter: Arc<dyn Reporter>,
     /// No summary at the end.
     pub quiet: bool,
     pub trace: Trace,
@@ -51,23 +52,23 @@ impl Run<'_> {
             staged.as_ref(),
             Abi::probe()?,
             self.dirs,
-            &self.ui,
+            &*self.reporter,
         );
         Ok(format!("{}{plan}", self.policy.describe()))
     }
 
     /// Returns the exit status.
-    pub fn supervise(self) -> Result<u8> {
+    pub fn supervise(self, summarize: impl FnOnce(&StagedBox, changes::Reading)) -> Result<u8> {
         let run_id = new_run_id()?;
         let log = Arc::new(audit::Log::start(
             self.dirs,
             &self.policy,
             self.box_name,
             &run_id,
-            &self.ui,
+            &self.reporter,
         ));
         self.trace.step("audit");
-        let status = self.run(&run_id, log.clone());
+        let status = self.run(&run_id, log.clone(), summarize);
         log.record(audit::Event::Exit {
             status: status.as_ref().map_or_else(Error::status_of_run, |&it| it),
         });
@@ -81,24 +82,36 @@ impl Run<'_> {
         )
     }
 
-    fn run(self, run_id: &str, log: Arc<audit::Log>) -> Result<u8> {
+    fn run(
+        self,
+        run_id: &str,
+        log: Arc<audit::Log>,
+        summarize: impl FnOnce(&StagedBox, changes::Reading),
+    ) -> Result<u8> {
         let abi = Abi::probe()?;
         let network = self.network()?;
         let Self {
             policy,
             dirs,
             box_name,
-            ui,
+            reporter,
             quiet,
             trace,
         } = self;
-        preflight::check(&policy, abi, &ui)?;
+        preflight::check(&policy, abi, &*reporter)?;
         let limits = Enforcement::prepare(&policy.limits, &policy.files, run_id)?;
-        let agent = agent_state::State::prepare(&policy, &log, &ui)?;
+        let agent = agent_state::State::prepare(&policy, &log, &*reporter)?;
         let mut staged =
-            StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, &ui)?;
-        preflight::warn_of_other_store(&policy, &staged, &ui);
-        let session = Arc::new(Session::new(policy, dirs, ui, &staged, abi, log)?);
+            StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, &*reporter)?;
+        preflight::warn_of_other_store(&policy, &staged, &*reporter);
+        let session = Arc::new(Session::new(
+            policy,
+            dirs,
+            reporter.clone(),
+            &staged,
+            abi,
+            log,
+        )?);
 
         let mut started =
             match start::start(&session, &mut staged, network, &limits, run_id, &trace) {
@@ -115,7 +128,7 @@ impl Run<'_> {
             };
         drop(staged);
 
-        let following = agent.follow(ui);
+        let following = agent.follow(reporter.clone());
         release_pipes();
         let ending = EventLoop::new(&session, &mut started).run();
         trace.step("command");
@@ -123,24 +136,24 @@ impl Run<'_> {
         let refusals = end_network(&session);
 
         let staged = session.lock_box()?;
-        started.room.look(&ui);
+        started.room.look(&*reporter);
         if started.room.ran_out {
             staged
                 .set_filled_store()
-                .unwrap_or_else(|error| ui.warn_of(&error));
+                .unwrap_or_else(|error| reporter.warn_of(&error));
         }
-        let status = ending.as_ref().map_or(init::FAILED, |ending| ending.status);
-        let reading =
-            leave_box(&session, &staged, run_id, status).inspect_err(|error| ui.warn_of(error));
+        let status = ending.as_ref().map_or(exit::FAILED, |ending| ending.status);
+        let reading = leave_box(&session, &staged, run_id, status)
+            .inspect_err(|error| reporter.warn_of(error));
         started.signal_mask.restore();
         drop(started);
 
-        limits.tell(&ui, quiet);
+        limits.tell(&*reporter, quiet);
         summary::tell(&ending?, &refusals, &session, quiet);
         if !quiet {
-            review::summarize_run(&staged, reading.unwrap_or_default(), &ui);
+            summarize(&staged, reading.unwrap_or_default());
         }
-        keep_or_discard(staged).unwrap_or_else(|error| ui.warn_of(&error));
+        keep_or_discard(staged).unwrap_or_else(|error| reporter.warn_of(&error));
         trace.step("finish");
         Ok(status)
     }

@@ -7,8 +7,8 @@ use std::path::Path;
 use rustix::fs::FileType;
 use rustix::process::{getegid, geteuid};
 
-use crate::cli::ui::Ui;
 use crate::common::error::{Error, Result};
+use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
 use crate::isolation::Abi;
 use crate::overlay::{StagedBox, StoreKind, first_mount_beneath};
@@ -19,7 +19,7 @@ use crate::sys;
 const ENTRIES_SAMPLED: usize = 24;
 
 /// Must precede the user namespace, in which other owners all look alike.
-pub fn check(policy: &Policy, abi: Abi, ui: &Ui) -> Result<()> {
+pub fn check(policy: &Policy, abi: Abi, reporter: &dyn Reporter) -> Result<()> {
     for stream in sys::standard_streams() {
         if rustix::fs::fstat(stream)
             .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
@@ -31,7 +31,7 @@ pub fn check(policy: &Policy, abi: Abi, ui: &Ui) -> Result<()> {
         }
     }
     if !abi.allows_moves() {
-        ui.note(
+        reporter.note(
             "this kernel's Landlock forbids hard links between directories; Linux 5.19 allows them",
         );
     }
@@ -39,12 +39,12 @@ pub fn check(policy: &Policy, abi: Abi, ui: &Ui) -> Result<()> {
         .files
         .iter()
         .filter(|grant| grant.access == Access::Staged);
-    staged.for_each(|grant| warn_of_other_owners(&grant.inside, ui));
+    staged.for_each(|grant| warn_of_other_owners(&grant.inside, reporter));
     Ok(())
 }
 
 /// A box stays where it was made. A file's `memory` is only a default, which `save` overrides.
-pub fn warn_of_other_store(policy: &Policy, staged: &StagedBox, ui: &Ui) {
+pub fn warn_of_other_store(policy: &Policy, staged: &StagedBox, reporter: &dyn Reporter) {
     let is_flag = |rule: &Rule| {
         matches!(
             (&rule.setting, &rule.origin),
@@ -53,21 +53,22 @@ pub fn warn_of_other_store(policy: &Policy, staged: &StagedBox, ui: &Ui) {
     };
     match (policy.store, staged.store_kind()) {
         (Some(StoreKind::Disk), StoreKind::Memory) => {
-            ui.warn("this box is in memory already, and stays there");
+            reporter.warn("this box is in memory already, and stays there");
             let flag = staged.name().flag();
-            ui.hint(format!(
+            reporter.hint(format!(
                 "after this run, `safebox save{flag}` moves it to disk"
             ));
         }
         (Some(StoreKind::Memory), StoreKind::Disk) if policy.rules.iter().any(is_flag) => {
-            ui.warn("this box is on disk already, and stays there: `--store` is for a new box");
+            reporter
+                .warn("this box is on disk already, and stays there: `--store` is for a new box");
         }
         _ => {}
     }
 }
 
 /// A user namespace maps one user and one group, and the overlay cannot copy up any other's file.
-fn warn_of_other_owners(root: &Path, ui: &Ui) {
+fn warn_of_other_owners(root: &Path, reporter: &dyn Reporter) {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     let is_foreign = |metadata: &Metadata| (metadata.uid(), metadata.gid()) != (uid, gid);
     let mut entries = root
@@ -92,19 +93,19 @@ fn warn_of_other_owners(root: &Path, ui: &Ui) {
     let chown = format!("chown -R {uid}:{gid} {}", quote(root));
     if metadata.uid() == uid {
         let group = group_name(metadata.gid());
-        ui.warn(format!(
+        reporter.warn(format!(
             "the run cannot change {}, or other files of the group {group}",
             show(path)
         ));
-        ui.hint(format!(
+        reporter.hint(format!(
             "start it with that group, as in `sg {group} -c 'safebox run …'`, or `{chown}`"
         ));
     } else {
-        ui.warn(format!(
+        reporter.warn(format!(
             "the run cannot change {}, or other files that you do not own",
             show(path)
         ));
-        ui.hint(format!(
+        reporter.hint(format!(
             "run safebox as their owner; or, if all of them should be yours, `sudo {chown}`"
         ));
     }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::StatVfs;
 
-use crate::cli::ui::Ui;
 use crate::common::error::{Context, Error, Result};
+use crate::common::report::Reporter;
 use crate::common::text::size;
 use crate::overlay::{StagedBox, StoreKind};
 
@@ -40,7 +40,7 @@ impl Room {
         })
     }
 
-    pub fn look(&mut self, ui: &Ui) {
+    pub fn look(&mut self, reporter: &dyn Reporter) {
         let Ok(store) = rustix::fs::fstatvfs(&self.store) else {
             self.next_look = Instant::now() + LONGEST_PAUSE;
             return;
@@ -56,10 +56,10 @@ impl Room {
         };
         if let Some(left) = left.filter(|_| !self.has_warned) {
             self.has_warned = true;
-            ui.warn(format!(
+            reporter.warn(format!(
                 "the store of boxes is nearly full: it has {left} left"
             ));
-            ui.hint(match self.kind {
+            reporter.hint(match self.kind {
                 StoreKind::Memory => format!(
                     "after this run, `safebox save{}` moves the box to disk",
                     self.box_flag

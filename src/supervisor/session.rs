@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{Mode, OFlags};
 
-use crate::cli::ui::Ui;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
+use crate::common::report::Reporter;
 use crate::common::sync::lock;
 use crate::common::text::show;
 use crate::isolation::{Abi, Exposure, Granted, in_mount_namespace};
@@ -22,7 +22,7 @@ use crate::{audit, gate, net};
 pub struct Session {
     pub policy: Policy,
     pub dirs: Dirs,
-    pub ui: Ui,
+    pub reporter: Arc<dyn Reporter>,
     pub box_name: BoxName,
     pub runs_dir: PathBuf,
     pub abi: Abi,
@@ -87,7 +87,7 @@ impl Session {
     pub fn new(
         policy: Policy,
         dirs: &Dirs,
-        ui: Ui,
+        reporter: Arc<dyn Reporter>,
         staged: &StagedBox,
         abi: Abi,
         audit: Arc<audit::Log>,
@@ -105,7 +105,7 @@ impl Session {
             files: Mutex::new(policy.files.clone()),
             policy,
             dirs: dirs.clone(),
-            ui,
+            reporter,
             box_name: staged.name().clone(),
             runs_dir: staged.runs_dir(),
             abi,
@@ -150,9 +150,9 @@ impl Session {
     ) {
         let session = self.clone();
         let thread = std::thread::Builder::new()
-            .spawn(move || work(&session).unwrap_or_else(|error| session.ui.warn_of(&error)));
+            .spawn(move || work(&session).unwrap_or_else(|error| session.reporter.warn_of(&error)));
         if let Err(error) = thread.context("cannot start a thread") {
-            self.ui.warn_of(&error);
+            self.reporter.warn_of(&error);
         }
     }
 
@@ -199,7 +199,7 @@ impl net::Supervisor for NetworkLink {
     }
 
     fn warn(&self, warning: Error) {
-        self.0.ui.warn_of(&warning);
+        self.0.reporter.warn_of(&warning);
     }
 }
 

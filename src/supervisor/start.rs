@@ -15,9 +15,9 @@ use super::calls;
 use super::room::Room;
 use super::session::{LiveView, NetworkLink, Session};
 use super::terminal::{Relay, UserTerminal};
-use crate::cli::ui::Ui;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
+use crate::common::report::Reporter;
 use crate::common::sync::lock;
 use crate::common::text::command_line;
 use crate::common::trace::Trace;
@@ -77,7 +77,7 @@ pub fn start(
         Some(staged),
         session.abi,
         &session.dirs,
-        &session.ui,
+        &*session.reporter,
     );
     let (staging, exposures) = Staging::prepare(&plan, staged, &live)?;
     let beginning = changes::before_run(staged, run_id, &policy.command)?;
@@ -191,7 +191,7 @@ fn follow_set_up(
             }
             (Report::Missing(warning), _) => {
                 session.gate_has_failed.store(true, Ordering::Relaxed);
-                say_gate_is_off(&warning, &session.policy, &session.dirs, &session.ui)
+                say_gate_is_off(&warning, &session.policy, &session.dirs, &*session.reporter)
             }
             (_, handed) => {
                 gate.view_is_built();
@@ -219,7 +219,7 @@ pub fn plan(
     staged: Option<&StagedBox>,
     abi: Abi,
     dirs: &Dirs,
-    ui: &Ui,
+    reporter: &dyn Reporter,
 ) -> MountPlan {
     let generated = network.files().into_iter();
     let mut grants = policy.files.clone();
@@ -230,7 +230,7 @@ pub fn plan(
     let mut plan = MountPlan::of_view(&policy.home, &grants, &roots, abi);
     match (policy.questions != Questions::Off).then(gate::probe) {
         Some(Ok(())) => gate::add_to(&mut plan, policy),
-        Some(Err(error)) => say_gate_is_off(&gate::is_off(&error), policy, dirs, ui),
+        Some(Err(error)) => say_gate_is_off(&gate::is_off(&error), policy, dirs, reporter),
         None => {}
     }
     plan
@@ -238,9 +238,11 @@ pub fn plan(
 
 /// Asking is the default on a terminal, so once is enough. But an explanation with no files in
 /// it would mislead every time.
-fn say_gate_is_off(warning: &Error, policy: &Policy, dirs: &Dirs, ui: &Ui) {
-    if policy.questions == Questions::Explain || (!ui.silent && dirs.is_first_time("no-gate")) {
-        ui.warn_of(warning);
+fn say_gate_is_off(warning: &Error, policy: &Policy, dirs: &Dirs, reporter: &dyn Reporter) {
+    if policy.questions == Questions::Explain
+        || (!reporter.is_silent() && dirs.is_first_time("no-gate"))
+    {
+        reporter.warn_of(warning);
     }
 }
 

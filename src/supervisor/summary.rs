@@ -4,30 +4,31 @@ use std::sync::atomic::Ordering;
 
 use super::event_loop::Ending;
 use super::session::Session;
+use crate::common::exit;
 use crate::common::sync::lock;
 use crate::policy::Questions;
-use crate::{gate, init, net};
+use crate::{gate, net};
 
 pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet: bool) {
-    let Session { ui, policy, .. } = session;
+    let (reporter, policy) = (&*session.reporter, &session.policy);
     if let Some(failure) = &ending.failure {
-        ui.error(failure);
+        reporter.error(failure);
     }
     if let Some(limit) = policy.limits.timeout.filter(|_| ending.timed_out) {
-        ui.warn(format!(
+        reporter.warn(format!(
             "the run was ended by its timeout of {limit:?}; its changes are kept"
         ));
     }
-    let listed_some = lock(&session.desk).list_refusals(ui) || !refusals.is_empty();
+    let listed_some = lock(&session.desk).list_refusals(reporter) || !refusals.is_empty();
     if !refusals.is_empty() {
-        ui.say("the network refused:");
+        reporter.say("the network refused:");
         refusals
             .iter()
-            .for_each(|refusal| ui.say(format!("  {refusal}")));
+            .for_each(|refusal| reporter.say(format!("  {refusal}")));
     }
     if policy.questions == Questions::Explain {
         if !listed_some {
-            ui.say("no refusal was seen");
+            reporter.say("no refusal was seen");
         }
         tell_blind_spots(session);
     }
@@ -38,11 +39,12 @@ pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet
         && ending.failure.is_none()
         && !ending.timed_out
         && ending.status <= 128
-        && ending.status != init::FAILED;
+        && ending.status != exit::FAILED;
     if has_failed && policy.questions != Questions::Explain {
-        ui.hint("if the sandbox was in the way, `safebox run --explain` lists what it refuses");
+        reporter
+            .hint("if the sandbox was in the way, `safebox run --explain` lists what it refuses");
     }
-    ending.vanishing.tell(ui);
+    ending.vanishing.tell(reporter);
 }
 
 /// The kernel refuses these by itself, and the supervisor never hears of them.
@@ -52,7 +54,7 @@ fn tell_blind_spots(session: &Session) {
     } else {
         "a read of a dotfile, a secret, or of /var, /run, /sys or /tmp"
     };
-    session.ui.say(format!(
+    session.reporter.say(format!(
         "--explain cannot see:\n  {reads}: --allow-read PATH\n  \
          a write to a read-only path: --allow PATH\n  \
          a connection to the host's localhost: --allow-local PORT"

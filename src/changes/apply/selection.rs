@@ -6,7 +6,10 @@ use std::path::{Component, Path, PathBuf};
 use crate::changes::change::Change;
 use crate::common::dirs::resolve_existing;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Take {
     /// The box's version replaces the host's
     Box,

@@ -16,9 +16,9 @@ use crate::changes::change::Role;
 use crate::changes::copy::copy_entry;
 use crate::changes::format;
 use crate::changes::side::Side;
-use crate::cli::ui::Ui;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
+use crate::common::report::Reporter;
 use crate::common::text::{count, show};
 use crate::common::tree::Node;
 use crate::overlay::{BoxName, StagedBox, StoreKind};
@@ -36,14 +36,14 @@ pub struct Undone {
 /// Refuses if anything was edited since, unless `keeps_edits`.
 pub fn undo(
     dirs: &Dirs,
-    ui: &Ui,
+    reporter: &dyn Reporter,
     project: &Path,
     name: &BoxName,
     keeps_edits: bool,
 ) -> Result<Undone> {
     let store = last_was_on_disk(dirs, project, name).then_some(StoreKind::Disk);
-    let mut staged = StagedBox::open_or_create(dirs, project, name, store, ui)?;
-    let undone = undo_in(dirs, ui, &mut staged, keeps_edits);
+    let mut staged = StagedBox::open_or_create(dirs, project, name, store, reporter)?;
+    let undone = undo_in(dirs, reporter, &mut staged, keeps_edits);
     discard_if_unused(staged).and(undone)
 }
 
@@ -52,9 +52,14 @@ pub fn nothing_to_undo() -> Error {
         .hint("a commit can be undone for 30 days, or until `safebox gc`")
 }
 
-fn undo_in(dirs: &Dirs, ui: &Ui, staged: &mut StagedBox, keeps_edits: bool) -> Result<Undone> {
+fn undo_in(
+    dirs: &Dirs,
+    reporter: &dyn Reporter,
+    staged: &mut StagedBox,
+    keeps_edits: bool,
+) -> Result<Undone> {
     staged.require_idle("undo")?;
-    recover_box(dirs, staged, ui)?;
+    recover_box(dirs, staged, reporter)?;
     let history = History::lock(dirs, staged)?;
     let (id, record) = history.last_commit().ok_or_else(nothing_to_undo)?;
     let header: Header = format::read(&record.join("header"))?.ok_or_else(nothing_to_undo)?;
@@ -91,7 +96,7 @@ fn undo_in(dirs: &Dirs, ui: &Ui, staged: &mut StagedBox, keeps_edits: bool) -> R
     };
     drop(commit);
     let changes = summary_of(&record).map_or(0, |summary| summary.changes);
-    let applied = transaction.carry_out(&journal, ui)?;
+    let applied = transaction.carry_out(&journal, reporter)?;
     return_undone(staged, &transaction, &journal, &applied)?;
     transaction.close(&journal, &applied)?;
     let mut steps = journal.steps.iter().zip(&applied);

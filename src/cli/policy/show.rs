@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{print, project_of};
 use crate::cli::Invocation;
+use crate::cli::flags::Flags;
 use crate::common::error::{Error, Result};
 use crate::common::text::{count, show};
 use crate::policy::file::{self, Role, Source};
@@ -12,7 +13,7 @@ use crate::policy::profiles::Profile;
 use crate::policy::spelling::Anchors;
 use crate::policy::trust::{PROJECT_FILE, ProjectFile, Trust};
 use crate::policy::view::View;
-use crate::policy::{self, Flags, Policy};
+use crate::policy::{self, Policy};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -72,7 +73,7 @@ impl Run {
     fn load(self, invocation: &Invocation) -> Result<Policy> {
         let Invocation { ui, dirs, cwd, .. } = invocation;
         policy::load(
-            &self.flags,
+            &self.flags.overrides(invocation)?,
             self.command,
             &project_of(invocation)?,
             cwd,

@@ -1,7 +1,10 @@
 //! `safebox run` and `safebox shell`.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
+use crate::cli::flags::Flags;
+use crate::cli::review::summarize_run;
 use crate::cli::{Invocation, Status, output};
 use crate::common::error::Result;
 use crate::common::trace::Trace;
@@ -39,7 +42,7 @@ pub struct Options {
     #[arg(long)]
     trace: bool,
     #[command(flatten)]
-    grants: policy::Flags,
+    grants: Flags,
 }
 
 impl Arguments {
@@ -66,18 +69,27 @@ impl Options {
         let project = invocation
             .find_box()?
             .map_or_else(|| cwd.clone(), |staged| staged.project().to_owned());
-        let policy = policy::load(&self.grants, command, &project, cwd, dirs, ui)?;
+        let policy = policy::load(
+            &self.grants.overrides(invocation)?,
+            command,
+            &project,
+            cwd,
+            dirs,
+            ui,
+        )?;
         trace.step("policy");
         let run = Run {
             policy,
             dirs,
             box_name,
-            ui: *ui,
+            reporter: Arc::new(*ui),
             quiet: self.quiet,
             trace,
         };
         if !self.probe {
-            return run.supervise().map(Status::Exit);
+            return run
+                .supervise(|staged, reading| summarize_run(staged, reading, ui))
+                .map(Status::Exit);
         }
         output::print(&run.probe()?)
     }

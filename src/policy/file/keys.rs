@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use clap::ValueEnum;
+use strum::VariantArray;
 
 use crate::common::error::Error;
 use crate::policy::pattern::Pattern;
@@ -117,7 +117,7 @@ pub const KEYS: &[Entry] = &[
     Entry {
         section: "network", name: "backend", example: r#""builtin""#,
         help: "What carries the traffic: builtin, pasta or slirp4netns",
-        shape: One(|text, _| parsed(text).map(Setting::Backend)),
+        shape: One(|text, _| choice(text).map(Setting::Backend)),
     },
     Entry {
         section: "exec", name: "deny", example: r#"["terraform"]"#,
@@ -200,12 +200,10 @@ fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: Error| error.message)
 }
 
-fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
-    T::from_str(text, true).map_err(|_| {
-        let values = T::value_variants().iter().filter_map(T::to_possible_value);
-        let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
-        format!("expected one of {}", names.join(", "))
-    })
+fn choice<T: VariantArray + Copy + Into<&'static str>>(text: &str) -> Result<T, String> {
+    let names: Vec<&str> = T::VARIANTS.iter().map(|&it| it.into()).collect();
+    let found = names.iter().position(|it| it.eq_ignore_ascii_case(text));
+    (found.map(|at| T::VARIANTS[at])).ok_or_else(|| format!("expected one of {}", names.join(", ")))
 }
 
 pub(super) fn dotted_keys() -> impl Iterator<Item = String> {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::spec::{Name, Spec};
 use super::{AgentPlan, document};
-use crate::cli::ui::Ui;
 use crate::common::error::{Error, Result};
+use crate::common::report::Reporter;
 use crate::policy::view::View;
 use crate::policy::{Rule, Setting, is_passed_by_name, variable_matches};
 use crate::wire::rules::{Backend, HostRule, Secret};
@@ -37,7 +37,7 @@ pub fn decide(
     prefers_login: bool,
     theirs: &[Rule],
     view: &mut View,
-    ui: &Ui,
+    reporter: &dyn Reporter,
 ) -> Result<Keys> {
     let mut keys = Keys::default();
     let endpoints = endpoints(plan, theirs, view, &mut keys.settings);
@@ -53,7 +53,7 @@ pub fn decide(
         let host = endpoint
             .url
             .as_deref()
-            .and_then(|url| host_of(plan, url, ui));
+            .and_then(|url| host_of(plan, url, reporter));
         if endpoint.is_custom || !variable.is_some_and(|name| is_denied(name, theirs)) {
             hosts.extend(host.clone());
         }
@@ -70,7 +70,7 @@ pub fn decide(
             _ if is_passed_by_name(theirs, variable) && !is_denied(variable, theirs) => {}
             Some(_) if same_key.any(Endpoint::is_clear_text) => {
                 if endpoint.is_clear_text() && !is_denied(variable, theirs) {
-                    ui.note(format!("the run holds the real {variable}: a key is protected only on its way to an https:// URL"));
+                    reporter.note(format!("the run holds the real {variable}: a key is protected only on its way to an https:// URL"));
                     keys.settings
                         .push(Setting::PassVariable(variable.to_owned()));
                 }
@@ -78,7 +78,7 @@ pub fn decide(
             // The host would take no credential but the key, and the login is what is paid for.
             Some(host) if prefers_login && !endpoint.is_custom => {
                 if !is_denied(variable, theirs) {
-                    ui.note(format!(
+                    reporter.note(format!(
                         "{} uses your login; to use {variable} instead, add `--secret {variable}@{host}`",
                         plan.name
                     ));
@@ -86,7 +86,7 @@ pub fn decide(
             }
             // Anybody may deny a variable, so that must not open its host to other credentials.
             Some(host) if is_denied(variable, theirs) => {
-                ui.note(format!(
+                reporter.note(format!(
                     "{variable} is denied, so it grants no host; to use a login instead, unset it"
                 ));
                 keys.is_guarded |= guards;
@@ -107,7 +107,7 @@ pub fn decide(
     }
     if !keys.is_guarded {
         let login_hosts = plan.spec.login_hosts.iter();
-        hosts.extend(login_hosts.filter_map(|host| host_of(plan, host, ui)));
+        hosts.extend(login_hosts.filter_map(|host| host_of(plan, host, reporter)));
     }
     for host in hosts {
         let is_watched = (keys.settings.iter())
@@ -127,8 +127,9 @@ impl Endpoint {
     }
 }
 
-fn host_of(plan: &AgentPlan, url: &str, ui: &Ui) -> Option<HostRule> {
-    let warn = |error: &_| ui.warn(format!("a host of {} is not granted: {error}", plan.name));
+fn host_of(plan: &AgentPlan, url: &str, reporter: &dyn Reporter) -> Option<HostRule> {
+    let warn =
+        |error: &_| reporter.warn(format!("a host of {} is not granted: {error}", plan.name));
     url.parse::<HostRule>().inspect_err(warn).ok()
 }
 

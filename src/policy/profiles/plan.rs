@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::spec::{Spec, StateSpec};
 use super::{document, keys};
 use crate::agent_state::login::Common;
-use crate::cli::ui::Ui;
 use crate::common::error::Result;
+use crate::common::report::Reporter;
 use crate::policy::spelling::first_known;
 use crate::policy::view::{View, is_within};
 use crate::policy::{Access, Origin, Rule, Setting, is_hidden_by, read_small};
@@ -167,13 +167,13 @@ impl AgentPlan {
         command: &[OsString],
         theirs: &[Rule],
         view: &mut View,
-        ui: &Ui,
+        reporter: &dyn Reporter,
     ) -> Result<Vec<Rule>> {
-        self.warn_of_own_sandbox(command, ui);
+        self.warn_of_own_sandbox(command, reporter);
         let is_login = command.iter().skip(1).take(2).any(|word| word == "login");
         let has_login = self.has_login_in(|directory| &directory.host);
         let has_common = !has_login && self.has_login_in(|directory| &directory.common);
-        let keys = keys::decide(self, has_login || is_login, theirs, view, ui)?;
+        let keys = keys::decide(self, has_login || is_login, theirs, view, reporter)?;
         self.guards_keys = keys.is_guarded;
         self.needs_login = !(has_login || has_common || keys.has_key);
         self.common = match (is_login, keys.has_key) {
@@ -182,13 +182,13 @@ impl AgentPlan {
             (false, false) => Common::Used,
         };
         if has_common && self.common == Common::Withheld {
-            ui.note(format!(
+            reporter.note(format!(
                 "{} has a key, so it does not get the login that was made in safebox",
                 self.name
             ));
         }
         if self.hides_login {
-            ui.note(format!(
+            reporter.note(format!(
                 "a rule hides {}'s login, so the run has none",
                 self.name
             ));
@@ -201,7 +201,7 @@ impl AgentPlan {
             );
         }
         // An open port is a way in, so it is there only when a login is likely.
-        if is_login || ui.can_ask() && self.needs_login {
+        if is_login || reporter.can_ask() && self.needs_login {
             let is_free = |port: &&u16| TcpListener::bind((Ipv4Addr::LOCALHOST, **port)).is_ok();
             let ports = self.spec.callback.iter().filter(is_free);
             settings.extend(ports.map(|&port| {
@@ -232,15 +232,15 @@ impl AgentPlan {
         self.spec.state.iter().filter_map(variable_of).collect()
     }
 
-    fn warn_of_own_sandbox(&self, command: &[OsString], ui: &Ui) {
+    fn warn_of_own_sandbox(&self, command: &[OsString], reporter: &dyn Reporter) {
         let mut values = command
             .iter()
             .filter_map(|word| word.to_str()?.rsplit('=').next());
         if let Some(value) =
             values.find(|value| self.spec.sandbox_arguments.iter().any(|it| it == value))
         {
-            ui.warn(format!("`{value}` starts {}'s own sandbox, which cannot work in this one: its tools will fail", self.name));
-            ui.hint("leave that option out; all of the run's changes are staged anyway");
+            reporter.warn(format!("`{value}` starts {}'s own sandbox, which cannot work in this one: its tools will fail", self.name));
+            reporter.hint("leave that option out; all of the run's changes are staged anyway");
         }
     }
 

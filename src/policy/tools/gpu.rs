@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::cli::ui::Ui;
 use crate::common::error::Result;
+use crate::common::report::Reporter;
 use crate::policy::Origin;
 use crate::policy::view::{Mode, View, entries};
 
@@ -19,7 +19,7 @@ const DRIVER_FILES: [&str; 6] = [
     "/run/opengl-driver",
 ];
 
-pub fn grant_gpus(view: &mut View, origin: &Origin, ui: &Ui) -> Result<()> {
+pub fn grant_gpus(view: &mut View, origin: &Origin, reporter: &dyn Reporter) -> Result<()> {
     let is_gpu = |path: &Path| {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
         DEVICES
@@ -31,7 +31,7 @@ pub fn grant_gpus(view: &mut View, origin: &Origin, ui: &Ui) -> Result<()> {
         .filter(|(path, _)| is_gpu(path))
         .collect();
     if devices.is_empty() {
-        ui.warn(format!(
+        reporter.warn(format!(
             "{origin}: this machine has no GPU device in /dev, so the run has none"
         ));
         return Ok(());

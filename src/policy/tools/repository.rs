@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::cli::ui::Ui;
+use crate::common::report::Reporter;
 use crate::common::text::{count, quote, show};
 use crate::git::{WorkTree, config_entries, config_values};
 use crate::policy::credentials::holds_credential;
@@ -38,7 +38,7 @@ pub fn find_repository(view: &mut View) -> Option<PathBuf> {
     None
 }
 
-pub fn offer_repository(view: &mut View, top: &Path, ui: &Ui) {
+pub fn offer_repository(view: &mut View, top: &Path, reporter: &dyn Reporter) {
     let Some(Resolved {
         path: git_dir,
         links,
@@ -56,11 +56,11 @@ pub fn offer_repository(view: &mut View, top: &Path, ui: &Ui) {
         .filter(|shared| view.check_writable(shared).is_ok() && !view.secrets.include(shared))
     else {
         if view.showing(&git_dir).is_none() {
-            ui.warn(format!(
+            reporter.warn(format!(
                 "git will not work in the run: {} does not name this work tree as its own",
                 show(&git_dir)
             ));
-            ui.hint(format!(
+            reporter.hint(format!(
                 "if the repository is yours, add `--allow {}`",
                 quote(&git_dir)
             ));
@@ -89,13 +89,13 @@ pub fn offer_repository(view: &mut View, top: &Path, ui: &Ui) {
             .as_ref()
             .is_some_and(|it| holds_credential(&String::from_utf8_lossy(it)))
     }) {
-        ui.warn(format!(
+        reporter.warn(format!(
             "the run can read the credential in {} ({}.{})",
             show(&config),
             entry.section,
             entry.name
         ));
-        ui.hint("keep it in a credential helper instead, which runs do not get");
+        reporter.hint("keep it in a credential helper instead, which runs do not get");
     }
 }
 
@@ -147,7 +147,7 @@ fn as_path(line: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(line.trim_ascii()))
 }
 
-pub fn warn_of_tracked(top: &Path, hidden: &[Hidden], ui: &Ui) {
+pub fn warn_of_tracked(top: &Path, hidden: &[Hidden], reporter: &dyn Reporter) {
     let mut within = hidden
         .iter()
         .filter_map(|hidden| hidden.path.strip_prefix(top).ok())
@@ -162,10 +162,11 @@ pub fn warn_of_tracked(top: &Path, hidden: &[Hidden], ui: &Ui) {
             0 => String::new(),
             more => format!(" (and {})", count(more, "other path")),
         };
-        ui.warn(format!(
+        reporter.warn(format!(
             "{}{others} is hidden but tracked: the run can read it in git's history",
             show(first)
         ));
-        ui.hint("git inside takes it for deleted, and `git commit -a` there would record that");
+        reporter
+            .hint("git inside takes it for deleted, and `git commit -a` there would record that");
     }
 }

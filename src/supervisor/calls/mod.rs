@@ -74,7 +74,7 @@ impl Calls {
             .context("cannot answer the run's paused calls")
         {
             Ok(proc) => inside.answer_all(&Arc::new(Listener::new(listener)), &proc),
-            Err(error) => inside.session.ui.warn_of(&error),
+            Err(error) => inside.session.reporter.warn_of(&error),
         };
         let thread = std::thread::Builder::new()
             .spawn(work)

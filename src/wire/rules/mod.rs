@@ -40,7 +40,18 @@ impl Rules {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumMessage,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Backend {
     /// safebox's own gateway: TCP only, and needs no other program
     Builtin,
@@ -48,25 +59,6 @@ pub enum Backend {
     Pasta,
     /// Full NAT through slirp4netns
     Slirp4netns,
-}
-
-impl FromStr for Backend {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        clap::ValueEnum::from_str(text, true)
-            .map_err(|_| invalid("back end", text, "expected builtin, pasta or slirp4netns"))
-    }
-}
-
-impl Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Builtin => "builtin",
-            Self::Pasta => "pasta",
-            Self::Slirp4netns => "slirp4netns",
-        })
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

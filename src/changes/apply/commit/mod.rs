@@ -23,9 +23,9 @@ use crate::changes::checkpoint::has_checkpoints;
 use crate::changes::format;
 use crate::changes::plan::ChangePlan;
 use crate::changes::tidy::tidy;
-use crate::cli::ui::Ui;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Error, Result};
+use crate::common::report::Reporter;
 use crate::common::tree::{Node, now};
 use crate::overlay::StagedBox;
 
@@ -54,7 +54,7 @@ pub fn preview(
 /// it was made stays pending.
 pub fn commit(
     dirs: &Dirs,
-    ui: &Ui,
+    reporter: &dyn Reporter,
     staged: StagedBox,
     plan: &ChangePlan,
     selection: &Selection,
@@ -78,7 +78,7 @@ pub fn commit(
     }
 
     let transaction = begin(dirs, &staged, plan, &choices)?;
-    let versions = stage::stage_all(plan, &mut choices, &transaction, ui)?;
+    let versions = stage::stage_all(plan, &mut choices, &transaction, reporter)?;
     let wishes = arrange(plan, &mut choices)?;
     let runs = Runs::load(&staged)?;
     let live = staged.is_live();
@@ -105,7 +105,7 @@ pub fn commit(
         is_all_or_nothing: false,
     };
     transaction.forewarn_witness(&staged, &journal)?;
-    let applied = transaction.carry_out(&journal, ui)?;
+    let applied = transaction.carry_out(&journal, reporter)?;
 
     let skipped = owners
         .iter()
@@ -136,7 +136,7 @@ pub fn commit(
         .iter()
         .flatten()
     {
-        ui.warn_of(error);
+        reporter.warn_of(error);
     }
     history::expire(dirs);
     Ok(outcome)

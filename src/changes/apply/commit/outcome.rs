@@ -7,7 +7,7 @@ use super::choose::{Choice, Choices, Reason, Refuge};
 use crate::changes::change::{self, Change, Conflict};
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::links::Links;
-use crate::cli::ui::Ui;
+use crate::common::report::Reporter;
 use crate::common::text::{count, quote, show};
 use crate::overlay::StagedBox;
 
@@ -47,10 +47,12 @@ impl Outcome {
         self.left_pending
     }
 
-    pub fn report(&self, ui: &Ui) {
-        ui.say(self.lines.join("\n"));
-        self.warnings.iter().for_each(|warning| ui.warn(warning));
-        self.hints.iter().for_each(|hint| ui.hint(hint));
+    pub fn report(&self, reporter: &dyn Reporter) {
+        reporter.say(self.lines.join("\n"));
+        self.warnings
+            .iter()
+            .for_each(|warning| reporter.warn(warning));
+        self.hints.iter().for_each(|hint| reporter.hint(hint));
     }
 
     fn list_left(&mut self, plan: &ChangePlan, choices: &Choices, flag: &str) {

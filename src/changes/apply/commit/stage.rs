@@ -16,8 +16,8 @@ use crate::changes::copy::{
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
-use crate::cli::ui::Ui;
 use crate::common::error::{Context, Result};
+use crate::common::report::Reporter;
 use crate::common::tree::{FileKind, Node};
 use crate::git::layout::is_index;
 
@@ -37,10 +37,10 @@ pub fn stage_all(
     plan: &ChangePlan,
     choices: &mut Choices,
     transaction: &Transaction,
-    ui: &Ui,
+    reporter: &dyn Reporter,
 ) -> Result<Vec<Option<Box<Version>>>> {
     let work: Vec<_> = choices.chosen.iter().collect();
-    let progress = ui.progress("copying", Some(work.len() as u64));
+    let progress = reporter.progress("copying", Some(work.len() as u64));
     let next = AtomicUsize::new(0);
     let worker = || {
         let mut done = Vec::new();

@@ -11,8 +11,8 @@ use super::Transaction;
 use super::step::{Step, is_as_expected, move_to_vacant};
 use crate::changes::change::Role;
 use crate::changes::copy::{Place, write_file};
-use crate::cli::ui::Progress;
 use crate::common::error::{Context, Result};
+use crate::common::report::Progress;
 use crate::common::tree::split;
 
 /// An editor's `git status` holds the index's lock for less than this.
@@ -38,7 +38,7 @@ impl<'a> Hand<'a> {
         &mut self,
         steps: &[Step],
         resumed: bool,
-        progress: &Progress,
+        progress: &dyn Progress,
     ) -> Result<Vec<bool>> {
         let mut applied = Vec::with_capacity(steps.len());
         for group in steps.chunk_by(|a, b| a.role == b.role) {

@@ -31,9 +31,9 @@ pub use self::update_box::{discard_if_spent, discard_if_unused, return_undone, s
 use super::history::History;
 use crate::changes::copy::copy_entry;
 use crate::changes::format::{self, Draft};
-use crate::cli::ui::Ui;
 use crate::common::dirs::{Dirs, create_private};
 use crate::common::error::{Context, Error, Result};
+use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
 use crate::common::tree::{Node, Tree, now};
 use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
@@ -174,12 +174,12 @@ impl Transaction {
     }
 
     /// Makes the journal durable, and carries it out. After an error, the host is as it was.
-    pub fn carry_out(&self, journal: &Journal, ui: &Ui) -> Result<Vec<bool>> {
+    pub fn carry_out(&self, journal: &Journal, reporter: &dyn Reporter) -> Result<Vec<bool>> {
         let draft = Draft::write(&self.directory.join("journal"), journal)?;
         self.sync()?;
         draft.publish()?;
         self.is_sealed.store(true, Relaxed);
-        match self.apply(journal, false, ui)? {
+        match self.apply(journal, false, reporter)? {
             Ending::Applied(applied) => Ok(applied),
             Ending::RolledBack(error) => {
                 self.is_sealed.store(false, Relaxed);
@@ -189,14 +189,14 @@ impl Transaction {
     }
 
     /// An error leaves the transaction for the next command.
-    fn apply(&self, journal: &Journal, resumed: bool, ui: &Ui) -> Result<Ending> {
+    fn apply(&self, journal: &Journal, resumed: bool, reporter: &dyn Reporter) -> Result<Ending> {
         let steps = &journal.steps;
         let attempt = || {
             File::open(&self.directory)
                 .and_then(|directory| directory.sync_all())
                 .with_context(|| format!("cannot sync {}", show(&self.directory)))?;
-            let progress = ui.progress("applying", Some(steps.len() as u64));
-            let applied = Hand::new(self).advance(steps, resumed, &progress)?;
+            let progress = reporter.progress("applying", Some(steps.len() as u64));
+            let applied = Hand::new(self).advance(steps, resumed, &*progress)?;
             let mut skipped = steps
                 .iter()
                 .zip(&applied)

@@ -9,57 +9,58 @@ use super::update_box::{discard_if_unused, return_unapplied, return_undone, sett
 use super::{Ending, Header, Journal, Transaction, clear};
 use crate::changes::apply::history::{History, pending_dir};
 use crate::changes::{format, gain_access};
-use crate::cli::ui::Ui;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Error, Result};
+use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
 use crate::overlay::{StagedBox, StoreKind};
 
 /// For the start of every command, with no box locked. What cannot be finished yet is a warning,
 /// since it may be another project's.
-pub fn recover(dirs: &Dirs, ui: &Ui) -> Result<()> {
+pub fn recover(dirs: &Dirs, reporter: &dyn Reporter) -> Result<()> {
     for entry in fs::read_dir(pending_dir(dirs))
         .into_iter()
         .flatten()
         .flatten()
     {
-        if let Err(error) = recover_at(dirs, &entry.path(), ui) {
+        if let Err(error) = recover_at(dirs, &entry.path(), reporter) {
             let hint = format!(
                 "an interrupted commit or undo is waiting in {}",
                 quote(entry.path())
             );
-            ui.warn_of(&error.hint(hint));
+            reporter.warn_of(&error.hint(hint));
         }
     }
     Ok(())
 }
 
-fn recover_at(dirs: &Dirs, directory: &Path, ui: &Ui) -> Result<()> {
+fn recover_at(dirs: &Dirs, directory: &Path, reporter: &dyn Reporter) -> Result<()> {
     let Some(history) = History::unless_busy(dirs, directory)? else {
         return Ok(());
     };
     gain_access();
     if !directory.join("journal").exists() {
-        return clear_unsealed(directory, ui);
+        return clear_unsealed(directory, reporter);
     }
     let header = read::<Header>(directory, "header")?;
     // A box is always locked before its history.
     drop(history);
     let store = header.was_on_disk.then_some(StoreKind::Disk);
-    let mut staged = StagedBox::open_or_create(dirs, &header.project, &header.name, store, ui)?;
-    let recovered = recover_box(dirs, &mut staged, ui);
+    let mut staged =
+        StagedBox::open_or_create(dirs, &header.project, &header.name, store, reporter)?;
+    let recovered = recover_box(dirs, &mut staged, reporter);
     discard_if_unused(staged).and(recovered)
 }
 
 /// The same for one box, which another command may have been killed in while this one waited.
-pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, ui: &Ui) -> Result<()> {
+pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, reporter: &dyn Reporter) -> Result<()> {
     let directory = History::pending_of(dirs, staged);
     if !directory.exists() {
         return Ok(());
     }
     let history = History::lock(dirs, staged)?;
     let Some(journal) = format::read::<Journal>(&directory.join("journal"))? else {
-        return clear_unsealed(&directory, ui);
+        return clear_unsealed(&directory, reporter);
     };
     let header = read::<Header>(&directory, "header")?;
     let what = describe(Some(&header));
@@ -69,10 +70,10 @@ pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, ui: &Ui) -> Result<()> {
         let transaction = Transaction::open(history, directory, header, false)?;
         Hand::new(&transaction).unlock_all(&journal.steps)?;
         transaction.is_sealed.store(false, Relaxed);
-        ui.warn(format!(
+        reporter.warn(format!(
             "{what} stays half done: its working directory in the project was deleted"
         ));
-        ui.hint("`safebox status` shows what is still pending");
+        reporter.hint("`safebox status` shows what is still pending");
         return Ok(());
     }
     let transaction = Transaction::open(history, directory, header, outcome.is_none())?;
@@ -81,7 +82,7 @@ pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, ui: &Ui) -> Result<()> {
         Some(applied) => Ending::Applied(applied),
         None => {
             transaction.forewarn_witness(staged, &journal)?;
-            transaction.apply(&journal, true, ui)?
+            transaction.apply(&journal, true, reporter)?
         }
     };
     match ending {
@@ -93,7 +94,7 @@ pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, ui: &Ui) -> Result<()> {
                 return_unapplied(staged, &transaction, &journal, &applied)?;
             }
             transaction.close(&journal, &applied)?;
-            ui.note(format!("finished {what}"));
+            reporter.note(format!("finished {what}"));
         }
         Ending::RolledBack(cause) => {
             if !is_undo {
@@ -105,17 +106,17 @@ pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, ui: &Ui) -> Result<()> {
                 )?;
             }
             transaction.is_sealed.store(false, Relaxed);
-            ui.note(format!("rolled back {what}: {cause}"));
+            reporter.note(format!("rolled back {what}: {cause}"));
         }
     }
     Ok(())
 }
 
-fn clear_unsealed(directory: &Path, ui: &Ui) -> Result<()> {
+fn clear_unsealed(directory: &Path, reporter: &dyn Reporter) -> Result<()> {
     if directory.exists() {
         let header = read::<Header>(directory, "header").ok();
         clear(directory)?;
-        ui.note(format!(
+        reporter.note(format!(
             "rolled back {}; the host is as it was",
             describe(header.as_ref())
         ));

@@ -4,14 +4,16 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::pattern::Pattern;
-use super::setting::{Rule, Setting};
-use super::spelling::Anchors;
-use super::view::Mode;
-use super::{Origin, Questions, units, words};
+use super::Invocation;
 use crate::common::error::{Error, Result};
 use crate::common::text::quote;
 use crate::overlay::StoreKind;
+use crate::policy::Overrides;
+use crate::policy::pattern::Pattern;
+use crate::policy::spelling::Anchors;
+use crate::policy::view::Mode;
+use crate::policy::{Origin, Questions, units, words};
+use crate::policy::{Rule, Setting};
 use crate::wire::rules::{Backend, HostRule, HttpRule, Port, Publish, Secret};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -25,7 +27,7 @@ pub struct Flags {
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
-    pub(super) options: RunOptions,
+    options: RunOptions,
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -122,7 +124,7 @@ struct Limits {
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Policy")]
-pub(super) struct RunOptions {
+struct RunOptions {
     /// Ask about access that was not granted (the default on a terminal)
     #[arg(long, overrides_with = "explain")]
     ask: bool,
@@ -131,10 +133,10 @@ pub(super) struct RunOptions {
     explain: bool,
     /// Use this agent's profile whatever the command is, or `none`
     #[arg(long, value_name = "NAME")]
-    pub profile: Option<String>,
+    profile: Option<String>,
     /// Read rules from this file too
     #[arg(long, value_name = "FILE")]
-    pub policy: Vec<PathBuf>,
+    policy: Vec<PathBuf>,
     /// Where a new box keeps its changes
     #[arg(long, value_name = "WHERE")]
     store: Option<StoreKind>,
@@ -182,7 +184,18 @@ impl Collected {
 }
 
 impl Flags {
-    pub(super) fn rules(&self, anchors: Anchors) -> Result<Vec<Rule>> {
+    pub fn overrides(&self, invocation: &Invocation) -> Result<Overrides> {
+        Ok(Overrides {
+            profile: self.options.profile.clone(),
+            files: self.options.policy.clone(),
+            rules: self.rules(Anchors {
+                home: &invocation.dirs.home,
+                base: &invocation.cwd,
+            })?,
+        })
+    }
+
+    fn rules(&self, anchors: Anchors) -> Result<Vec<Rule>> {
         let Self {
             files,
             network,
