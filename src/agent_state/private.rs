@@ -1,17 +1,21 @@
 //! A state directory that runs write to, perhaps at this moment. No symlink in it is followed.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::fs::{self};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, mkdirat, openat, renameat, statat, unlinkat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, mkdirat, openat, statat, unlinkat};
 use rustix::io::Errno;
 
+use crate::common::atomic::Draft;
+use crate::common::dir::Dir;
+use crate::common::tree::read_up_to;
 use crate::overlay::remove_tree;
+use crate::sys::link_to;
 
 const DIRECTORY: OFlags = OFlags::DIRECTORY
     .union(OFlags::NOFOLLOW)
@@ -35,29 +39,24 @@ impl Private {
 
     /// `None` for anything but a regular file of up to `most_bytes`.
     pub fn read(&self, path: &Path, most_bytes: u64) -> Option<Vec<u8>> {
-        let (parent, name) = self.parent_of(path, false).ok()?;
-        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = File::from(openat(parent, name, flags, Mode::empty()).ok()?);
-        file.metadata()
-            .ok()
-            .filter(|it| it.is_file() && it.len() <= most_bytes)?;
-        let mut bytes = Vec::new();
-        file.take(most_bytes).read_to_end(&mut bytes).ok()?;
-        Some(bytes)
+        let file = Dir::beneath(&self.root).regular_file(path).ok()?;
+        read_up_to(&file, file.metadata().ok()?.len(), most_bytes).ok()?
     }
 
     /// Replaces whatever is there, in one step.
     pub fn write(&self, path: &Path, bytes: &[u8], is_executable: bool) -> io::Result<()> {
         let (parent, name) = self.parent_of(path, true)?;
-        let draft = OsStr::new(".safebox-new");
-        self.remove_at(&parent, draft)?;
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mode = Mode::from(if is_executable { 0o700 } else { 0o600 });
-        File::from(openat(&parent, draft, flags, mode)?).write_all(bytes)?;
+        self.remove_at(&parent, Draft::path_for(name.as_ref()).as_os_str())?;
+        let draft = Draft::with(&Path::new(&link_to(&parent)).join(name), bytes)?;
+        if is_executable {
+            draft
+                .file()
+                .set_permissions(fs::Permissions::from_mode(0o700))?;
+        }
         if kind_at(&parent, name) == Some(FileType::Directory) {
             self.remove_at(&parent, name)?;
         }
-        Ok(renameat(&parent, draft, &parent, name)?)
+        draft.publish()
     }
 
     /// Leaves a directory alone while a run is live.
@@ -111,9 +110,9 @@ impl Private {
 
     fn remove_at(&self, parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
         match unlinkat(parent, name, AtFlags::empty()) {
-            Err(Errno::ISDIR) if self.is_idle => remove_tree(
-                &PathBuf::from(format!("/proc/self/fd/{}", parent.as_raw_fd())).join(name),
-            ),
+            Err(Errno::ISDIR) if self.is_idle => {
+                remove_tree(&Path::new(&link_to(parent)).join(name))
+            }
             Ok(()) | Err(Errno::NOENT | Errno::ISDIR) => Ok(()),
             Err(error) => Err(error.into()),
         }

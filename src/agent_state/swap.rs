@@ -1,13 +1,13 @@
 //! Replacing a login file outside the run.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::fs::{self};
+use std::io::{self};
+use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
+use crate::common::atomic::Draft;
 use crate::common::dirs;
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
@@ -18,7 +18,7 @@ const MOST_BACKUPS: usize = 10;
 
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     dirs::create_private(path.parent().unwrap_or(path))?;
-    (write_beside(path, bytes).and_then(|draft| fs::rename(draft, path)))
+    (Draft::with(path, bytes).and_then(|draft| draft.synced()?.publish()))
         .with_context(|| format!("cannot write {}", show(path)))
 }
 
@@ -35,33 +35,19 @@ pub fn back_up(path: &Path, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-fn write_beside(path: &Path, bytes: &[u8]) -> io::Result<PathBuf> {
-    let draft = path.with_added_extension("safebox-new");
-    let _ = fs::remove_file(&draft);
-    let mut file = OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    Ok(draft)
-}
-
 /// The host's agent takes no lock of ours, so the file that was swapped out is checked afterwards,
 /// and put back if it was not the expected one.
 pub fn compare_and_swap(path: &Path, expected: &[u8], new: &[u8]) -> io::Result<bool> {
-    let draft = write_beside(path, new)?;
-    let exchange = || renameat_with(CWD, &draft, CWD, path, RenameFlags::EXCHANGE);
-    let holds_expected = |path| read_small(path).is_ok_and(|bytes| bytes == expected);
+    let draft = Draft::with(path, new)?.synced()?;
+    let exchange = || renameat_with(CWD, draft.path(), CWD, path, RenameFlags::EXCHANGE);
+    let holds_expected = |path: &Path| read_small(path).is_ok_and(|bytes| bytes == expected);
     let outcome = match holds_expected(path).then(exchange) {
         None => Ok(false),
-        Some(Ok(())) if holds_expected(&draft) => Ok(true),
+        Some(Ok(())) if holds_expected(draft.path()) => Ok(true),
         Some(Ok(())) => exchange().map(|()| false),
         // NFS cannot exchange.
-        Some(Err(Errno::INVAL)) => return fs::rename(&draft, path).map(|()| true),
+        Some(Err(Errno::INVAL)) => return draft.publish().map(|()| true),
         Some(Err(error)) => Err(error),
     };
-    fs::remove_file(&draft)?;
     Ok(outcome?)
 }

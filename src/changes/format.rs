@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::common::atomic;
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::show;
 
@@ -61,30 +62,23 @@ pub fn remove(path: &Path) -> Result<()> {
 }
 
 /// A record under a name that nobody reads, so that it can be synced before it counts.
-pub struct Draft {
-    draft: PathBuf,
-    path: PathBuf,
-}
+pub struct Draft(atomic::Draft, PathBuf);
 
 impl Draft {
     pub fn write(path: &Path, value: &impl Serialize) -> Result<Self> {
-        let draft = path.with_added_extension("new");
-        write_to(&draft, value)
-            .inspect_err(|_| drop(fs::remove_file(&draft)))
-            .with_context(|| format!("cannot write {}", show(path)))?;
-        let path = path.to_owned();
-        Ok(Self { draft, path })
+        atomic::Draft::new(path)
+            .and_then(|draft| write_to(draft.file(), value).map(|()| Self(draft, path.to_owned())))
+            .with_context(|| format!("cannot write {}", show(path)))
     }
 
     pub fn publish(self) -> Result<()> {
-        fs::rename(&self.draft, &self.path)
-            .with_context(|| format!("cannot write {}", show(&self.path)))
+        (self.0.publish()).with_context(|| format!("cannot write {}", show(&self.1)))
     }
 }
 
 /// In pieces, since the journal of a large commit is tens of megabytes.
-fn write_to(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    let mut file = BufWriter::with_capacity(64 << 10, fs::File::create(path)?);
+fn write_to(file: &fs::File, value: &impl Serialize) -> io::Result<()> {
+    let mut file = BufWriter::with_capacity(64 << 10, file);
     file.write_all(&[MAGIC, &[VERSION]].concat())?;
     let written = postcard::to_io(value, &mut file).map(drop);
     // Postcard drops the system's error; trying again brings it back.

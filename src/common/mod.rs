@@ -1,6 +1,8 @@
 //! What every part needs, and what knows nothing of boxes or runs.
 
+pub mod atomic;
 pub mod clock;
+pub mod dir;
 pub mod dirs;
 pub mod error;
 pub mod exit;

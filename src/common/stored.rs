@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::atomic::Draft;
 use super::error::{Context, Error, Result};
 use super::text::show;
 
@@ -38,11 +39,9 @@ pub fn read<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> 
 
 /// Replaces a file without syncing it. The caller holds the lock that guards it.
 pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
-    let draft = path.with_added_extension("new");
     serde_json::to_vec(value)
         .map_err(io::Error::from)
-        .and_then(|bytes| fs::write(&draft, bytes))
-        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|bytes| Draft::with(path, &bytes)?.publish())
         .with_context(|| format!("cannot write {}", show(path)))
 }
 

@@ -75,15 +75,7 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// `512 B`, `1.5 MiB`.
 pub fn size(bytes: u64) -> String {
-    let mut value = bytes as f64;
-    let mut unit = None;
-    for larger in ["KiB", "MiB", "GiB", "TiB"] {
-        if value >= 1024.0 {
-            value /= 1024.0;
-            unit = Some(larger);
-        }
-    }
-    unit.map_or_else(|| format!("{bytes} B"), |unit| format!("{value:.1} {unit}"))
+    bytesize::ByteSize(bytes).display().iec().to_string()
 }
 
 /// `40 seconds`, `3 days`.

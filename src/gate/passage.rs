@@ -10,13 +10,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use fuser::{FileAttr, FileHandle, FileType, INodeNo};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
 use super::Keeper;
 use super::entries::is_dotfile;
 use super::nodes::Nodes;
+use crate::common::dir::Dir;
 use crate::common::sync::lock;
 use crate::isolation::{Granted, MountPlan, Source};
 use crate::questions::{FileAccess, Outcome};
@@ -258,6 +259,5 @@ pub(super) fn kind_of(kind: std::fs::FileType) -> Option<FileType> {
 }
 
 fn open_on_host(path: &Path, flags: OFlags) -> io::Result<File> {
-    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+    Ok(Dir::HOST.open(path, flags | OFlags::NOFOLLOW)?.into())
 }

@@ -60,14 +60,9 @@ impl Hasher {
 }
 
 pub fn to_hex(id: &[u8]) -> String {
-    let nibbles = id.iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
-    nibbles
-        .map(|nibble| char::from(b"0123456789abcdef"[usize::from(nibble)]))
-        .collect()
+    hex::encode(id)
 }
 
 pub fn from_hex(hex: &str) -> Option<Vec<u8>> {
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    let byte = |pair: &[u8]| Some((digit(pair.first()?)? << 4 | digit(pair.get(1)?)?) as u8);
-    hex.as_bytes().chunks(2).map(byte).collect()
+    hex::decode(hex).ok()
 }

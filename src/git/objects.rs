@@ -7,11 +7,12 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use flate2::read::ZlibDecoder;
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::OFlags;
 
 use super::Cursor;
 use super::id::{ObjectFormat, from_hex, to_hex};
 use super::pack::{Entry, Pack, apply_delta};
+use crate::common::dir::Dir;
 use crate::common::tree::{Tree, names_in, read_up_to};
 
 /// Git writes no longer chain.
@@ -133,7 +134,7 @@ impl Objects {
 }
 
 fn packs_in(directory: &OwnedFd) -> Vec<Pack> {
-    let listing = open_beneath(directory, "pack".as_ref(), OFlags::DIRECTORY);
+    let listing = Dir::beneath(directory).open("pack", OFlags::DIRECTORY).ok();
     let names = listing.and_then(|listing| names_in(listing).ok());
     let open = |index: &Path| {
         let data = open_regular(directory, &index.with_extension("pack"))?;
@@ -153,22 +154,5 @@ pub(super) fn compressed_bound(size: u64) -> u64 {
 }
 
 fn open_regular(directory: &OwnedFd, path: &Path) -> Option<File> {
-    let file = File::from(open_beneath(
-        directory,
-        path,
-        OFlags::NONBLOCK | OFlags::NOCTTY,
-    )?);
-    file.metadata().ok()?.is_file().then_some(file)
-}
-
-fn open_beneath(directory: &OwnedFd, path: &Path, flags: OFlags) -> Option<OwnedFd> {
-    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    rustix::fs::openat2(
-        directory,
-        path,
-        flags | OFlags::CLOEXEC,
-        Mode::empty(),
-        resolve,
-    )
-    .ok()
+    Dir::beneath(directory).regular_file(path).ok()
 }

@@ -7,9 +7,10 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::common::dir::Dir;
 use crate::sys::link_to;
 
 #[derive(Clone)]
@@ -28,8 +29,7 @@ impl Granted {
             // The mount may be of one file, which has no `.`.
             rustix::fs::open(link_to(&*self.mount), flags, mode)
         } else {
-            let limits = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-            rustix::fs::openat2(&*self.mount, within, flags | OFlags::NOFOLLOW, mode, limits)
+            Dir::beneath(&self.mount).open_with_mode(within, flags | OFlags::NOFOLLOW, mode)
         };
         Ok(opened?.into())
     }

@@ -4,11 +4,13 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, FileType, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, move_mount};
+
+use crate::common::dir::Dir;
 
 /// A name in a directory.
 pub struct Place<'a> {
@@ -23,11 +25,11 @@ impl<'a> Place<'a> {
         let (Some(parent_path), Some(name)) = (path.parent(), path.file_name()) else {
             return Err(Errno::INVAL.into());
         };
-        let parent = match open_beneath(root, parent_path, ResolveFlags::empty()) {
+        let parent = match Dir::beneath(root).open(&relative(parent_path), OFlags::PATH) {
             Err(Errno::NOENT) => {
                 let above = Place::make(root, parent_path)?;
                 above.create(FileType::Directory)?;
-                open_beneath(&above.parent, above.name.as_ref(), ResolveFlags::empty())
+                Dir::beneath(&above.parent).open(above.name, OFlags::PATH)
             }
             other => other,
         }?;
@@ -71,19 +73,7 @@ pub fn kind_of(file: impl AsFd) -> io::Result<FileType> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode))
 }
 
-/// A handle to `path`, which is taken as beneath `root` even if it is absolute.
-pub fn open_beneath(
-    root: impl AsFd,
-    path: &Path,
-    limits: ResolveFlags,
-) -> rustix::io::Result<OwnedFd> {
-    let path = Path::new(".").join(path.strip_prefix("/").unwrap_or(path));
-    let limits = limits | ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    rustix::fs::openat2(
-        root,
-        path,
-        OFlags::PATH | OFlags::CLOEXEC,
-        Mode::empty(),
-        limits,
-    )
+/// `path` as seen from the root of a view, even if it is absolute.
+pub fn relative(path: &Path) -> PathBuf {
+    Path::new(".").join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -7,13 +7,14 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, OFlags};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create,
     fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
 };
 
 use super::patch::{Patch, directory_mode};
+use crate::common::dir::Dir;
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
 use crate::overlay::{self, Layers};
@@ -174,8 +175,7 @@ pub fn new_mount(
 /// A copy of `path` and the mounts beneath it. Policy has resolved every symlink, so one that
 /// shows up now was put there since.
 pub fn clone_tree(path: &Path, flags: MountAttrFlags) -> io::Result<OwnedFd> {
-    let how = OFlags::PATH | OFlags::CLOEXEC;
-    let source = rustix::fs::openat2(CWD, path, how, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let source = Dir::HOST.open(path, OFlags::PATH)?;
     let tree = clone_mount(source, OpenTreeFlags::AT_RECURSIVE)?;
     restrict_tree(&tree, flags)?;
     Ok(tree)
@@ -183,7 +183,9 @@ pub fn clone_tree(path: &Path, flags: MountAttrFlags) -> io::Result<OwnedFd> {
 
 /// A copy of one file or directory of an attached mount, without the mounts beneath it.
 pub fn clone_part(mount: impl AsFd, part: &Path) -> io::Result<OwnedFd> {
-    let source = super::tree::open_beneath(mount, part, ResolveFlags::NO_XDEV)?;
+    let source = Dir::beneath(&mount)
+        .on_one_mount()
+        .open(&super::tree::relative(part), OFlags::PATH)?;
     clone_mount(source, OpenTreeFlags::empty())
 }
 

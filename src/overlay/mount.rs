@@ -6,13 +6,14 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::OFlags;
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, FsPickFlags, MountAttrFlags, fsconfig_create, fsconfig_reconfigure,
     fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, fspick,
 };
 
 use super::mount_table;
+use crate::common::dir::Dir;
 use crate::common::error::{Error, Result, cause};
 use crate::common::text::show;
 use crate::sys::link_to;
@@ -100,14 +101,6 @@ fn finish(context: &OwnedFd, flags: MountAttrFlags) -> io::Result<OwnedFd> {
     Ok(fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
 }
 
-/// Every path was resolved before, so a symlink in it now was put there since.
 fn open(directory: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat2(
-        CWD,
-        directory,
-        flags,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )?)
+    Ok(Dir::HOST.open(directory, OFlags::PATH | OFlags::DIRECTORY)?)
 }

@@ -1,7 +1,6 @@
 //! The answer "always": a rule for one project, added to the user's own config.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
@@ -9,6 +8,7 @@ use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 use super::file::{self, Role, Source};
 use super::sources::config_file;
 use super::spelling::Anchors;
+use crate::common::atomic::Draft;
 use crate::common::dirs::{self, Dirs, resolve_existing};
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::show;
@@ -111,14 +111,11 @@ fn append(mut table: &mut dyn TableLike, tables: &[&str], key: &str, value: Stri
 }
 
 fn replace(path: &Path, text: &str) -> std::io::Result<()> {
-    let draft = path.with_added_extension("new");
-    let mut file = File::create(&draft)?;
+    let draft = Draft::with(path, text.as_bytes())?;
     if let Ok(metadata) = fs::metadata(path) {
-        file.set_permissions(metadata.permissions())?;
+        draft.file().set_permissions(metadata.permissions())?;
     }
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(draft, path)
+    draft.synced()?.publish()
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use crate::cli::doctor::{self, Check};
 use crate::cli::{Invocation, Status};
 use crate::common::error::Result;
 use crate::common::machine::{Surroundings, kernel_release};
+use anstyle::{AnsiColor, Style};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -59,16 +60,17 @@ fn table(checks: &[Check], color: bool) -> String {
     );
     for (index, check) in checks.iter().enumerate() {
         let (word, style) = match check.status {
-            doctor::Status::Ok => ("ok", "32"),
-            doctor::Status::Limited => ("limited", "33"),
-            doctor::Status::Failed => ("FAILED", "1;31"),
-            doctor::Status::Skipped => ("skipped", "2"),
+            doctor::Status::Ok => ("ok", AnsiColor::Green.on_default()),
+            doctor::Status::Limited => ("limited", AnsiColor::Yellow.on_default()),
+            doctor::Status::Failed => ("FAILED", AnsiColor::Red.on_default().bold()),
+            doctor::Status::Skipped => ("skipped", Style::new().dimmed()),
         };
-        let word = match color {
-            true => format!("\x1b[{style}m{word:8}\x1b[0m"),
-            false => format!("{word:8}"),
-        };
-        let _ = writeln!(text, "{word} {:17} {}", check.name, check.detail);
+        let style = if color { style } else { Style::new() };
+        let _ = writeln!(
+            text,
+            "{style}{word:8}{style:#} {:17} {}",
+            check.name, check.detail
+        );
         let mut add = |label: &str, lines: &str| {
             let _ = writeln!(text, "  {label}: {}", lines.replace('\n', "\n      "));
         };

@@ -23,21 +23,22 @@ pub enum Style {
 }
 
 impl Style {
-    fn sgr(self) -> Option<&'static str> {
-        Some(match self {
-            Self::Plain => return None,
-            Self::Bold => "1",
-            Self::Faint => "2",
-            Self::Added => "32",
-            Self::Removed => "31",
-            Self::AddedWord => "7;32",
-            Self::RemovedWord => "7;31",
-            Self::Modified => "33",
-            Self::Place => "36",
-            Self::Escape => "7;35",
-            Self::Attention => "1;33",
-            Self::Alarm => "1;31",
-        })
+    fn ansi(self) -> anstyle::Style {
+        use anstyle::AnsiColor::{Cyan, Green, Magenta, Red, Yellow};
+        match self {
+            Self::Plain => anstyle::Style::new(),
+            Self::Bold => anstyle::Style::new().bold(),
+            Self::Faint => anstyle::Style::new().dimmed(),
+            Self::Added => Green.on_default(),
+            Self::Removed => Red.on_default(),
+            Self::AddedWord => Green.on_default().invert(),
+            Self::RemovedWord => Red.on_default().invert(),
+            Self::Modified => Yellow.on_default(),
+            Self::Place => Cyan.on_default(),
+            Self::Escape => Magenta.on_default().invert(),
+            Self::Attention => Yellow.on_default().bold(),
+            Self::Alarm => Red.on_default().bold(),
+        }
     }
 }
 
@@ -73,9 +74,10 @@ pub struct Stream<W> {
 impl<W: Write> Canvas for Stream<W> {
     fn put(&mut self, text: &str, style: Style) -> Result<()> {
         let has_color = self.reader == Reader::Person { color: true };
-        match style.sgr().filter(|_| has_color && !text.is_empty()) {
-            Some(sgr) => write!(self.out, "\x1b[{sgr}m{text}\x1b[m"),
-            None => self.out.write_all(text.as_bytes()),
+        match has_color && !text.is_empty() && !style.ansi().is_plain() {
+            // The reset is spelt as git spells it.
+            true => write!(self.out, "{}{text}\x1b[m", style.ansi()),
+            false => self.out.write_all(text.as_bytes()),
         }
         .map_err(Error::output)
     }

@@ -41,19 +41,8 @@ impl Source {
     /// Takes a file as editors save it: with a byte order mark, in UTF-16, with any line ending.
     /// Bytes in another encoding do no harm in a comment, and are refused in a value.
     pub fn decode(path: &Path, bytes: &[u8]) -> Self {
-        let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-            let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-            String::from_utf16_lossy(&units)
-        };
-        let text = match bytes {
-            [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-            _ => String::from_utf8_lossy(bytes).into_owned(),
-        };
-        let mut text = text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned();
-        if text.contains('\r') {
-            text = text.replace("\r\n", "\n").replace('\r', "\n");
-        }
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         Self::new(text.into(), Place::File(path.into()))
     }
 

@@ -2,13 +2,14 @@
 //! call goes on, so no wall may rest on it.
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, Mode, OFlags};
 
+use crate::common::dir::Dir;
 use crate::sys::process::read_memory;
 use crate::sys::seccomp::{Call, Listener};
 
@@ -61,16 +62,7 @@ impl Caller<'_> {
     /// A handle to `path` as the caller would find it from its descriptor `base`.
     pub fn open(&self, base: u64, path: &Path) -> Option<OwnedFd> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let find = |base| {
-            rustix::fs::openat2(
-                base,
-                path,
-                flags,
-                Mode::empty(),
-                ResolveFlags::NO_MAGICLINKS,
-            )
-            .ok()
-        };
+        let find = |base: BorrowedFd<'_>| Dir::following_symlinks(&base).open(path, flags).ok();
         if path.is_absolute() {
             return find(CWD);
         }

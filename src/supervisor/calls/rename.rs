@@ -8,14 +8,14 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{
-    Access, AtFlags, Dir, FileType, Mode, OFlags, RenameFlags, ResolveFlags, Stat, StatxFlags,
-    Timespec, Timestamps, accessat, fstat, mkdirat, openat2, renameat, renameat_with, statat,
-    unlinkat,
+    Access, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat, StatxFlags, Timespec, Timestamps,
+    accessat, fstat, mkdirat, renameat, renameat_with, statat, unlinkat,
 };
 use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySet;
 
 use super::{Caller, READING_MEMORY};
+use crate::common::dir::Dir;
 use crate::isolation::privileges;
 use crate::isolation::seccomp::RENAMES;
 use crate::sys::seccomp::Verdict;
@@ -189,7 +189,8 @@ fn move_entries(from: &OwnedFd, to: &OwnedFd, depth_left: usize) -> Result<()> {
 }
 
 fn names_in(directory: &OwnedFd) -> Result<Vec<CString>> {
-    let names = Dir::read_from(directory)?.map(|entry| Ok(entry?.file_name().to_owned()));
+    let names =
+        rustix::fs::Dir::read_from(directory)?.map(|entry| Ok(entry?.file_name().to_owned()));
     names
         .filter(|name| {
             !name
@@ -200,19 +201,15 @@ fn names_in(directory: &OwnedFd) -> Result<Vec<CString>> {
 }
 
 fn open_directory(parent: &OwnedFd, name: &CStr) -> Result<OwnedFd> {
-    let limits = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-    openat2(
-        parent,
-        name,
-        OFlags::DIRECTORY | OFlags::CLOEXEC,
-        Mode::empty(),
-        limits,
-    )
+    Dir::beneath(parent)
+        .on_one_mount()
+        .open(name, OFlags::DIRECTORY)
 }
 
 fn step(from: &OwnedFd, name: &CStr) -> Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    openat2(from, name, flags, Mode::empty(), ResolveFlags::NO_XDEV)
+    Dir::around(from)
+        .on_one_mount()
+        .open(name, OFlags::PATH | OFlags::NOFOLLOW)
 }
 
 fn identity_of(end: &End) -> Result<(u64, u64)> {
