@@ -46,7 +46,7 @@ fn only_the_named_tokens_are_written_back() {
         .run_as_agent(
             "",
             "claude",
-            &format!("grep second ~/{LOGIN}; ! grep planted ~/{LOGIN}"),
+            &format!("grep second ~/{LOGIN}; test $(grep -c planted ~/{LOGIN}) = 0"),
         )
         .ok();
 }

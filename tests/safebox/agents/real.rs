@@ -72,8 +72,8 @@ impl Task {
         );
         assert!(!self.model.transcript().contains(KEY));
         self.internet
-            .sh(&format!("! grep -rs {KEY} ~ $SAFEBOX_MEMORY_DIR"))
-            .ok();
+            .sh(&format!("unshare -r grep -rl {KEY} ~ $SAFEBOX_MEMORY_DIR"))
+            .exits(1);
     }
 }
 

@@ -59,10 +59,9 @@ fn a_wider_grant_keeps_the_restrictions_beneath_it() {
 }
 
 #[test]
-fn a_path_in_a_new_top_level_directory_can_be_written() {
-    if !is_root() {
-        return eprintln!("skipped: needs real root");
-    }
+#[ignore = "needs root; scripts/test runs it where it can"]
+fn with_root_a_path_in_a_new_top_level_directory_can_be_written() {
+    assert!(is_root());
     let world = World::new();
     let prepare = "mount -t tmpfs none /srv; install -d -o 54321 -g 54321 /srv/data";
     let mut live = Live::start(world.command_after_mounting(prepare, binary()), &[]);
@@ -105,7 +104,7 @@ fn what_no_flag_could_grant_is_refused() {
         world.safebox(&["allow", path]).exits(1);
     }
     world.safebox(&["allow"]).exits(2);
-    live.sh("ls ~; find / -type s -not -path '/proc/*' -not -path '/usr/*' -not -path '/opt/*' 2>/dev/null").prints("app\n");
+    live.sh("ls ~; find / -type s -not -path '/proc/*' -not -path '/usr/*' -not -path '/opt/*' 2>/dev/null").exits(1).prints("app\n");
 }
 
 #[test]

@@ -98,10 +98,9 @@ fn profiles_are_suggested_and_listed_for_what_they_are() {
 }
 
 #[test]
-fn a_mount_of_roots_is_not_to_be_chowned() {
-    if !is_root() {
-        return eprintln!("skipped: needs real root");
-    }
+#[ignore = "needs root; scripts/test runs it where it can"]
+fn with_root_a_mount_of_roots_is_not_to_be_chowned() {
+    assert!(is_root());
     let world = World::new();
     world.mkdir("data");
     world

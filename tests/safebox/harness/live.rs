@@ -89,6 +89,7 @@ impl Live {
                     stdout,
                     stderr: String::new(),
                     stdout_bytes,
+                    expected_status: 0,
                 };
             }
             stdout.push_str(&format!("{line}\n"));

@@ -10,6 +10,8 @@ pub struct Outcome {
     pub stdout: String,
     pub stderr: String,
     pub stdout_bytes: Vec<u8>,
+    /// What `prints` expects the status to be.
+    pub(super) expected_status: i32,
 }
 
 impl Outcome {
@@ -19,7 +21,8 @@ impl Outcome {
     }
 
     #[track_caller]
-    pub fn exits(self, status: i32) -> Self {
+    pub fn exits(mut self, status: i32) -> Self {
+        self.expected_status = status;
         assert_eq!(
             self.status, status,
             "stdout:\n{}\nstderr:\n{}",
@@ -28,10 +31,12 @@ impl Outcome {
         self
     }
 
+    /// Also checks that the command succeeded, unless `exits` came first.
     #[track_caller]
     pub fn prints(self, stdout: &str) -> Self {
         assert_eq!(self.stdout, stdout, "stderr:\n{}", self.stderr);
-        self
+        let status = self.expected_status;
+        self.exits(status)
     }
 
     /// Checks that standard error contains `text`.
@@ -65,6 +70,7 @@ impl From<Output> for Outcome {
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
             stdout_bytes: output.stdout,
+            expected_status: 0,
         }
     }
 }

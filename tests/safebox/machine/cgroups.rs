@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use super::{COUNT_CHILDREN, check, is_declared};
+use super::{COUNT_CHILDREN, check, require};
 use crate::harness::{Finish, Outcome, World, ids, wait_until};
 
 const TREE: &str = "/sys/fs/cgroup";
@@ -20,29 +20,28 @@ struct User {
 }
 
 impl User {
-    fn with_subtree() -> Option<Self> {
-        is_declared("cgroups").then(|| {
-            let world = World::new();
-            let top = Path::new(TREE).join(world.root.file_name().unwrap());
-            fs::write(
-                Path::new(TREE).join("cgroup.subtree_control"),
-                "+cpu +memory +pids",
-            )
-            .unwrap();
-            fs::create_dir(&top).unwrap();
-            give_away(&top);
-            Self {
-                world,
-                home: top.clone(),
-                top,
-                systemd: None,
-            }
-        })
+    fn with_subtree() -> Self {
+        require("cgroups");
+        let world = World::new();
+        let top = Path::new(TREE).join(world.root.file_name().unwrap());
+        fs::write(
+            Path::new(TREE).join("cgroup.subtree_control"),
+            "+cpu +memory +pids",
+        )
+        .unwrap();
+        fs::create_dir(&top).unwrap();
+        give_away(&top);
+        Self {
+            world,
+            home: top.clone(),
+            top,
+            systemd: None,
+        }
     }
 
     /// A real user manager, to which `controllers` are delegated.
-    fn with_systemd(controllers: &str) -> Option<Self> {
-        let mut user = Self::with_subtree()?;
+    fn with_systemd(controllers: &str) -> Self {
+        let mut user = Self::with_subtree();
         fs::write(user.top.join("cgroup.subtree_control"), controllers).unwrap();
         user.home = user.top.join("user@54321.service");
         fs::create_dir(&user.home).unwrap();
@@ -57,7 +56,7 @@ impl User {
         let socket = user.world.path("../runtime/systemd/private");
         wait_until("systemd listens", || socket.exists());
         user.home.push("init.scope");
-        Some(user)
+        user
     }
 
     /// `script` as the user, once root has run `set_up` in a mount namespace.
@@ -132,10 +131,9 @@ fn assert_limits_hold(user: &User) {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn limits_hold_in_a_delegated_cgroup_that_is_left_as_it_was() {
-    let Some(user) = User::with_subtree() else {
-        return;
-    };
+    let user = User::with_subtree();
     user.sh(&format!("safebox run -- {HOG}")).ok();
     assert_limits_hold(&user);
     assert!(
@@ -150,10 +148,9 @@ fn limits_hold_in_a_delegated_cgroup_that_is_left_as_it_was() {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn limits_hold_in_a_systemd_scope_that_goes_even_after_a_kill() {
-    let Some(user) = User::with_systemd("+cpu +memory +pids") else {
-        return;
-    };
+    let user = User::with_systemd("+cpu +memory +pids");
     assert_limits_hold(&user);
     assert!(
         user.audit_log()
@@ -169,10 +166,9 @@ fn limits_hold_in_a_systemd_scope_that_goes_even_after_a_kill() {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn a_controller_that_systemd_keeps_is_named_with_the_cure() {
-    let Some(user) = User::with_systemd("+memory +pids") else {
-        return;
-    };
+    let user = User::with_systemd("+memory +pids");
     user.sh("safebox run --cpus 1 -- echo ran")
         .exits(125)
         .prints("")
@@ -181,10 +177,9 @@ fn a_controller_that_systemd_keeps_is_named_with_the_cure() {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn a_command_killed_for_memory_keeps_its_changes() {
-    let Some(user) = User::with_subtree() else {
-        return;
-    };
+    let user = User::with_subtree();
     user.sh("safebox run --memory 16M -- sh -c 'echo kept > file; exec cat /dev/zero > /tmp/big'")
         .exits(137)
         .says("reached its memory limit")
@@ -193,10 +188,9 @@ fn a_command_killed_for_memory_keeps_its_changes() {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn processor_time_is_throttled() {
-    let Some(user) = User::with_subtree() else {
-        return;
-    };
+    let user = User::with_subtree();
     let spin = "perl -e '1 until (times)[0] > 0.2'";
     user.sh(&format!("safebox run --cpus 0.1 -- {spin}"))
         .ok()
@@ -204,10 +198,9 @@ fn processor_time_is_throttled() {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn a_run_cannot_lift_its_limits() {
-    let Some(user) = User::with_subtree() else {
-        return;
-    };
+    let user = User::with_subtree();
     let top = user.top.display();
     let lift = format!("for f in {top}/safebox-run-*/memory.max; do echo max > $f; done");
     let script = format!("{lift}; echo $$ > {top}/safebox-aside/cgroup.procs; exec {HOG}");
@@ -224,10 +217,9 @@ fn a_run_cannot_lift_its_limits() {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn runs_side_by_side_leave_no_cgroup_when_killed() {
-    let Some(user) = User::with_subtree() else {
-        return;
-    };
+    let user = User::with_subtree();
     let mut shell = user.command_after("", "exec sleep 600").spawn().unwrap();
     let cgroup_of_shell = || fs::read_to_string(format!("/proc/{}/cgroup", shell.id())).unwrap();
     wait_until("the shell is in its cgroup", || {
@@ -256,10 +248,9 @@ fn runs_side_by_side_leave_no_cgroup_when_killed() {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn one_limit_does_not_free_a_run_from_its_callers() {
-    let Some(mut user) = User::with_subtree() else {
-        return;
-    };
+    let mut user = User::with_subtree();
     fs::write(user.top.join("cgroup.subtree_control"), "+memory +pids").unwrap();
     user.home.push("shell");
     fs::create_dir(&user.home).unwrap();
@@ -272,10 +263,9 @@ fn one_limit_does_not_free_a_run_from_its_callers() {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn the_cure_for_no_delegation_works() {
-    let Some(mut user) = User::with_subtree() else {
-        return;
-    };
+    let mut user = User::with_subtree();
     user.home = TREE.into();
     let report = user.sh("safebox doctor --json").ok();
     let cure = check(&report, "memory-limit")["cure"][0].clone();

@@ -1,6 +1,6 @@
 //! `doctor`, and the same diagnosis from a run that fails.
 
-use super::{check, in_namespace, is_declared, with_injection};
+use super::{check, in_namespace, require, with_injection};
 use crate::harness::{Finish, Outcome, World};
 
 /// Checks that `doctor` and `run` both give `cure` when started by `start`.
@@ -59,7 +59,7 @@ fn a_working_machine_passes_and_is_left_clean() {
     assert!(doctor("").stdout.ends_with("safebox can run here.\n"));
     let memory = world.memory.display();
     let left = format!("ls -A ~/tmp; ls {memory} ~/.local/state/safebox/boxes | grep -c default");
-    world.sh(&left).prints("0\n");
+    world.sh(&left).exits(1).prints("0\n");
 }
 
 #[test]
@@ -130,10 +130,9 @@ fn a_state_directory_that_cannot_hold_an_overlay_is_named() {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn debians_switch_for_user_namespaces_is_named() {
-    if !is_declared("exclusive-sysctls") {
-        return;
-    }
+    require("exclusive-sysctls");
     let world = World::new();
     let switch =
         |value| std::fs::write("/proc/sys/kernel/unprivileged_userns_clone", value).unwrap();

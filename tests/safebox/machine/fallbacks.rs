@@ -1,6 +1,6 @@
 //! What safebox does where the kernel lacks something.
 
-use super::{check, is_declared, with_injection};
+use super::{check, require, with_injection};
 use crate::harness::{World, ids};
 
 /// Each process's first call asks for the version. A ruleset made for ABI 1 behaves on every
@@ -23,10 +23,9 @@ fn landlock_abi_1_still_moves_files_between_directories() {
 }
 
 #[test]
+#[ignore = "scripts/test-in-guest runs it"]
 fn boxes_go_to_disk_where_tmpfs_has_no_user_attributes() {
-    if !is_declared("linux-6.1") {
-        return;
-    }
+    require("linux-6.1");
     let mut world = World::new();
     let tmpfs = tempfile::tempdir_in("/run").unwrap();
     std::os::unix::fs::chown(&tmpfs, Some(ids().0), None).unwrap();

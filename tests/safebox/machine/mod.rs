@@ -6,20 +6,15 @@ mod doctor;
 mod fallbacks;
 mod limits;
 
-use std::io::Write;
-
 use crate::harness::{Finish, Outcome, World};
 
-/// Whether SAFEBOX_TEST_FEATURES names `feature`. Tests never probe for one, so a machine that
-/// lacks what it declared fails them.
-fn is_declared(feature: &str) -> bool {
+/// Keeps a test that changes the whole machine off any that SAFEBOX_TEST_FEATURES has not offered.
+fn require(feature: &str) {
     let declared = std::env::var("SAFEBOX_TEST_FEATURES").unwrap_or_default();
-    let is_declared = declared.split(',').any(|it| it == feature);
-    if !is_declared {
-        let line = format!("skipped: needs {feature}, which scripts/test-in-guest has\n");
-        std::io::stderr().write_all(line.as_bytes()).unwrap();
-    }
-    is_declared
+    assert!(
+        declared.split(',').any(|it| it == feature),
+        "needs {feature}, which scripts/test-in-guest has"
+    );
 }
 
 /// A script in user and mount namespaces of its own, where it can change how the machine looks.

@@ -104,10 +104,9 @@ fn a_full_store_is_flagged_and_the_box_can_be_saved() {
 }
 
 #[test]
-fn files_of_another_group_are_warned_of() {
-    if !is_root() {
-        return eprintln!("skipped: needs real root");
-    }
+#[ignore = "needs root; scripts/test runs it where it can"]
+fn with_root_files_of_another_group_are_warned_of() {
+    assert!(is_root());
     let world = World::new();
     world.write("shared", "");
     chown(world.path("shared"), None, Some(1)).unwrap();

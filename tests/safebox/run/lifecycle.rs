@@ -84,7 +84,7 @@ fn nothing_outlives_the_command_or_a_killed_supervisor() {
         let world = World::new();
         let name = format!("daemon-of-{}", world.root.display());
         let mut live = world.start(&[]);
-        live.sh(&format!("echo kept > file; setsid bash -c \"trap '' TERM HUP; exec -a {name} sleep 1000\" & true")).ok();
+        live.sh(&format!("echo kept > file; NAME={name} setsid bash -c \"trap '' TERM HUP; exec -a \\$NAME sleep 1000\" & true")).ok();
         wait_until("the daemon runs", || processes_named(&name) > 0);
         if is_killed {
             live.signal(Signal::KILL);

@@ -205,10 +205,9 @@ else:
 }
 
 #[test]
-fn real_root_cannot_change_the_kernels_or_the_systems_files() {
-    if !is_root() {
-        return eprintln!("skipped: needs real root");
-    }
+#[ignore = "needs root; scripts/test runs it where it can"]
+fn with_root_real_root_cannot_change_the_kernels_or_the_systems_files() {
+    assert!(is_root());
     let world = World::new();
     world.sh("rmdir $PWD").ok();
     std::fs::create_dir(&world.project).unwrap();
