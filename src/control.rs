@@ -16,7 +16,7 @@ use crate::common::stored;
 use crate::questions::{Decision, Listing};
 
 const LONGEST_MESSAGE: u64 = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -69,13 +69,13 @@ pub fn request(socket: &Path, request: &Request) -> Reply {
 }
 
 fn send(mut connection: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    connection.set_write_timeout(Some(PATIENCE))?;
+    connection.set_write_timeout(Some(REPLY_TIMEOUT))?;
     connection.write_all(&serde_json::to_vec(message)?)?;
     connection.shutdown(Shutdown::Write)
 }
 
 fn receive<T: DeserializeOwned>(connection: &UnixStream) -> io::Result<T> {
-    connection.set_read_timeout(Some(PATIENCE))?;
+    connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
     let mut bytes = Vec::new();
     connection.take(LONGEST_MESSAGE).read_to_end(&mut bytes)?;
     Ok(serde_json::from_slice(&bytes)?)

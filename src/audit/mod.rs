@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 pub use event::Event;
 pub use log::Log;
-pub use read::{Run, read};
+pub use read::{RecordedRun, read};
 
 use crate::common::dirs::Dirs;
 

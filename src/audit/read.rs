@@ -12,11 +12,11 @@ use crate::common::report::Reporter;
 use crate::common::text::{count, is_unprintable, show};
 
 /// One run's records, in order.
-pub struct Run(pub Vec<Record>);
+pub struct RecordedRun(pub Vec<Record>);
 
 /// Oldest first.
-pub fn read(dirs: &Dirs, reporter: &dyn Reporter) -> Result<Vec<Run>> {
-    let mut runs: Vec<Run> = Vec::new();
+pub fn read(dirs: &Dirs, reporter: &dyn Reporter) -> Result<Vec<RecordedRun>> {
+    let mut runs: Vec<RecordedRun> = Vec::new();
     let mut places = HashMap::new();
     for path in (0..GENERATIONS)
         .rev()
@@ -42,8 +42,8 @@ pub fn read(dirs: &Dirs, reporter: &dyn Reporter) -> Result<Vec<Run>> {
                 .entry((record.run.clone(), record.pid))
                 .or_insert(runs.len());
             match runs.get_mut(place) {
-                Some(Run(records)) => records.push(record),
-                None => runs.push(Run(vec![record])),
+                Some(RecordedRun(records)) => records.push(record),
+                None => runs.push(RecordedRun(vec![record])),
             }
         }
         if unreadable > 0 {
@@ -57,7 +57,7 @@ pub fn read(dirs: &Dirs, reporter: &dyn Reporter) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
-impl Run {
+impl RecordedRun {
     pub fn id(&self) -> &str {
         self.0.first().map_or("", |record| &record.run)
     }
@@ -71,7 +71,7 @@ impl Run {
     }
 }
 
-impl Display for Run {
+impl Display for RecordedRun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let zone = jiff::tz::TimeZone::system();
         for (

@@ -22,7 +22,7 @@ pub use passage::Gate;
 use rustix::fs::Access;
 
 use crate::common::error::{Error, cause};
-use crate::isolation::{Granted, PLAIN, Workshop, new_mount};
+use crate::isolation::{Granted, PLAIN, ScratchMounts, new_mount};
 use crate::questions::{FileAccess, Waiter};
 
 const DEVICE: &str = "/dev/fuse";
@@ -53,7 +53,7 @@ pub fn is_off(why: &io::Error) -> Error {
 
 /// A mount that mirrors the host's `/`, and the device that serves it. The kernel wants both
 /// made in one user namespace.
-pub fn mount(workshop: &Workshop) -> io::Result<(OwnedFd, File)> {
+pub fn mount(scratch: &ScratchMounts) -> io::Result<(OwnedFd, File)> {
     let device = File::options().read(true).write(true).open(DEVICE)?;
     let options = [
         ("fd", &*device.as_raw_fd().to_string()),
@@ -62,7 +62,7 @@ pub fn mount(workshop: &Workshop) -> io::Result<(OwnedFd, File)> {
         ("group_id", &rustix::process::getegid().as_raw().to_string()),
     ];
     let mount = new_mount("fuse", &options, PLAIN)?;
-    workshop.hold(&mount)?;
+    scratch.hold(&mount)?;
     Ok((mount, device))
 }
 

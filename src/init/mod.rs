@@ -47,7 +47,7 @@ pub struct Launch<'a> {
     pub plan: &'a MountPlan,
     pub staging: Staging,
     /// A directory that init may cover.
-    pub workshop: &'a Path,
+    pub scratch_mount_point: &'a Path,
     /// Held until the kernel has torn the mounts down.
     pub mount_lock: File,
     pub network: &'a net::Setup,
@@ -147,18 +147,12 @@ impl Launch<'_> {
         supervisor: &ToSupervisor,
         outside: (Uid, Gid),
     ) -> Result<(View, Filter)> {
-        let (policy, plan, workshop) = (self.policy, self.plan, self.workshop);
+        let (policy, plan, scratch) = (self.policy, self.plan, self.scratch_mount_point);
         let mut staging = std::mem::take(&mut self.staging);
         let (release, released) = mpsc::sync_channel(1);
         let build = move || {
             released.recv().ok()?;
-            Some(root::enter(
-                policy,
-                plan,
-                &mut staging,
-                workshop,
-                supervisor,
-            ))
+            Some(root::enter(policy, plan, &mut staging, scratch, supervisor))
         };
         std::thread::scope(move |scope| {
             let builder = std::thread::Builder::new().spawn_scoped(scope, build);

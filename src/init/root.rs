@@ -8,22 +8,22 @@ use super::report;
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
 use crate::gate;
-use crate::isolation::{MountPlan, Staging, View, Workshop};
+use crate::isolation::{MountPlan, ScratchMounts, Staging, View};
 use crate::policy::Policy;
 
 pub fn enter(
     policy: &Policy,
     plan: &MountPlan,
     staging: &mut Staging,
-    workshop: &Path,
+    scratch: &Path,
     supervisor: &ToSupervisor,
 ) -> Result<View> {
-    let workshop = Workshop::open(workshop)?;
+    let scratch = ScratchMounts::open(scratch)?;
     let gate = match plan.has_gate() {
-        true => mount_gate(&workshop, supervisor)?,
+        true => mount_gate(&scratch, supervisor)?,
         false => None,
     };
-    let view = View::build(plan, staging, &workshop, gate)?;
+    let view = View::build(plan, staging, &scratch, gate)?;
     view.enter()?;
     std::env::set_current_dir(&policy.cwd)
         .with_context(|| format!("cannot start in {}", show(&policy.cwd)))
@@ -36,8 +36,8 @@ pub fn enter(
     Ok(view)
 }
 
-fn mount_gate(workshop: &Workshop, supervisor: &ToSupervisor) -> Result<Option<OwnedFd>> {
-    match gate::mount(workshop) {
+fn mount_gate(scratch: &ScratchMounts, supervisor: &ToSupervisor) -> Result<Option<OwnedFd>> {
+    match gate::mount(scratch) {
         Ok((mount, device)) => {
             report(supervisor, &Report::Gate, &[device.as_fd()]).map(|()| Some(mount))
         }

@@ -13,10 +13,10 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space}
 
 use super::granted::Granted;
 use super::plan::{MountPlan, Source};
+use super::scratch::{self, ScratchMounts};
 use super::staging::Staging;
 use super::tree::{Place, kind_of};
 use super::view::{SPARE_TREES, make_mount, spare_tree, top_level};
-use super::workshop::{self, Workshop};
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
 use crate::sys;
@@ -31,12 +31,12 @@ pub struct Additions {
 }
 
 impl Additions {
-    /// Makes the mounts of `plan`, or of the one staged file `only`. `workshop` is a directory
+    /// Makes the mounts of `plan`, or of the one staged file `only`. `scratch` is a directory
     /// to cover, out of the host's sight.
     pub fn make(
         plan: &MountPlan,
         staging: Staging,
-        workshop: &Path,
+        scratch: &Path,
         only: Option<&Path>,
     ) -> Result<Self> {
         let make = || {
@@ -51,8 +51,8 @@ impl Additions {
                 overlays: Vec::new(),
                 namespace,
             };
-            Ok(Workshop::open(workshop)
-                .and_then(|workshop| empty.fill(plan, staging, &workshop, only)))
+            Ok(ScratchMounts::open(scratch)
+                .and_then(|scratch| empty.fill(plan, staging, &scratch, only)))
         };
         on_own_thread(UnshareFlags::NEWNS, make).context("cannot prepare a mount")?
     }
@@ -61,21 +61,21 @@ impl Additions {
         mut self,
         plan: &MountPlan,
         mut staging: Staging,
-        workshop: &Workshop,
+        scratch: &ScratchMounts,
         only: Option<&Path>,
     ) -> Result<Self> {
         let holder_of_only =
             only.and_then(|only| plan.steps.keys().rfind(|step| only.starts_with(step)));
         for (inside, source) in &plan.steps {
-            let Some(mut mount) = make_mount(inside, source, &mut staging, workshop)? else {
+            let Some(mut mount) = make_mount(inside, source, &mut staging, scratch)? else {
                 continue;
             };
             let shown = only.unwrap_or(inside);
             if let Source::Overlay { .. } = source {
                 let part = shown.strip_prefix(inside).unwrap_or(Path::new(""));
-                let clone = workshop
+                let clone = scratch
                     .hold(&mount)
-                    .and_then(|()| workshop::clone_part(&mount, part));
+                    .and_then(|()| scratch::clone_part(&mount, part));
                 let clone = clone.with_context(|| format!("cannot stage {}", show(shown)))?;
                 self.overlays.push(std::mem::replace(&mut mount, clone));
             }
@@ -120,7 +120,7 @@ fn attach(root: &OwnedFd, inside: &Path, mount: &OwnedFd) -> io::Result<()> {
 
 /// The run's root is read-only, so this goes through a writable clone of it.
 fn make_mount_point(root: &OwnedFd, inside: &Path, mount: &OwnedFd) -> io::Result<()> {
-    let root = workshop::clone_part(root, Path::new(""))?;
+    let root = scratch::clone_part(root, Path::new(""))?;
     sys::mount::set_read_only(&root, false)?;
     if let Some(tree) = top_level(inside)
         .filter(|tree| *tree != inside)

@@ -7,16 +7,16 @@ mod patch;
 mod plan;
 pub mod privileges;
 mod proc;
+mod scratch;
 pub mod seccomp;
 mod staging;
 mod tree;
 mod view;
-mod workshop;
 
 pub use granted::Granted;
 pub use landlock::Abi;
 pub use live::{Additions, in_mount_namespace};
 pub use plan::{MountPlan, Source};
+pub use scratch::{PLAIN, ScratchMounts, new_mount};
 pub use staging::{Exposure, Staging};
 pub use view::{View, can_become_writable};
-pub use workshop::{PLAIN, Workshop, new_mount};

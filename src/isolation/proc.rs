@@ -7,18 +7,18 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::mount::MountAttrFlags;
 
+use super::scratch::{self, PLAIN, ScratchMounts};
 use super::tree::Place;
-use super::workshop::{self, PLAIN, Workshop};
 use crate::sys::mount::set_read_only;
 
 pub fn mount() -> io::Result<OwnedFd> {
-    workshop::new_mount("proc", &[], PLAIN | MountAttrFlags::MOUNT_ATTR_NOEXEC)
+    scratch::new_mount("proc", &[], PLAIN | MountAttrFlags::MOUNT_ATTR_NOEXEC)
 }
 
 /// Started by real root, a run owns the kernel's files in `/proc`, and needs no capability to
 /// read them, write them or change their modes for the whole machine. So each becomes read-only,
 /// and those that only root may read become empty.
-pub fn protect_from_owner(proc: &OwnedFd, workshop: &Workshop) -> io::Result<()> {
+pub fn protect_from_owner(proc: &OwnedFd, scratch: &ScratchMounts) -> io::Result<()> {
     let stat = |name: &Path| rustix::fs::statat(proc, name, AtFlags::SYMLINK_NOFOLLOW);
     if stat(Path::new("version"))?.st_uid != rustix::process::geteuid().as_raw() {
         return Ok(());
@@ -38,9 +38,9 @@ pub fn protect_from_owner(proc: &OwnedFd, workshop: &Workshop) -> io::Result<()>
         let name = Path::new(&*name);
         let is_public = Mode::from_raw_mode(stat(name)?.st_mode).contains(Mode::ROTH);
         let cover = if is_public || entry.file_type().is_dir() {
-            workshop::clone_part(proc, name)?
+            scratch::clone_part(proc, name)?
         } else {
-            workshop.file(b"")?
+            scratch.file(b"")?
         };
         set_read_only(&cover, true)?;
         Place::make(proc, name)?.attach(&cover)?;

@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags};
 use super::live::in_mount_namespace;
 use super::patch::Patch;
 use super::plan::{MountPlan, Source};
-use super::workshop::{self, Workshop};
+use super::scratch::{self, ScratchMounts};
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::{quote, show};
 use crate::overlay::{Layers, LiveMount, RunRecord, StagedBox};
@@ -27,7 +27,7 @@ pub struct Staging {
 struct Overlay {
     layers: Layers,
     patch: Patch,
-    /// In the workshop, once parts of it have been needed.
+    /// Attached out of sight, once parts of it have been needed.
     held: Option<OwnedFd>,
 }
 
@@ -117,7 +117,7 @@ impl Staging {
     }
 
     /// The detached mount for the step at `inside`.
-    pub(super) fn take(&mut self, inside: &Path, workshop: &Workshop) -> Result<OwnedFd> {
+    pub(super) fn take(&mut self, inside: &Path, scratch: &ScratchMounts) -> Result<OwnedFd> {
         let failure = || format!("cannot stage {}", show(inside));
         let unplanned = || Error::new(failure());
         let part = self.parts.remove(inside).ok_or_else(unplanned)?;
@@ -128,17 +128,17 @@ impl Staging {
         let whole = match &mut overlay.held {
             Some(held) => held,
             unmounted => {
-                let whole = workshop.overlay(&overlay.layers, &overlay.patch)?;
+                let whole = scratch.overlay(&overlay.layers, &overlay.patch)?;
                 if part.within == Path::new("")
                     && self.parts.values().all(|other| other.upper != part.upper)
                 {
                     return Ok(whole);
                 }
-                workshop.hold(&whole).with_context(failure)?;
+                scratch.hold(&whole).with_context(failure)?;
                 unmounted.insert(whole)
             }
         };
-        workshop::clone_part(whole, &part.within)
+        scratch::clone_part(whole, &part.within)
             .with_context(failure)
             .map_err(|error| {
                 error.hint("an earlier run removed or replaced it: commit or revert the box first")
@@ -225,7 +225,7 @@ fn borrow(
         let path = run.proc_path(&format!("fd/{}", mount.fd));
         let theirs = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         in_mount_namespace(&namespace, || {
-            workshop::clone_part(&theirs, &relative(part, &mount.part))
+            scratch::clone_part(&theirs, &relative(part, &mount.part))
         })
     };
     match clone() {

@@ -11,9 +11,9 @@ use rustix::mount::{MountAttrFlags, UnmountFlags};
 use super::landlock::{Rights, Rules};
 use super::plan::{DEVICES, MountPlan, Source};
 use super::proc;
+use super::scratch::{self, DEVICE, NO_SUID, PLAIN, READ_ONLY, ScratchMounts};
 use super::staging::Staging;
 use super::tree::Place;
-use super::workshop::{self, DEVICE, NO_SUID, PLAIN, READ_ONLY, Workshop};
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
 use crate::sys;
@@ -36,11 +36,11 @@ impl View {
     pub fn build(
         plan: &MountPlan,
         staging: &mut Staging,
-        workshop: &Workshop,
+        scratch: &ScratchMounts,
         gate: Option<OwnedFd>,
     ) -> Result<Self> {
-        let root = workshop::tmpfs(0o755)
-            .and_then(|root| workshop.hold(&root).map(|()| root))
+        let root = scratch::tmpfs(0o755)
+            .and_then(|root| scratch.hold(&root).map(|()| root))
             .context("cannot make the run's root")?;
         let mut view = Self {
             root,
@@ -57,8 +57,8 @@ impl View {
             })?;
             let place = previous.insert(place);
             let mount = match (source, &gate) {
-                (Source::Gate { .. }, Some(gate)) => workshop::clone_part(gate, inside).ok(),
-                _ => make_mount(inside, source, staging, workshop)?,
+                (Source::Gate { .. }, Some(gate)) => scratch::clone_part(gate, inside).ok(),
+                _ => make_mount(inside, source, staging, scratch)?,
             };
             let Some(mount) = mount else {
                 create(place, source).with_context(failure)?;
@@ -69,7 +69,7 @@ impl View {
                 view.rules.allow(&mount, rights)?;
             }
             match source {
-                Source::Proc => proc::protect_from_owner(&mount, workshop).with_context(failure)?,
+                Source::Proc => proc::protect_from_owner(&mount, scratch).with_context(failure)?,
                 Source::Overlay { .. } => view.overlays.push(mount),
                 _ => {}
             }
@@ -176,7 +176,7 @@ pub(super) fn make_mount(
     inside: &Path,
     source: &Source,
     staging: &mut Staging,
-    workshop: &Workshop,
+    scratch: &ScratchMounts,
 ) -> Result<Option<OwnedFd>> {
     let mount = match source {
         Source::Directory | Source::Symlink { .. } | Source::File { .. } | Source::Gate { .. } => {
@@ -184,17 +184,17 @@ pub(super) fn make_mount(
         }
         Source::Overlay {
             is_cache: false, ..
-        } => return staging.take(inside, workshop).map(Some),
+        } => return staging.take(inside, scratch).map(Some),
         // A cache that cannot be overlaid is still warm.
         Source::Overlay { host, patch, .. } => staging
-            .take(inside, workshop)
-            .or_else(|_| workshop.read_only(host, patch, false)),
+            .take(inside, scratch)
+            .or_else(|_| scratch.read_only(host, patch, false)),
         Source::Proc => {
             return proc::mount().map(Some).context("cannot mount /proc");
         }
-        Source::Scratch { mode } => workshop::tmpfs(*mode),
-        Source::Cover { contents } => workshop.file(contents),
-        Source::Terminals => workshop::new_mount(
+        Source::Scratch { mode } => scratch::tmpfs(*mode),
+        Source::Cover { contents } => scratch.file(contents),
+        Source::Terminals => scratch::new_mount(
             "devpts",
             &[("ptmxmode", "0666"), ("mode", "0620")],
             NO_SUID | MountAttrFlags::MOUNT_ATTR_NOEXEC,
@@ -203,10 +203,10 @@ pub(super) fn make_mount(
             host,
             patch,
             sealed,
-        } => workshop.read_only(host, patch, *sealed),
-        Source::Write { host } => workshop::clone_tree(host, PLAIN),
-        Source::Socket { host } => workshop::clone_tree(host, READ_ONLY),
-        Source::Device { host } => workshop::clone_tree(host, DEVICE),
+        } => scratch.read_only(host, patch, *sealed),
+        Source::Write { host } => scratch::clone_tree(host, PLAIN),
+        Source::Socket { host } => scratch::clone_tree(host, READ_ONLY),
+        Source::Device { host } => scratch::clone_tree(host, DEVICE),
     };
     mount
         .map(Some)

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 /// D-Bus's customary time for a reply.
-const PATIENCE: Duration = Duration::from_secs(25);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(25);
 const LARGEST_MESSAGE: usize = 1 << 20;
 /// A local peer writes in this machine's byte order, as this code does.
 const BYTE_ORDER: u8 = if cfg!(target_endian = "little") {
@@ -43,7 +43,7 @@ pub struct Connection(BufReader<UnixStream>);
 impl Connection {
     pub fn open(socket: &Path) -> io::Result<Self> {
         let mut stream = UnixStream::connect(socket)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
         // With no identity given, the peer goes by the socket's credentials. systemd can overlook
         // a call that arrives along with BEGIN, so its answer to all three is awaited.
         stream.write_all(b"\0AUTH EXTERNAL\r\nDATA\r\nBEGIN\r\n")?;

@@ -55,7 +55,7 @@ impl Delegation {
 
     /// Leaves a process that tidies up once this one has gone, however it went.
     pub fn leave_janitor(&self, run_id: &str) -> io::Result<()> {
-        const PATIENCE: Duration = Duration::from_secs(60);
+        const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
         let supervisor = getpid();
         sys::process::detach(|| {
             let watched = pidfd_open(supervisor, PidfdFlags::empty());
@@ -65,7 +65,7 @@ impl Delegation {
             let start = Instant::now();
             loop {
                 tidy(&self.parent);
-                if !self.child(run_id).path.exists() || start.elapsed() > PATIENCE {
+                if !self.child(run_id).path.exists() || start.elapsed() > BUSY_TIMEOUT {
                     break;
                 }
                 std::thread::sleep(Duration::from_millis(20));
@@ -156,12 +156,13 @@ fn nearest_usable(own: &Cgroup, controllers: &[&str]) -> Option<Cgroup> {
 
 /// A cgroup stays busy while its processes fork, or are on their way out.
 fn while_busy(mut attempt: impl FnMut() -> io::Result<()>) -> io::Result<()> {
-    const PATIENCE: Duration = Duration::from_secs(10);
+    const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
     let start = Instant::now();
     loop {
         match attempt() {
             Err(error)
-                if error.kind() == io::ErrorKind::ResourceBusy && start.elapsed() < PATIENCE =>
+                if error.kind() == io::ErrorKind::ResourceBusy
+                    && start.elapsed() < BUSY_TIMEOUT =>
             {
                 std::thread::sleep(Duration::from_millis(2));
             }

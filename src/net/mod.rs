@@ -193,13 +193,15 @@ impl Network {
         self.backend
     }
 
-    /// Readable once the run has sent something. Nothing is answered until `rouse`.
-    pub fn doorbell(&self) -> Result<OwnedFd> {
-        self.gateway.doorbell().context("cannot start the gateway")
+    /// Readable once the run has sent something. Nothing is answered until `start_serving`.
+    pub fn activity_fd(&self) -> Result<OwnedFd> {
+        self.gateway
+            .activity_fd()
+            .context("cannot start the gateway")
     }
 
-    pub fn rouse(&self) {
-        self.gateway.rouse();
+    pub fn start_serving(&self) {
+        self.gateway.start_serving();
     }
 
     pub fn allow(&self, rule: HostRule) -> Result<()> {

@@ -14,7 +14,7 @@ use crate::common::report::Reporter;
 use crate::common::text::count;
 
 /// Less than the time for which a `connect` keeps trying.
-pub const PATIENCE: Duration = Duration::from_secs(100);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(100);
 const MOST_OPEN: usize = 16;
 const MOST_WAITERS: usize = 1024;
 /// Past this many, every new question is refused.
@@ -58,7 +58,7 @@ pub struct Open {
 }
 
 #[derive(Default)]
-pub struct Desk {
+pub struct PendingQuestions {
     open: Vec<Open>,
     refusals: Vec<Refusal>,
     pub refuses_all: bool,
@@ -97,7 +97,7 @@ impl Question {
     }
 }
 
-impl Desk {
+impl PendingQuestions {
     pub fn receive(&mut self, subject: &Subject, waiter: Waiter) -> Arrival {
         let was_answered = |refusal: &Refusal| {
             refusal

@@ -11,23 +11,23 @@ use crate::common::error::{Error, Result};
 use crate::common::sync::lock;
 use crate::policy::{self, Questions, Remembered};
 use crate::questions::{
-    Answer, Arrival, Decision, Open, Outcome, PATIENCE, Question, Subject, Waiter,
+    ANSWER_TIMEOUT, Answer, Arrival, Decision, Open, Outcome, Question, Subject, Waiter,
 };
 use crate::wire::rules::Publish;
 
 impl Session {
     /// Never waits: `waiter` is called with the outcome, now or from another thread.
     pub fn ask(&self, subject: Subject, process: impl FnOnce() -> String, waiter: Waiter) {
-        let mut desk = lock(&self.desk);
+        let mut questions = lock(&self.questions);
         let arrival = match self.policy.questions {
-            Questions::Ask => desk.receive(&subject, waiter),
+            Questions::Ask => questions.receive(&subject, waiter),
             Questions::Explain | Questions::Off => Arrival::Refused(waiter, "not granted"),
         };
         match arrival {
             Arrival::Merged => {}
-            Arrival::New(waiter) => desk.open(self.pose(subject, process()), vec![waiter]),
+            Arrival::New(waiter) => questions.open(self.pose(subject, process()), vec![waiter]),
             Arrival::Refused(waiter, reason) => {
-                drop(desk);
+                drop(questions);
                 self.refuse(&subject, reason, false);
                 waiter(Outcome::Refused);
             }
@@ -48,7 +48,7 @@ impl Session {
             Answer::No => self.refuse_where(is_this, by),
             Answer::Once => self.allow_once(is_this, by),
             Answer::Run | Answer::Always => {
-                let opened = lock(&self.desk).take(is_this);
+                let opened = lock(&self.questions).take(is_this);
                 if opened.is_empty() {
                     return Err(Error::new(format!("question {id} was answered already")));
                 }
@@ -64,7 +64,7 @@ impl Session {
 
     /// Says no to the open questions that `is_refused` picks.
     pub fn refuse_where(&self, is_refused: impl FnMut(&Question) -> bool, by: &str) {
-        let refused = lock(&self.desk).take(is_refused);
+        let refused = lock(&self.questions).take(is_refused);
         for open in refused {
             self.record_answer(open.question.id, Answer::No, by);
             self.refuse(&open.question.subject, "the answer was no", true);
@@ -74,7 +74,7 @@ impl Session {
 
     /// Says no to every question, open or still to come.
     pub fn refuse_all(&self, by: &str) {
-        lock(&self.desk).refuses_all = true;
+        lock(&self.questions).refuses_all = true;
         self.refuse_where(|_| true, by);
     }
 
@@ -87,7 +87,7 @@ impl Session {
         reason: &str,
         answered: Option<&Subject>,
     ) {
-        if lock(&self.desk).note_refusal(access, &target, cure, answered) {
+        if lock(&self.questions).note_refusal(access, &target, cure, answered) {
             self.audit.record(Event::Refusal {
                 access: access.into(),
                 target,
@@ -125,7 +125,7 @@ impl Session {
 
     /// One waiter goes on, and the others ask afresh.
     fn allow_once(&self, is_this: impl FnMut(&Question) -> bool, by: &str) {
-        let opened = lock(&self.desk).take(is_this);
+        let opened = lock(&self.questions).take(is_this);
         for Open {
             question,
             mut waiters,
@@ -134,7 +134,7 @@ impl Session {
             self.record_answer(question.id, Answer::Once, by);
             let others = waiters.split_off(1);
             if !others.is_empty() {
-                lock(&self.desk).open(self.pose(question.subject, question.process), others);
+                lock(&self.questions).open(self.pose(question.subject, question.process), others);
             }
             waiters.into_iter().for_each(|waiter| waiter(Outcome::Once));
         }
@@ -186,7 +186,7 @@ impl Session {
 
     /// Takes the open questions that a grant has just answered.
     pub fn take_covered(&self, is_covered: impl FnMut(&Question) -> bool) -> Vec<Open> {
-        let covered = lock(&self.desk).take(is_covered);
+        let covered = lock(&self.questions).take(is_covered);
         for open in &covered {
             self.record_answer(open.question.id, Answer::Run, "another grant");
         }
@@ -206,7 +206,7 @@ impl Session {
             id,
             process,
             subject,
-            expires: Instant::now() + PATIENCE,
+            expires: Instant::now() + ANSWER_TIMEOUT,
         }
     }
 

@@ -93,7 +93,7 @@ impl<'a> EventLoop<'a> {
                 room,
                 signals,
                 control,
-                doorbell,
+                activity_fd,
                 ..
             } = &*self.run;
             let readable = |fd| Some((fd, PollFlags::IN));
@@ -102,7 +102,7 @@ impl<'a> EventLoop<'a> {
                 user,
                 pty,
                 self.listener.as_ref().and_then(|fd| readable(fd.as_fd())),
-                doorbell.as_ref().and_then(|fd| readable(fd.as_fd())),
+                activity_fd.as_ref().and_then(|fd| readable(fd.as_fd())),
                 readable(self.session.alarm.as_fd()),
                 readable(control.as_fd()),
                 readable(signals.as_fd()),
@@ -117,7 +117,8 @@ impl<'a> EventLoop<'a> {
             ];
             let [user, pty, listener, others @ ..] =
                 wait_for_any(interests, deadlines.into_iter().flatten().min());
-            let [doorbell, alarm, control, signals, init] = others.map(|events| !events.is_empty());
+            let [activity_fd, alarm, control, signals, init] =
+                others.map(|events| !events.is_empty());
 
             self.pump([user, pty]);
             if let Some(fd) = self.listener.take_if(|_| !listener.is_empty())
@@ -125,11 +126,11 @@ impl<'a> EventLoop<'a> {
             {
                 self.calls = Some(Calls::serve(fd, self.session)?);
             }
-            if doorbell {
-                self.run.doorbell = None;
+            if activity_fd {
+                self.run.activity_fd = None;
                 lock(&self.session.network)
                     .as_ref()
-                    .map(net::Network::rouse);
+                    .map(net::Network::start_serving);
             }
             if alarm {
                 self.on_alarm();
@@ -175,7 +176,7 @@ impl<'a> EventLoop<'a> {
 
     /// Puts the oldest question on the screen, or says where to answer. Returns when one expires.
     fn present_questions(&mut self) -> Option<Instant> {
-        let open: Vec<Question> = lock(&self.session.desk).questions().cloned().collect();
+        let open: Vec<Question> = lock(&self.session.questions).questions().cloned().collect();
         let unanswered = &open[open.partition_point(|question| question.id <= self.answered)..];
         if !self
             .run

@@ -35,7 +35,7 @@ pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
             session.wake();
         }
     }
-    let questions = lock(&session.desk)
+    let questions = lock(&session.questions)
         .questions()
         .map(Question::listing)
         .collect();
@@ -46,7 +46,7 @@ pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
 }
 
 fn answer(session: &Arc<Session>, id: u64, decision: Decision) -> Result<()> {
-    let question = lock(&session.desk)
+    let question = lock(&session.questions)
         .questions()
         .find(|question| question.id == id)
         .cloned();

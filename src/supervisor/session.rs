@@ -16,7 +16,7 @@ use crate::common::text::show;
 use crate::isolation::{Abi, Exposure, Granted, in_mount_namespace};
 use crate::overlay::{BoxName, Claim, StagedBox};
 use crate::policy::{FileGrant, Policy};
-use crate::questions::{self, Desk, FileAccess, Outcome, Subject, Waiter};
+use crate::questions::{self, FileAccess, Outcome, PendingQuestions, Subject, Waiter};
 use crate::{audit, gate, net};
 
 pub struct Session {
@@ -30,7 +30,7 @@ pub struct Session {
     /// This and `network` are there from when init reports them until the run ends.
     pub view: Mutex<Option<LiveView>>,
     pub network: Mutex<Option<net::Network>>,
-    pub desk: Mutex<Desk>,
+    pub questions: Mutex<PendingQuestions>,
     pub last_question: Mutex<u64>,
     /// The policy's grants of files, and those made since. Held while one is being made.
     pub files: Mutex<Vec<FileGrant>>,
@@ -112,7 +112,7 @@ impl Session {
             audit,
             view: Mutex::default(),
             network: Mutex::default(),
-            desk: Mutex::default(),
+            questions: Mutex::default(),
             last_question: Mutex::default(),
             live_mounts: Mutex::default(),
             is_told_to_end: AtomicBool::default(),

@@ -55,8 +55,8 @@ pub struct Started {
     /// How many overlays the view began with.
     pub overlays: usize,
     pub witness: Option<changes::Witness>,
-    /// The network's, until it has rung.
-    pub doorbell: Option<OwnedFd>,
+    /// Readable once the run first uses the network.
+    pub activity_fd: Option<OwnedFd>,
 }
 
 pub fn start(
@@ -92,7 +92,7 @@ pub fn start(
         env: environment(policy, &network),
         plan: &plan,
         staging,
-        workshop: &session.runs_dir,
+        scratch_mount_point: &session.runs_dir,
         mount_lock,
         network: &network,
         limits,
@@ -139,7 +139,9 @@ pub fn start(
         network: backend.map(|backend| backend.to_string()),
         walls: walls.into_iter().chain(limits.walls()).collect(),
     });
-    let doorbell = lock(&session.network).as_ref().map(net::Network::doorbell);
+    let activity_fd = lock(&session.network)
+        .as_ref()
+        .map(net::Network::activity_fd);
     Ok(Started {
         init,
         relay,
@@ -149,7 +151,7 @@ pub fn start(
         signal_mask,
         overlays,
         witness: Some(witness),
-        doorbell: doorbell.transpose()?,
+        activity_fd: activity_fd.transpose()?,
     })
 }
 

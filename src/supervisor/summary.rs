@@ -19,7 +19,7 @@ pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet
             "the run was ended by its timeout of {limit:?}; its changes are kept"
         ));
     }
-    let listed_some = lock(&session.desk).list_refusals(reporter) || !refusals.is_empty();
+    let listed_some = lock(&session.questions).list_refusals(reporter) || !refusals.is_empty();
     if !refusals.is_empty() {
         reporter.say("the network refused:");
         refusals

@@ -8,7 +8,7 @@ use super::trial::{in_child, run_with};
 use super::walls::in_namespaces;
 use crate::common::error::{Context, Error};
 use crate::common::machine::Surroundings;
-use crate::isolation::{Workshop, seccomp};
+use crate::isolation::{ScratchMounts, seccomp};
 use crate::limits::Enforcement;
 use crate::policy::Limits;
 use crate::{gate, sys};
@@ -47,7 +47,7 @@ pub fn fuse(can_mount: bool) -> Check {
         return Check::skipped("fuse");
     }
     let mount = || {
-        let mounted = gate::mount(&Workshop::open(Path::new("/sys"))?);
+        let mounted = gate::mount(&ScratchMounts::open(Path::new("/sys"))?);
         let cure = match (
             Surroundings::find(),
             mounted.as_ref().map_err(io::Error::kind),

@@ -11,7 +11,7 @@ use super::check::{Check, Status};
 use super::cures::{Circumstances, Step};
 use super::trial::in_child;
 use crate::common::error::{Context, Error, Result, cause};
-use crate::isolation::{Abi, Workshop, new_mount, seccomp};
+use crate::isolation::{Abi, ScratchMounts, new_mount, seccomp};
 use crate::sys;
 
 /// Each with its name in `user.max_*_namespaces`.
@@ -94,7 +94,7 @@ fn enter_user_namespace() -> Result<()> {
 
 fn change_root() -> Result<()> {
     let root = Path::new("/dev");
-    Workshop::open(root).map_err(|mut error| {
+    ScratchMounts::open(root).map_err(|mut error| {
         error.hints = Circumstances::find().cure(Step::Mount, None);
         error
     })?;

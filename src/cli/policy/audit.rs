@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::print;
-use crate::audit::{self, Run};
+use crate::audit::{self, RecordedRun};
 use crate::cli::Invocation;
 use crate::common::error::{Error, Result};
 use crate::common::text::{is_unprintable, show};
@@ -56,12 +56,12 @@ impl Arguments {
     }
 }
 
-fn nearest_project(runs: &[Run], cwd: &Path) -> Option<String> {
+fn nearest_project(runs: &[RecordedRun], cwd: &Path) -> Option<String> {
     (cwd.ancestors().map(show))
         .find(|directory| runs.iter().any(|run| run.project() == Some(directory)))
 }
 
-fn json_lines(run: &Run) -> String {
+fn json_lines(run: &RecordedRun) -> String {
     let lines = run
         .0
         .iter()

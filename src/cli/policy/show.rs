@@ -25,7 +25,7 @@ Examples:
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print every rule and path of a run here, with where each comes from
-    Show(Box<Run>),
+    Show(Box<RunArguments>),
     /// Check policy files: those named, or all that a run here could read
     Check {
         /// A .safebox.toml, a config.toml, a profile, or a file for `--policy`
@@ -40,12 +40,12 @@ pub enum Command {
         #[arg(value_name = "SUBJECT")]
         subject: PathBuf,
         #[command(flatten)]
-        run: Box<Run>,
+        run: Box<RunArguments>,
     },
 }
 
 #[derive(clap::Args)]
-pub struct Run {
+pub struct RunArguments {
     /// The command that would run, which chooses the profile
     #[arg(value_name = "CMD", last = true)]
     command: Vec<OsString>,
@@ -69,7 +69,7 @@ impl Command {
     }
 }
 
-impl Run {
+impl RunArguments {
     fn load(self, invocation: &Invocation) -> Result<Policy> {
         let Invocation { ui, dirs, cwd, .. } = invocation;
         policy::load(
@@ -133,7 +133,7 @@ fn check_all(flags: Flags, invocation: &Invocation) -> Result<()> {
             count(file.rules.len(), "rule")
         ))?;
     }
-    Run {
+    RunArguments {
         command: Vec::new(),
         flags,
     }

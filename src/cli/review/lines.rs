@@ -8,7 +8,7 @@ use similar::{DiffTag, TextDiff};
 /// Past this many lines between the first and last difference, they count as one replacement.
 const MAX_COMPARED_LINES: usize = 500_000;
 /// After this long the search settles for a correct diff that is not the shortest.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 /// Equal lines kept around the differences, so that an edit has room to slide to where it reads best.
 const MARGIN: usize = 16;
 const MAX_HEADING: usize = 80;
@@ -256,7 +256,7 @@ fn find_edits(old: &Text, new: &Text) -> Vec<Edit> {
     let old_lines: Vec<_> = old.lines(start..old.len() - tail).collect();
     let new_lines: Vec<_> = new.lines(start..new.len() - tail).collect();
     let diff = TextDiff::configure()
-        .timeout(PATIENCE)
+        .timeout(DIFF_TIMEOUT)
         .indent_heuristic(true)
         .diff_slices(&old_lines, &new_lines);
 

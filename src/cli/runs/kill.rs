@@ -12,7 +12,7 @@ use crate::common::wait::ready_by;
 use crate::control::Request;
 
 /// Longer than init waits between TERM and KILL.
-const PATIENCE: Duration = Duration::from_secs(15);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 #[command(
@@ -47,12 +47,12 @@ impl Arguments {
                 run.signal(Signal::TERM);
             }
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + EXIT_TIMEOUT;
         for run in &runs {
             if !has_ended(run, deadline) {
                 run.signal(Signal::KILL);
             }
-            if !has_ended(run, deadline + PATIENCE) {
+            if !has_ended(run, deadline + EXIT_TIMEOUT) {
                 return Err(Error::new(format!("run {} has not ended", run.record.id))
                     .hint("it may be waiting for a disk or a network mount; try again"));
             }

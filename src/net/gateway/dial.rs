@@ -24,7 +24,7 @@ use crate::wire::rules::{Host, Target};
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Behind a proxy, the host often has no DNS server that answers.
 const LOOKUP_BEHIND_PROXY: Duration = Duration::from_millis(300);
-const GREETING_PATIENCE: Duration = Duration::from_secs(60);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Upstream {
     pub stream: TcpStream,
@@ -155,7 +155,7 @@ impl Gateway {
 
 /// Gives up on a peer that accepted a connection and then does not greet.
 pub async fn in_time<T>(greeting: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    timeout(GREETING_PATIENCE, greeting).await?
+    timeout(GREETING_TIMEOUT, greeting).await?
 }
 
 /// Connects to whichever address answers first.

@@ -100,8 +100,8 @@ impl Gateway {
         Ok(gateway)
     }
 
-    /// Readable once the run has sent something, when `rouse` must be called.
-    pub fn doorbell(&self) -> io::Result<OwnedFd> {
+    /// Readable once the run has sent something, when `start_serving` must be called.
+    pub fn activity_fd(&self) -> io::Result<OwnedFd> {
         let bell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         if let Some((sockets, _)) = &*lock(&self.dormant) {
             let Sockets {
@@ -122,7 +122,7 @@ impl Gateway {
     }
 
     /// Starts the thread, unless it has been.
-    pub fn rouse(self: &Arc<Self>) {
+    pub fn start_serving(self: &Arc<Self>) {
         let Some((sockets, queue)) = lock(&self.dormant).take() else {
             return;
         };
@@ -205,7 +205,7 @@ impl Gateway {
     /// Runs a task on the gateway's thread; may be called from any.
     fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
         let _ = self.tasks.send(Box::pin(task));
-        self.rouse();
+        self.start_serving();
     }
 
     fn serve(

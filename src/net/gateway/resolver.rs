@@ -22,7 +22,7 @@ use crate::wire::rules::{Host, LOCALHOST, Name, Target};
 const MAX_PACKET: usize = 4096;
 const MAX_WAITING_QUERIES: usize = 256;
 const MAX_TCP_CLIENTS: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(10);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Answer = Result<Vec<IpAddr>, Failure>;
 
@@ -72,7 +72,10 @@ impl Gateway {
             if let Ok(permit) = clients.clone().try_acquire_owned() {
                 let gateway = self.clone();
                 tokio::spawn(async move {
-                    while let Ok(Ok(())) = timeout(PATIENCE, gateway.exchange(&mut stream)).await {}
+                    while let Ok(Ok(())) =
+                        timeout(QUERY_TIMEOUT, gateway.exchange(&mut stream)).await
+                    {
+                    }
                     drop(permit);
                 });
             }
@@ -126,7 +129,7 @@ impl Gateway {
                 let real = self.pin_real_addresses(name).await;
                 query.reply(real.map_or_else(|| self.answer_at_once(query), Ok))
             }
-            _ => match timeout(PATIENCE, ask_host_resolver(query)).await {
+            _ => match timeout(QUERY_TIMEOUT, ask_host_resolver(query)).await {
                 Ok(Ok(reply)) => reply,
                 _ => query.reply(Err(Failure::Server)),
             },

@@ -22,7 +22,7 @@ use crate::wire::rules::Backend;
 const USER_NAMESPACE: &str = "/proc/self/fd/0";
 const NET_NAMESPACE: &str = "/proc/self/fd/1";
 const MAX_LOG: usize = 4096;
-const PATIENCE: Timespec = Timespec {
+const START_TIMEOUT: Timespec = Timespec {
     tv_sec: 20,
     tv_nsec: 0,
 };
@@ -122,7 +122,7 @@ impl Starting {
     pub fn wait_until_ready(self, supervisor: Arc<dyn Supervisor>) -> Result<Helper> {
         let (backend, helper, mut log) = (self.backend, self.helper, self.log);
         while !log.says_ready() {
-            if !log.read_more(Some(&PATIENCE)) {
+            if !log.read_more(Some(&START_TIMEOUT)) {
                 let status = stop(&helper.0).unwrap_or_default();
                 let why = log.last_words().unwrap_or(status);
                 let error = Error::new(format!("{backend} did not start: {why}"));

@@ -28,12 +28,12 @@ pub const DEVICE: MountAttrFlags = NO_SUID.union(MountAttrFlags::MOUNT_ATTR_RDON
 
 /// A tmpfs for what must be attached somewhere before the kernel will use it: an overlay's
 /// layers, and any mount that is to be cloned.
-pub struct Workshop {
+pub struct ScratchMounts {
     path: PathBuf,
     places: Cell<usize>,
 }
 
-impl Workshop {
+impl ScratchMounts {
     /// Covers `path`, in this mount namespace alone.
     pub fn open(path: &Path) -> Result<Self> {
         tmpfs(0o700)
