@@ -150,7 +150,7 @@ pub enum Status {
 
 /// Runs the command line that this process was started with.
 pub fn main() -> ExitCode {
-    let Arguments { command, global } = parse_run().unwrap_or_else(parse);
+    let Arguments { command, global } = parse();
     let ui = Ui {
         color: global.color,
         silent: global.silent,
@@ -192,24 +192,6 @@ fn parse() -> Arguments {
             _ => error.exit(),
         }
     }
-}
-
-/// A valid `safebox run`, parsed without building the other commands.
-fn parse_run() -> Option<Arguments> {
-    #[derive(Parser)]
-    #[command(disable_help_subcommand = true)]
-    struct Starting {
-        #[command(subcommand)]
-        command: runs::Start,
-        #[command(flatten)]
-        global: Global,
-    }
-
-    std::env::args_os().nth(1).filter(|word| word == "run")?;
-    crate::sys::prepare_heap();
-    let Starting { command, global } = Starting::try_parse().ok()?;
-    let command = Command::Start(command);
-    Some(Arguments { command, global })
 }
 
 fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
