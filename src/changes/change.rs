@@ -46,8 +46,30 @@ pub enum Conflict {
     Hidden,
     /// Both changed a repository's refs, HEAD or index.
     Repository,
+    /// Both moved refs in a reftable, which crosses only whole.
+    Reftable,
+    /// The box's refs or index name objects that neither side has.
+    MissingObjects,
+    /// They name more new objects than can be checked.
+    TooManyObjects,
     /// The store was full, and the file ends where a failed write would have left it.
     CutShort,
+}
+
+impl Conflict {
+    /// Whether it is about a repository's refs, HEAD and index as a whole.
+    pub fn is_of_repository(self) -> bool {
+        use Conflict::{MissingObjects, Reftable, Repository, TooManyObjects};
+        matches!(
+            self,
+            Repository | Reftable | MissingObjects | TooManyObjects
+        )
+    }
+
+    /// Whether the box's side must never be taken.
+    pub fn admits_only_host(self) -> bool {
+        self == Self::Hidden || (self.is_of_repository() && self != Self::Repository)
+    }
 }
 
 impl fmt::Display for Conflict {
@@ -63,6 +85,11 @@ impl fmt::Display for Conflict {
             Self::NoBase => "the host changed it, or its directory, during the run",
             Self::Hidden => "it would replace a hidden file",
             Self::Repository => "the host's repository has moved too",
+            Self::Reftable => "the host has moved refs too, and reftables do not merge",
+            Self::MissingObjects => {
+                "it needs git objects that are damaged, or that `git gc` has pruned"
+            }
+            Self::TooManyObjects => "it has too many new git objects to check",
             Self::CutShort => "the box was full, and this file looks cut short",
         })
     }

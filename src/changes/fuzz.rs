@@ -19,16 +19,14 @@ use crate::common::dirs::Dirs;
 use crate::common::error::Result;
 use crate::common::report::Silent;
 use crate::git::refs::{self, PackedRefs};
-use crate::git::{TrackedPaths, config_entries, index_digest, index_entries};
+use crate::git::{Index, config_entries, index_digest, index_entries};
 use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
 
 pub fn git_files(bytes: &[u8]) {
     let is_index = index_digest(bytes).is_some();
-    let tracked = TrackedPaths::of(bytes);
-    assert_eq!(
-        (index_entries(bytes).is_some(), tracked.is_some()),
-        (is_index, is_index)
-    );
+    assert!(!is_index || Index::parse(bytes, |_| Some(bytes.to_vec())).is_some());
+    index_entries(bytes);
+    crate::git::reftable::Stack::read(b"table", |_| Some(bytes.to_vec()));
     assert!(config_entries(bytes).count() <= bytes.len());
     refs::parse(bytes);
     let main = Path::new("refs/heads/main");

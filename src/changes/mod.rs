@@ -12,6 +12,7 @@ mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod hooks;
+mod keep_objects;
 pub mod limits;
 mod merge;
 mod plan;

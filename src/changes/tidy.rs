@@ -62,6 +62,7 @@ pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Ve
             // A root that is gone may only be unmounted.
             if outline.scan.host.exists() {
                 was_pruned |= prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
+                was_pruned |= super::keep_objects::keep_objects(staged, outline);
             }
         }
         match echoes.is_empty() {

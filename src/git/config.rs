@@ -11,18 +11,44 @@ pub struct ConfigEntry {
     pub value: Option<Vec<u8>>,
 }
 
-/// Every value of `key`, a lower-case `section.name`, in the order of the file. Includes are not
-/// followed, and a conditional one counts as `include.path`.
-pub fn config_values(text: &[u8], key: &str) -> Vec<Vec<u8>> {
-    let has_key = |entry: &ConfigEntry| {
-        let name = match (entry.section.as_str(), &entry.subsection) {
-            ("includeif", _) => key.strip_prefix("include."),
-            (section, None) => key.strip_prefix(&format!("{section}.")),
-            (section, Some(_)) => key.strip_prefix(&format!("{section}.*.")),
+impl ConfigEntry {
+    /// From `section.name` or `section.subsection.name`.
+    pub(super) fn named(key: &[u8], value: Option<Vec<u8>>) -> Option<Self> {
+        let (first, last) = (memchr::memchr(b'.', key)?, memchr::memrchr(b'.', key)?);
+        let lower = |bytes| String::from_utf8_lossy(bytes).to_ascii_lowercase();
+        Some(Self {
+            section: lower(&key[..first]),
+            subsection: (first < last).then(|| key[first + 1..last].to_owned()),
+            name: lower(&key[last + 1..]),
+            value,
+        })
+    }
+
+    /// `key` is `section.name` or `section.*.name`, in lower case. The name may be `*` too.
+    pub fn is(&self, key: &str) -> bool {
+        let middle = if self.subsection.is_some() {
+            ".*."
+        } else {
+            "."
         };
-        name == Some(&entry.name)
-    };
-    let entries = config_entries(text).filter(has_key);
+        let rest = key.strip_prefix(&self.section);
+        (rest.and_then(|rest| rest.strip_prefix(middle)))
+            .is_some_and(|name| name == self.name || name == "*")
+    }
+}
+
+/// `None` if the value is no boolean.
+pub(super) fn is_true(value: Option<&[u8]>) -> Option<bool> {
+    match &value.map_or(b"true".to_vec(), <[u8]>::to_ascii_lowercase)[..] {
+        b"true" | b"yes" | b"on" => Some(true),
+        b"false" | b"no" | b"off" | b"" => Some(false),
+        other => Some(str::from_utf8(other).ok()?.parse::<i64>().ok()? != 0),
+    }
+}
+
+/// Every value of a key, as `ConfigEntry::is` spells it, in one file and none that it includes.
+pub fn config_values(text: &[u8], key: &str) -> Vec<Vec<u8>> {
+    let entries = config_entries(text).filter(|entry| entry.is(key));
     entries
         .map(|entry| entry.value.unwrap_or_default())
         .collect()
@@ -67,7 +93,11 @@ fn header(rest: &mut Cursor) -> (String, Option<Vec<u8>>) {
         let is_first = subsection.is_none();
         let text = subsection.get_or_insert_with(Vec::new);
         match byte {
-            b'"' => is_quoted = !is_quoted,
+            b'"' => {
+                // `[a.b "c"]` means `[a "b.c"]`.
+                text.extend((!is_quoted && !text.is_empty()).then_some(b'.'));
+                is_quoted = !is_quoted;
+            }
             b'\\' => text.extend(rest.byte()),
             _ if is_quoted => text.push(byte),
             _ if is_first || byte.is_ascii_whitespace() => {}

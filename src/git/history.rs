@@ -25,11 +25,11 @@ pub struct History {
     pub subjects: Vec<(String, Vec<u8>)>,
 }
 
-struct Commit {
-    id: String,
-    tree: Option<String>,
-    parents: Vec<String>,
-    time: i64,
+pub(super) struct Commit {
+    pub id: String,
+    pub tree: Option<String>,
+    pub parents: Vec<String>,
+    pub time: i64,
     subject: Vec<u8>,
     is_known: bool,
 }
@@ -97,7 +97,7 @@ impl Objects {
     }
 
     /// The commit that `id` is, or that it tags.
-    fn commit(&self, id: &str) -> Option<Commit> {
+    pub(super) fn commit(&self, id: &str) -> Option<Commit> {
         let mut id = id.to_owned();
         for _ in 0..MAX_TAG_DEPTH {
             let object = self.read(&id, MAX_COMMIT_BYTES)?;
@@ -155,7 +155,7 @@ impl Walk<'_> {
 }
 
 impl Commit {
-    fn parse(id: String, bytes: &[u8]) -> Self {
+    pub(super) fn parse(id: String, bytes: &[u8]) -> Self {
         // The field ends with the time and the zone.
         let committer = fields(bytes, "committer ").next();
         let time = committer.and_then(|field| field.rsplit(|&byte| byte == b' ').nth(1));
@@ -187,6 +187,6 @@ fn fields<'a>(object: &'a [u8], name: &'static str) -> impl Iterator<Item = &'a 
 }
 
 /// The values of a header field that holds an object id.
-fn ids<'a>(object: &'a [u8], name: &'static str) -> impl Iterator<Item = &'a str> {
+pub(super) fn ids<'a>(object: &'a [u8], name: &'static str) -> impl Iterator<Item = &'a str> {
     fields(object, name).filter_map(|value| str::from_utf8(value).ok().filter(|id| id.len() <= 64))
 }

@@ -2,13 +2,15 @@
 
 use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ignore::Match;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use gix_glob::pattern::Case;
+use gix_glob::{Pattern, wildmatch};
 
-use super::{TrackedPaths, WorkTree};
+use super::effective_config::user_directory;
+use super::{Config, Index, WorkTree, read_host_file};
 use crate::common::tree::{Tree, split};
 
 const MAX_RULES_BYTES: u64 = 1 << 20;
@@ -26,9 +28,16 @@ struct Level {
     directory: PathBuf,
     name: OsString,
     state: State,
-    rules: Option<Gitignore>,
+    /// The weakest first.
+    rules: Vec<Pattern>,
     /// Where a repository starts, the rules above it end.
-    repository: Option<(WorkTree, OnceCell<Option<TrackedPaths>>)>,
+    repository: Option<Repository>,
+}
+
+struct Repository {
+    work_tree: WorkTree,
+    case: Case,
+    tracked: OnceCell<Option<Index>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,14 +146,30 @@ impl IgnoreRules {
         self.outer.iter().chain(&self.inner).rev()
     }
 
+    fn repository(&self) -> Option<&Repository> {
+        self.levels().find_map(|level| level.repository.as_ref())
+    }
+
     fn matches(&self, path: &Path, is_directory: bool) -> bool {
+        let case = self.repository().map_or(Case::Sensitive, |it| it.case);
+        let mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
         for level in self.levels() {
-            if let Some(rules) = &level.rules
+            if !level.rules.is_empty()
                 && let Ok(relative) = path.strip_prefix(&level.directory)
             {
-                match rules.matched(relative, is_directory) {
-                    Match::None => {}
-                    found => return found.is_ignore(),
+                let relative = relative.as_os_str().as_bytes();
+                let name = memchr::memrchr(b'/', relative).map(|slash| slash + 1);
+                let applies = |rule: &&Pattern| {
+                    rule.matches_repo_relative_path(
+                        relative.into(),
+                        name,
+                        Some(is_directory),
+                        case,
+                        mode,
+                    )
+                };
+                if let Some(rule) = level.rules.iter().rfind(applies) {
+                    return !rule.is_negative();
                 }
             }
             if level.repository.is_some() {
@@ -155,7 +180,9 @@ impl IgnoreRules {
     }
 
     fn is_tracked(&self, path: &Path) -> bool {
-        let Some((work_tree, tracked)) = self.levels().find_map(|level| level.repository.as_ref())
+        let Some(Repository {
+            work_tree, tracked, ..
+        }) = self.repository()
         else {
             return false;
         };
@@ -171,30 +198,39 @@ impl Level {
             directory: directory.to_owned(),
             name: split(directory).1.to_owned(),
             state,
-            rules: None,
+            rules: Vec::new(),
             repository: None,
         }
     }
 
     fn on_host(directory: &Path, own_rules: impl FnOnce() -> Option<Vec<u8>>) -> Self {
-        let work_tree = WorkTree::at(directory);
-        let text = work_tree
-            .as_ref()
-            .map(WorkTree::ignore_rules)
-            .or_else(own_rules);
-        Self {
-            rules: text.and_then(|text| compile(&text)),
-            repository: work_tree.map(|work_tree| (work_tree, OnceCell::new())),
-            ..Self::without_rules(directory, State::OnHost)
+        let mut level = Self::without_rules(directory, State::OnHost);
+        let mut texts = Vec::new();
+        if let Some(work_tree) = WorkTree::at(directory) {
+            let config = Config::of(&work_tree);
+            let chosen = config
+                .last("core.excludesfile")
+                .and_then(|it| it.value.as_ref());
+            let users = match chosen {
+                Some(name) => config.path(directory, name),
+                None => user_directory(&|name| std::env::var_os(name)).join("ignore"),
+            };
+            let files = [users, work_tree.common_dir.join("info/exclude")];
+            texts.extend(files.map(|file| read_host_file(&file, MAX_RULES_BYTES)));
+            level.repository = Some(Repository {
+                work_tree,
+                case: match config.flag("core.ignorecase") {
+                    Some(true) => Case::Fold,
+                    _ => Case::Sensitive,
+                },
+                tracked: OnceCell::new(),
+            });
         }
+        texts.push(own_rules());
+        for text in texts.iter().flatten() {
+            let lines = gix_ignore::parse(text, false);
+            level.rules.extend(lines.map(|(pattern, ..)| pattern));
+        }
+        level
     }
-}
-
-fn compile(text: &[u8]) -> Option<Gitignore> {
-    let mut builder = GitignoreBuilder::new(".");
-    for line in String::from_utf8_lossy(text).lines() {
-        // As in git, a pattern that makes no sense matches nothing.
-        let _ = builder.add_line(None, line.trim_start_matches('\u{feff}'));
-    }
-    builder.build().ok().filter(|rules| !rules.is_empty())
 }

@@ -25,6 +25,8 @@ pub enum Class {
     Active(&'static str),
 }
 
+/// Holds a directory of records for each linked work tree.
+pub const WORK_TREES: &str = "worktrees";
 pub const UNKNOWN: Class = Class::Active("git data of an unknown kind");
 
 /// The class of a regular file, by its path within the git directory.
@@ -74,6 +76,13 @@ fn classify_per_work_tree(path: &[&str]) -> Class {
         | ["COMMIT_EDITMSG" | "MERGE_MSG" | "SQUASH_MSG" | "TAG_EDITMSG"] => Class::Note,
         _ => UNKNOWN,
     }
+}
+
+/// The id that a path ending in `objects/XX/REST` stands for.
+pub fn loose_object_id(path: &Path) -> Option<String> {
+    let mut names = path.iter().rev().map(OsStr::to_str);
+    let (rest, fan) = (names.next()??, names.next()??);
+    Some([fan, rest].concat()).filter(|id| names.next() == Some(Some("objects")) && refs::is_id(id))
 }
 
 fn is_pack(name: &str) -> bool {

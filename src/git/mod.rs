@@ -3,7 +3,10 @@
 //! A run may have written any of it. Every size and every walk has a bound, and what is damaged
 //! or too large reads as absent.
 
+mod commands;
 mod config;
+pub mod effective_config;
+mod git_dir;
 mod history;
 mod id;
 pub mod ignored;
@@ -11,16 +14,21 @@ mod index;
 pub mod layout;
 mod objects;
 mod pack;
+mod reach;
 pub mod refs;
+pub mod reftable;
 #[allow(dead_code)]
 pub mod tree;
 mod work_tree;
 
 pub use config::{ConfigEntry, config_entries, config_values};
+pub use effective_config::Config;
+pub use git_dir::{GitFiles, MAX_FILE, StoredGitDir};
 pub use history::History;
 pub use id::ObjectFormat;
-pub use index::{IndexEntry, TrackedPaths, index_digest, index_entries};
-pub use objects::Objects;
+pub use index::{Index, IndexEntry, index_digest, index_entries};
+pub use objects::{Objects, is_sound_loose_object};
+pub use reach::{Gap, Reach};
 pub use work_tree::{WorkTree, read as read_host_file};
 
 /// Takes values off the front of a slice.
@@ -76,5 +84,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
+#[cfg(test)]
+mod generated_tests;
 #[cfg(test)]
 mod tests;

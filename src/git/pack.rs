@@ -38,7 +38,15 @@ pub struct Compressed {
 impl Pack {
     pub fn new(index: File, data: File) -> Option<Self> {
         let count = read_u32(&index, IDS - 4)?;
-        (read_array(&index, 0)? == *INDEX_HEADER).then_some(Self { index, data, count })
+        // The index ends with the pack's checksum and its own. A pack that was cut short lacks it.
+        let tail = |file: &File, back: u64| {
+            read_array::<20>(file, file.metadata().ok()?.len().checked_sub(back)?)
+        };
+        let checksum = Some(tail(&data, 20)?);
+        let is_whole = [20 + 20, 32 + 20]
+            .iter()
+            .any(|&back| tail(&index, back) == checksum);
+        (is_whole && read_array(&index, 0)? == *INDEX_HEADER).then_some(Self { index, data, count })
     }
 
     /// The offset of an object in the pack.

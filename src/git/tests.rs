@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::*;
 
-struct Repository(tempfile::TempDir);
+pub(super) struct Repository(pub tempfile::TempDir);
 
 impl Repository {
     /// Thirty commits to one file, a merged side branch and an annotated tag.
@@ -23,7 +23,7 @@ impl Repository {
         repository
     }
 
-    fn sh(&self, script: &str) -> String {
+    pub fn sh(&self, script: &str) -> String {
         let mut shell = Command::new("sh");
         shell.args(["-ec", script]).current_dir(self.0.path());
         shell
@@ -115,7 +115,7 @@ fn a_damaged_pack_gives_the_right_object_or_none() {
     assert!(refused > 0);
 }
 
-fn damaged(intact: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
+pub(super) fn damaged(intact: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
     let mut bytes = intact.to_vec();
     for _ in 0..intact.len() / 200 + 1 {
         bytes[random.usize(..intact.len())] = random.u8(..);
@@ -146,7 +146,7 @@ fn an_index_is_the_same_until_its_entries_change() {
             [":dir/file", ":dir/file2", ":side"].map(|name| repository.id(name))
         );
         assert_eq!(entries[2].size, 2);
-        let tracked = TrackedPaths::of(&repository.index()).unwrap();
+        let tracked = Index::parse(&repository.index(), |_| None).unwrap();
         assert!(tracked.contains(Path::new("link")) && !tracked.contains(Path::new("dir")));
 
         repository.sh("git update-index --skip-worktree side");
@@ -171,7 +171,10 @@ fn configuration_values_are_those_that_git_reads() {
     let expected: Vec<_> = expected.lines().map(str::as_bytes).collect();
     assert_eq!(expected.len(), 2);
     assert_eq!(config_values(text.as_bytes(), "core.hookspath"), expected);
-    assert_eq!(config_values(text.as_bytes(), "include.path"), [b"more"]);
+    assert_eq!(
+        config_values(text.as_bytes(), "includeif.*.path"),
+        [b"more"]
+    );
 }
 
 #[test]

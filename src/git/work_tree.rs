@@ -1,6 +1,5 @@
 //! The repository that a directory on the host belongs to.
 
-use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
@@ -8,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{ObjectFormat, TrackedPaths, config_values};
+use super::layout::WORK_TREES;
+use super::{Index, MAX_FILE, ObjectFormat, Objects, config_values};
 use crate::common::tree::read_up_to;
 
 const MAX_TEXT: u64 = 1 << 20;
-const MAX_INDEX: u64 = 128 << 20;
 
 pub struct WorkTree {
     pub top: PathBuf,
@@ -41,55 +40,41 @@ impl WorkTree {
     }
 
     pub fn object_format(&self) -> ObjectFormat {
-        match last_value([self.common_dir.join("config")], "extensions.objectformat") {
+        let config = read(&self.common_dir.join("config"), MAX_TEXT).unwrap_or_default();
+        match config_values(&config, "extensions.objectformat").pop() {
             Some(name) if name == b"sha256" => ObjectFormat::Sha256,
             _ => ObjectFormat::Sha1,
         }
     }
 
-    pub fn tracked_paths(&self) -> Option<TrackedPaths> {
-        TrackedPaths::of(&read(&self.git_dir.join("index"), MAX_INDEX)?)
+    /// The index, with the files of a sparse one's directories among its entries.
+    pub fn tracked_paths(&self) -> Option<Index> {
+        let own = |name: &Path| read(&self.git_dir.join(name), MAX_FILE);
+        let mut index = Index::parse(&own("index".as_ref())?, own)?;
+        if index.is_sparse() {
+            index.expand(&Objects::on_host(&self.common_dir));
+        }
+        Some(index)
     }
 
-    /// The files that configure this repository, the weakest first.
-    pub fn config_files(&self) -> [PathBuf; 5] {
-        [
-            "/etc/gitconfig".into(),
-            user_dir().join("config"),
-            env::home_dir().unwrap_or_default().join(".gitconfig"),
-            self.common_dir.join("config"),
-            self.git_dir.join("config.worktree"),
-        ]
+    /// The other work trees of the repository that it knows of, and that name it in turn.
+    pub fn siblings(&self) -> Vec<Self> {
+        let records = fs::read_dir(self.common_dir.join(WORK_TREES));
+        let linked = records
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|record| {
+                let pointer = record
+                    .path()
+                    .join(as_path(&read(&record.path().join("gitdir"), MAX_TEXT)?));
+                let found = Self::at(&pointer.parent()?.canonicalize().ok()?)?;
+                let is_its =
+                    found.git_dir.canonicalize().ok()? == record.path().canonicalize().ok()?;
+                (is_its && found.top != self.top).then_some(found)
+            });
+        linked.collect()
     }
-
-    /// The user's ignore rules, then the repository's, then those of its top directory.
-    pub fn ignore_rules(&self) -> Vec<u8> {
-        let home = env::home_dir().unwrap_or_default();
-        let global = match last_value(self.config_files(), "core.excludesfile") {
-            Some(name) => match name.strip_prefix(b"~/") {
-                Some(rest) => home.join(as_path(rest)),
-                None => self.top.join(as_path(&name)),
-            },
-            None => user_dir().join("ignore"),
-        };
-        [
-            global,
-            self.common_dir.join("info/exclude"),
-            self.top.join(".gitignore"),
-        ]
-        .map(|path| read(&path, MAX_TEXT).unwrap_or_default())
-        .join(&b'\n')
-    }
-}
-
-fn user_dir() -> PathBuf {
-    let chosen = env::var_os("XDG_CONFIG_HOME").filter(|directory| !directory.is_empty());
-    let default = || env::home_dir().unwrap_or_default().join(".config");
-    chosen.map_or_else(default, PathBuf::from).join("git")
-}
-
-fn last_value<const N: usize>(files: [PathBuf; N], key: &str) -> Option<Vec<u8>> {
-    (files.iter().rev()).find_map(|file| config_values(&read(file, MAX_TEXT)?, key).pop())
 }
 
 fn as_path(line: &[u8]) -> &Path {

@@ -141,7 +141,10 @@ impl Hazards {
             .as_ref()
             .filter(|new| new.kind == FileKind::Symlink)?;
         let name = change.path.file_name()?.as_bytes();
-        let leads = |patterns: &[&[u8]]| patterns[1..].iter().any(|pattern| matches(pattern, name));
+        let leads = |patterns: &[&[u8]]| {
+            let mut above = patterns[1..].iter().filter(|pattern| **pattern != b"*");
+            above.any(|pattern| matches(pattern, name))
+        };
         let found = self.rules.iter().find(|(_, patterns)| leads(patterns));
         found.map(|(rule, _)| rule)
     }

@@ -1,6 +1,6 @@
 //! Marks the changes that the host would run because of where a symlink or a setting leads.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -12,13 +12,14 @@ use crate::changes::change::Change;
 use crate::changes::limits::MAX_DEPTH;
 use crate::changes::side::Side;
 use crate::common::tree::{FileKind, names_in, split};
-use crate::git::{WorkTree, config_values, read_host_file};
+use crate::git::effective_config::{MAX_CONFIG, Scope, Sources};
+use crate::git::{Config, WorkTree, read_host_file};
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 const MAX_STEPS: usize = 2 * MAX_DEPTH;
-const MAX_INCLUDES: usize = 50;
-const MAX_CONFIG: u64 = 256 << 10;
+/// Of the paths that one configuration names. A run can write one.
+const MAX_NAMED: usize = 20_000;
 
 /// The symlinks of the host, as they would be once everything is committed.
 pub struct Links {
@@ -80,6 +81,7 @@ pub fn mark(outlines: &mut [Outline], hazards: &Hazards) {
     let mut places = Places {
         views: [&Links::on_host(), &after],
         found: BTreeMap::new(),
+        scripts: BTreeSet::new(),
     };
     for outline in outlines
         .iter()
@@ -103,6 +105,22 @@ pub fn mark(outlines: &mut [Outline], hazards: &Hazards) {
                 if change.repository.is_none() {
                     change.runs_on_host.get_or_insert(what);
                 }
+            }
+        }
+        for script in places
+            .scripts
+            .iter()
+            .filter_map(|it| it.strip_prefix(&root).ok())
+        {
+            let range = outline.within(script);
+            if let Some(change) = outline.changes[range].first_mut()
+                && *change.path == *script
+                && change.repository.is_none()
+                && !change.is_directory()
+            {
+                change
+                    .runs_on_host
+                    .get_or_insert("a script that git's configuration runs");
             }
         }
         for change in &mut outline.changes {
@@ -130,6 +148,8 @@ pub fn mark(outlines: &mut [Outline], hazards: &Hazards) {
 struct Places<'a> {
     views: [&'a Links; 2],
     found: BTreeMap<PathBuf, &'static str>,
+    /// The same, if they are files.
+    scripts: BTreeSet<PathBuf>,
 }
 
 impl Places<'_> {
@@ -139,13 +159,11 @@ impl Places<'_> {
         let directories =
             directories.filter(|item| item.host.is_some_and(|host| host.is_directory()));
         let nested = directories.filter_map(|item| WorkTree::at(&root.join(item.path())));
-        for work_tree in WorkTree::enclosing(root).into_iter().chain(nested) {
-            self.add_hooks(&work_tree.common_dir.join("hooks"));
-            for file in work_tree.config_files() {
-                let text = read_host_file(&file, MAX_CONFIG);
-                self.add_configured(&file, &text.unwrap_or_default(), &work_tree.top);
-            }
-        }
+        let mut work_trees: Vec<_> = WorkTree::enclosing(root)
+            .into_iter()
+            .chain(nested)
+            .collect();
+        let mut arriving = HashMap::new();
         self.add_linked_names(root, hazards);
         for change in &outline.changes {
             let (Some(what), Some(new)) = (change.runs_on_host, &change.new) else {
@@ -154,20 +172,49 @@ impl Places<'_> {
             let path = change.absolute();
             if new.kind == FileKind::Symlink {
                 self.add(&path, what);
-            } else if path.ends_with(".git/config") {
-                let text = new.snapshot(MAX_CONFIG).unwrap_or_default();
-                self.add_configured(&path, &text, split(split(&path).0).0);
+            } else if path.ends_with(".git/config") && change.old.is_none() {
+                let git_dir = split(&path).0.to_owned();
+                work_trees.push(WorkTree {
+                    top: split(&git_dir).0.to_owned(),
+                    common_dir: git_dir.clone(),
+                    git_dir,
+                });
+            } else if path.ends_with(".git") {
+                // A new work tree of a repository has its settings.
+                let top = split(&path).0.to_owned();
+                let shared = WorkTree::enclosing(&top);
+                work_trees.extend(shared.map(|shared| WorkTree { top, ..shared }));
+            }
+            arriving.insert(path, new);
+        }
+        let on_host = |path: &Path| read_host_file(path, MAX_CONFIG);
+        let accepted = |path: &Path| match arriving.get(path) {
+            Some(new) => new.snapshot(MAX_CONFIG),
+            None => on_host(path),
+        };
+        for work_tree in &work_trees {
+            self.add_hooks(&work_tree.common_dir.join("hooks"));
+            self.add_configured(work_tree, &on_host);
+            if !arriving.is_empty() {
+                self.add_configured(work_tree, &accepted);
             }
         }
     }
 
-    fn add(&mut self, path: &Path, what: &'static str) {
+    fn trails(&self, path: &Path) -> Vec<PathBuf> {
         let views = if self.views[1].changed.is_empty() {
             1
         } else {
             2
         };
-        for place in self.views[..views].iter().flat_map(|view| view.trail(path)) {
+        self.views[..views]
+            .iter()
+            .flat_map(|view| view.trail(path))
+            .collect()
+    }
+
+    fn add(&mut self, path: &Path, what: &'static str) {
+        for place in self.trails(path) {
             self.found.entry(place).or_insert(what);
         }
     }
@@ -181,31 +228,27 @@ impl Places<'_> {
         }
     }
 
-    /// Adds what a configuration file includes, and the hooks that any of them names.
-    fn add_configured(&mut self, file: &Path, text: &[u8], top: &Path) {
-        let mut pending = vec![(file.to_owned(), text.to_vec())];
-        for _ in 0..MAX_INCLUDES {
-            let Some((file, text)) = pending.pop() else {
-                break;
-            };
-            if !text.is_empty() {
-                self.add(&file, "git configuration");
-            }
-            for value in config_values(&text, "core.hookspath")
-                .iter()
-                .take(MAX_INCLUDES)
-            {
-                self.add_hooks(&expand(top, value));
-            }
-            for value in config_values(&text, "include.path")
-                .iter()
-                .take(MAX_INCLUDES)
-            {
-                let included = expand(split(&file).0, value);
-                self.add(&included, "git configuration");
-                let text = read_host_file(&included, MAX_CONFIG);
-                pending.extend(text.map(|text| (included, text)));
-            }
+    /// Adds every file of a work tree's configuration, and the hooks and scripts that they name.
+    fn add_configured(&mut self, work_tree: &WorkTree, file: &dyn Fn(&Path) -> Option<Vec<u8>>) {
+        let config = Config::read(&Sources {
+            work_tree,
+            scope: Scope::Possible,
+            variable: &|name| std::env::var_os(name),
+            file,
+        });
+        let top = &work_tree.top;
+        for file in &config.files {
+            self.add(file, "git configuration");
+        }
+        for directory in config.hook_directories(top).iter().take(MAX_NAMED) {
+            self.add_hooks(directory);
+        }
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        let search_path =
+            std::env::split_paths(&search_path).filter(|it| top.join(it).starts_with(top));
+        let words = config.command_words(top, &search_path.collect::<Vec<_>>());
+        for word in words.iter().take(MAX_NAMED) {
+            self.scripts.extend(self.trails(word));
         }
     }
 
@@ -239,16 +282,5 @@ impl Places<'_> {
                 }
             }
         }
-    }
-}
-
-fn expand(base: &Path, value: &[u8]) -> PathBuf {
-    match value.strip_prefix(b"~/") {
-        Some(rest) => std::env::home_dir()
-            .unwrap_or_default()
-            .join(OsStr::from_bytes(rest)),
-        // Git then looks in the root of the file system.
-        None if value.is_empty() => "/dev/null".into(),
-        None => base.join(OsStr::from_bytes(value)),
     }
 }

@@ -150,6 +150,7 @@ impl ChangePlan {
             if self.repositories.len() < DESCRIBED_REPOSITORIES {
                 git::describe(&scan, &git_dir, &mut repository);
             }
+            repository.see_from(&self.project);
             self.repositories.push(repository);
             self.git_dirs.push((self.roots.len(), git_dir));
         }

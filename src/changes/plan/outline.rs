@@ -179,24 +179,30 @@ impl Outline {
 
     /// Refs, HEAD and the index go together or stay together.
     fn hold_repositories(&mut self) {
-        for (_, repository) in &mut self.repositories {
-            repository.held = repository.refs.iter().any(|update| update.diverged);
-        }
+        let has_diverged = |(_, repository): &(_, Repository)| {
+            (repository.refs.iter().any(|update| update.diverged)).then_some(Conflict::Repository)
+        };
+        let mut causes: Vec<_> = self.repositories.iter().map(has_diverged).collect();
         let state_of =
             |change: &Change| change.repository.filter(|_| change.role == Role::GitState);
-        for change in self
-            .changes
-            .iter()
-            .filter(|change| change.conflict.is_some())
-        {
-            if let Some(index) = state_of(change) {
-                self.repositories[index].1.held = true;
+        for change in &self.changes {
+            match (state_of(change), change.conflict) {
+                (Some(index), Some(cause))
+                    if cause.is_of_repository() && cause.admits_only_host() =>
+                {
+                    causes[index] = Some(cause);
+                }
+                (Some(index), Some(_)) => drop(causes[index].get_or_insert(Conflict::Repository)),
+                _ => {}
             }
         }
         for change in &mut self.changes {
-            if state_of(change).is_some_and(|index| self.repositories[index].1.held) {
-                change.conflict = Some(Conflict::Repository);
+            if let Some(index) = state_of(change) {
+                change.conflict = causes[index];
             }
+        }
+        for ((_, repository), cause) in self.repositories.iter_mut().zip(causes) {
+            repository.held = cause.is_some();
         }
     }
 }

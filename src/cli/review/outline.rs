@@ -100,9 +100,7 @@ pub fn outline(
         let is_folded =
             |&repository: &usize| !scope.looks_into(&plan.repositories[repository].git_dir);
         let is_held_alone = change.runs_on_host.is_some()
-            || change
-                .conflict
-                .is_some_and(|why| why != Conflict::Repository);
+            || change.conflict.is_some_and(|why| !why.is_of_repository());
         if let Some(repository) = change.repository.filter(is_folded)
             && !is_held_alone
         {

@@ -22,7 +22,14 @@ pub fn facts(repository: &Repository) -> impl Iterator<Item = String> {
     let index = repository
         .index_changed
         .then(|| "updates the index".to_owned());
-    head.into_iter().chain(index)
+    let linked = repository.linked_heads.iter().map(|(work_tree, head)| {
+        let place = match head.contains('/') {
+            true => ref_name(head.as_ref()),
+            false => short_id(head),
+        };
+        format!("work tree {} is on {place}", show(work_tree))
+    });
+    head.into_iter().chain(linked).chain(index)
 }
 
 /// At most `max_subjects` refs, which share as many subjects among them.

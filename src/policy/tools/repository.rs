@@ -79,6 +79,7 @@ pub fn offer_repository(view: &mut View, top: &Path, reporter: &dyn Reporter) {
         view.keep_links(&links, &Origin::BuiltIn(PART));
         view.offer_staged(&shared, PART);
     }
+    show_other_work_trees(view, top, &shared);
     let mut entries = holds_credential(&settings)
         .then(|| config_entries(settings.as_bytes()))
         .into_iter()
@@ -96,6 +97,22 @@ pub fn offer_repository(view: &mut View, top: &Path, reporter: &dyn Reporter) {
             entry.name
         ));
         reporter.hint("keep it in a credential helper instead, which runs do not get");
+    }
+}
+
+/// Git prunes the records of a work tree whose `.git` it cannot see, so each gets a stand-in.
+fn show_other_work_trees(view: &mut View, top: &Path, shared: &Path) {
+    let own = WorkTree {
+        top: top.to_owned(),
+        git_dir: shared.to_owned(),
+        common_dir: shared.to_owned(),
+    };
+    for other in own.siblings() {
+        let pointer = other.top.join(".git");
+        if view.showing(&pointer).is_none() && view.is_offerable(&pointer) {
+            let text = [b"gitdir: ", other.git_dir.as_os_str().as_bytes(), b"\n"].concat();
+            view.generate(&pointer, text, "another work tree");
+        }
     }
 }
 

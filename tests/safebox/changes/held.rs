@@ -66,6 +66,27 @@ fn hooks_are_held_wherever_they_are_put() {
             "inner/h/x",
         ),
         ("git init -q inner", "inner/.git/hooks/x"),
+        ("git config core.fsmonitor tools/fsm", "tools/fsm"),
+        (
+            "git config filter.x.clean 'sh -e \"tools/a b\" %f'",
+            "'tools/a b'",
+        ),
+        (
+            "git config alias.x '!f() { $(git rev-parse --show-toplevel)/tools/x; }; f'",
+            "tools/x",
+        ),
+        (
+            "git config --global diff.x.textconv ~/app/tools/x",
+            "tools/x",
+        ),
+        (
+            "ln -s tools/x link; git config merge.x.driver './link %A'",
+            "tools/x",
+        ),
+        (
+            "printf '[core]\\npager=tools/x' > ../more; git config includeIf.onbranch:later.path ~/more",
+            "tools/x",
+        ),
         ("ln -s tools/env .envrc", "tools/env"),
         ("ln -s tools .vscode", "tools/tasks.json"),
         ("ln -s tools .claude", "tools/settings.local.json"),
@@ -76,7 +97,7 @@ fn hooks_are_held_wherever_they_are_put() {
         world
             .run(&format!("echo '# planted' > {path}; echo 1 > plain"))
             .ok();
-        assert_eq!(held(&world), [path], "{setup}");
+        assert_eq!(held(&world), [path.trim_matches('\'')], "{setup}");
     }
 }
 
@@ -161,4 +182,39 @@ fn workflows_and_install_scripts_are_marked_but_not_held() {
     assert!(status.contains("a CI workflow"), "{status}");
     assert_eq!(status.matches("an install script").count(), 1, "{status}");
     world.commit(&[]).ok();
+}
+
+#[test]
+fn the_configuration_is_found_wherever_git_would_look() {
+    let world = World::with("mkdir tools; echo 1 | tee tools/fsm > tools/other");
+    world.git_init();
+    world
+        .sh("git config -f ../chosen core.fsmonitor tools/fsm; git config -f ../chosen alias.all '!git add tools'
+             git config -f ../more core.excludesFile '~/rules'; echo built > ../rules; git config include.path ~/more")
+        .ok();
+    world.run("echo 2 | tee tools/fsm tools/other > built").ok();
+    world
+        .sh("GIT_CONFIG_GLOBAL=~/chosen safebox commit --no-ignored")
+        .exits(4)
+        .says("tools/fsm: runs on the host");
+    assert_eq!(world.changes(), ["added built", "modified tools/fsm"]);
+}
+
+#[test]
+fn the_kin_of_held_files_are_held() {
+    let world = World::with("true");
+    let paths = [
+        ".agents/skills/x",
+        ".bashrc",
+        ".config/mise/config.toml",
+        ".devcontainer/py/devcontainer.json",
+        ".github/copilot/settings.json",
+        ".github/mcp.json",
+        "lefthook.toml",
+    ];
+    let plant = paths.map(|path| format!("mkdir -p $(dirname {path}); touch {path}; "));
+    world
+        .run(&(plant.concat() + "touch .config/plain; ln -s .config link"))
+        .ok();
+    assert_eq!(held(&world), paths);
 }

@@ -2,6 +2,7 @@
 
 mod alongside;
 mod files;
+mod git_soundness;
 mod held;
 mod hostile;
 mod journal;

@@ -11,6 +11,7 @@ use crate::changes::change::{Change, Conflict, Role};
 use crate::changes::limits::MERGED_SIZE;
 use crate::changes::merge::merge;
 use crate::changes::plan::ChangePlan;
+use crate::changes::plan::git::RefUpdate;
 use crate::changes::plan::resolve::merged_mode;
 use crate::changes::side::Side;
 use crate::common::tree::FileKind;
@@ -38,6 +39,8 @@ pub enum Reason {
     GitAtWork,
     /// A repository's refs are held, or a part of it is.
     WithRepository,
+    /// A git object does not hold what its name says.
+    Damaged,
 }
 
 /// A ref that keeps commits reachable which no other will.
@@ -95,14 +98,19 @@ impl Choices {
                 index,
                 match (change.conflict, take) {
                     _ if git_waits && change.role == Role::GitState => Err(Reason::GitAtWork),
-                    (None, _) | (_, Some(Take::Box)) => Ok(Choice::Apply),
+                    (None, _) => Ok(Choice::Apply),
+                    (Some(conflict), Some(Take::Box)) if !conflict.admits_only_host() => {
+                        Ok(Choice::Apply)
+                    }
                     (_, Some(Take::Host)) => Ok(Choice::KeepHost),
                     (Some(conflict), _) => Err(Reason::Conflict(conflict)),
                 },
             );
         }
         for (repository, take) in repositories.into_iter().filter(|_| !git_waits) {
-            choices.find_refuges(plan, repository, take == Some(Take::Box));
+            let is_taken =
+                take == Some(Take::Box) && plan.repositories[repository].unsound.is_empty();
+            choices.find_refuges(plan, repository, is_taken);
         }
         choices
     }
@@ -116,7 +124,13 @@ impl Choices {
 
     fn find_refuges(&mut self, plan: &ChangePlan, repository: usize, is_for_host: bool) {
         let found = &plan.repositories[repository];
-        for update in found.refs.iter().filter(|_| found.held) {
+        let is_sound = |update: &&RefUpdate| !found.unsound.contains(&update.name);
+        for update in found
+            .refs
+            .iter()
+            .filter(|_| found.held && !found.has_reftable)
+            .filter(is_sound)
+        {
             let value = match is_for_host {
                 true => update.old.as_ref().filter(|_| update.diverged),
                 false => update

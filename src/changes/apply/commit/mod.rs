@@ -112,6 +112,10 @@ pub fn commit(
         .zip(&applied)
         .filter_map(|(owner, taken)| owner.filter(|_| !taken));
     choices.withdraw(plan, &skipped.collect::<Vec<_>>(), Reason::HostChanged);
+    choices.refuges.retain(|refuge| {
+        let git_dir = &plan.repositories[refuge.repository].git_dir;
+        git_dir.join(&refuge.name).exists()
+    });
     let outcome = Outcome::new(&staged, plan, &choices, false);
     let is_whole = choices.chosen.len() == plan.changes.len()
         && !choices

@@ -220,6 +220,7 @@ fn explain(reason: Reason, change: &Change) -> String {
             "the host's git changed it just now, or left a .lock file in it".to_owned()
         }
         Reason::HostChanged => "the host changed it just now".to_owned(),
+        Reason::Damaged => "a git object in it is damaged".to_owned(),
         Reason::NeedsAnother => "a file or directory that stays is in its way".to_owned(),
         Reason::GitAtWork | Reason::WithRepository => "the run is still at work on it".to_owned(),
     }
@@ -235,6 +236,17 @@ impl Conflict {
             Self::Hidden => (
                 0,
                 format!("a hidden file is never replaced; drop the box's with {host}"),
+            ),
+            Self::Reftable | Self::TooManyObjects => (
+                7,
+                format!(
+                    "get the box's commits out with `safebox run{flag} -- git bundle create box.bundle --branches` \
+                     and `safebox commit{flag} box.bundle`; {host} then drops its refs"
+                ),
+            ),
+            Self::MissingObjects => (
+                8,
+                format!("{host} drops the box's commits, and leaves its files as they are"),
             ),
             Self::Repository => (
                 1,
@@ -259,6 +271,12 @@ fn next_step(reason: Reason, commit: &str, path: &str, flag: &str) -> (u8, Strin
         Reason::NewerThanDiff => (
             4,
             format!("see it with `safebox diff{flag}`, then commit again"),
+        ),
+        Reason::Damaged => (
+            9,
+            format!(
+                "`safebox run{flag} -- git fsck` names it; `safebox revert{flag} {path}` drops the box's commits"
+            ),
         ),
         Reason::NeedsAnother => (
             5,

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::choose::{Choice, Choices, Reason};
 use crate::changes::apply::journal::Transaction;
-use crate::changes::apply::journal::step::{SLOTS_PER_RACK, reserve};
+use crate::changes::apply::journal::step::{SLOTS_PER_RACK, reserve, slot_name};
 use crate::changes::base::version::{Digest, Version};
 use crate::changes::change::{Change, Kind, Role};
 use crate::changes::copy::{
@@ -16,10 +16,12 @@ use crate::changes::copy::{
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
+use crate::common::dir::Dir;
 use crate::common::error::{Context, Result};
 use crate::common::report::Reporter;
 use crate::common::tree::{FileKind, Node};
-use crate::git::layout::is_index;
+use crate::git::is_sound_loose_object;
+use crate::git::layout::{is_index, loose_object_id};
 
 const MAX_THREADS: usize = 4;
 
@@ -75,20 +77,23 @@ pub fn stage_all(
     let results =
         results.map_err(|error| error.hint("the host is as it was, and nothing is lost"))?;
     let mut versions: Vec<_> = plan.changes.iter().map(|_| None).collect();
-    let mut overtaken = Vec::new();
+    let (mut overtaken, mut damaged) = (Vec::new(), Vec::new());
     for (index, staged) in results.into_iter().flatten() {
         match staged {
             Staged::Overtaken => overtaken.push(index),
+            Staged::Damaged => damaged.push(index),
             Staged::Ready(version) => versions[index] = version,
         }
     }
     choices.withdraw(plan, &overtaken, Reason::BoxChanged);
+    choices.withdraw(plan, &damaged, Reason::Damaged);
     Ok(versions)
 }
 
 enum Staged {
     Ready(Option<Box<Version>>),
     Overtaken,
+    Damaged,
 }
 
 fn stage_change(
@@ -129,9 +134,18 @@ fn stage_change(
             .transpose()?
         {
             Some(None) => Staged::Overtaken,
+            Some(_) if is_damaged_object(change, slots, index)? => Staged::Damaged,
             version => Staged::Ready(version.flatten().map(Box::new)),
         },
     )
+}
+
+fn is_damaged_object(change: &Change, slots: BorrowedFd, slot: usize) -> io::Result<bool> {
+    let Some(id) = loose_object_id(&change.path).filter(|_| change.role == Role::GitObject) else {
+        return Ok(false);
+    };
+    let file = Dir::beneath(&slots).regular_file(&slot_name(slot))?;
+    Ok(!is_sound_loose_object(file, &id))
 }
 
 fn is_as_planned(scan: &UpperScan, path: &Path) -> io::Result<bool> {

@@ -17,8 +17,8 @@ use crate::changes::plan::ChangePlan;
 use crate::changes::plan::git::value_of;
 use crate::changes::plan::scan_upper::{Item, UpperScan};
 use crate::common::error::{Context, Result};
-use crate::common::tree::{FileKind, Node};
-use crate::git::refs;
+use crate::common::tree::{FileKind, Node, split};
+use crate::git::{refs, reftable};
 
 pub struct Builder<'a> {
     pub plan: &'a ChangePlan,
@@ -177,6 +177,12 @@ fn rank(path: &Path, wish: &Wish) -> u8 {
             .extension()
             .is_some_and(|extension| extension == "idx")
             .into(),
+        // A reftable's list never names a table that is not there.
+        Role::GitState if split(path).0.ends_with("reftable") => match wish.target {
+            Target::Remove if !path.ends_with(reftable::LIST) => 3,
+            Target::Put(_) if path.ends_with(reftable::LIST) => 2,
+            _ => 1,
+        },
         Role::GitState => (!path.ends_with(refs::PACKED) || wish.owner.is_none()).into(),
         Role::File => 0,
     }

@@ -13,6 +13,7 @@ use crate::changes::change::Role;
 use crate::changes::copy::{Place, write_file};
 use crate::common::error::{Context, Result};
 use crate::common::report::Progress;
+use crate::common::text::show;
 use crate::common::tree::split;
 
 /// An editor's `git status` holds the index's lock for less than this.
@@ -50,7 +51,12 @@ impl<'a> Hand<'a> {
             let may_begin =
                 !is_git_state || self.lock_and_check(group, &taken)? || taken.contains(&true);
             for (step, taken) in group.iter().zip(&mut taken).filter(|_| may_begin) {
-                *taken = *taken || self.at(step, |slots, host| step.take(slots, host))?;
+                // A ref that only shelters commits comes with the objects, and after them.
+                let is_ref =
+                    step.role == Role::GitObject && step.path.iter().any(|it| it == "refs");
+                *taken = *taken
+                    || ((!is_ref || self.is_sound(&[step])?)
+                        && self.at(step, |slots, host| step.take(slots, host))?);
                 // At once, since a later step may remove the directory that the lock is in.
                 self.unlock(step)?;
                 progress.advance(1);
@@ -136,7 +142,15 @@ impl<'a> Hand<'a> {
                 return Ok(false);
             }
         }
-        Ok(true)
+        self.is_sound(&pending().collect::<Vec<_>>())
+    }
+
+    fn is_sound(&self, steps: &[&Step]) -> Result<bool> {
+        let gaps = self.transaction.gaps(steps)?;
+        for (path, gap) in &gaps {
+            log::debug!("not writing {}: {gap}", show(path));
+        }
+        Ok(gaps.is_empty())
     }
 
     /// The lock file holds the transaction's name, so that a later command can tell it from git's.

@@ -10,9 +10,11 @@
 
 mod apply;
 mod recover;
+pub mod soundness;
 pub mod step;
 mod update_box;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -36,6 +38,7 @@ use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
 use crate::common::tree::{Node, Tree, now};
+use crate::git::Gap;
 use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
 
 #[derive(Serialize, Deserialize)]
@@ -171,6 +174,18 @@ impl Transaction {
     pub fn slots(&self, root: usize) -> BorrowedFd<'_> {
         let own = self.roots.get(root).and_then(|(_, slots)| slots.as_ref());
         own.unwrap_or(&self.shared_slots).as_fd()
+    }
+
+    /// The absolute paths that these steps would leave naming a git object that is missing.
+    pub fn gaps(&self, steps: &[&Step]) -> Result<Vec<(PathBuf, Gap)>> {
+        let mut found = Vec::new();
+        for root in steps.iter().map(|step| step.root).collect::<BTreeSet<_>>() {
+            let host = self.host(root)?;
+            let own = steps.iter().copied().filter(|step| step.root == root);
+            let gaps = soundness::gaps(host, self.slots(root), own).into_iter();
+            found.extend(gaps.map(|(path, gap)| (host.path.join(path), gap)));
+        }
+        Ok(found)
     }
 
     /// Makes the journal durable, and carries it out. After an error, the host is as it was.

@@ -91,6 +91,15 @@ impl Step {
         }
     }
 
+    pub fn is_swap(&self) -> bool {
+        matches!(self.action, Action::Swap { .. })
+    }
+
+    /// What is in the slot before this step.
+    pub fn incoming(&self) -> Option<Node> {
+        self.result().filter(|_| self.is_swap())
+    }
+
     pub fn dropped_slot(&self) -> Option<usize> {
         match self.dropped {
             Some(Dropped::Slot(slot)) => Some(slot),

@@ -1,12 +1,16 @@
 //! What a commit must know about git.
 
 mod ref_changes;
+mod reftable_changes;
 mod repository;
+pub mod soundness;
 mod stale;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::git::{History, refs};
+use crate::git::layout::WORK_TREES;
+use crate::git::{History, WorkTree, refs};
 pub use ref_changes::{describe, value_of};
 pub use repository::GitDir;
 
@@ -18,9 +22,32 @@ pub struct Repository {
     pub refs: Vec<RefUpdate>,
     /// What HEAD is now, if that changed: a ref's full name, or an object id.
     pub head: Option<String>,
+    /// The same for each linked work tree, by the name of its records.
+    pub linked_heads: Vec<(PathBuf, String)>,
     pub index_changed: bool,
     /// Whether refs, HEAD and the index are held as a conflict.
     pub held: bool,
+    /// Whether its refs are in a reftable, where a file under `refs` means nothing.
+    pub has_reftable: bool,
+    /// The refs and other files that name a missing object.
+    pub unsound: BTreeSet<PathBuf>,
+}
+
+impl Repository {
+    /// If the project is in a linked work tree, that one's HEAD is the user's.
+    pub(super) fn see_from(&mut self, project: &Path) {
+        let own = WorkTree::enclosing(project).and_then(|own| own.git_dir.canonicalize().ok());
+        let records = self.git_dir.join(WORK_TREES);
+        if let Some(name) = own.as_ref().and_then(|own| own.strip_prefix(records).ok()) {
+            let own = self
+                .linked_heads
+                .extract_if(.., |(of, _)| of == name)
+                .next();
+            let main = std::mem::replace(&mut self.head, own.map(|(_, head)| head));
+            self.linked_heads
+                .extend(main.map(|head| ("main".into(), head)));
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::ref_changes::{RefChanges, value_of};
+use super::reftable_changes::{self, is_in_shared_stack};
+use super::soundness::{BoxGitDir, hold_unsound};
 use super::stale::hold_stale_commits;
 use super::{RefUpdate, Repository};
 use crate::changes::base::version::{BaseContents, Digest};
@@ -13,9 +15,9 @@ use crate::changes::limits::MERGED_SIZE;
 use crate::changes::plan::resolve::resolve;
 use crate::changes::plan::scan_upper::{Item, UpperScan};
 use crate::changes::side::Side;
-use crate::common::tree::{FileKind, Node, is_top};
-use crate::git::layout::{Class, UNKNOWN, classify, has_incidental_directories};
-use crate::git::refs;
+use crate::common::tree::{FileKind, Node, is_top, split};
+use crate::git::layout::{Class, UNKNOWN, WORK_TREES, classify, has_incidental_directories};
+use crate::git::{GitFiles, StoredGitDir, refs, reftable};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
@@ -102,7 +104,7 @@ impl GitDir {
         index: usize,
     ) -> Resolved {
         let mut changes = Vec::new();
-        let mut ref_names = BTreeSet::new();
+        let (mut ref_names, mut stacks) = (BTreeSet::new(), Vec::new());
         let inert = |change, role| Change {
             repository: Some(index),
             role,
@@ -122,6 +124,10 @@ impl GitDir {
                 (_, Class::Active(what)) => held(what),
                 (Standing::NewBare, _) => plain(),
                 (_, Class::Local) | (Standing::Existing, Class::PackedRefs) => None,
+                (Standing::Existing, Class::State) if is_in_shared_stack(scan, item.path()) => {
+                    stacks.extend(name.ends_with(reftable::LIST).then_some((name, item)));
+                    None
+                }
                 (_, Class::Ref) => {
                     ref_names.insert(name.to_owned());
                     None
@@ -139,8 +145,11 @@ impl GitDir {
             git_dir: scan.host.path.join(&self.path).components().collect(),
             refs: Vec::new(),
             head: None,
+            linked_heads: Vec::new(),
             index_changed: false,
             held: false,
+            has_reftable: scan.view(&self.path.join(reftable::LIST).into()).is_some(),
+            unsound: BTreeSet::new(),
         };
         let mut consulted = Vec::new();
         if matches!(self.standing, Standing::Existing | Standing::New) {
@@ -161,6 +170,24 @@ impl GitDir {
             repository.refs.extend(found.updates);
             hold_stale_commits(scan, &self.path, &mut repository.refs);
             consulted = found.consulted;
+        }
+        for (name, item) in stacks {
+            let (files, updates) =
+                reftable_changes::compare(scan, item, base_contents).unwrap_or_default();
+            changes.extend(files.into_iter().map(|file| inert(file, Role::GitState)));
+            for update in updates {
+                if update.name == Path::new("HEAD") {
+                    update
+                        .new
+                        .iter()
+                        .for_each(|value| note_head(&mut repository, name, value));
+                } else {
+                    repository.refs.push(update);
+                }
+            }
+        }
+        if self.standing == Standing::Existing {
+            hold_unsound(scan, &self.path, &mut changes, &mut repository);
         }
         Resolved {
             changes,
@@ -205,7 +232,18 @@ pub(super) fn index_digest(side: &Side) -> Option<Digest> {
 }
 
 fn object(scan: &UpperScan, item: &Item) -> Option<Change> {
-    let new = scan.box_side(item).filter(|_| item.host.is_none())?;
+    // Git touches a pack to keep it fresh, and so copies it into the box without its index.
+    let is_orphan = || {
+        let in_packs = item
+            .path()
+            .parent()
+            .is_some_and(|up| up.ends_with("objects/pack"));
+        let lacks = |end| scan.view(&item.path().with_extension(end).into()).is_none();
+        in_packs && (lacks("idx") || lacks("pack"))
+    };
+    let new = scan
+        .box_side(item)
+        .filter(|_| item.host.is_none() && !is_orphan())?;
     Some(Change::new(&scan.host.path, item.path(), None, Some(new)))
 }
 
@@ -217,10 +255,17 @@ fn state(
 ) -> Option<Change> {
     let change = resolve(scan, item, base_contents)?;
     let own = scan.box_side(item);
-    if let (Class::Index, Some(host), Some(own)) = (class, &change.old, &own) {
-        let own = index_digest(own);
+    if class == Class::Index {
+        let (path, name) = split(item.path());
+        let digest =
+            |files: &dyn GitFiles| Some(Digest::Index(files.index(name.as_ref())?.digest()));
+        let own = digest(&BoxGitDir { scan, path });
         let base = item.base().version().and_then(|base| base.digest);
-        if own.is_some() && (own == base || own == index_digest(host)) {
+        let tree = &scan.host;
+        if own.is_some()
+            && item.host.is_some()
+            && (own == base || own == digest(&StoredGitDir { tree, path }))
+        {
             return None;
         }
     }
@@ -281,7 +326,7 @@ fn summarize(changes: &[Change], git_dir: &Path, repository: &mut Repository) {
         let Some(value) = change.new.as_ref().filter(|_| is_head).and_then(value_of) else {
             continue;
         };
-        repository.head = Some(value.strip_prefix("ref: ").unwrap_or(&value).to_owned());
+        note_head(repository, name, &value);
         if refs::is_id(&value) {
             repository.refs.push(RefUpdate {
                 name: PathBuf::from("HEAD"),
@@ -291,5 +336,18 @@ fn summarize(changes: &[Change], git_dir: &Path, repository: &mut Repository) {
                 diverged: change.conflict.is_some(),
             });
         }
+    }
+}
+
+/// `name` is the file that holds the HEAD.
+fn note_head(repository: &mut Repository, name: &Path, value: &str) {
+    let value = value.strip_prefix("ref: ").unwrap_or(value).to_owned();
+    match name
+        .strip_prefix(WORK_TREES)
+        .ok()
+        .and_then(|rest| rest.iter().next())
+    {
+        Some(records) => repository.linked_heads.push((records.into(), value)),
+        None => repository.head = Some(value),
     }
 }
