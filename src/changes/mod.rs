@@ -12,6 +12,7 @@ mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod hooks;
+mod keep;
 mod keep_objects;
 pub mod limits;
 mod merge;
@@ -36,6 +37,7 @@ pub use checkpoint::{
 };
 pub use copy::copy_tree;
 pub use hooks::{Reading, after_run, before_run};
+pub use keep::{keep_installs, merge_copy};
 pub use plan::git::{RefUpdate, Repository};
 pub use plan::{ChangePlan, read_file};
 pub use side::Side;

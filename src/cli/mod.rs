@@ -7,6 +7,7 @@ mod debug_log;
 pub mod doctor;
 mod flags;
 mod inspect;
+mod kept;
 mod machine;
 mod output;
 mod policy;
@@ -29,6 +30,7 @@ use crate::common::exit;
 use crate::common::machine::Surroundings;
 use crate::common::text::{quote, show};
 use crate::overlay::{self, BoxName, StagedBox};
+use crate::policy::Carried;
 
 /// Run a command in a sandbox, review what it changed, then commit or revert
 #[derive(Parser)]
@@ -109,6 +111,14 @@ impl Invocation {
             self.has_reported_loss.set(true);
         }
         Ok(found)
+    }
+
+    /// The project of a run that starts here, and what earlier runs have left for it.
+    pub fn next_run(&self) -> Result<(PathBuf, Carried)> {
+        let staged = self.find_box()?;
+        let project = staged.as_ref().map_or(&*self.cwd, StagedBox::project);
+        let carried = overlay::carried(&self.dirs, project, &self.box_name, staged.as_ref());
+        Ok((project.to_owned(), carried))
     }
 
     /// Passes a command's result on, after naming the boxes that it could not have found: those

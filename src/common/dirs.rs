@@ -69,6 +69,11 @@ impl Dirs {
         fs::File::create_new(self.state.join(format!("noted-{topic}"))).is_ok()
     }
 
+    /// What projects keep of their runs.
+    pub fn kept(&self) -> PathBuf {
+        self.state.join("kept")
+    }
+
     pub fn own(&self) -> impl Iterator<Item = &Path> {
         [Some(&self.config), Some(&self.state), self.memory.as_ref()]
             .into_iter()

@@ -17,6 +17,7 @@ use super::scratch::{self, ScratchMounts};
 use super::staging::Staging;
 use super::tree::{Place, kind_of};
 use super::view::{SPARE_TREES, make_mount, spare_tree, top_level};
+use crate::common::dir::Dir;
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
 use crate::sys;
@@ -146,6 +147,15 @@ fn make_mount_point(root: &OwnedFd, inside: &Path, mount: &OwnedFd) -> io::Resul
         }
     }
     Place::make(&root, inside)?.create(kind_of(mount)?)
+}
+
+/// A detached copy of one mount of a run's view. It outlasts the run.
+pub fn clone_without_submounts(namespace: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+    in_mount_namespace(namespace, || {
+        let root = File::open("/")?;
+        let mount = Dir::beneath(&root).open(&super::tree::relative(path), OFlags::PATH)?;
+        scratch::clone_part(mount, Path::new(""))
+    })
 }
 
 /// Runs `work` with the mounts and the root of a run.

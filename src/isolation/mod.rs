@@ -15,7 +15,7 @@ mod view;
 
 pub use granted::Granted;
 pub use landlock::Abi;
-pub use live::{Additions, in_mount_namespace};
+pub use live::{Additions, clone_without_submounts, in_mount_namespace};
 pub use plan::{MountPlan, Source};
 pub use scratch::{PLAIN, ScratchMounts, new_mount};
 pub use staging::{Exposure, Staging};

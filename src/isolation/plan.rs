@@ -289,11 +289,11 @@ impl Source {
             | Self::Write { host }
             | Self::Socket { host }
             | Self::Device { host }
-            | Self::Overlay { host, .. }
-                if !host.is_dir() =>
-            {
-                Entry::File(Vec::new())
-            }
+            | Self::Overlay {
+                host,
+                is_cache: false,
+                ..
+            } if !host.is_dir() => Entry::File(Vec::new()),
             _ => Entry::Directory,
         }
     }

@@ -79,7 +79,8 @@ impl Staging {
                 true => staged.cache(host)?,
                 false => stage(staged, host, patch)?,
             };
-            let (upper, within) = (layers.upper.clone(), relative(host, &layers.host));
+            let upper = layers.upper.clone();
+            let within = relative(host, if *is_cache { host } else { &layers.host });
             let hidden: Vec<PathBuf> = patch.hidden.iter().map(|path| within.join(path)).collect();
             let (borrowed, hidden) = match borrow(live, &layers, &within, &hidden)? {
                 Some((mount, hidden_there)) => (Some(mount), hidden_there),

@@ -1,16 +1,22 @@
 //! A box: where its layers are stored, who holds it, and how it is mounted.
 
 mod at_risk;
+mod caches;
+mod carried;
+mod kept;
 mod mount;
 mod mount_table;
 mod name;
 mod remove;
 mod runs;
+mod saved;
 mod staged_box;
 mod store;
 mod upkeep;
 
 pub use at_risk::{forget_old_losses, take_loss};
+pub use carried::carried;
+pub use kept::Kept;
 pub use mount::{Layers, mount_read_only, refresh};
 pub use mount_table::first_beneath as first_mount_beneath;
 pub use name::BoxName;

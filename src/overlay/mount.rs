@@ -22,6 +22,8 @@ use crate::sys::link_to;
 #[derive(Clone, Debug)]
 pub struct Layers {
     pub host: PathBuf,
+    /// What the project keeps of a cache, just above the host's.
+    pub kept: Option<PathBuf>,
     pub upper: PathBuf,
     /// On disk, so that a run would otherwise end by syncing the whole file system.
     pub volatile: bool,
@@ -42,7 +44,8 @@ impl Layers {
             fs::create_dir(&work)?;
         }
         let (host, upper, work) = (open(&self.host)?, open(&self.upper)?, open(&work)?);
-        let context = begin(patches, host.as_fd())?;
+        let kept = self.kept.as_deref().map(open).transpose()?;
+        let context = begin(patches.iter().chain(&kept), host.as_fd())?;
         fsconfig_set_string(&context, "upperdir", link_to(&upper))?;
         fsconfig_set_string(&context, "workdir", link_to(&work))?;
         if self.volatile {
@@ -85,9 +88,12 @@ pub fn refresh(mount: impl AsFd) -> io::Result<()> {
     Ok(fsconfig_reconfigure(fspick(mount, "", flags)?)?)
 }
 
-fn begin(patches: &[OwnedFd], host: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+fn begin<'a>(
+    patches: impl IntoIterator<Item = &'a OwnedFd>,
+    host: BorrowedFd<'a>,
+) -> io::Result<OwnedFd> {
     let context = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    let layers = patches.iter().map(AsFd::as_fd).chain([host]);
+    let layers = patches.into_iter().map(AsFd::as_fd).chain([host]);
     let lowers: Vec<String> = layers.map(link_to).collect();
     fsconfig_set_flag(&context, "userxattr")?;
     fsconfig_set_string(&context, "index", "off")?;

@@ -4,6 +4,8 @@
 //! box.json       the manifest
 //! roots/KEY/     for each staged root: upper/, and the overlay's scratch directories
 //! caches/KEY/    the same for each cache, which is never committed
+//! saved.json     what was saved from scratch space since the last commit
+//! granted.json   the paths that the user let runs stage
 //! records/       what `changes` knows about the uppers
 //! runs/          a locked file and a socket for each live run
 //! mounted        locked until the last run's mounts are gone
@@ -263,28 +265,13 @@ impl StagedBox {
         self.layers(&root.host, root.upper.clone())
     }
 
-    /// The layers of a cache, whose changes last as long as the box and are never committed.
-    pub fn cache(&self, host: &Path) -> Result<Layers> {
-        let upper = self.dir.join(format!("caches/{}/upper", store::key(host)));
-        if !upper.exists() {
-            create_upper(&upper, host)?;
-        }
-        Ok(self.layers(host, upper))
-    }
-
-    fn layers(&self, host: &Path, upper: PathBuf) -> Layers {
+    pub(super) fn layers(&self, host: &Path, upper: PathBuf) -> Layers {
         Layers {
             host: host.to_owned(),
+            kept: None,
             upper,
             volatile: self.store.kind == StoreKind::Disk,
         }
-    }
-
-    pub fn has_cache_contents(&self) -> bool {
-        let caches = fs::read_dir(self.dir.join("caches")).into_iter().flatten();
-        caches
-            .flatten()
-            .any(|cache| !is_empty(&cache.path().join("upper")))
     }
 
     pub fn project(&self) -> &Path {
@@ -312,6 +299,10 @@ impl StagedBox {
         self.store
             .risk_notes
             .join(store::entry_name(self.project(), self.name()))
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.store
     }
 
     pub(super) fn dir(&self) -> &Path {
@@ -381,7 +372,7 @@ impl Drop for StagedBox {
 }
 
 /// Reads a few entries. The C library would read a thousand, which shows in `revert`.
-fn is_empty(directory: &Path) -> bool {
+pub(super) fn is_empty(directory: &Path) -> bool {
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let Ok(directory) = rustix::fs::open(directory, flags, Mode::empty()) else {
         return false;

@@ -21,6 +21,7 @@ pub struct Store {
     pub kind: StoreKind,
     pub path: PathBuf,
     pub risk_notes: PathBuf,
+    pub kept: PathBuf,
 }
 
 impl Store {
@@ -30,6 +31,7 @@ impl Store {
                 kind,
                 path,
                 risk_notes: notes_dir(dirs),
+                kept: dirs.kept(),
             }),
             StoreKind::Disk => Some(Self::disk(dirs)),
         }
@@ -40,6 +42,7 @@ impl Store {
             kind: StoreKind::Disk,
             path: dirs.state.join("boxes"),
             risk_notes: notes_dir(dirs),
+            kept: dirs.kept(),
         }
     }
 

@@ -38,8 +38,16 @@ pub fn is_credential_name(name: &str) -> bool {
         "bearer",
     ];
     const WORDS: [&str; 6] = ["key", "keys", "auth", "pass", "pat", "pwd"];
-    let name = name.to_ascii_lowercase();
-    let mut words = name.split(|c: char| !c.is_ascii_alphanumeric());
+    // `npmAuthIdent` has three words.
+    let mut spaced = String::with_capacity(name.len());
+    for c in name.chars() {
+        if c.is_ascii_uppercase() && spaced.ends_with(|last: char| last.is_ascii_lowercase()) {
+            spaced.push(' ');
+        }
+        spaced.push(c);
+    }
+    let (name, spaced) = (name.to_ascii_lowercase(), spaced.to_ascii_lowercase());
+    let mut words = spaced.split(|c: char| !c.is_ascii_alphanumeric());
     name != "pwd"
         && (PARTS.iter().any(|part| name.contains(part)) || words.any(|word| WORDS.contains(&word)))
 }

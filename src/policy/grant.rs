@@ -114,6 +114,8 @@ pub enum Origin {
     Profile(Arc<str>),
     /// Granted while the run was live.
     Live,
+    /// Granted to an earlier run, whose changes there are still in the box.
+    Pending,
 }
 
 impl Display for Origin {
@@ -124,6 +126,7 @@ impl Display for Origin {
             Self::Line { file, line } => write!(f, "{}:{line}", show(&**file)),
             Self::Profile(name) => write!(f, "profile {name}"),
             Self::Live => f.write_str("granted during the run"),
+            Self::Pending => f.write_str("has pending changes"),
         }
     }
 }

@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::sources::{self, Gathered, Overrides};
+use super::tools::search_path;
 use super::view::{Mode, View, system};
 use super::{
-    Access, ExecRules, FileGrant, Limits, Origin, Policy, Questions, Rule, Setting, environment,
-    profiles, tools,
+    Access, Carried, ExecRules, FileGrant, Limits, Origin, Policy, Questions, Rule, Setting,
+    environment, profiles, tools,
 };
 use crate::common::dirs::Dirs;
 use crate::common::error::{Error, Result};
@@ -18,7 +19,8 @@ use crate::wire::rules::Rules;
 /// `project` and `cwd` have no symlink in them.
 pub fn load(
     overrides: &Overrides,
-    command: Vec<OsString>,
+    mut command: Vec<OsString>,
+    carried: &Carried,
     project: &Path,
     cwd: &Path,
     dirs: &Dirs,
@@ -33,7 +35,11 @@ pub fn load(
         rules: theirs,
         withheld,
     } = sources::gather(overrides, cwd, &mut view, reporter)?;
+    rules.extend(carried.rules(&theirs, &mut view, reporter));
     rules.extend(theirs);
+    view.hide = (hide_patterns(&rules).into_iter())
+        .map(|(pattern, _)| pattern.clone())
+        .collect();
 
     // What the user asked for goes first, so that no default takes its place.
     grant_paths(&mut view, &rules, reporter)?;
@@ -47,19 +53,36 @@ pub fn load(
         let derived = agent.rules(&command, &rules, &mut view, reporter)?;
         rules.splice(profile_length..profile_length, derived);
     }
-    let mut defaults = tools::offer_git_settings(&mut view);
-    defaults.extend(tools::offer_toolchains(&mut view));
+    let git_variables = tools::offer_git_settings(&mut view);
+    let mut tools = tools::offer_toolchains(&mut view, &carried.layered)?;
+    tools.variables.extend(git_variables);
     if repository.as_ref().is_some_and(|top| top != project) {
         // The project is a mount, and git stops looking for its directory at one.
-        defaults.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
+        (tools.variables).push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
     }
-    let env = environment::compose(&rules, &dirs.home, cwd, defaults);
-    let search_path = env
-        .iter()
-        .find(|(name, _)| name == "PATH")
-        .map(|(_, value)| &**value);
+    let pwd = system::offer_spelling_of(&mut view, cwd);
+    let (pwd, defaults) = (pwd.as_deref(), std::mem::take(&mut tools.variables));
+    let mut env = environment::compose(
+        &rules,
+        &dirs.home,
+        pwd.unwrap_or(cwd),
+        &tools.passed,
+        defaults,
+    );
+    let mut unset = OsString::new();
+    let search_path = env.iter_mut().find(|(name, _)| name == "PATH");
+    let search_path = search_path.map_or(&mut unset, |(_, value)| value);
     let program = command.first().map(OsString::as_os_str);
-    tools::offer_programs(&mut view, search_path.unwrap_or_default(), program, cwd);
+    tools::offer_programs(&mut view, search_path, program, cwd);
+    for (path, stored) in &carried.saved {
+        view.offer_saved(path, stored);
+    }
+    let of_runs = places_of_runs(carried, &mut view);
+    *search_path = search_path::arrange(search_path, &tools.last_on_path, &of_runs);
+    search_path::keep_in_login_shells(&mut view, search_path);
+    if let Some(program) = command.first_mut() {
+        search_path::pin_command(&mut view, program, search_path, agent.is_some(), &of_runs)?;
+    }
 
     let patterns = hide_patterns(&rules);
     let hidden = view.find_hidden(&patterns)?;
@@ -94,6 +117,7 @@ pub fn load(
         untrusted,
         withheld,
         agent,
+        scratch: tools.scratch,
     };
     rules.iter().for_each(|rule| policy.apply(&rule.setting));
     policy.rules = rules;
@@ -101,6 +125,15 @@ pub fn load(
         policy.questions = Questions::Off;
     }
     Ok(policy)
+}
+
+/// The places of the view that hold nothing but what runs put there.
+fn places_of_runs<'c>(carried: &'c Carried, view: &mut View) -> Vec<&'c Path> {
+    let saved = carried.saved.iter().map(|(path, _)| path);
+    (carried.layered.iter().chain(saved))
+        .filter(|place| view.resolver.find(place).is_none())
+        .map(PathBuf::as_path)
+        .collect()
 }
 
 /// The rules of the command's profile, and its name and `[agent]` section.

@@ -1,5 +1,6 @@
 //! What a run may reach: rules from flags, files and profiles, resolved into one plain value.
 
+mod carried;
 pub mod credentials;
 mod environment;
 mod explain;
@@ -25,6 +26,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use carried::Carried;
 pub use environment::{is_passed_by_name, matches as variable_matches};
 pub use grant::{Access, FileGrant, Origin};
 pub use load::{is_hidden_by, load};
@@ -32,6 +34,7 @@ pub use remember::{Remembered, remember};
 use rustix::fs::{Mode, OFlags};
 pub use setting::{Rule, Setting};
 pub use sources::{Overrides, config_file};
+pub use tools::toolchain_files;
 
 use crate::common::dirs::{Dirs, StoreKind};
 use crate::wire::rules::Rules;
@@ -55,6 +58,7 @@ pub struct Policy {
     /// What all of the above was resolved from, weakest first.
     pub rules: Vec<Rule>,
     pub agent: Option<profiles::AgentPlan>,
+    pub scratch: tools::Scratch,
     /// What project files ask for, and are not trusted with.
     withheld: Vec<Rule>,
     dirs: Dirs,

@@ -59,6 +59,14 @@ impl Pattern {
         })
     }
 
+    /// One absolute path, whatever characters it has.
+    pub fn exactly(path: &Path) -> Self {
+        Self {
+            start: Some(path.to_owned()),
+            segments: Vec::new(),
+        }
+    }
+
     /// Whether the pattern matches an absolute path or one of its parents.
     pub fn covers(&self, path: &Path) -> bool {
         let Ok(rest) = path.strip_prefix(self.start.as_deref().unwrap_or("/".as_ref())) else {

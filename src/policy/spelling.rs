@@ -109,6 +109,25 @@ pub fn first_known(home: &Path, alternatives: &str) -> Option<PathBuf> {
         .find_map(|written| well_known(home, written))
 }
 
+/// The absolute path that a setting's value or a shell's word stands for, if it is one.
+pub fn path_in_text(home: &Path, text: &str) -> Option<PathBuf> {
+    let text = text.strip_prefix("file://").unwrap_or(text);
+    let (first, rest) = text
+        .split_once('/')
+        .filter(|_| text.len() <= LONGEST_PATH)?;
+    let start = match first
+        .strip_prefix('$')
+        .map(|it| it.trim_matches(['{', '}']))
+    {
+        Some("user.home") => home.to_owned(),
+        Some(variable) => base_directory(home, variable).or_else(|| path_variable(variable))?,
+        None if first == "~" => home.to_owned(),
+        None if first.is_empty() && !rest.starts_with('/') => "/".into(),
+        None => return None,
+    };
+    Some(start.join(rest).components().collect())
+}
+
 /// The base directories that the environment has moved.
 pub fn moved_directories() -> impl Iterator<Item = PathBuf> {
     XDG_DIRECTORIES

@@ -8,6 +8,7 @@ mod grants;
 mod preflight;
 mod requests;
 mod room;
+mod salvage;
 mod session;
 mod start;
 mod summary;
@@ -143,6 +144,8 @@ impl Run<'_> {
                 .unwrap_or_else(|error| reporter.warn_of(&error));
         }
         let status = ending.as_ref().map_or(exit::FAILED, |ending| ending.status);
+        let wrote_to_home = ending.as_ref().map_or(true, |it| it.vanishing.is_any);
+        let saved = salvage::salvage(&session, &staged, wrote_to_home);
         let reading = leave_box(&session, &staged, run_id, status)
             .inspect_err(|error| reporter.warn_of(error));
         started.signal_mask.restore();
@@ -151,6 +154,7 @@ impl Run<'_> {
         limits.tell(&*reporter, quiet);
         summary::tell(&ending?, &refusals, &session, quiet);
         if !quiet {
+            salvage::tell(&saved, &session, &staged);
             summarize(&staged, reading.unwrap_or_default());
         }
         keep_or_discard(staged).unwrap_or_else(|error| reporter.warn_of(&error));

@@ -44,7 +44,6 @@ pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet
         reporter
             .hint("if the sandbox was in the way, `safebox run --explain` lists what it refuses");
     }
-    ending.vanishing.tell(reporter);
 }
 
 /// The kernel refuses these by itself, and the supervisor never hears of them.

@@ -65,21 +65,36 @@ impl Revert {
 
     fn whole(&self, staged: StagedBox, ui: &Ui) -> Result<String> {
         let project = show(staged.project());
-        let (is_untouched, checkpoints) = (staged.is_untouched(), changes::checkpoints(&staged));
-        if is_untouched && checkpoints.is_empty() {
-            return staged.discard().map(|()| "nothing to revert".to_owned());
+        let (checkpoints, saved) = (changes::checkpoints(&staged), staged.newly_saved());
+        let others = [
+            (!checkpoints.is_empty()).then(|| count(checkpoints.len(), "checkpoint")),
+            (saved.first()).map(|first| match saved.len() - 1 {
+                0 => format!("the saved {}", show(first)),
+                more => format!("the saved {} with {}", show(first), count(more, "other")),
+            }),
+        ];
+        let is_untouched = staged.is_untouched();
+        if is_untouched && others.iter().all(Option::is_none) {
+            let done = match staged.has_cache_contents() {
+                true => "discarded what runs installed or cached; there were no changes",
+                false => "nothing to revert",
+            };
+            return staged.discard().map(|()| done.to_owned());
         }
-        let with_checkpoints = |changes: &str| match checkpoints.len() {
-            0 => changes.to_owned(),
-            number if is_untouched => count(number, "checkpoint"),
-            number => format!("{changes} and {}", count(number, "checkpoint")),
+        let with_others = |changes: &str| {
+            let changes = (!is_untouched).then_some(changes);
+            let parts = changes
+                .into_iter()
+                .chain(others.iter().flatten().map(|it| &**it));
+            parts.collect::<Vec<_>>().join(" and ")
         };
         self.confirm(ui, || {
             let amount = amount(ChangePlan::of(&staged).ok().as_ref(), &[]);
-            format!("Discard {} in {project}?", with_checkpoints(&amount))
+            format!("Discard {} in {project}?", with_others(&amount))
         })?;
+        staged.drop_newly_saved()?;
         staged.discard()?;
-        let discarded = with_checkpoints("the pending changes");
+        let discarded = with_others("the pending changes");
         Ok(format!("discarded {discarded} in {project}"))
     }
 
@@ -94,7 +109,9 @@ impl Revert {
         }
         self.confirm(&invocation.ui, || format!("Discard {amount}?"))?;
         changes::revert_paths(&staged, &paths)?;
-        changes::discard_if_spent(staged)?;
+        if !staged.has_cache_contents() {
+            changes::discard_if_spent(staged)?;
+        }
         Ok(format!("discarded {amount}"))
     }
 

@@ -2,16 +2,18 @@
 
 use std::io::ErrorKind;
 
-use crate::cli::{Invocation, Status};
+use crate::cli::{Invocation, Status, kept};
 use crate::common::error::Result;
 use crate::common::text::{count, show, size};
 use crate::overlay::{self, StagedBox};
 use crate::{changes, limits};
 
 #[derive(clap::Args)]
-#[command(after_help = "Pending changes stay. Where their project has been deleted, gc asks.")]
+#[command(
+    after_help = "Pending changes stay. gc asks before it removes those of a deleted project, and what a project keeps of its runs' installations."
+)]
 pub struct Arguments {
-    /// Discard the pending changes of deleted projects without asking
+    /// Remove what runs installed, and all of deleted projects, without asking
     #[arg(short, long)]
     yes: bool,
 }
@@ -54,10 +56,15 @@ impl Arguments {
             }
         }
         overlay::forget_old_losses(dirs);
+        let (projects, installed) = kept::gc(invocation, self.yes)?;
         let (records, bytes) = changes::gc(dirs)?;
         let removed = [
             (boxes > 0).then(|| count(boxes, "box")),
             (leftovers > 0).then(|| count(leftovers, "leftover")),
+            (projects > 0).then(|| {
+                let projects = count(projects, "project");
+                format!("what runs installed in {projects} ({})", size(installed))
+            }),
             (records > 0).then(|| format!("{} ({})", count(records, "undo record"), size(bytes))),
         ];
         ui.say(match &Vec::from_iter(removed.into_iter().flatten())[..] {

@@ -3,7 +3,7 @@
 use super::Places;
 use crate::changes::ChangePlan;
 use crate::cli::review::{self, Scope};
-use crate::cli::{Invocation, Status};
+use crate::cli::{Invocation, Status, kept};
 use crate::common::error::Result;
 
 const EXAMPLES: &str = "\
@@ -33,9 +33,13 @@ impl Arguments {
             } else if !invocation.has_reported_loss.get() {
                 review::print_no_changes(ui)?
             }
+            kept::notes(invocation, None)
+                .iter()
+                .for_each(|it| ui.note(it));
             return Ok(Status::Done);
         };
         let (plan, filled_store) = (ChangePlan::of(&staged)?, staged.filled_store());
+        let notes = kept::notes(invocation, Some(&staged));
         // A reader that is slow to drain the output must not hold up a run.
         drop(staged);
         let scope = self.places.scope(&plan, invocation);
@@ -44,6 +48,7 @@ impl Arguments {
         } else {
             review::print_status(&plan, &scope, box_name, filled_store, ui)?
         }
+        notes.iter().for_each(|note| ui.note(note));
         Ok(Status::Done)
     }
 }

@@ -72,10 +72,12 @@ impl Command {
 impl RunArguments {
     fn load(self, invocation: &Invocation) -> Result<Policy> {
         let Invocation { ui, dirs, cwd, .. } = invocation;
+        let (project, carried) = invocation.next_run()?;
         policy::load(
             &self.flags.overrides(invocation)?,
             self.command,
-            &project_of(invocation)?,
+            &carried,
+            &project,
             cwd,
             dirs,
             ui,
@@ -93,6 +95,10 @@ fn check_file(path: &Path, invocation: &Invocation) -> Result<()> {
         _ if path.ends_with("config.toml") => Role::Config,
         _ => Role::Rules,
     };
+    if path.parent().is_some_and(|it| it.ends_with("toolchains")) {
+        file::parse_toolchain(&source)?;
+        return print(&format!("ok  {}\n", show(path)));
+    }
     let anchors = Anchors {
         home: &invocation.dirs.home,
         base: &project_of(invocation)?,
@@ -120,6 +126,9 @@ fn check_all(flags: Flags, invocation: &Invocation) -> Result<()> {
         {
             print(&format!("ok  {}\n", show(path)))?;
         }
+    }
+    for path in policy::toolchain_files(dirs) {
+        check_file(&path, invocation)?;
     }
     for file in ProjectFile::all_of(&mut View::new(dirs, &project))? {
         let trust = match file.trust(dirs)? {

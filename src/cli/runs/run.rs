@@ -66,12 +66,11 @@ impl Options {
             ..
         } = invocation;
         let trace = Trace::new(self.trace);
-        let project = invocation
-            .find_box()?
-            .map_or_else(|| cwd.clone(), |staged| staged.project().to_owned());
+        let (project, carried) = invocation.next_run()?;
         let policy = policy::load(
             &self.grants.overrides(invocation)?,
             command,
+            &carried,
             &project,
             cwd,
             dirs,

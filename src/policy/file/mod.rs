@@ -2,6 +2,7 @@
 
 mod keys;
 mod source;
+mod toolchain;
 mod values;
 
 use std::path::Path;
@@ -10,6 +11,7 @@ use std::path::Path;
 pub use keys::KEYS;
 pub use source::Source;
 use toml_edit::{Document, Item, Key, TableLike};
+pub use toolchain::parse_toolchain;
 
 use super::Rule;
 use super::spelling::Anchors;
@@ -46,13 +48,7 @@ pub fn parse(source: &Source, role: Role, anchors: Anchors) -> Result<Contents> 
     let mut has_agent = false;
     for (key, item) in entries(document.as_table()) {
         match (key.get(), role) {
-            ("version", _) if item.as_integer() == Some(FORMAT) => {}
-            ("version", _) => {
-                let message = format!("this safebox reads version {FORMAT} of the format");
-                return Err(source
-                    .error(item.span(), &message)
-                    .hint("use a newer safebox"));
-            }
+            ("version", _) => check_version(source, item)?,
             (PROJECTS, Role::Config) => for_project = projects(source, key, item, anchors)?,
             ("extends", Role::Profile) => contents.extends = values::texts(source, item)?,
             ("agent", Role::Profile) => has_agent = true,
@@ -72,6 +68,22 @@ pub fn parse(source: &Source, role: Role, anchors: Anchors) -> Result<Contents> 
         contents.agent = Some(agent(source, document)?);
     }
     Ok(contents)
+}
+
+fn check_version(source: &Source, item: &Item) -> Result<()> {
+    match item.as_integer() {
+        Some(FORMAT) => Ok(()),
+        Some(newer) if newer > FORMAT => {
+            let message = format!("this safebox reads version {FORMAT} of the format");
+            Err(source
+                .error(item.span(), &message)
+                .hint("use a newer safebox"))
+        }
+        _ => {
+            let error = source.error(item.span(), "version: expected a whole number from 1 up");
+            Err(error.hint(format!("write `version = {FORMAT}`, with no quotes")))
+        }
+    }
 }
 
 fn projects(source: &Source, key: &Key, item: &Item, anchors: Anchors) -> Result<Vec<Rule>> {

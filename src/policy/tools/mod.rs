@@ -2,13 +2,17 @@
 
 mod git_config;
 mod gpu;
+mod named;
 mod programs;
 mod repository;
 mod scrub;
+pub mod search_path;
+mod toolchain;
 mod toolchains;
 
 pub use git_config::offer_git_settings;
 pub use gpu::grant_gpus;
 pub use programs::offer_programs;
 pub use repository::{find_repository, offer_repository, warn_of_tracked};
-pub use toolchains::{offer_toolchains, settings_files};
+pub use toolchain::Toolchain;
+pub use toolchains::{Scratch, offer_toolchains, settings_files, toolchain_files};

@@ -103,7 +103,7 @@ fn follow_links(view: &mut View, directory: &Path) {
     }
 }
 
-fn offer_executable(view: &mut View, path: &Path) {
+pub fn offer_executable(view: &mut View, path: &Path) {
     let Some(found) = find(view, path).filter(Resolved::is_file) else {
         return;
     };

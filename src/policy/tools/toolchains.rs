@@ -1,106 +1,238 @@
-//! Where toolchains keep their programs, caches and settings.
+//! Giving a run what each toolchain needs: programs, caches, settings and variables.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::scrub;
-use crate::policy::spelling::first_known;
-use crate::policy::view::View;
+use super::named::{bring, bring_for_setting};
+use super::programs::offer_executable;
+use super::scrub::{self, Scrubbed};
+use super::toolchain::Toolchain;
+use crate::common::dirs::Dirs;
+use crate::common::error::Result;
+use crate::policy::Origin;
+use crate::policy::file::{Source, parse_toolchain};
+use crate::policy::spelling::{first_known, path_in_text, well_known};
+use crate::policy::view::{View, entries, is_within};
 
-/// Read-only. Programs on PATH find these at run time, so no symlink gives them away.
-const INSTALLS: &[&str] = &[
-    "$CARGO_HOME/bin or ~/.cargo/bin",
-    "$RUSTUP_HOME or ~/.rustup",
-    "$NVM_DIR/versions or ~/.nvm/versions",
-    "$FNM_DIR/node-versions or $XDG_DATA_HOME/fnm/node-versions",
-    "$VOLTA_HOME or ~/.volta",
-    "$PNPM_HOME/global or $XDG_DATA_HOME/pnpm/global",
-    "$PYENV_ROOT or ~/.pyenv",
-    "$UV_PYTHON_INSTALL_DIR or $XDG_DATA_HOME/uv/python",
-    "$UV_TOOL_DIR or $XDG_DATA_HOME/uv/tools",
-    "$PIPX_HOME/venvs or $XDG_DATA_HOME/pipx/venvs",
-    "$PIPX_HOME/shared or $XDG_DATA_HOME/pipx/shared",
-    "~/.local/pipx",
-    "$MISE_DATA_DIR or $XDG_DATA_HOME/mise",
-    "$XDG_STATE_HOME/mise/trusted-configs",
-    "$ASDF_DATA_DIR or ~/.asdf",
-    "~/.tool-versions",
-    "$RBENV_ROOT or ~/.rbenv",
-    "$SDKMAN_DIR/candidates or ~/.sdkman/candidates",
-    "$GOROOT",
-    "$JAVA_HOME",
-    "$XDG_CACHE_HOME/ms-playwright",
-    "/home/linuxbrew/.linuxbrew",
-];
+const PART: &str = "toolchain";
 
-const UV_CACHE: &str = "$UV_CACHE_DIR or $XDG_CACHE_HOME/uv";
-
-/// Each is the narrowest directory that holds the cache, since tokens lie beside many of them.
-const CACHES: &[&str] = &[
-    "$CARGO_HOME/registry or ~/.cargo/registry",
-    "$CARGO_HOME/git or ~/.cargo/git",
-    "$npm_config_cache/_cacache or $NPM_CONFIG_CACHE/_cacache or ~/.npm/_cacache",
-    "$npm_config_cache/_npx or $NPM_CONFIG_CACHE/_npx or ~/.npm/_npx",
-    "$PNPM_HOME/store or $XDG_DATA_HOME/pnpm/store",
-    "$XDG_CACHE_HOME/node/corepack",
-    "$XDG_CACHE_HOME/node-gyp",
-    "$XDG_CACHE_HOME/yarn",
-    "~/.yarn/berry/cache",
-    "$BUN_INSTALL/install/cache or ~/.bun/install/cache",
-    "$DENO_DIR or $XDG_CACHE_HOME/deno",
-    "$PIP_CACHE_DIR or $XDG_CACHE_HOME/pip",
-    "$XDG_CACHE_HOME/pypoetry",
-    "$XDG_CACHE_HOME/pre-commit",
-    "$GOMODCACHE or $GOPATH/pkg or ~/go/pkg",
-    "$GOCACHE or $XDG_CACHE_HOME/go-build",
-    "~/.m2/repository",
-    "$GRADLE_USER_HOME/caches or ~/.gradle/caches",
-    "$GRADLE_USER_HOME/wrapper or ~/.gradle/wrapper",
-    "~/.nuget/packages",
-    "$XDG_CACHE_HOME/ccache",
-];
-
-/// The run gets a copy of each, without its credentials.
-const SETTINGS: &[&str] = &[
-    "$CARGO_HOME/config.toml or ~/.cargo/config.toml",
-    "~/.npmrc",
-    "$XDG_CONFIG_HOME/pip/pip.conf",
-    "~/.pip/pip.conf",
-    "$XDG_CONFIG_HOME/uv/uv.toml",
-    "$XDG_CONFIG_HOME/go/env",
-    "$XDG_CONFIG_HOME/mise/config.toml",
-];
-
-pub fn settings_files(home: &Path) -> impl Iterator<Item = PathBuf> {
-    SETTINGS
-        .iter()
-        .filter_map(|written| first_known(home, written))
+/// What the toolchains add to a run, besides its view.
+#[derive(Default)]
+pub struct Tools {
+    /// Names of variables, which may end in `*`.
+    pub passed: Vec<&'static str>,
+    pub variables: Vec<(&'static str, OsString)>,
+    /// Go at the end of PATH.
+    pub last_on_path: Vec<PathBuf>,
+    pub scratch: Scratch,
 }
 
-/// Returns the variables that make the tools work well with what was offered.
-pub fn offer_toolchains(view: &mut View) -> Vec<(&'static str, OsString)> {
-    let home = &view.dirs.home;
-    for path in INSTALLS
-        .iter()
-        .filter_map(|written| first_known(home, written))
-    {
-        view.offer_read(&path, "toolchain");
-    }
-    for path in CACHES
-        .iter()
-        .filter_map(|written| first_known(home, written))
-    {
-        view.offer_cache(&path, "cache");
-    }
-    for path in settings_files(home) {
-        if let Some(text) = view.read_settings(&path) {
-            view.generate(&path, scrub::settings(&path, &text), "tool settings");
+/// How to judge what a run leaves in its scratch HOME.
+#[derive(Clone, Debug, Default)]
+pub struct Scratch {
+    /// Caches and installations that the host lacks. The first run that fills one makes it a
+    /// layer of the box, so that an unused one costs no mount.
+    pub installs: Vec<PathBuf>,
+    /// Places whose last name may hold `*`, and that nobody misses.
+    pub incidental: Vec<&'static str>,
+}
+
+pub fn toolchain_files(dirs: &Dirs) -> impl Iterator<Item = PathBuf> + use<> {
+    let paths = entries(&dirs.config.join("toolchains")).into_iter();
+    let is_toml = |path: &PathBuf| path.extension().is_some_and(|it| it == "toml");
+    paths.map(|(path, _)| path).filter(is_toml)
+}
+
+/// The settings files of the built-in toolchains.
+pub fn settings_files(home: &Path) -> impl Iterator<Item = PathBuf> {
+    let written = Toolchain::BUILT_IN.iter().flat_map(|it| it.settings);
+    let paths = written.filter_map(|written| first_known(home, written));
+    let mut paths: Vec<_> = paths.filter(|path| path.is_absolute()).collect();
+    paths.sort_unstable();
+    paths.dedup();
+    paths.into_iter()
+}
+
+/// `layered` are the places that earlier runs have filled.
+pub fn offer_toolchains(view: &mut View, layered: &[PathBuf]) -> Result<Tools> {
+    let mut users = Vec::new();
+    for path in toolchain_files(view.dirs) {
+        if let Some(source) = Source::read(&path)? {
+            users.push(parse_toolchain(&source)?);
         }
     }
-    // The cache and the project are different mounts, and uv warns when it cannot hard-link.
-    let has_uv = first_known(home, UV_CACHE).is_some_and(|path| view.offer_cache(&path, "cache"));
-    has_uv
-        .then(|| ("UV_LINK_MODE", "copy".into()))
-        .into_iter()
-        .collect()
+    let mut offer = Offer {
+        view,
+        layered,
+        tools: Tools::default(),
+        values: Vec::new(),
+    };
+    for toolchain in Toolchain::BUILT_IN.iter().chain(&users) {
+        offer.values.clear();
+        if toolchain.when.is_empty() || toolchain.when.iter().any(|sign| offer.finds(sign)) {
+            offer.copy_settings(toolchain);
+            offer.show_places(toolchain);
+            offer.set_variables(toolchain);
+        }
+    }
+    Ok(offer.tools)
+}
+
+struct Offer<'v, 'a> {
+    view: &'v mut View<'a>,
+    layered: &'v [PathBuf],
+    tools: Tools,
+    /// Each key in the settings of the toolchain at hand, with its value unless a run could have
+    /// chosen that.
+    values: Vec<(String, Option<String>)>,
+}
+
+impl Offer<'_, '_> {
+    /// A program on PATH, a file of the project, or a place.
+    fn finds(&mut self, sign: &str) -> bool {
+        let candidates = if sign.starts_with("./") {
+            vec![self.view.project.join(sign)]
+        } else if sign.contains(['/', '$']) {
+            Vec::from_iter(self.place(sign))
+        } else {
+            let search_path = std::env::var_os("PATH").unwrap_or_default();
+            let directories = std::env::split_paths(&search_path).filter(|it| it.is_absolute());
+            directories.map(|directory| directory.join(sign)).collect()
+        };
+        (candidates.iter()).any(|path| self.view.resolver.find(path).is_some())
+    }
+
+    fn copy_settings(&mut self, toolchain: &Toolchain) {
+        for written in toolchain.settings {
+            let path = match written.strip_prefix("./") {
+                Some(name) => Some(self.view.project.join(name)),
+                None => self.place(written),
+            };
+            let Some(path) = path else { continue };
+            let appended = toolchain.append.iter().find(|(file, _)| file == written);
+            let text = self.view.read_settings(&path);
+            let Some(text) = text.or(appended.map(|_| String::new())) else {
+                continue;
+            };
+            let Scrubbed { mut text, values } = scrub::settings(&path, &text);
+            let is_trusted = self.view.is_trusted(&path);
+            for (key, value) in values {
+                if is_trusted {
+                    bring_for_setting(self.view, &key, &value);
+                }
+                self.values.push((key, is_trusted.then_some(value)));
+            }
+            for (key, value) in appended.iter().flat_map(|(_, lines)| *lines) {
+                if let Some(value) = self.value(value).filter(|_| self.setting(key).is_none()) {
+                    text += &format!("{key}={}\n", value.display());
+                }
+            }
+            self.view.generate(&path, text, "tool settings");
+        }
+    }
+
+    fn show_places(&mut self, toolchain: &Toolchain) {
+        for path in self.places(toolchain.read) {
+            if !self.keep_if_missing(&path) {
+                self.view.offer_read(&path, PART);
+            }
+        }
+        for path in self.places(toolchain.programs) {
+            offer_executable(self.view, &path);
+        }
+        for path in self.places(toolchain.cache) {
+            if !self.keep_if_missing(&path) {
+                self.view.offer_cache(&path, "cache");
+            }
+        }
+        for path in self.places(toolchain.keep) {
+            self.keep_if_missing(&path);
+        }
+        for path in self.places(toolchain.temporary) {
+            let is_layered = self.layered.iter().any(|place| is_within(&path, place));
+            if !is_layered {
+                self.view.offer_temporary(&path);
+            }
+        }
+        self.tools.scratch.incidental.extend(toolchain.incidental);
+        let last_on_path = self.places(toolchain.path);
+        self.tools.last_on_path.extend(last_on_path);
+    }
+
+    /// Returns whether the host lacks the place.
+    fn keep_if_missing(&mut self, path: &Path) -> bool {
+        let found = self.view.resolver.resolve(path).ok();
+        let Some(found) = found.filter(|found| found.kind.is_none()) else {
+            return false;
+        };
+        let place = found.path;
+        if is_within(&place, &self.view.dirs.home) && !self.view.resolver.is_untrusted(&place) {
+            self.view.keep_links(&found.links, &Origin::BuiltIn(PART));
+            if self.layered.contains(&place) {
+                self.view.offer_layer(&place);
+            } else {
+                self.tools.scratch.installs.push(place);
+            }
+        }
+        true
+    }
+
+    fn set_variables(&mut self, toolchain: &Toolchain) {
+        (self.tools.passed).extend(toolchain.pass.iter().chain(toolchain.options));
+        for name in toolchain.options {
+            let value = std::env::var(name).unwrap_or_default();
+            bring(self.view, &value);
+        }
+        let is_open = |(name, value): &&(&str, &str)| {
+            let setting = value.strip_prefix('{').and_then(|it| it.split_once('}'));
+            std::env::var_os(name).is_none()
+                && setting.is_none_or(|(key, _)| self.setting(key).is_none())
+        };
+        let variables: Vec<_> = (toolchain.default.iter().filter(is_open))
+            .chain(toolchain.set)
+            .filter_map(|(name, value)| Some((*name, self.value(value)?)))
+            .collect();
+        self.tools.variables.extend(variables);
+    }
+
+    fn value(&self, written: &str) -> Option<OsString> {
+        match written.starts_with(['~', '$', '{']) {
+            true => self.place(written).map(OsString::from),
+            false => Some(written.into()),
+        }
+    }
+
+    /// A variable such as TERMINFO_DIRS may hold several.
+    fn places(&self, list: &[&str]) -> Vec<PathBuf> {
+        let mut places = Vec::with_capacity(list.len());
+        for path in list.iter().filter_map(|written| self.place(written)) {
+            match path.as_os_str().as_encoded_bytes().contains(&b':') && !path.exists() {
+                true => places.extend(std::env::split_paths(&path).filter(|it| it.is_absolute())),
+                false => places.push(path),
+            }
+        }
+        places
+    }
+
+    /// The first alternative whose variable or setting is set.
+    fn place(&self, written: &str) -> Option<PathBuf> {
+        let home = &self.view.dirs.home;
+        written.split(" or ").find_map(|written| {
+            let Some((key, rest)) = written.strip_prefix('{').and_then(|it| it.split_once('}'))
+            else {
+                return well_known(home, written);
+            };
+            path_in_text(home, &format!("{}{rest}", self.setting(key)?.as_ref()?))
+        })
+    }
+
+    /// `store-dir` and `storeDir` are one key.
+    fn setting(&self, key: &str) -> Option<&Option<String>> {
+        let key = scrub::plain_key(key);
+        let mut matching = self.values.iter().filter(|(known, _)| *known == key);
+        let last = matching.next_back()?;
+        let trusted = [last].into_iter().chain(matching.rev());
+        let mut values = trusted.map(|(_, value)| value);
+        values.find(|value| value.is_some()).or(Some(&None))
+    }
 }

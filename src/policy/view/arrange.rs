@@ -5,7 +5,7 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use super::explicit::kernel_directory;
-use super::{Hidden, View, entries, is_within};
+use super::{COMMAND, Hidden, View, entries, is_within};
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
 use crate::policy::pattern::Pattern;
@@ -131,7 +131,7 @@ impl View<'_> {
             (Access::Read { .. }, Access::Read { .. }) => true,
             (Access::Write { .. }, Access::Write { .. }) => inner.mirrors_host(),
             (Access::Cache { .. }, Access::Cache { .. }) => inner.mirrors_host(),
-            (Access::Read { .. }, _) => is_default,
+            (Access::Read { .. }, _) => is_default && inner.origin != Origin::BuiltIn(COMMAND),
             (Access::Cache { .. } | Access::File { .. } | Access::Directory, _) => {
                 is_default && is_writable
             }

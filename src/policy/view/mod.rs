@@ -20,14 +20,20 @@ use resolve::Link;
 pub use resolve::{Resolved, Resolver, is_within};
 pub use secrets::Secrets;
 
+use super::pattern::Pattern;
 use super::{Access, FileGrant, Origin};
 use crate::common::dirs::Dirs;
+
+const INSTALLED: &str = "installed by a run";
+const COMMAND: &str = "the command";
 
 pub struct View<'a> {
     pub dirs: &'a Dirs,
     pub project: &'a Path,
     pub resolver: Resolver,
     pub secrets: Secrets,
+    /// What the rules hide, once they are known.
+    pub hide: Vec<Pattern>,
     grants: BTreeMap<PathBuf, FileGrant>,
 }
 
@@ -41,6 +47,7 @@ impl<'a> View<'a> {
             project,
             secrets: Secrets::locate(&dirs.home, &mut resolver),
             resolver,
+            hide: Vec::new(),
             grants: BTreeMap::new(),
         }
     }
@@ -65,6 +72,65 @@ impl<'a> View<'a> {
             self.add(&path, Access::Cache { host }, Origin::BuiltIn(part));
             true
         })
+    }
+
+    /// Offers the layers that runs have filled at a resolved place that the host lacks.
+    pub fn offer_layer(&mut self, place: &Path) {
+        let host = place.to_owned();
+        self.add(place, Access::Cache { host }, Origin::BuiltIn(INSTALLED));
+    }
+
+    /// An empty directory, unless the host's shows there. Outside HOME the path is taken as it is
+    /// spelt, so that /var/run brings no /run.
+    pub fn offer_temporary(&mut self, path: &Path) {
+        let origin = Origin::BuiltIn("toolchain");
+        match self.showing(path) {
+            Some(_) => {}
+            None if is_within(path, &self.dirs.home) => {
+                self.place(path, Access::Directory, origin);
+            }
+            None => self.add(path, Access::Directory, origin),
+        }
+    }
+
+    /// Puts a saved directory back where it was, unless the host or the view has something there.
+    pub fn offer_saved(&mut self, path: &Path, stored: &Path) {
+        let in_home = path.strip_prefix(&self.dirs.home).unwrap_or(Path::new(""));
+        // Programs obey what they find under these, and a later run may be trusted with more.
+        let is_dotted = (in_home.iter()).any(|name| name.as_encoded_bytes().starts_with(b"."));
+        let is_free = (self.resolver.resolve(path))
+            .is_ok_and(|it| it.kind.is_none() && it.path == path)
+            && !(self.grants.keys()).any(|other| is_within(other, path) || is_within(path, other));
+        let is_filled = stored.symlink_metadata().is_ok_and(|it| it.is_dir())
+            && stored.read_dir().is_ok_and(|mut it| it.next().is_some());
+        if is_free && is_filled && !is_dotted && !self.is_hidden(path) {
+            let host = stored.to_owned();
+            self.add(path, Access::Write { host }, Origin::BuiltIn("saved"));
+        }
+    }
+
+    /// Keeps a program that lies in a cache as the host has it.
+    pub fn pin(&mut self, program: &Path) {
+        let found = program.is_absolute().then(|| self.resolver.find(program));
+        if let Some(Resolved { path, .. }) = found.flatten().filter(Resolved::is_file)
+            && self.is_in_cache(&path)
+        {
+            let host = path.clone();
+            self.add(&path, Access::Read { host }, Origin::BuiltIn(COMMAND));
+        }
+    }
+
+    pub fn is_in_cache(&self, path: &Path) -> bool {
+        (self.showing(path)).is_some_and(|grant| matches!(grant.access, Access::Cache { .. }))
+    }
+
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        self.hide.iter().any(|pattern| pattern.covers(path))
+    }
+
+    /// Whether no run can have chosen what is at a path. One that is missing counts.
+    pub fn is_trusted(&mut self, path: &Path) -> bool {
+        (self.resolver.resolve(path)).is_ok_and(|found| !self.resolver.is_untrusted(&found.path))
     }
 
     /// Offers a resolved directory to stage.
@@ -121,7 +187,8 @@ impl<'a> View<'a> {
             return None;
         }
         let bytes = super::read_small(&found.path).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        Some(String::from_utf8_lossy(bytes).into_owned())
     }
 
     /// The grant through which the host's own file at a resolved path is seen.

@@ -1,6 +1,6 @@
 //! The system's directories, and the files in them that need another form inside.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{View, entries};
 use crate::policy::spelling::{moved_directories, path_variable};
@@ -62,6 +62,14 @@ pub fn offer(view: &mut View) {
         copy_ssh_drop_ins(view);
         add_user_to_passwd(view);
     }
+}
+
+/// The working directory as the user's shell spells it, which may be through symlinks.
+pub fn offer_spelling_of(view: &mut View, cwd: &Path) -> Option<PathBuf> {
+    let spelt = path_variable("PWD").filter(|spelt| spelt != cwd)?;
+    let found = view.resolver.find(&spelt).filter(|it| it.path == cwd)?;
+    view.keep_links(&found.links, &Origin::BuiltIn(PART));
+    Some(spelt)
 }
 
 /// Root's files appear as `nobody`'s inside, and ssh refuses to include those.

@@ -6,7 +6,9 @@ mod files;
 mod git;
 mod grants;
 mod hide;
+mod kept;
 mod programs;
+mod setup;
 mod system;
 mod toolchains;
 

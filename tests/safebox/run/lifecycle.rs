@@ -110,17 +110,6 @@ fn a_timeout_sends_term_then_kill_and_keeps_the_changes() {
 }
 
 #[test]
-fn files_that_vanish_with_the_scratch_home_are_named() {
-    let world = World::new();
-    let script = "mkdir -p ~/.cache; touch ~/.cache/x ~/$'report\\e.txt'";
-    world
-        .safebox(&["run", "--", "bash", "-c", script])
-        .ok()
-        .says("1 file written to the run's scratch HOME will vanish: ~/report\\x1b.txt");
-    assert!(!world.safebox(&["run", "true"]).stderr.contains("vanish"));
-}
-
-#[test]
 fn probe_prints_the_plan_and_runs_nothing() {
     let world = World::new();
     let plan = world

@@ -103,7 +103,7 @@ fn several_roots_keep_their_changes_however_they_are_granted_later() {
             "cat ~/work/lib/sub/file; touch ~/work/outer",
         )
         .prints("inner\npart\n");
-    world.run("test ! -e ~/work").ok();
+    world.run("cat ~/work/lib/sub/file").prints("inner\npart\n");
     assert_eq!(world.read("../work/lib/sub/file"), "host\n");
 }
 

@@ -1,0 +1,74 @@
+//! Moving what runs have installed from the box to the project.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use rustix::fs::{XattrFlags, fgetxattr, renameat};
+
+use super::copy::copy_tree;
+use crate::common::dirs;
+use crate::common::error::{Context, Result};
+use crate::common::text::show;
+use crate::common::tree::{Node, names_in, open_directory};
+use crate::overlay::{StagedBox, remove_tree};
+use crate::sys::link_to;
+
+const OPAQUE: &str = "user.overlay.opaque";
+
+/// Afterwards no revert drops them. A live run goes on with the box's own, so those stay too.
+pub fn keep_installs(staged: &StagedBox) -> Result<()> {
+    let is_live = staged.is_live();
+    for cache in staged.filled_caches() {
+        staged.kept().create()?;
+        dirs::create_private(&cache.kept)?;
+        let kept = cache
+            .pass_name_on()
+            .and_then(|()| merge_copy(&cache.upper, &cache.kept));
+        kept.with_context(|| format!("cannot keep what runs installed in {}", show(&cache.kept)))
+            .map_err(|error| error.hint("free some disk space; it is still in the box"))?;
+        if !is_live {
+            staged.throw_away(&cache.dir)?;
+        }
+    }
+    staged.settle_saved();
+    Ok(())
+}
+
+/// Lays a copy of `from` over `to`, as an overlay would show them. The copy is whole before any
+/// of it moves.
+pub fn merge_copy(from: &Path, to: &Path) -> io::Result<()> {
+    let (parent, name) = to
+        .parent()
+        .zip(to.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    let parent = File::open(parent)?;
+    // Boxes of one project may be committed at the same moment.
+    parent.lock()?;
+    let draft = OsStr::new(".safebox-draft");
+    let path = Path::new(&link_to(&parent)).join(draft);
+    remove_tree(&path)?;
+    let merged = copy_tree(from, &path).and_then(|()| merge(&parent, draft, &parent, name));
+    remove_tree(&path).and(merged)
+}
+
+/// No deeper than `copy_tree` goes.
+fn merge(from: &dyn AsFd, name: &OsStr, to: &dyn AsFd, new_name: &OsStr) -> io::Result<()> {
+    let (from, to) = (from.as_fd(), to.as_fd());
+    let source = open_directory(from, name)?;
+    let is_opaque = |dir| fgetxattr(dir, OPAQUE, &mut [0; 1]).is_ok();
+    match (&source, open_directory(to, new_name)?) {
+        (Some(source), Some(target)) if !is_opaque(source) => {
+            return (names_in(source)?.iter()).try_for_each(|it| merge(source, it, &target, it));
+        }
+        (Some(source), None) if Node::at(to, new_name)?.is_some() => {
+            // What it replaces hid the host's directory, and so must it.
+            rustix::fs::fsetxattr(source, OPAQUE, b"y", XattrFlags::empty())?;
+        }
+        _ => {}
+    }
+    remove_tree(&Path::new(&link_to(to)).join(new_name))?;
+    Ok(renameat(from, name, to, new_name)?)
+}

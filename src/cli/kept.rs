@@ -1,0 +1,113 @@
+//! Telling what runs have installed or left outside the project, and clearing it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::Invocation;
+use crate::common::error::Result;
+use crate::common::text::{quote, show, size};
+use crate::common::tree::Tree;
+use crate::overlay::{Kept, StagedBox};
+use crate::policy::spelling::abbreviate;
+
+const MOST_NAMED: usize = 8;
+
+/// The notes that `status` ends with.
+pub fn notes(invocation: &Invocation, staged: Option<&StagedBox>) -> Vec<String> {
+    let Invocation { dirs, cwd, .. } = invocation;
+    let kept = Kept::of(dirs, staged.map_or(cwd, StagedBox::project));
+    let mut notes = Vec::new();
+    let mut tell = |layers: Vec<(PathBuf, PathBuf)>, fate: &str| {
+        if !layers.is_empty() {
+            notes.push(format!("{fate}: {}", describe(&layers, &dirs.home)));
+        }
+    };
+    if let Some(staged) = staged {
+        let places = staged.cached_places().into_iter();
+        tell(
+            places.map(|it| (staged.cache_upper(&it), it)).collect(),
+            "installed by runs, never on the host; commit keeps and revert drops these",
+        );
+    }
+    let places = kept.places().into_iter();
+    tell(
+        places.map(|it| (kept.layer(&it), it)).collect(),
+        "installed by runs, and kept with the project until `safebox gc`",
+    );
+    let saved = kept.saved(&invocation.box_name);
+    for (path, stored) in saved.iter().take(MOST_NAMED) {
+        let path = abbreviate(path, &dirs.home);
+        notes.push(format!(
+            "a run left {path}, which is saved as {}",
+            quote(stored)
+        ));
+    }
+    if saved.len() > MOST_NAMED {
+        let place = quote(kept.work(&invocation.box_name));
+        notes.push(format!("more is saved in {place}"));
+    }
+    notes
+}
+
+/// `the programs ruff, tsc; ~/.cache/uv`, from each layer and its place.
+fn describe(layers: &[(PathBuf, PathBuf)], home: &Path) -> String {
+    let (mut programs, mut places) = (BTreeSet::new(), BTreeSet::new());
+    for (layer, place) in layers {
+        let bin = Path::new(if place.ends_with("bin") { "" } else { "bin" });
+        let names = Tree::open(layer).ok().and_then(|it| it.names(bin).ok());
+        match names.filter(|names| !names.is_empty()) {
+            Some(names) => programs.extend(names.iter().map(show)),
+            None => drop(places.insert(abbreviate(place, home))),
+        }
+    }
+    let lists = [programs, places].into_iter().filter(|it| !it.is_empty());
+    lists.map(some_of).collect::<Vec<_>>().join("; ")
+}
+
+fn some_of(names: BTreeSet<String>) -> String {
+    let rest = names.len().saturating_sub(MOST_NAMED);
+    let more = (rest > 0).then(|| format!("and {rest} more"));
+    let named = names.into_iter().take(MOST_NAMED).chain(more);
+    named.collect::<Vec<_>>().join(", ")
+}
+
+/// Returns how many projects' installations went, and their size. Saved work goes only with its
+/// project.
+pub fn gc(invocation: &Invocation, without_asking: bool) -> Result<(usize, u64)> {
+    let Invocation { ui, dirs, .. } = invocation;
+    let (mut projects, mut freed) = (0, 0);
+    for kept in Kept::each(dirs) {
+        let project = show(kept.project());
+        let is_gone = kept.project().try_exists().is_ok_and(|exists| !exists);
+        let (doomed, what) = match is_gone {
+            true => (vec![kept.dir().to_owned()], "installed or saved"),
+            false => (kept.installs(), "installed"),
+        };
+        let is_in_use = || -> Result<bool> {
+            let mut boxes = StagedBox::each(dirs)?.flatten();
+            Ok(boxes.any(|it| it.project() == kept.project() && it.is_live()))
+        };
+        if doomed.is_empty() || is_in_use()? {
+            continue;
+        }
+        let bytes = doomed.iter().map(|path| bytes_in(path)).sum();
+        let what = format!("{project} keeps {} that its runs {what}", size(bytes));
+        if !without_asking && !ui.confirm(format!("{what}. Remove that?")) {
+            ui.note(format!("{what}; `safebox gc --yes` removes that"));
+        } else if !is_in_use()? {
+            match is_gone {
+                true => kept.remove_all()?,
+                false => kept.remove_installs()?,
+            }
+            (projects, freed) = (projects + 1, freed + bytes);
+        }
+    }
+    Ok((projects, freed))
+}
+
+fn bytes_in(tree: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(tree).into_iter().flatten();
+    entries
+        .filter_map(|it| Some(it.metadata().ok()?.len()))
+        .sum()
+}

@@ -1,0 +1,138 @@
+//! What a project keeps of its runs, on disk and out of the host's programs' way.
+//!
+//! ```text
+//! kept/PROJECT/project.json
+//! kept/PROJECT/layers/KEY/    a cache or an installation: place.json, and layer/
+//! kept/PROJECT/work/BOX/      what was saved from scratch space: saved.json, and files/
+//! ```
+//!
+//! A run sees a cache as the box's upper, over the project's layer, over the host's directory.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::remove::remove_tree;
+use super::store::key;
+use crate::common::dirs::{self, Dirs};
+use crate::common::error::{Context, OrLog, Result};
+use crate::common::stored;
+use crate::common::text::show;
+
+const FORMAT: u32 = 1;
+pub(super) const PLACE: &str = "place.json";
+const PROJECT: &str = "project.json";
+
+/// Says which path a directory's key stands for.
+#[derive(Serialize, Deserialize)]
+struct Label {
+    version: u32,
+    #[serde(with = "stored::path")]
+    path: PathBuf,
+}
+
+pub struct Kept {
+    dir: PathBuf,
+    project: PathBuf,
+}
+
+impl Kept {
+    pub fn of(dirs: &Dirs, project: &Path) -> Self {
+        Self::within(&dirs.kept(), project)
+    }
+
+    pub(super) fn within(root: &Path, project: &Path) -> Self {
+        Self {
+            dir: root.join(key(project)),
+            project: project.to_owned(),
+        }
+    }
+
+    /// That of every project that has any.
+    pub fn each(dirs: &Dirs) -> Vec<Self> {
+        let labelled = labelled(&dirs.kept(), PROJECT).into_iter();
+        labelled
+            .map(|(project, dir)| Self { dir, project })
+            .collect()
+    }
+
+    pub fn project(&self) -> &Path {
+        &self.project
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn create(&self) -> Result<()> {
+        dirs::create_private(&self.dir)?;
+        label(&self.dir.join(PROJECT), &self.project)
+    }
+
+    /// The places for which the project has a layer.
+    pub fn places(&self) -> Vec<PathBuf> {
+        let labelled = labelled(&self.dir.join("layers"), PLACE).into_iter();
+        labelled.map(|(place, _)| place).collect()
+    }
+
+    /// It need not exist.
+    pub fn layer(&self, place: &Path) -> PathBuf {
+        self.layer_of_key(key(place).as_ref())
+    }
+
+    pub(super) fn layer_of_key(&self, key: &Path) -> PathBuf {
+        self.dir.join("layers").join(key).join("layer")
+    }
+
+    /// All that can be installed again: everything but saved work.
+    pub fn installs(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        let paths = entries.map(|entry| entry.path());
+        paths
+            .filter(|path| !path.ends_with("work") && !path.ends_with(PROJECT))
+            .collect()
+    }
+
+    pub fn has_saved_work(&self) -> bool {
+        fs::read_dir(self.dir.join("work")).is_ok_and(|mut boxes| boxes.next().is_some())
+    }
+
+    pub fn remove_installs(&self) -> Result<()> {
+        match self.has_saved_work() {
+            true => self.installs().iter().try_for_each(|path| remove(path)),
+            false => self.remove_all(),
+        }
+    }
+
+    pub fn remove_all(&self) -> Result<()> {
+        remove(&self.dir)
+    }
+}
+
+pub(super) fn remove(path: &Path) -> Result<()> {
+    remove_tree(path).with_context(|| format!("cannot remove {}", show(path)))
+}
+
+pub(super) fn label(file: &Path, path: &Path) -> Result<()> {
+    let label = Label {
+        version: FORMAT,
+        path: path.to_owned(),
+    };
+    match file.exists() {
+        true => Ok(()),
+        false => stored::write(file, &label),
+    }
+}
+
+/// Each path that a directory in `parent` stands for, with that directory. Sorted.
+pub(super) fn labelled(parent: &Path, file: &str) -> Vec<(PathBuf, PathBuf)> {
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    let read = |dir: PathBuf| {
+        let label = stored::read::<Label>(&dir.join(file), FORMAT);
+        Some((label.or_log("a kept directory is passed over")??.path, dir))
+    };
+    let mut found: Vec<_> = entries.filter_map(|entry| read(entry.path())).collect();
+    found.sort_unstable();
+    found
+}

@@ -1,0 +1,228 @@
+//! Keeping what a run leaves in scratch space, before that ends with it. Caches and installations
+//! become layers of the box. Anything else that could be work is saved on disk.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobSet};
+
+use super::session::Session;
+use crate::changes::merge_copy;
+use crate::common::dirs;
+use crate::common::error::{Context, OrLog, Result};
+use crate::common::sync::lock;
+use crate::common::text::{count, quote, show};
+use crate::common::tree::Tree;
+use crate::isolation::clone_without_submounts;
+use crate::overlay::StagedBox;
+use crate::policy::spelling::{abbreviate, first_known};
+use crate::policy::{Access, FileGrant, Origin};
+use crate::sys::link_to;
+
+const MOST_NAMED: usize = 3;
+/// Scratch space besides HOME, in which only git's work trees are taken for work.
+const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
+
+/// Returns the paths that were saved as work. `wrote_to_home` is init's word.
+pub fn salvage(session: &Session, staged: &StagedBox, wrote_to_home: bool) -> Vec<PathBuf> {
+    let grants = lock(&session.files).clone();
+    let mut salvage = Salvage {
+        session,
+        staged,
+        grants: &grants,
+        incidental: GlobSet::empty(),
+        saved: Vec::new(),
+    };
+    let outcomes = [
+        salvage.note_layers(),
+        if wrote_to_home {
+            salvage.home()
+        } else {
+            Ok(())
+        },
+        salvage.work_trees(),
+    ];
+    for error in outcomes.into_iter().filter_map(Result::err) {
+        session.reporter.warn_of(&error);
+    }
+    salvage.saved
+}
+
+pub fn tell(saved: &[PathBuf], session: &Session, staged: &StagedBox) {
+    let (kept, home) = (staged.kept(), &session.policy.home);
+    for path in saved.iter().take(MOST_NAMED) {
+        session.reporter.note(format!(
+            "{} is outside the project, so no commit will write it; it is saved as {}",
+            abbreviate(path, home),
+            quote(kept.place_of_saved(staged.name(), path))
+        ));
+    }
+    if let more @ 1.. = saved.len().saturating_sub(MOST_NAMED) {
+        let place = quote(kept.work(staged.name()));
+        (session.reporter).note(format!("and {} in {place}", count(more, "other")));
+    }
+}
+
+struct Salvage<'a> {
+    session: &'a Session,
+    staged: &'a StagedBox,
+    grants: &'a [FileGrant],
+    incidental: GlobSet,
+    saved: Vec<PathBuf>,
+}
+
+impl Salvage<'_> {
+    fn note_layers(&self) -> Result<()> {
+        for grant in self.grants {
+            match (&grant.access, &grant.origin) {
+                (Access::Cache { host }, _) => self.staged.name_cache(host)?,
+                (Access::Staged, Origin::BuiltIn(_)) => {}
+                (Access::Staged, _) => self.staged.note_grant(&grant.inside)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn home(&mut self) -> Result<()> {
+        let policy = &self.session.policy;
+        let mut incidental = GlobSet::builder();
+        for written in &policy.scratch.incidental {
+            let Some(place) = first_known(&policy.home, written) else {
+                continue;
+            };
+            let pattern = globset::escape(&place.to_string_lossy()).replace("[*]", "*");
+            let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
+            glob.or_log("a place is not taken for incidental")
+                .map(|glob| incidental.add(glob));
+        }
+        self.incidental = incidental.build().unwrap_or_default();
+        let scratch = self.open(&policy.home)?;
+        self.sort(&policy.home, Path::new(&link_to(&scratch)), false)
+    }
+
+    /// The bare file system: what was mounted in it shows as empty files and directories.
+    fn open(&self, scratch: &Path) -> Result<OwnedFd> {
+        let namespace = self.session.mount_namespace()?;
+        clone_without_submounts(&namespace, scratch)
+            .with_context(|| format!("cannot keep what the run left in {}", show(scratch)))
+    }
+
+    /// `directory` is a path of the view, and `real` is where the supervisor finds it.
+    fn sort(&mut self, directory: &Path, real: &Path, is_incidental: bool) -> Result<()> {
+        let installs = &self.session.policy.scratch.installs;
+        let mut outcome = Ok(());
+        for entry in fs::read_dir(real).into_iter().flatten().flatten() {
+            let (path, real) = (directory.join(entry.file_name()), entry.path());
+            let is_directory = entry.file_type().is_ok_and(|kind| kind.is_dir());
+            let is_incidental = is_incidental || self.incidental.is_match(&path);
+            let mut known = (self.grants.iter().map(|grant| &grant.inside)).chain(installs);
+            let sorted = if !self.is_the_runs(&path, &real) {
+                Ok(())
+            } else if is_directory && installs.contains(&path) {
+                self.make_layer(&path, &real)
+            } else if is_directory && (is_shared(&path) || known.any(|it| it.starts_with(&path))) {
+                self.sort(&path, &real, is_incidental)
+            } else if !is_incidental && self.holds_work(&path, &real) {
+                self.save(&path, &real)
+            } else {
+                Ok(())
+            };
+            outcome = outcome.and(sorted);
+        }
+        outcome
+    }
+
+    /// Not what safebox generated, nor a mount point.
+    fn is_the_runs(&self, path: &Path, real: &Path) -> bool {
+        let is_placed = |it: &FileGrant| it.inside == path && it.access != Access::Directory;
+        let may_be_gate = |it: fs::Metadata| it.is_symlink() || it.is_file() && it.len() == 0;
+        let is_gate =
+            real.symlink_metadata().is_ok_and(may_be_gate) && path.symlink_metadata().is_ok();
+        !is_gate && !self.grants.iter().any(is_placed)
+    }
+
+    /// A tree that cannot be walked may hold some.
+    fn holds_work(&self, path: &Path, real: &Path) -> bool {
+        let inside = |entry: &walkdir::DirEntry| {
+            let rest = entry.path().strip_prefix(real).unwrap_or(entry.path());
+            path.components()
+                .chain(rest.components())
+                .collect::<PathBuf>()
+        };
+        let walk = walkdir::WalkDir::new(real).follow_root_links(false);
+        let mut entries = walk
+            .into_iter()
+            .filter_entry(|entry| entry.depth() == 0 || !self.incidental.is_match(inside(entry)));
+        entries.any(|entry| {
+            entry.map_or(true, |entry| {
+                let kind = entry.file_type();
+                (kind.is_file() || kind.is_symlink())
+                    && self.is_the_runs(&inside(&entry), entry.path())
+            })
+        })
+    }
+
+    fn make_layer(&self, place: &Path, real: &Path) -> Result<()> {
+        if !self.holds_work(place, real) {
+            return Ok(());
+        }
+        let upper = self.staged.cache_upper(place);
+        dirs::create_private(&upper)?;
+        merge_copy(real, &upper).with_context(|| format!("cannot keep {}", show(place)))?;
+        self.staged.name_cache(place)
+    }
+
+    fn save(&mut self, path: &Path, real: &Path) -> Result<()> {
+        let stored = self.staged.begin_saving(path)?;
+        merge_copy(real, &stored).with_context(|| format!("cannot save {}", show(path)))?;
+        self.saved.push(path.to_owned());
+        Ok(())
+    }
+
+    /// The run chose these paths, so each is only looked for in its own scratch space.
+    fn work_trees(&mut self) -> Result<()> {
+        let records = self.staged.roots().iter().flat_map(|root| {
+            let tree = Tree::open(&root.upper).ok();
+            let lists = [".git/worktrees", "worktrees"].map(Path::new);
+            lists.into_iter().flat_map(move |list| {
+                let tree = tree.clone();
+                let names = tree.as_ref().and_then(|tree| tree.names(list).ok());
+                (names.into_iter().flatten()).filter_map(move |name| {
+                    tree.as_ref()?
+                        .small_file(&list.join(name).join("gitdir"), 4096)
+                })
+            })
+        });
+        for record in records.collect::<Vec<_>>() {
+            let marker = Path::new(str::from_utf8(&record).unwrap_or_default().trim());
+            let top = marker.parent().unwrap_or(marker);
+            let is_plain = top.iter().all(|name| name != "..");
+            let is_covered = top.starts_with(&self.session.policy.home)
+                || (self.grants.iter())
+                    .any(|it| top.starts_with(&it.inside) || it.inside.starts_with(top));
+            let within = |scratch| Some((Path::new(scratch), top.strip_prefix(scratch).ok()?));
+            if let Some((scratch, rest)) = TEMPORARY.into_iter().find_map(within)
+                && is_plain
+                && !is_covered
+            {
+                let scratch = self.open(scratch)?;
+                let tree = Tree::open(link_to(&scratch).as_ref())?;
+                if let Ok(Some((parent, name))) = tree.parent(rest)
+                    && tree.directory(rest).is_ok_and(|it| it.is_some())
+                {
+                    self.save(top, &Path::new(&link_to(&parent)).join(name))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Each program has a directory of its own in these.
+fn is_shared(path: &Path) -> bool {
+    [".config", ".local", ".local/share"]
+        .iter()
+        .any(|shared| path.ends_with(shared))
+}
