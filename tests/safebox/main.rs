@@ -5,6 +5,7 @@ mod ask;
 mod boxes;
 mod changes;
 mod cli;
+mod compat;
 mod harness;
 mod machine;
 mod net;
