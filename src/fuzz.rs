@@ -4,16 +4,20 @@ use std::path::Path;
 
 pub use crate::changes::fuzz::{git_files, journal, upper};
 use crate::control::{Reply, Request};
+pub use crate::gate::fuzz::gate;
 use crate::init::{Order, Report};
 use crate::net::fuzz::rule;
-pub use crate::net::fuzz::{dns, http_head, tls_hello};
+pub use crate::net::fuzz::{dns, http_head, inspected_http, tls_hello};
 use crate::policy::file::{Role, Source, parse};
 use crate::policy::spelling::Anchors;
+pub use crate::supervisor::terminal::fuzz::terminal;
 
 /// Messages between the supervisor and init, and from other commands to the supervisor.
 pub fn control(bytes: &[u8]) {
-    survives_resending::<Report>(bytes);
-    survives_resending::<Order>(bytes);
+    let _ = (
+        postcard::from_bytes::<Report>(bytes),
+        postcard::from_bytes::<Order>(bytes),
+    );
     survives_resending::<Reply>(bytes);
     if let Some(Request::AllowHost(text) | Request::Publish(text)) = survives_resending(bytes) {
         rule(&text);
@@ -55,6 +59,9 @@ fn every_target_passes_its_seeds() {
     replay("dns", dns);
     replay("git_files", git_files);
     replay("http_head", http_head);
+    replay("gate", gate);
+    replay("inspected_http", inspected_http);
+    replay("terminal", terminal);
     replay("journal", journal);
     replay("policy", policy);
     replay("tls_hello", tls_hello);

@@ -10,6 +10,7 @@ use super::{FORMAT, GENERATIONS, file_of};
 use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, Result};
 use crate::common::report::Reporter;
+use crate::common::secret::SecretBytes;
 use crate::common::text::show;
 use crate::overlay::BoxName;
 use crate::policy::credentials::{credentials_in, is_credential_name, without_passwords};
@@ -28,7 +29,7 @@ pub struct Log(Option<Mutex<Writer>>);
 struct Writer {
     file: File,
     run: String,
-    secrets: Vec<String>,
+    secrets: Vec<SecretBytes>,
     /// Bytes used of each share.
     used: [usize; 5],
     dropped: u64,
@@ -121,8 +122,8 @@ impl Writer {
     }
 }
 
-fn redact(text: &mut String, secrets: &[String]) {
-    for secret in secrets {
+fn redact(text: &mut String, secrets: &[SecretBytes]) {
+    for secret in secrets.iter().flat_map(|it| str::from_utf8(it.expose())) {
         if text.contains(secret) {
             *text = text.replace(secret, "[redacted]");
         }
@@ -137,7 +138,7 @@ fn redact(text: &mut String, secrets: &[String]) {
 }
 
 /// The values, as events would spell them, of secret variables and of credentials in the command.
-fn secret_values(policy: &Policy) -> Vec<String> {
+fn secret_values(policy: &Policy) -> Vec<SecretBytes> {
     let is_secret = |name: &str| {
         is_credential_name(name)
             || policy.rules.iter().any(|rule| match &rule.setting {
@@ -150,13 +151,13 @@ fn secret_values(policy: &Policy) -> Vec<String> {
         .filter(|(name, value)| {
             value.len() >= SHORTEST_SECRET && name.to_str().is_some_and(is_secret)
         })
-        .map(|(_, value)| show(value))
+        .map(|(_, value)| SecretBytes::new(show(value)))
         .collect();
     let command: Vec<_> = policy.command.iter().map(show).collect();
     let typed = credentials_in(&command)
         .filter(|value| value.len() >= SHORTEST_SECRET && !value.starts_with('$'));
-    values.extend(typed.take(LONGEST_LIST).map(str::to_owned));
-    values.sort_unstable_by_key(|value| std::cmp::Reverse(value.len()));
+    values.extend(typed.take(LONGEST_LIST).map(SecretBytes::new));
+    values.sort_unstable_by_key(|value| std::cmp::Reverse(value.expose().len()));
     values
 }
 

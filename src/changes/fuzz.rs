@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{CWD, FileType, Mode, XattrFlags};
-use rustix::process::{WaitOptions, wait};
 
 use super::apply::selection::Selection;
 use super::apply::{commit, undo};
@@ -226,8 +225,6 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        // A box is deleted by a child process.
-        while cfg!(fuzzing) && wait(WaitOptions::empty()).is_ok() {}
         let outside = read(&self.dirs.home.join("outside"));
         let _ = remove_tree(&self.dirs.home);
         let untouched = Entry::File {

@@ -4,12 +4,14 @@ mod apply;
 mod boxes;
 mod choices;
 mod debug_log;
-pub mod doctor;
+mod doctor;
 mod flags;
+mod helpers;
 mod inspect;
 mod kept;
 mod machine;
 mod output;
+mod panic;
 mod policy;
 mod review;
 mod runs;
@@ -160,12 +162,16 @@ pub enum Status {
 
 /// Runs the command line that this process was started with.
 pub fn main() -> ExitCode {
+    if let Some(status) = helpers::run() {
+        return status.into();
+    }
     let Arguments { command, global } = parse();
     let ui = Ui {
         color: global.color,
         silent: global.silent,
     };
     let is_run = matches!(command, Command::Start(_));
+    panic::exit_cleanly_with(if is_run { exit::FAILED } else { exit::ERROR });
     ExitCode::from(match dispatch(command, global, ui) {
         Ok(Status::Done) => 0,
         Ok(Status::Held) => exit::HELD,

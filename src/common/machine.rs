@@ -6,9 +6,6 @@ use std::path::Path;
 /// The cure for whatever fails in `Surroundings::Safebox`.
 pub const NESTED: &str = "this is already a run of safebox, and runs do not nest";
 
-/// What a run's init shows for its command line.
-pub const INIT_TITLE: &str = "safebox-init";
-
 /// What stands between safebox and the hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,13 +1,16 @@
 //! What every part needs, and what knows nothing of boxes or runs.
 
 pub mod atomic;
+pub mod channel;
 pub mod clock;
 pub mod dir;
 pub mod dirs;
 pub mod error;
 pub mod exit;
+pub mod helper;
 pub mod machine;
 pub mod report;
+pub mod secret;
 pub mod stored;
 pub mod sync;
 pub mod text;

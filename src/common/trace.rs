@@ -14,6 +14,10 @@ impl Trace {
         Self { times }
     }
 
+    pub fn is_on(&self) -> bool {
+        self.times.get().is_some()
+    }
+
     /// Reports the step that has just ended.
     pub fn step(&self, name: &str) {
         let Some((start, previous)) = self.times.get() else {

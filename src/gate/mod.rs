@@ -7,6 +7,8 @@
 mod entries;
 mod files;
 mod filesystem;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod nodes;
 mod passage;
 mod replies;

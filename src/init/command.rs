@@ -7,70 +7,63 @@ use std::process::Command;
 
 use rustix::process::{DumpableBehavior, Pid};
 
-use super::Launch;
-use super::channel::{Report, ToSupervisor};
+use super::messages::{Report, Spec, ToSupervisor};
 use super::pty::Pty;
 use crate::common::error::{Context, Error, Result, cause};
 use crate::common::exit::{FAILED, NOT_EXECUTABLE, NOT_FOUND};
 use crate::common::text::{quote, show};
-use crate::sys;
+use crate::sys::{self, signal::Mask};
 
-pub fn spawn(launch: &Launch<'_>, pty: Option<&Pty>, supervisor: &ToSupervisor) -> Result<Pid> {
+pub fn spawn(
+    spec: &Spec,
+    pty: Option<&Pty>,
+    mask: &Mask,
+    supervisor: &ToSupervisor,
+) -> Result<Pid> {
     let become_command = || {
-        let (status, error) = match prepare(launch, pty) {
-            Ok(()) => execute(launch),
+        let (status, error) = match prepare(spec, pty, mask) {
+            Ok(()) => execute(spec),
             Err(error) => (FAILED, error),
         };
         let _ = supervisor.send(&Report::Failed(error));
         status
     };
-    // Lending memory is faster than copying it, but init then shares the child's fate until `exec`:
-    // a question, a stop from the terminal, or a limit on memory.
-    let is_plain = !launch.judges_programs()
-        && !launch.plan.has_gate()
-        && pty.is_none()
-        && launch.limits.descriptor().is_none();
-    let command = match is_plain {
-        true => sys::process::spawn_in_this_memory(become_command),
-        false => sys::process::spawn(become_command),
-    };
-    let command = command.context("cannot start the command")?;
+    let command = sys::process::fork(become_command).context("cannot start the command")?;
     // Both sides do this, so that the group exists whichever runs first.
     let _ = rustix::process::setpgid(Some(command), Some(command));
     Ok(command)
 }
 
-impl Launch<'_> {
+impl Spec {
     fn judges_programs(&self) -> bool {
         self.paused_calls.contains(&libc::SYS_execve)
     }
 }
 
-fn prepare(launch: &Launch<'_>, pty: Option<&Pty>) -> Result<()> {
+fn prepare(spec: &Spec, pty: Option<&Pty>, mask: &Mask) -> Result<()> {
     rustix::process::setpgid(None, None).context("cannot start a process group")?;
-    if launch.judges_programs() {
-        // The supervisor must read this first `exec` too. The memory is a copy, and the run has
-        // no other process yet that could read it.
+    if spec.judges_programs() {
+        // The supervisor must read this first `exec` too. The run has no other process yet.
         rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
             .context("cannot start the command")?;
     }
     pty.map_or(Ok(()), Pty::adopt)
         .context("cannot attach the run's terminal")?;
-    launch.signal_mask.restore();
-    launch.limits.confine()
+    mask.restore();
+    spec.limits.apply()
 }
 
 /// Returns only on failure.
-fn execute(launch: &Launch<'_>) -> (u8, Error) {
-    let Some((program, arguments)) = launch.policy.command.split_first() else {
+fn execute(spec: &Spec) -> (u8, Error) {
+    let Some((program, arguments)) = spec.command.split_first() else {
         return (FAILED, Error::usage("no command was given"));
     };
     let error = Command::new(program)
         .args(arguments)
         .env_clear()
-        .envs(launch.env.iter().cloned())
+        .envs(spec.env.iter().cloned())
         .exec();
-    if launch.judges_programs() && error.raw_os_error() == Some(libc::EPERM) {
+    if spec.judges_programs() && error.raw_os_error() == Some(libc::EPERM) {
         // The supervisor names the rule.
         let message = format!(
             "cannot run {}: a rule on programs refuses it",

@@ -2,9 +2,9 @@
 
 use std::ffi::c_long;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use super::channel::{Report, ToSupervisor};
+use super::messages::Report;
 use crate::common::error::Error;
 use crate::isolation::seccomp;
 use crate::sys;
@@ -32,14 +32,14 @@ impl Filter {
     }
 
     /// Hands the listener over, or says what goes missing without one.
-    pub fn report(self, supervisor: &ToSupervisor) -> io::Result<()> {
+    pub fn into_report(self) -> Report {
         if let Some(listener) = self.listener {
-            return supervisor.send_with(&Report::Listening, &[listener.as_fd()]);
+            return Report::Listening(listener);
         }
         let warning = Error::new(format!(
             "renaming existing directories and offers to publish ports are off: {NO_LISTENER}"
         ));
         let hint = "`mv` still works, by copying; use it in place of `git mv`";
-        supervisor.send(&Report::Missing(warning.hint(hint)))
+        Report::Missing(warning.hint(hint))
     }
 }

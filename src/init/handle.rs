@@ -1,11 +1,16 @@
 //! The supervisor's hold on a run's init.
 
-use std::os::fd::OwnedFd;
+use std::io;
+use std::os::fd::AsFd;
 
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::thread::UnshareFlags;
 
-use super::channel::{Order, Report, ToInit};
-use crate::common::error::{Error, Result};
+use super::messages::{Order, Report, Spec, ToInit};
+use crate::common::error::{Context, Error, Result};
+use crate::common::helper;
+use crate::sys;
 
 /// Dropping it ends the run.
 pub struct Init {
@@ -16,12 +21,29 @@ pub struct Init {
 }
 
 impl Init {
-    pub(super) fn new(pid: Pid, channel: ToInit) -> Self {
-        Self {
-            pid: Some(pid),
+    /// Init loads while the caller makes its `Spec`. It dies with the calling thread, and the
+    /// command gets that thread's signal mask.
+    pub fn spawn() -> Result<Self> {
+        let (channel, theirs) = ToInit::new().context("cannot make a socket")?;
+        let [_, stdout, stderr] = sys::standard_streams();
+        let namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID;
+        let pid = sys::process::reexec(
+            helper::INIT,
+            &[],
+            [theirs.as_fd(), stdout, stderr],
+            namespaces,
+        );
+        Ok(Self {
+            pid: Some(pid.map_err(no_namespaces)?),
             channel,
             has_reported_end: false,
-        }
+        })
+    }
+
+    pub fn prepare(&self, spec: Spec) -> Result<()> {
+        self.channel
+            .send(&Order::Prepare(Box::new(spec)))
+            .map_err(unreachable)
     }
 
     /// An init that has gone is noticed by the next receive.
@@ -29,13 +51,9 @@ impl Init {
         let _ = self.channel.send(order);
     }
 
-    /// Waits for a step of the set-up.
-    pub fn next_step(&self) -> Result<(Report, Vec<OwnedFd>)> {
-        match self.channel.receive() {
-            Some((Report::Failed(error), _)) => Err(error),
-            Some(step) => Ok(step),
-            None => Err(Error::new("the run's init died while it set up")),
-        }
+    /// `None` if init has died.
+    pub fn receive(&self) -> Result<Option<Report>> {
+        self.channel.receive().map_err(unreachable)
     }
 
     /// Returns once the run can do nothing more. After a reported end init is alone, and nobody
@@ -51,5 +69,17 @@ impl Init {
 impl Drop for Init {
     fn drop(&mut self) {
         self.end();
+    }
+}
+
+pub fn no_namespaces(error: io::Error) -> Error {
+    Error::caused("cannot make the run's namespaces", error)
+}
+
+fn unreachable(error: io::Error) -> Error {
+    match Errno::from_io_error(&error) {
+        Some(Errno::MFILE) => Error::caused("cannot pass the run's descriptors", error)
+            .hint("raise the limit on open files (`ulimit -n`)"),
+        _ => Error::caused("cannot reach the run's init", error),
     }
 }

@@ -3,18 +3,19 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{OptionalActions, Termios, Winsize, tcsetattr, tcsetpgrp, tcsetwinsize};
+use rustix::termios::{
+    OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetpgrp, tcsetwinsize,
+};
 
 use crate::sys;
 
-#[derive(Clone)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct PtySettings {
     /// Which of the standard streams are terminals.
     pub replaces: [bool; 3],
-    pub modes: Termios,
-    pub size: Winsize,
     /// If not, the command stops when it first needs the keyboard, and the supervisor hears of it.
     pub starts_in_foreground: bool,
 }
@@ -25,16 +26,19 @@ pub struct Pty {
 }
 
 impl Pty {
-    /// Makes the session's controlling terminal, and returns its master too.
-    pub fn open(settings: &PtySettings) -> io::Result<(OwnedFd, Self)> {
+    /// Makes the session's controlling terminal, like the user's, and returns its master too.
+    pub fn open(settings: PtySettings) -> io::Result<(OwnedFd, Self)> {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let mut streams = sys::standard_streams().into_iter().zip(settings.replaces);
+        let (model, _) = streams
+            .find(|&(_, is_terminal)| is_terminal)
+            .ok_or(Errno::NOTTY)?;
         let master = openpt(flags)?;
         unlockpt(&master)?;
         let slave = ioctl_tiocgptpeer(&master, flags)?;
-        tcsetattr(&slave, OptionalActions::Now, &settings.modes)?;
-        tcsetwinsize(&slave, settings.size)?;
+        tcsetattr(&slave, OptionalActions::Now, &tcgetattr(model)?)?;
+        tcsetwinsize(&slave, tcgetwinsize(model)?)?;
         rustix::process::ioctl_tiocsctty(&slave)?;
-        let settings = settings.clone();
         Ok((master, Self { slave, settings }))
     }
 

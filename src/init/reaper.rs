@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
 
-use super::channel::{Order, Report, ToSupervisor};
+use super::messages::{Order, Report, ToSupervisor};
 use super::pty::Pty;
+use crate::common::exit;
 use crate::common::wait::wait_for_any;
 use crate::limits::Census;
 use crate::sys::signal::{Mask, Signals, use_default_action};
@@ -51,16 +52,13 @@ pub fn serve(
         {
             break status;
         }
-        match has_order.then(|| supervisor.receive()) {
-            Some(None) => break crate::common::exit::FAILED,
-            Some(Some((Order::End, _))) => kill_at = kill_at.or_else(ask_all_to_end),
-            Some(Some((
-                Order::Signal {
-                    number,
-                    whole_group,
-                },
-                _,
-            ))) => {
+        match has_order.then(|| supervisor.receive().ok().flatten()) {
+            None => {}
+            Some(Some(Order::End)) => kill_at = kill_at.or_else(ask_all_to_end),
+            Some(Some(Order::Signal {
+                number,
+                whole_group,
+            })) => {
                 let send = if whole_group {
                     kill_process_group
                 } else {
@@ -68,10 +66,10 @@ pub fn serve(
                 };
                 Signal::from_named_raw(number).map(|signal| send(command, signal));
             }
-            Some(Some((Order::Foreground, _))) => {
+            Some(Some(Order::Foreground)) => {
                 pty.map(|pty| pty.give_foreground(command));
             }
-            Some(Some((Order::Start, _))) | None => {}
+            Some(None | Some(Order::Prepare(_) | Order::Start)) => break exit::FAILED,
         }
         if time_limit
             .take_if(|limit| *limit <= Instant::now())
@@ -87,11 +85,7 @@ pub fn serve(
     };
     census.take_after(status).map(warn);
     kill_the_rest(supervisor);
-    if timed_out {
-        crate::common::exit::TIMED_OUT
-    } else {
-        status
-    }
+    if timed_out { exit::TIMED_OUT } else { status }
 }
 
 /// The command's status, if it is among the children that have ended.

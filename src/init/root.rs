@@ -1,34 +1,25 @@
 //! Building the run's view, and making it init's root.
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::os::fd::OwnedFd;
 
-use super::channel::{Report, ToSupervisor};
-use super::report;
+use super::messages::{Report, ToSupervisor, ViewSpec};
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
 use crate::gate;
-use crate::isolation::{MountPlan, ScratchMounts, Staging, View};
-use crate::policy::Policy;
+use crate::isolation::{ScratchMounts, View};
 
-pub fn enter(
-    policy: &Policy,
-    plan: &MountPlan,
-    staging: &mut Staging,
-    scratch: &Path,
-    supervisor: &ToSupervisor,
-) -> Result<View> {
-    let scratch = ScratchMounts::open(scratch)?;
-    let gate = match plan.has_gate() {
+pub fn enter(spec: &mut ViewSpec, supervisor: &ToSupervisor) -> Result<View> {
+    let scratch = ScratchMounts::open(&spec.scratch_mount_point)?;
+    let gate = match spec.plan.has_gate() {
         true => mount_gate(&scratch, supervisor)?,
         false => None,
     };
-    let view = View::build(plan, staging, &scratch, gate)?;
+    let view = View::build(&spec.plan, &mut spec.staging, &scratch, gate)?;
     view.enter()?;
-    std::env::set_current_dir(&policy.cwd)
-        .with_context(|| format!("cannot start in {}", show(&policy.cwd)))
+    std::env::set_current_dir(&spec.cwd)
+        .with_context(|| format!("cannot start in {}", show(&spec.cwd)))
         .map_err(|error| {
-            let project = show(&policy.project);
+            let project = show(&spec.project);
             error.hint(format!(
                 "it is hidden, or an earlier run removed it; start in {project}"
             ))
@@ -37,12 +28,12 @@ pub fn enter(
 }
 
 fn mount_gate(scratch: &ScratchMounts, supervisor: &ToSupervisor) -> Result<Option<OwnedFd>> {
-    match gate::mount(scratch) {
-        Ok((mount, device)) => {
-            report(supervisor, &Report::Gate, &[device.as_fd()]).map(|()| Some(mount))
-        }
-        Err(error) => {
-            report(supervisor, &Report::Missing(gate::is_off(&error)), &[]).map(|()| None)
-        }
-    }
+    let (report, mount) = match gate::mount(scratch) {
+        Ok((mount, device)) => (Report::Gate(device), Some(mount)),
+        Err(error) => (Report::Missing(gate::is_off(&error)), None),
+    };
+    supervisor
+        .send(&report)
+        .context("cannot hand over the gate")?;
+    Ok(mount)
 }

@@ -3,22 +3,24 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, mount_change};
-use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+use rustix::thread::UnshareFlags;
 
 use super::granted::Granted;
+use super::namespace::{enter_mount_namespace, in_mount_namespace, on_own_thread};
 use super::plan::{MountPlan, Source};
 use super::scratch::{self, ScratchMounts};
 use super::staging::Staging;
 use super::tree::{Place, kind_of};
 use super::view::{SPARE_TREES, make_mount, spare_tree, top_level};
+use crate::common::channel::{As, Channel, Fd, RawPath};
 use crate::common::dir::Dir;
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, Result, cause};
 use crate::common::text::show;
 use crate::sys;
 
@@ -92,23 +94,55 @@ impl Additions {
         Ok(self)
     }
 
-    pub fn attach(&self, namespace: impl AsFd + Sync) -> Result<()> {
-        let mounts: Vec<_> = self
-            .mounts
-            .iter()
-            .map(|granted| granted.mount.as_fd())
-            .collect();
-        in_mount_namespace(namespace, || {
-            sys::process::keep_in_this_thread(&mounts)?;
-            let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            (self.mounts.iter()).try_for_each(|granted| attach(&root, &granted.inside, &granted.mount))
-        })
+    /// Making a mount point can wait on the gate, so a thread with its own descriptors does it.
+    pub fn attach(&self, namespace: impl AsFd) -> Result<()> {
+        let attach = || {
+            let (thread, socket) = Channel::<Attach, Result<(), String>>::new()?;
+            sys::process::spawn_with_own_descriptors(socket, attach_each)?;
+            self.mounts.iter().try_for_each(|granted| {
+                thread.send(&Attach {
+                    namespace: namespace.as_fd().try_clone_to_owned()?,
+                    inside: granted.inside.clone(),
+                    mount: granted.mount.try_clone()?,
+                })?;
+                thread
+                    .receive()?
+                    .ok_or(Errno::PIPE)?
+                    .map_err(io::Error::other)
+            })
+        };
+        attach()
         .context("cannot add the path to the run's view")
         .map_err(|error| error.hint("the run may have put something else in its place; grant it when you start the next run"))
     }
 }
 
-fn attach(root: &OwnedFd, inside: &Path, mount: &OwnedFd) -> io::Result<()> {
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Attach {
+    #[serde(with = "As::<Fd>")]
+    namespace: OwnedFd,
+    #[serde(with = "As::<RawPath>")]
+    inside: PathBuf,
+    #[serde(with = "As::<Fd>")]
+    mount: OwnedFd,
+}
+
+fn attach_each(socket: OwnedFd) {
+    let requests = Channel::<Result<(), String>, Attach>::from(socket);
+    while let Ok(Some(request)) = requests.receive() {
+        let _ = requests.send(&attach(&request).map_err(|error| cause(&error)));
+    }
+}
+
+fn attach(
+    Attach {
+        namespace,
+        inside,
+        mount,
+    }: &Attach,
+) -> io::Result<()> {
+    enter_mount_namespace(namespace)?;
+    let root = &rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     let attach = || Place::make(root, inside)?.attach(mount);
     match attach() {
         Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {
@@ -155,32 +189,5 @@ pub fn clone_without_submounts(namespace: &OwnedFd, path: &Path) -> io::Result<O
         let root = File::open("/")?;
         let mount = Dir::beneath(&root).open(&super::tree::relative(path), OFlags::PATH)?;
         scratch::clone_part(mount, Path::new(""))
-    })
-}
-
-/// Runs `work` with the mounts and the root of a run.
-pub fn in_mount_namespace<T: Send>(
-    namespace: impl AsFd + Sync,
-    work: impl FnOnce() -> io::Result<T> + Send,
-) -> io::Result<T> {
-    let namespace = &namespace;
-    on_own_thread(UnshareFlags::empty(), move || {
-        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
-        work()
-    })
-}
-
-fn on_own_thread<T: Send>(
-    namespaces: UnshareFlags,
-    work: impl FnOnce() -> io::Result<T> + Send,
-) -> io::Result<T> {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, || {
-            sys::process::separate_thread(namespaces)?;
-            work()
-        })?;
-        thread
-            .join()
-            .unwrap_or_else(|_| Err(io::Error::other("its thread failed")))
     })
 }

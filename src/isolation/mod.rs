@@ -3,6 +3,7 @@
 mod granted;
 mod landlock;
 mod live;
+mod namespace;
 mod patch;
 mod plan;
 pub mod privileges;
@@ -15,7 +16,8 @@ mod view;
 
 pub use granted::Granted;
 pub use landlock::Abi;
-pub use live::{Additions, clone_without_submounts, in_mount_namespace};
+pub use live::{Additions, clone_without_submounts};
+pub use namespace::{enter_mount_namespace, in_mount_namespace};
 pub use plan::{MountPlan, Source};
 pub use scratch::{PLAIN, ScratchMounts, new_mount};
 pub use staging::{Exposure, Staging};

@@ -7,18 +7,22 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode};
 
-#[derive(Clone, Debug)]
+use crate::common::channel::{As, Bytes, RawPath, Same};
+
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Entry {
-    File(Vec<u8>),
-    Symlink(PathBuf),
+    File(#[serde(with = "As::<Bytes>")] Vec<u8>),
+    Symlink(#[serde(with = "As::<RawPath>")] PathBuf),
     Directory,
 }
 
 /// Paths are relative to the directory.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Patch {
+    #[serde(with = "As::<Vec<RawPath>>")]
     pub hidden: Vec<PathBuf>,
     /// These win over the host's, and may lie beneath what is hidden.
+    #[serde(with = "As::<Vec<(RawPath, Same)>>")]
     pub added: Vec<(PathBuf, Entry)>,
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::landlock::Abi;
 use super::patch::{Entry, Patch};
+use crate::common::channel::{As, Bytes, RawPath, Same};
 use crate::common::text::{count, show};
 use crate::policy::{Access, FileGrant, Origin};
 
@@ -18,7 +19,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("stderr", "/proc/self/fd/2"),
 ];
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub enum Source {
     /// A tmpfs of its own.
     Scratch {
@@ -26,34 +27,42 @@ pub enum Source {
     },
     Directory,
     Symlink {
+        #[serde(with = "As::<RawPath>")]
         target: PathBuf,
     },
     /// Written in place.
     File {
+        #[serde(with = "As::<Bytes>")]
         contents: Vec<u8>,
     },
     /// Mounted read-only over a place that is the host's.
     Cover {
+        #[serde(with = "As::<Bytes>")]
         contents: Vec<u8>,
     },
     Proc,
     Terminals,
     /// `sealed`: through an overlay, which cuts the host's sockets off.
     Read {
+        #[serde(with = "As::<RawPath>")]
         host: PathBuf,
         patch: Patch,
         sealed: bool,
     },
     Write {
+        #[serde(with = "As::<RawPath>")]
         host: PathBuf,
     },
     Socket {
+        #[serde(with = "As::<RawPath>")]
         host: PathBuf,
     },
     Device {
+        #[serde(with = "As::<RawPath>")]
         host: PathBuf,
     },
     Overlay {
+        #[serde(with = "As::<RawPath>")]
         host: PathBuf,
         patch: Patch,
         is_cache: bool,
@@ -65,8 +74,9 @@ pub enum Source {
 }
 
 /// What is at each path. Paths sort by component, so a directory comes before its contents.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct MountPlan {
+    #[serde(with = "As::<BTreeMap<RawPath, Same>>")]
     pub steps: BTreeMap<PathBuf, Source>,
 }
 

@@ -3,7 +3,7 @@
 //! Calls that it pauses for the supervisor are repairs and guardrails, never walls.
 
 use libc::{
-    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_int, c_long,
+    BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_int, c_long,
 };
 
 use crate::sys::seccomp::Instruction;
@@ -48,8 +48,9 @@ pub struct Link {
 }
 
 const OPEN_TREE_ATTR: c_long = 467;
-/// On x86-64, numbers from here up belong to the x32 interface.
-const FIRST_FOREIGN_NUMBER: u32 = 0x4000_0000;
+/// `file_setattr` of Linux 6.17, the last call that the lists below take account of. A newer one
+/// could be a way past a wall, so it seems absent. So does the x32 interface, numbered far above.
+const NEWEST_KNOWN: u32 = 469;
 
 const REFUSED: &[c_long] = &[
     libc::SYS_setns,
@@ -114,7 +115,7 @@ pub fn filter(paused: &[c_long]) -> Vec<Instruction> {
         jump(BPF_JEQ, native::AUDIT_ARCH, 1, 0),
         give(libc::SECCOMP_RET_KILL_PROCESS),
         load(NUMBER),
-        jump(BPF_JGE, FIRST_FOREIGN_NUMBER, 0, 1),
+        jump(BPF_JGT, NEWEST_KNOWN, 0, 1),
         fail(libc::ENOSYS),
     ];
 
@@ -182,4 +183,37 @@ fn fail(errno: c_int) -> Instruction {
 fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> Instruction {
     let code = code as u16;
     Instruction { code, jt, jf, k }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What the kernel would make of a native call whose arguments are all zero.
+    fn verdict(number: u32) -> u32 {
+        let (program, mut next, mut word) = (filter(&[]), 0, 0);
+        loop {
+            let Instruction { code, jt, jf, k } = program[next];
+            let skip = |holds| usize::from(if holds { jt } else { jf });
+            next += 1;
+            match u32::from(code) {
+                BPF_RET => return k,
+                test if test == BPF_JMP | BPF_JEQ => next += skip(word == k),
+                test if test == BPF_JMP | BPF_JGT => next += skip(word > k),
+                test if test == BPF_JMP | BPF_JSET => next += skip(word & k != 0),
+                _ if k == NUMBER => word = number,
+                _ if k == ARCHITECTURE => word = native::AUDIT_ARCH,
+                _ => word = 0,
+            }
+        }
+    }
+
+    /// A real kernel gives the same answer for a call that it lacks, so it cannot show this.
+    #[test]
+    fn calls_newer_than_the_lists_seem_absent() {
+        assert_eq!(verdict(NEWEST_KNOWN), libc::SECCOMP_RET_ALLOW);
+        for number in [NEWEST_KNOWN + 1, 1000, 0x4000_0001, u32::MAX] {
+            assert_eq!(verdict(number), fail(libc::ENOSYS).k);
+        }
+    }
 }

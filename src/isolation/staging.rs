@@ -2,38 +2,47 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::live::in_mount_namespace;
+use super::namespace::in_mount_namespace;
 use super::patch::Patch;
 use super::plan::{MountPlan, Source};
 use super::scratch::{self, ScratchMounts};
+use crate::common::channel::{As, Fd, RawPath, Same};
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::{quote, show};
 use crate::overlay::{Layers, LiveMount, RunRecord, StagedBox};
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Staging {
     /// By upper.
+    #[serde(with = "As::<BTreeMap<RawPath, Same>>")]
     overlays: BTreeMap<PathBuf, Overlay>,
     /// By path in the view.
+    #[serde(with = "As::<BTreeMap<RawPath, Same>>")]
     parts: BTreeMap<PathBuf, Part>,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Overlay {
     layers: Layers,
     patch: Patch,
     /// Attached out of sight, once parts of it have been needed.
+    #[serde(with = "As::<Option<Fd>>")]
     held: Option<OwnedFd>,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Part {
+    #[serde(with = "As::<RawPath>")]
     upper: PathBuf,
+    #[serde(with = "As::<RawPath>")]
     within: PathBuf,
+    #[serde(with = "As::<Option<Fd>>")]
     borrowed: Option<OwnedFd>,
 }
 
@@ -109,12 +118,6 @@ impl Staging {
             );
         }
         Ok((staging, exposures))
-    }
-
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.parts
-            .values()
-            .filter_map(|part| Some(part.borrowed.as_ref()?.as_fd()))
     }
 
     /// The detached mount for the step at `inside`.

@@ -1,19 +1,21 @@
 //! Finding a cgroup beneath which the user may set limits, and leaving it as it was found.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
-use rustix::process::{PidfdFlags, getpid, getppid, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, getppid, pidfd_open};
 
 use super::cgroup::{Cgroup, TREE};
 use super::systemd;
 use crate::common::error::{Context, Error, Result};
+use crate::common::helper;
 use crate::common::machine::{self, Surroundings};
 use crate::common::text::show;
 use crate::common::wait::ready_by;
-use crate::sys;
 
 /// Starts the name of a run's cgroup, which its supervisor keeps locked.
 const RUN_PREFIX: &str = "safebox-run-";
@@ -55,22 +57,11 @@ impl Delegation {
 
     /// Leaves a process that tidies up once this one has gone, however it went.
     pub fn leave_janitor(&self, run_id: &str) -> io::Result<()> {
-        const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
-        let supervisor = getpid();
-        sys::process::detach(|| {
-            let watched = pidfd_open(supervisor, PidfdFlags::empty());
-            while let (Ok(watched), true) = (&watched, getppid() == Some(supervisor)) {
-                ready_by(watched, PollFlags::IN, None);
-            }
-            let start = Instant::now();
-            loop {
-                tidy(&self.parent);
-                if !self.child(run_id).path.exists() || start.elapsed() > BUSY_TIMEOUT {
-                    break;
-                }
-                std::thread::sleep(Duration::from_millis(20));
-            }
-        })
+        let (child, supervisor) = (self.child(run_id), std::process::id().to_string());
+        helper::start_detached(
+            helper::TIDY_CGROUP,
+            &[child.path.as_ref(), supervisor.as_ref()],
+        )
     }
 
     fn child(&self, run_id: &str) -> Cgroup {
@@ -100,6 +91,25 @@ impl Delegation {
                 tidy(parent);
             })
             .with_context(|| format!("cannot make a cgroup in {}", show(&parent.path)))
+    }
+}
+
+/// The process that `leave_janitor` starts.
+pub fn tidy_after(child: &Path, supervisor: &OsStr) -> Option<()> {
+    const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
+    let supervisor = Pid::from_raw(supervisor.to_str()?.parse().ok()?)?;
+    let watched = pidfd_open(supervisor, PidfdFlags::empty());
+    while let (Ok(watched), true) = (&watched, getppid() == Some(supervisor)) {
+        ready_by(watched, PollFlags::IN, None);
+    }
+    let (start, path) = (Instant::now(), child.parent()?.to_owned());
+    let parent = Cgroup { path };
+    loop {
+        tidy(&parent);
+        if !child.exists() || start.elapsed() > EXIT_TIMEOUT {
+            return Some(());
+        }
+        std::thread::sleep(Duration::from_millis(20));
     }
 }
 

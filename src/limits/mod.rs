@@ -10,13 +10,14 @@ mod processes;
 mod run_group;
 mod systemd;
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::fs::File;
 use std::path::Path;
 
-pub use delegation::gc;
+pub use delegation::{gc, tidy_after};
 pub use processes::{Census, ProcessCap};
 
 use self::run_group::RunGroup;
+use crate::common::channel::{As, Fd};
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
 use crate::common::text::{show, size};
@@ -69,11 +70,31 @@ impl Limit {
 pub struct Enforcement {
     group: Option<RunGroup>,
     /// There unless the cgroup counts the processes.
+    cap: Option<ProcessCap>,
+}
+
+/// What the command's process needs to put itself under the limits.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Confinement {
+    /// `cgroup.procs`.
+    #[serde(with = "As::<Option<Fd>>")]
+    members: Option<File>,
     pub cap: Option<ProcessCap>,
 }
 
+impl Confinement {
+    /// Binds the calling process, and all that it starts, for good.
+    pub fn apply(&self) -> Result<()> {
+        if let Some(members) = &self.members {
+            rustix::io::write(members, b"0").context("cannot join the run's cgroup")?;
+        }
+        let capped = self.cap.map_or(Ok(()), ProcessCap::impose);
+        capped.context("cannot limit the number of processes")
+    }
+}
+
 impl Enforcement {
-    /// Makes no system call unless a limit was asked for. No other thread may be running.
+    /// Makes no system call unless a limit was asked for.
     pub fn prepare(limits: &Limits, grants: &[FileGrant], run_id: &str) -> Result<Self> {
         let asked = Limit::all_of(limits);
         let group = (!asked.is_empty()).then(|| {
@@ -85,10 +106,13 @@ impl Enforcement {
                 group,
                 cap: limits.pids.is_none().then_some(ProcessCap::Default),
             }),
-            (Err(_), &[Limit::Pids(count)]) if processes::rlimit_binds() => Ok(Self {
-                group: None,
-                cap: Some(ProcessCap::Asked(count)),
-            }),
+            (Err(error), &[Limit::Pids(count)]) if processes::rlimit_binds() => {
+                log::debug!("limiting processes by RLIMIT_NPROC: {error}");
+                Ok(Self {
+                    group: None,
+                    cap: Some(ProcessCap::Asked(count)),
+                })
+            }
             (Err(mut error), _) => {
                 let flags: Vec<_> = asked.iter().map(|limit| limit.flag()).collect();
                 error.message = format!("cannot enforce {}: {error}", flags.join(", "));
@@ -97,18 +121,14 @@ impl Enforcement {
         }
     }
 
-    /// What init must keep open for `confine`.
-    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.group.as_ref().map(|group| group.members.as_fd())
-    }
-
-    /// Puts the calling process, and all that it starts, under the limits for good.
-    pub fn confine(&self) -> Result<()> {
-        if let Some(members) = self.descriptor() {
-            rustix::io::write(members, b"0").context("cannot join the run's cgroup")?;
-        }
-        let capped = self.cap.map_or(Ok(()), ProcessCap::impose);
-        capped.context("cannot limit the number of processes")
+    pub fn confinement(&self) -> Result<Confinement> {
+        let members = self.group.as_ref().map(|group| group.members.try_clone());
+        Ok(Confinement {
+            members: members
+                .transpose()
+                .context("cannot open the run's cgroup")?,
+            cap: self.cap,
+        })
     }
 
     /// Each limit that was asked for, and what enforces it.

@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitp
 use crate::common::error::Error;
 use crate::sys;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ProcessCap {
     Default,
     Asked(u64),
@@ -56,7 +56,7 @@ pub fn rlimit_binds() -> bool {
 
 /// The exit status of `work` in a child, or `None` if there can be no child.
 fn run(work: impl FnOnce() -> u8) -> Option<i32> {
-    let child = sys::process::spawn(work).ok()?;
+    let child = sys::process::fork(work).ok()?;
     let ended = waitpid(Some(child), WaitOptions::empty()).ok().flatten();
     Some(ended.and_then(|(_, it)| it.exit_status()).unwrap_or(-1))
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
+pub use super::inspect::fuzz::inspected_http;
 use crate::wire::Screen;
 use crate::wire::dns::Query;
 use crate::wire::rules::{HostRule, HttpRule, Publish, Secret};

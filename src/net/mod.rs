@@ -20,14 +20,15 @@ use crate::wire::address::{self, Scope};
 use crate::wire::rules::{Backend, Host, HostRule, Publish, Rules, Target};
 use access::{Access, Verdict};
 use gateway::Gateway;
-use inspect::Inspection;
-use namespace::{Namespace, RESOLVER, Sockets};
+use inspect::Inspector;
+pub use namespace::Sockets;
+use namespace::{Namespace, RESOLVER};
 use proxy::Proxies;
 use report::EventLog;
 pub use report::{Answer, Event, Question, Refusal, Supervisor};
 use trust::Trust;
 
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::sync::lock;
 
 /// Why the rules leave a literal address closed, if they do.
@@ -40,10 +41,14 @@ pub fn why_closed(rules: &Rules, target: &Target) -> Option<&'static str> {
     (access.judge(target) != Verdict::Granted).then(|| Scope::of(address).why_inner())
 }
 
-/// What the supervisor holds of a run that has been cloned.
+/// Sets up the calling thread's network namespace, which is new.
+pub fn configure() -> Result<Sockets> {
+    namespace::configure().context("cannot set up the run's network")
+}
+
+/// What the supervisor holds of a run whose namespaces exist.
 pub struct Attachment {
-    /// What `Setup::enter` returned, in the same order.
-    pub sockets: Vec<OwnedFd>,
+    pub sockets: Sockets,
     pub net_namespace: OwnedFd,
     pub user_namespace: OwnedFd,
     /// Host directories whose contents a run can choose. No helper is taken from them.
@@ -54,12 +59,12 @@ pub struct Attachment {
 pub struct Setup {
     rules: Rules,
     may_ask: bool,
-    inspection: Option<Inspection>,
+    inspector: Option<Inspector>,
     trust: Trust,
 }
 
 impl Setup {
-    /// In the supervisor, before the clone. Starts no thread.
+    /// Starts no thread.
     pub fn prepare(rules: &Rules, may_ask: bool) -> Result<Self> {
         if let Some(backend @ (Backend::Pasta | Backend::Slirp4netns)) = rules.backend
             && let Some(host) = rules.inspected_hosts().next()
@@ -69,15 +74,15 @@ impl Setup {
             );
             return Err(Error::new(message).hint("use --net-backend builtin"));
         }
-        let inspection = Inspection::prepare(rules)?;
-        let trust = match &inspection {
-            Some(inspection) => Trust::in_bundle(inspection.authority.bundle()),
+        let inspector = Inspector::prepare(rules)?;
+        let trust = match &inspector {
+            Some(inspector) => Trust::in_bundle(inspector.authority.bundle()),
             None => Trust::as_on_host(),
         };
         Ok(Self {
             rules: rules.clone(),
             may_ask,
-            inspection,
+            inspector,
             trust,
         })
     }
@@ -100,17 +105,11 @@ impl Setup {
 
     /// Variables to set in the run, or to remove.
     pub fn env(&self) -> Vec<(OsString, Option<OsString>)> {
-        let stand_ins = self.inspection.iter().flat_map(Inspection::variables);
+        let stand_ins = self.inspector.iter().flat_map(Inspector::variables);
         let set = self.trust.variables.iter().cloned().chain(stand_ins);
         (proxy::variables().map(|name| (name, None)))
             .chain(set.map(|(name, value)| (name, Some(value))))
             .collect()
-    }
-
-    /// Inside the run's new namespaces, with every capability.
-    pub fn enter(&self) -> Result<Vec<OwnedFd>> {
-        let sockets = namespace::configure().context("cannot set up the run's network")?;
-        Ok(sockets.into_descriptors())
     }
 
     /// Whether the command must wait for `start`. If not, what it sends waits in the sockets.
@@ -125,8 +124,6 @@ impl Setup {
     /// In the supervisor, on a thread that lasts as long as the run.
     pub fn start(self, run: Attachment, supervisor: Arc<dyn Supervisor>) -> Result<Network> {
         let rules = &self.rules;
-        let sockets = Sockets::from_descriptors(run.sockets)
-            .ok_or_else(|| Error::new("the run did not hand over its sockets"))?;
         let (mut access, proxies) = (Access::new(rules), Proxies::from_environment());
         if rules.allow_net {
             access.own_addresses = address::own_public();
@@ -146,7 +143,7 @@ impl Setup {
             )
             .map(|nat| (backend, nat))
         };
-        let needs_gateway = self.inspection.is_some() || proxies.is_in_use();
+        let needs_gateway = self.inspector.is_some() || proxies.is_in_use();
         let nat = match rules.backend {
             Some(Backend::Builtin) => None,
             Some(backend) => Some(
@@ -154,7 +151,7 @@ impl Setup {
             ),
             None if rules.allow_net && !needs_gateway => [Backend::Pasta, Backend::Slirp4netns]
                 .into_iter()
-                .find_map(|backend| start_nat(backend).ok()),
+                .find_map(|backend| start_nat(backend).or_log(format_args!("not using {backend}"))),
             None => None,
         };
         let backend = nat
@@ -167,11 +164,11 @@ impl Setup {
             namespace,
             event_log: EventLog::new(supervisor),
             proxies,
-            inspector: self.inspection.map(|it| it.arm(rules)).transpose()?,
+            inspector: self.inspector,
             firewall,
             may_ask: self.may_ask,
         };
-        let gateway = Gateway::start(parts, sockets)?;
+        let gateway = Gateway::start(parts, run.sockets)?;
         (rules.publish.iter()).try_for_each(|&publish| gateway.publish(publish))?;
         Ok(Network {
             gateway,

@@ -2,6 +2,7 @@
 //! a note under the state directory says so.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::{BoxName, StagedBox, store};
 use crate::common::dirs::{self, Dirs, StoreKind};
 use crate::common::error::Error;
+use crate::common::error::OrLog;
+use crate::common::helper;
 use crate::common::text::{age, show};
 use crate::common::{clock, stored};
-use crate::sys;
 
 const FORMAT: u32 = 1;
 
@@ -42,17 +44,20 @@ impl StagedBox {
         let _ = path.parent().map(dirs::create_private);
         let _ = stored::write(&path, &note);
         if self.store_kind() == StoreKind::Disk && !is_live {
-            let (dir, written) = (
-                self.dir().to_owned(),
-                fs::metadata(&path).and_then(|it| it.modified()).ok(),
-            );
-            let _ = sys::process::detach(|| {
-                let is_synced = File::open(dir).is_ok_and(|dir| rustix::fs::syncfs(dir).is_ok());
-                if is_synced && fs::metadata(&path).and_then(|it| it.modified()).ok() == written {
-                    let _ = fs::remove_file(path);
-                }
-            });
+            helper::start_detached(helper::SYNC, &[self.dir().as_ref(), path.as_ref()])
+                .or_log("the box is not synced to disk");
         }
+    }
+}
+
+/// The process that `note_risk` starts. A note that was written meanwhile stays.
+pub fn sync_and_clear(dir: &Path, note: &Path) -> io::Result<()> {
+    let written = || fs::metadata(note)?.modified();
+    let before = written()?;
+    rustix::fs::syncfs(File::open(dir)?)?;
+    match written()? == before {
+        true => fs::remove_file(note),
+        false => Ok(()),
     }
 }
 

@@ -14,7 +14,7 @@ mod staged_box;
 mod store;
 mod upkeep;
 
-pub use at_risk::{forget_old_losses, take_loss};
+pub use at_risk::{forget_old_losses, sync_and_clear, take_loss};
 pub use carried::carried;
 pub use kept::Kept;
 pub use mount::{Layers, mount_read_only, refresh};
@@ -23,6 +23,7 @@ pub use name::BoxName;
 pub use remove::remove_tree;
 pub use runs::{Claim, LiveMount, RunRecord};
 pub use staged_box::{Root, StagedBox};
+pub use store::remove_leftover;
 pub use store::{key as path_key, lock_directory};
 pub use upkeep::{Usage, remove_leftovers};
 

@@ -13,17 +13,21 @@ use rustix::mount::{
 };
 
 use super::mount_table;
+use crate::common::channel::{As, RawPath};
 use crate::common::dir::Dir;
 use crate::common::error::{Error, Result, cause};
 use crate::common::text::show;
 use crate::sys::link_to;
 
 /// A host directory, and where a box keeps its changes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Layers {
+    #[serde(with = "As::<RawPath>")]
     pub host: PathBuf,
     /// What the project keeps of a cache, just above the host's.
+    #[serde(with = "As::<Option<RawPath>>")]
     pub kept: Option<PathBuf>,
+    #[serde(with = "As::<RawPath>")]
     pub upper: PathBuf,
     /// On disk, so that a run would otherwise end by syncing the whole file system.
     pub volatile: bool,

@@ -3,14 +3,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::at_risk::notes_dir;
 use super::{BoxName, remove_tree};
 use crate::common::dirs::{self, Dirs, StoreKind};
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, OrLog, Result};
+use crate::common::helper;
 use crate::common::text::show;
-use crate::sys;
 
 /// Marks a directory that is no box: one being built, or being deleted.
 const LEFTOVER: &str = "leftover-";
@@ -115,18 +114,22 @@ impl Store {
     /// Takes `path` out of use with one rename, and deletes it in the background.
     pub fn throw_away(&self, path: &Path) -> Result<()> {
         let leftover = self.set_aside(path)?;
-        let delete = || {
-            // On the same processor, it would hold up the command that is about to exit.
-            std::thread::sleep(Duration::from_millis(5));
-            if let Ok(Some(_lock)) = lock_directory(&leftover) {
-                let _ = remove_tree(&leftover);
-            }
-        };
-        if sys::process::detach(delete).is_err() {
+        if helper::start_detached(helper::REMOVE, &[leftover.as_ref()])
+            .or_log("deleting in the foreground")
+            .is_none()
+        {
             let _ = remove_tree(&leftover);
         }
         Ok(())
     }
+}
+
+/// The process that `throw_away` starts.
+pub fn remove_leftover(path: &Path) -> io::Result<()> {
+    let lock = is_leftover(path)
+        .then(|| lock_directory(path))
+        .transpose()?;
+    lock.flatten().map_or(Ok(()), |_lock| remove_tree(path))
 }
 
 pub fn entry_name(project: &Path, name: &BoxName) -> String {

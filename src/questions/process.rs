@@ -34,7 +34,7 @@ pub fn name_of(proc: impl AsFd, pid: u32) -> String {
     let name = read("cmdline").or_else(|| read("comm"));
     match name.as_deref() {
         // The command has init's name until its own `exec`.
-        Some(crate::common::machine::INIT_TITLE) => "the run".into(),
+        Some(crate::common::helper::INIT) => "the run".into(),
         Some(name) => format!("{name:.LONGEST_NAME$}"),
         None => UNKNOWN_PROCESS.into(),
     }

@@ -103,6 +103,9 @@ impl<'a> EventLoop<'a> {
                 pty,
                 self.listener.as_ref().and_then(|fd| readable(fd.as_fd())),
                 activity_fd.as_ref().and_then(|fd| readable(fd.as_fd())),
+                self.calls
+                    .as_ref()
+                    .and_then(|calls| readable(calls.as_fd())),
                 readable(self.session.alarm.as_fd()),
                 readable(control.as_fd()),
                 readable(signals.as_fd()),
@@ -117,7 +120,7 @@ impl<'a> EventLoop<'a> {
             ];
             let [user, pty, listener, others @ ..] =
                 wait_for_any(interests, deadlines.into_iter().flatten().min());
-            let [activity_fd, alarm, control, signals, init] =
+            let [activity_fd, notice, alarm, control, signals, init] =
                 others.map(|events| !events.is_empty());
 
             self.pump([user, pty]);
@@ -131,6 +134,12 @@ impl<'a> EventLoop<'a> {
                 lock(&self.session.network)
                     .as_ref()
                     .map(net::Network::start_serving);
+            }
+            if let Some(calls) = self
+                .calls
+                .take_if(|calls| notice && !calls.take_notice(self.session))
+            {
+                calls.finish(self.session);
             }
             if alarm {
                 self.on_alarm();
@@ -229,9 +238,6 @@ impl<'a> EventLoop<'a> {
 
     fn on_alarm(&self) {
         let _ = rustix::io::read(&self.session.alarm, &mut [0; 8]);
-        if let Some(calls) = &self.calls {
-            calls.run_errands(self.session);
-        }
         if self.session.is_told_to_end.swap(false, Ordering::Relaxed) {
             self.run.init.order(&Order::End);
             self.session.refuse_all("safebox kill");
@@ -248,7 +254,7 @@ impl<'a> EventLoop<'a> {
     }
 
     fn on_report(&mut self) -> Result<()> {
-        let Some((report, mut descriptors)) = self.run.init.channel.receive() else {
+        let Some(report) = self.run.init.receive()? else {
             let killed = || {
                 Error::new("the run's init was killed")
                     .hint("its changes so far are kept: see `safebox status`")
@@ -260,7 +266,7 @@ impl<'a> EventLoop<'a> {
             self.session.refuse_all("the end of the run");
         }
         match report {
-            Report::Listening => self.listener = descriptors.pop(),
+            Report::Listening(listener) => self.listener = Some(listener),
             Report::Missing(warning) => self.session.reporter.warn_of(&warning),
             Report::Failed(error) => self.ending.failure = Some(error),
             Report::Stopped(signal) => self.on_stop(Signal::from_named_raw(signal)),
@@ -269,7 +275,10 @@ impl<'a> EventLoop<'a> {
                 (self.ending.status, self.ending.vanishing) = (status, vanishing);
                 self.run.init.has_reported_end = true;
             }
-            Report::Ending | Report::Entered | Report::Gate | Report::Ready => {}
+            Report::Ending => {}
+            Report::Step(_) | Report::Entered(_) | Report::Gate(_) | Report::Ready(_) => {
+                return Err(report.out_of_turn());
+            }
         }
         Ok(())
     }

@@ -1,32 +1,35 @@
-//! The host's side of a run: it prepares the box, starts and serves the run until it ends.
+//! The host's side of a run: it prepares the box, starts init, and serves the run until it ends.
 
 mod asking;
 mod calls;
 mod event_loop;
 mod follow;
 mod grants;
+mod outcome;
 mod preflight;
 mod requests;
 mod room;
 mod salvage;
 mod session;
 mod start;
-mod summary;
-mod terminal;
+pub mod terminal;
 
 use std::fs::File;
 use std::io::IsTerminal;
 use std::sync::Arc;
 
 use self::event_loop::EventLoop;
+pub use self::outcome::Outcome;
+use self::outcome::{is_disposable, keep_or_discard};
 use self::session::Session;
-use crate::cli::doctor;
-use crate::common::dirs::Dirs;
+use self::terminal::UserTerminal;
+use crate::common::dirs::{Dirs, StoreKind};
 use crate::common::error::{Context, Error, Result};
 use crate::common::exit;
 use crate::common::report::Reporter;
 use crate::common::sync::lock;
 use crate::common::trace::Trace;
+use crate::init::PtySettings;
 use crate::isolation::Abi;
 use crate::limits::Enforcement;
 use crate::overlay::{BoxName, StagedBox};
@@ -38,9 +41,11 @@ pub struct Run<'a> {
     pub dirs: &'a Dirs,
     pub box_name: &'a BoxName,
     pub reporter: Arc<dyn Reporter>,
-    /// No summary at the end.
-    pub quiet: bool,
-    pub trace: Trace,
+    /// The user's, if the run is to have a terminal.
+    pub terminal: Option<(UserTerminal, PtySettings)>,
+    /// Adds a cure to the error of a run that could not start.
+    pub diagnose: fn(Error, &Dirs, StoreKind) -> Error,
+    pub trace: &'a Trace,
 }
 
 impl Run<'_> {
@@ -58,8 +63,7 @@ impl Run<'_> {
         Ok(format!("{}{plan}", self.policy.describe()))
     }
 
-    /// Returns the exit status.
-    pub fn supervise(self, summarize: impl FnOnce(&StagedBox, changes::Reading)) -> Result<u8> {
+    pub fn supervise(self) -> Result<Outcome> {
         let run_id = new_run_id()?;
         let log = Arc::new(audit::Log::start(
             self.dirs,
@@ -69,11 +73,13 @@ impl Run<'_> {
             &self.reporter,
         ));
         self.trace.step("audit");
-        let status = self.run(&run_id, log.clone(), summarize);
+        let outcome = self.run(&run_id, log.clone());
         log.record(audit::Event::Exit {
-            status: status.as_ref().map_or_else(Error::status_of_run, |&it| it),
+            status: outcome
+                .as_ref()
+                .map_or_else(Error::status_of_run, |it| it.ending.status),
         });
-        status
+        outcome
     }
 
     fn network(&self) -> Result<net::Setup> {
@@ -83,12 +89,7 @@ impl Run<'_> {
         )
     }
 
-    fn run(
-        self,
-        run_id: &str,
-        log: Arc<audit::Log>,
-        summarize: impl FnOnce(&StagedBox, changes::Reading),
-    ) -> Result<u8> {
+    fn run(self, run_id: &str, log: Arc<audit::Log>) -> Result<Outcome> {
         let abi = Abi::probe()?;
         let network = self.network()?;
         let Self {
@@ -96,7 +97,8 @@ impl Run<'_> {
             dirs,
             box_name,
             reporter,
-            quiet,
+            terminal,
+            diagnose,
             trace,
         } = self;
         preflight::check(&policy, abi, &*reporter)?;
@@ -114,19 +116,26 @@ impl Run<'_> {
             log,
         )?);
 
-        let mut started =
-            match start::start(&session, &mut staged, network, &limits, run_id, &trace) {
-                Ok(started) => started,
-                Err(error) => {
-                    end_network(&session);
-                    let error = room::blame(&error, &staged)
-                        .unwrap_or_else(|| doctor::diagnose(error, dirs, staged.store_kind()));
-                    // The failure matters more than any failure to tidy up after it.
-                    let _ = leave_box(&session, &staged, run_id, error.status_of_run())
-                        .and_then(|_| keep_or_discard(staged));
-                    return Err(error);
-                }
-            };
+        let mut started = match start::start(
+            &session,
+            &mut staged,
+            network,
+            &limits,
+            terminal,
+            run_id,
+            trace,
+        ) {
+            Ok(started) => started,
+            Err(error) => {
+                end_network(&session);
+                let error = room::blame(&error, &staged)
+                    .unwrap_or_else(|| diagnose(error, dirs, staged.store_kind()));
+                // The failure matters more than any failure to tidy up after it.
+                let _ = leave_box(&session, &staged, run_id, error.status_of_run())
+                    .and_then(|_| keep_or_discard(staged));
+                return Err(error);
+            }
+        };
         drop(staged);
 
         let following = agent.follow(reporter.clone());
@@ -151,15 +160,16 @@ impl Run<'_> {
         started.signal_mask.restore();
         drop(started);
 
-        limits.tell(&*reporter, quiet);
-        summary::tell(&ending?, &refusals, &session, quiet);
-        if !quiet {
-            salvage::tell(&saved, &session, &staged);
-            summarize(&staged, reading.unwrap_or_default());
-        }
-        keep_or_discard(staged).unwrap_or_else(|error| reporter.warn_of(&error));
-        trace.step("finish");
-        Ok(status)
+        Ok(Outcome {
+            ending: ending.inspect_err(|_| limits.tell(&*reporter, true))?,
+            questions: std::mem::take(&mut lock(&session.questions)),
+            network_refusals: refusals,
+            limits,
+            saved,
+            reading: reading.unwrap_or_default(),
+            staged,
+            session: session.clone(),
+        })
     }
 }
 
@@ -181,21 +191,6 @@ fn leave_box(
         true => Ok(changes::Reading::default()),
         false => changes::after_run(staged, run_id, status),
     }
-}
-
-fn is_disposable(staged: &StagedBox) -> bool {
-    staged.is_untouched()
-        && !staged.has_cache_contents()
-        && !changes::has_checkpoints(staged)
-        && !staged.is_live()
-}
-
-fn keep_or_discard(staged: StagedBox) -> Result<()> {
-    if is_disposable(&staged) {
-        return staged.discard_empty();
-    }
-    staged.note_risk();
-    Ok(())
 }
 
 /// The other ends of a pipeline must see it close when the command closes it.

@@ -12,15 +12,14 @@ use crate::changes::merge_copy;
 use crate::common::dirs;
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::sync::lock;
-use crate::common::text::{count, quote, show};
+use crate::common::text::show;
 use crate::common::tree::Tree;
 use crate::isolation::clone_without_submounts;
 use crate::overlay::StagedBox;
-use crate::policy::spelling::{abbreviate, first_known};
+use crate::policy::spelling::first_known;
 use crate::policy::{Access, FileGrant, Origin};
 use crate::sys::link_to;
 
-const MOST_NAMED: usize = 3;
 /// Scratch space besides HOME, in which only git's work trees are taken for work.
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
@@ -47,21 +46,6 @@ pub fn salvage(session: &Session, staged: &StagedBox, wrote_to_home: bool) -> Ve
         session.reporter.warn_of(&error);
     }
     salvage.saved
-}
-
-pub fn tell(saved: &[PathBuf], session: &Session, staged: &StagedBox) {
-    let (kept, home) = (staged.kept(), &session.policy.home);
-    for path in saved.iter().take(MOST_NAMED) {
-        session.reporter.note(format!(
-            "{} is outside the project, so no commit will write it; it is saved as {}",
-            abbreviate(path, home),
-            quote(kept.place_of_saved(staged.name(), path))
-        ));
-    }
-    if let more @ 1.. = saved.len().saturating_sub(MOST_NAMED) {
-        let place = quote(kept.work(staged.name()));
-        (session.reporter).note(format!("and {} in {place}", count(more, "other")));
-    }
 }
 
 struct Salvage<'a> {

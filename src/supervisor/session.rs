@@ -37,6 +37,7 @@ pub struct Session {
     /// The mounts of the latter, in the order in which they were stacked.
     pub live_mounts: Mutex<Vec<Granted>>,
     pub published: Mutex<Vec<u16>>,
+    /// The `--ask-exec` rules that were answered with yes.
     pub allowed_programs: Mutex<Vec<Vec<String>>>,
     pub is_told_to_end: AtomicBool,
     /// Whether the gate was planned, and could not be mounted or served.
@@ -101,7 +102,7 @@ impl Session {
                     .map(|publish| publish.port)
                     .collect(),
             ),
-            allowed_programs: Mutex::new(policy.exec.allow.clone()),
+            allowed_programs: Mutex::default(),
             files: Mutex::new(policy.files.clone()),
             policy,
             dirs: dirs.clone(),

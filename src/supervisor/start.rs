@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rustix::process::Signal;
+use rustix::process::{Signal, getegid, geteuid};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::calls;
@@ -22,7 +22,7 @@ use crate::common::sync::lock;
 use crate::common::text::command_line;
 use crate::common::trace::Trace;
 use crate::gate::{self, Gate};
-use crate::init::{self, Init, Launch, Order, Report};
+use crate::init::{self, Init, Order, PtySettings, Ready, Report, Spec, ViewSpec};
 use crate::isolation::{Abi, MountPlan, Staging};
 use crate::limits::Enforcement;
 use crate::overlay::{RunRecord, StagedBox};
@@ -64,12 +64,14 @@ pub fn start(
     staged: &mut StagedBox,
     network: net::Setup,
     limits: &Enforcement,
+    terminal: Option<(UserTerminal, PtySettings)>,
     run_id: &str,
     trace: &Trace,
 ) -> Result<Started> {
     let policy = &session.policy;
     let live = staged.live_runs()?;
     enter_user_namespace(&live)?;
+    let init = Init::spawn()?;
     let mount_lock = staged.mount_lock(!live.is_empty())?;
     let plan = plan(
         policy,
@@ -84,24 +86,32 @@ pub fn start(
     let claim = staged.claim(RunRecord::new(run_id.into(), command_line(&policy.command)))?;
     trace.step("box");
 
-    let terminal = UserTerminal::find();
     let signal_mask = Mask::of(&HANDLED).block();
     let needs_serving = network.must_wait() || plan.has_gate();
-    let launch = Launch {
-        policy,
+    let gate = Arc::new(Gate::new(session.clone(), &plan, policy.as_root));
+    let ids = (geteuid().as_raw(), getegid().as_raw());
+    let stdin = std::io::stdin().as_fd().try_clone_to_owned();
+    init.prepare(Spec {
+        command: policy.command.clone(),
         env: environment(policy, &network),
-        plan: &plan,
-        staging,
-        scratch_mount_point: &session.runs_dir,
+        stdin: Some(stdin.context("cannot hand over standard input")?),
+        pty: terminal.as_ref().map(|&(_, settings)| settings),
+        inner_ids: if policy.as_root { (0, 0) } else { ids },
+        outer_ids: ids,
+        view: ViewSpec {
+            plan,
+            staging,
+            scratch_mount_point: session.runs_dir.clone(),
+            cwd: policy.cwd.clone(),
+            project: policy.project.clone(),
+            home: policy.home.clone(),
+        },
         mount_lock,
-        network: &network,
-        limits,
-        pty: terminal.as_ref().map(|(_, settings)| settings.clone()),
         paused_calls: calls::to_pause(policy),
-        signal_mask,
-        trace,
-    };
-    let init = launch.spawn()?;
+        limits: limits.confinement()?,
+        timeout: policy.limits.timeout,
+        traces: trace.is_on(),
+    })?;
 
     // Init is building the view meanwhile.
     let witness = beginning.record(staged)?;
@@ -112,18 +122,15 @@ pub fn start(
     let control =
         control::listen(&staged.socket_of(run_id)).context("cannot make the run's socket")?;
     let room = Room::of(staged)?;
-    let (namespace, mut overlays) = follow_set_up(session, &init, network, &plan)?;
-    if overlays.len() != exposures.len() + usize::from(terminal.is_some()) {
-        return Err(too_many_files());
-    }
-    let relay =
-        terminal.and_then(|(user, settings)| Some(Relay::new(user, &settings, overlays.pop()?)));
+    let (namespace, ready) = follow_set_up(session, &init, network, &gate, trace)?;
+    let relay = (terminal.zip(ready.pty_master))
+        .map(|((user, settings), pty)| Relay::new(user, &settings, pty));
     let mut view = LiveView {
         claim,
         namespace: namespace.clone(),
         overlays: Vec::new(),
     };
-    let overlays = view.add(exposures, overlays, &namespace).len();
+    let overlays = view.add(exposures, ready.overlays, &namespace).len();
     view.claim.publish(staged)?;
     *lock(&session.view) = Some(view);
     if needs_serving {
@@ -155,35 +162,33 @@ pub fn start(
     })
 }
 
-/// Does the host's part of each step. Returns the mount namespace, and what came with `Ready`.
+/// Does the host's part of each step. Returns the run's mount namespace too.
 fn follow_set_up(
     session: &Arc<Session>,
     init: &Init,
     network: net::Setup,
-    plan: &MountPlan,
-) -> Result<(Arc<OwnedFd>, Vec<OwnedFd>)> {
-    let gate = Arc::new(Gate::new(session.clone(), plan, session.policy.as_root));
+    gate: &Arc<Gate>,
+    trace: &Trace,
+) -> Result<(Arc<OwnedFd>, Ready)> {
     let (mut network, mut mount_namespace) = (Some(network), None);
     loop {
-        match init.next_step()? {
-            (Report::Entered, handed) => {
-                let mut handed = handed.into_iter();
-                let ((user_namespace, net_namespace), network) =
-                    (handed.next().zip(handed.next()).zip(network.take()))
-                        .ok_or_else(too_many_files)?;
-                mount_namespace = handed.next();
+        let report = init.receive()?;
+        match report.ok_or_else(|| Error::new("the run's init died while it set up"))? {
+            Report::Step(name) => trace.step(&name),
+            Report::Entered(namespaces) if let Some(network) = network.take() => {
+                mount_namespace = Some(Arc::new(namespaces.mount));
                 let attachment = net::Attachment {
-                    sockets: handed.collect(),
-                    net_namespace,
-                    user_namespace,
+                    sockets: namespaces.sockets,
+                    net_namespace: namespaces.net,
+                    user_namespace: namespaces.user,
                     writable: writable_directories(&session.policy),
                 };
                 *lock(&session.network) =
                     Some(network.start(attachment, Arc::new(NetworkLink(session.clone())))?);
             }
-            (Report::Gate, mut handed) => {
-                let (gate, device) = (gate.clone(), handed.pop().ok_or_else(too_many_files)?);
-                session.in_background(|session| match gate::serve(gate, device) {
+            Report::Gate(device) => {
+                let gate = gate.clone();
+                session.in_background(|session| match gate::serve(gate, device.into()) {
                     Err(error) if lock(&session.view).is_some() => {
                         session.gate_has_failed.store(true, Ordering::Relaxed);
                         Err(gate::is_off(&error))
@@ -191,17 +196,16 @@ fn follow_set_up(
                     _ => Ok(()),
                 });
             }
-            (Report::Missing(warning), _) => {
+            Report::Missing(warning) => {
                 session.gate_has_failed.store(true, Ordering::Relaxed);
                 say_gate_is_off(&warning, &session.policy, &session.dirs, &*session.reporter)
             }
-            (_, handed) => {
+            Report::Ready(ready) if let Some(namespace) = mount_namespace.take() => {
                 gate.view_is_built();
-                return Ok((
-                    Arc::new(mount_namespace.ok_or_else(too_many_files)?),
-                    handed,
-                ));
+                return Ok((namespace, ready));
             }
+            Report::Failed(error) => return Err(error),
+            other => return Err(other.out_of_turn()),
         }
     }
 }
@@ -241,6 +245,7 @@ pub fn plan(
 /// Asking is the default on a terminal, so once is enough. But an explanation with no files in
 /// it would mislead every time.
 fn say_gate_is_off(warning: &Error, policy: &Policy, dirs: &Dirs, reporter: &dyn Reporter) {
+    log::debug!("{warning}");
     if policy.questions == Questions::Explain
         || (!reporter.is_silent() && dirs.is_first_time("no-gate"))
     {
@@ -271,7 +276,7 @@ fn environment(policy: &Policy, network: &net::Setup) -> Vec<(OsString, OsString
 /// Runs that share a box share it too, so that each can reach the others' overlays.
 fn enter_user_namespace(live: &[RunRecord]) -> Result<()> {
     let Some(run) = live.first() else {
-        return sys::enter_user_namespace().map_err(|error| init::no_namespaces(&error));
+        return sys::enter_user_namespace().map_err(init::no_namespaces);
     };
     let join = || -> std::io::Result<()> {
         let theirs = File::open(run.proc_path("ns/user"))?;
@@ -283,9 +288,4 @@ fn enter_user_namespace(live: &[RunRecord]) -> Result<()> {
     join().context("cannot join the live run").map_err(|error| {
         Error::live(error.message).hint("let it finish, or use another box with `--box NAME`")
     })
-}
-
-fn too_many_files() -> Error {
-    Error::new("cannot take over the run's descriptors")
-        .hint("raise the limit on open files (`ulimit -n`)")
 }

@@ -16,13 +16,13 @@ pub fn set_transparent(socket: impl AsFd, is_ipv6: bool) -> io::Result<()> {
         true => (libc::SOL_IPV6, libc::IPV6_TRANSPARENT),
         false => (libc::SOL_IP, libc::IP_TRANSPARENT),
     };
-    set_option(socket.as_fd(), level, name, &1)
+    set_number(socket.as_fd(), level, name, 1)
 }
 
 /// In repair mode, `bind` takes a port whoever else holds it.
 pub fn set_tcp_repair(socket: impl AsFd, on: bool) -> io::Result<()> {
     let mode = c_int::from(on);
-    set_option(socket.as_fd(), libc::SOL_TCP, libc::TCP_REPAIR, &mode)
+    set_number(socket.as_fd(), libc::SOL_TCP, libc::TCP_REPAIR, mode)
 }
 
 pub fn attach_filter(socket: impl AsFd, program: &[libc::sock_filter]) -> io::Result<()> {
@@ -31,18 +31,30 @@ pub fn attach_filter(socket: impl AsFd, program: &[libc::sock_filter]) -> io::Re
         filter: program.as_ptr().cast_mut(),
     };
     let name = libc::SO_ATTACH_FILTER;
-    set_option(socket.as_fd(), libc::SOL_SOCKET, name, &program)
+    // SAFETY: `program` points to the borrowed instructions, with their true number.
+    unsafe { set_option(socket.as_fd(), libc::SOL_SOCKET, name, &program) }
 }
 
 /// Prepares a socket for `receive_ipv6`.
 pub fn report_ipv6_destinations(socket: impl AsFd) -> io::Result<()> {
-    set_option(socket.as_fd(), libc::SOL_IPV6, libc::IPV6_RECVPKTINFO, &1)
+    set_number(socket.as_fd(), libc::SOL_IPV6, libc::IPV6_RECVPKTINFO, 1)
 }
 
-fn set_option<T>(socket: BorrowedFd, level: c_int, name: c_int, value: &T) -> io::Result<()> {
+fn set_number(socket: BorrowedFd, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    // SAFETY: an integer is too short to be taken for a pointer.
+    unsafe { set_option(socket, level, name, &value) }
+}
+
+/// # Safety
+/// Any pointer that the option finds in `value` must be valid for the kernel to follow.
+unsafe fn set_option<T>(
+    socket: BorrowedFd,
+    level: c_int,
+    name: c_int,
+    value: &T,
+) -> io::Result<()> {
     let (pointer, length) = (std::ptr::from_ref(value).cast(), size_of::<T>() as u32);
-    // SAFETY: the kernel only reads: `value`, and for a filter the instructions that it points
-    // to, which `attach_filter` borrows for the call.
+    // SAFETY: the kernel reads `length` bytes of `value`, and the caller vouches for the rest.
     check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, length) })
 }
 

@@ -1,115 +1,191 @@
-//! Making and ending processes.
+//! Making processes and threads.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
-use rustix::process::Pid;
-use rustix::thread::UnshareFlags;
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitOptions};
+use rustix::thread::{CapabilitySet, UnshareFlags};
 
 use super::checked;
 
-/// Runs `work` in a process that outlives this one and holds none of its descriptors.
-pub fn detach(work: impl FnOnce()) -> io::Result<()> {
-    let child = spawn(|| {
-        close_range(0, RawFd::MAX);
-        work();
-        0
-    })?;
-    // Out of the terminal's foreground before this process can exit and have it hung up.
-    Ok(rustix::process::setpgid(Some(child), Some(child))?)
-}
-
-/// Runs `work` in a child, which exits with what it returns. `work` must take no lock that
-/// another thread may hold, but for the allocator's.
-pub fn spawn(work: impl FnOnce() -> u8) -> io::Result<Pid> {
-    // SAFETY: glibc's fork leaves the allocator usable in the child, which never returns.
+/// Runs `work` in a forked child, which exits with what it returns. It fails while this process
+/// has another thread, whose locks the child would find held for ever.
+pub fn fork(work: impl FnOnce() -> u8) -> io::Result<Pid> {
+    await_single_thread()?;
+    // SAFETY: this is the only thread, so the copy is consistent. The child never returns.
     let pid = checked(unsafe { libc::fork() })?;
-    Ok(become_child_or_return(pid, work))
-}
-
-/// The same in new namespaces. No other thread may be running: the allocator's locks are copied
-/// as they are.
-pub fn spawn_in(namespaces: UnshareFlags, work: impl FnOnce() -> u8) -> io::Result<Pid> {
-    let flags = libc::c_ulong::from(namespaces.bits() | libc::SIGCHLD as u32);
-    // SAFETY: without CLONE_VM or a new stack this is a fork, and the child never returns.
-    let pid =
-        checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
-    Ok(become_child_or_return(pid, work))
-}
-
-/// Runs `work`, which is to end in `exec`, in a child that borrows this process's memory. Returns
-/// once it has executed or exited. The caller has one thread and no signal handler, and must not
-/// rely afterwards on anything that `work` held at its `exec`, such as the environment.
-pub fn spawn_in_this_memory<Work: FnOnce() -> u8>(work: Work) -> io::Result<Pid> {
-    extern "C" fn run<Work: FnOnce() -> u8>(work: *mut c_void) -> c_int {
-        // SAFETY: it points to the `Option` below, whose owner is suspended.
-        let work = unsafe { &mut *work.cast::<Option<Work>>() };
-        work.take().map_or(125, |work| work().into())
-    }
-
-    let mut work = Some(work);
-    let mut stack = Vec::<u128>::with_capacity(16 * 1024);
-    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // SAFETY: the stack is aligned and the child's alone. CLONE_VFORK suspends the only thread
-    // for as long as the child uses this memory, so the two never run in it at once.
-    let pid =
-        checked(unsafe { libc::clone(run::<Work>, top.cast(), flags, (&raw mut work).cast()) })?;
-    Pid::from_raw(pid as i32).ok_or(io::ErrorKind::Other.into())
-}
-
-fn become_child_or_return(pid: i64, work: impl FnOnce() -> u8) -> Pid {
-    Pid::from_raw(pid as i32).unwrap_or_else(|| {
+    Ok(Pid::from_raw(pid as i32).unwrap_or_else(|| {
         // Unwinding would carry the child into its parent's code.
-        let status = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(125);
+        let status = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         // SAFETY: `_exit` touches no memory, and flushes none of the parent's buffers.
-        unsafe { libc::_exit(status.into()) }
-    })
+        unsafe { libc::_exit(status.map_or(libc::EXIT_FAILURE, c_int::from)) }
+    }))
 }
 
-/// Closes every descriptor but the standard three and `kept`. Only for a child of `spawn`, which
-/// never returns to the owners of the others, and must not use them itself afterwards.
-pub fn close_all_but(kept: &[BorrowedFd<'_>]) -> io::Result<()> {
-    let mut kept: Vec<RawFd> = kept.iter().map(AsRawFd::as_raw_fd).collect();
-    kept.sort_unstable();
-    let mut first = 3;
-    for next in kept.into_iter().chain([RawFd::MAX]) {
-        if next > first && !close_range(first, next - 1) {
-            return Err(io::Error::last_os_error());
+/// A thread that has been joined is still counted until the kernel has finished with it.
+fn await_single_thread() -> io::Result<()> {
+    const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
+    let start = Instant::now();
+    // The directory has a link for each thread, and two of its own.
+    while rustix::fs::stat("/proc/self/task")?.st_nlink > 3 {
+        if start.elapsed() > EXIT_TIMEOUT {
+            return Err(io::Error::other("another thread is running"));
         }
-        first = first.max(next.saturating_add(1));
+        std::thread::sleep(Duration::from_micros(50));
     }
     Ok(())
 }
 
-fn close_range(first: RawFd, last: RawFd) -> bool {
-    // SAFETY: callers are children that never return to the owners of these descriptors.
-    unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) == 0 }
-}
-
-/// Erases what `/proc/PID/environ` and `cmdline` show of this process, leaving `title`.
-/// Only for a child of `spawn`: it has one thread.
-pub fn erase_environment_and_arguments(title: &str) {
-    unsafe extern "C" {
-        static environ: *const *mut c_char;
-        static program_invocation_name: *mut c_char;
-    }
-    let length: usize = std::env::args_os().map(|word| word.len() + 1).sum();
-    // SAFETY: the kernel laid the arguments end to end in writable memory, `length` bytes from
-    // the first, and `environ` lists writable C strings up to a null pointer. Rust hands out
-    // copies of both, so no reference to them exists, and there is no other thread.
-    unsafe {
-        let arguments = std::slice::from_raw_parts_mut(program_invocation_name.cast(), length);
-        arguments.fill(0u8);
-        let shown = title.len().min(length.saturating_sub(1));
-        arguments[..shown].copy_from_slice(&title.as_bytes()[..shown]);
-        let mut entry = environ;
-        while !entry.is_null() && !(*entry).is_null() {
-            (*entry).write_bytes(0, libc::strlen(*entry));
-            entry = entry.add(1);
+/// Starts this program afresh, with `title` for its `argv[0]`, in a session of its own and in new
+/// `namespaces`. It gets no memory, no descriptor but `streams`, and no variable but the loader's.
+/// In a new user namespace it has every capability.
+pub fn reexec(
+    title: &str,
+    arguments: &[&OsStr],
+    streams: [BorrowedFd<'_>; 3],
+    namespaces: UnshareFlags,
+) -> io::Result<Pid> {
+    let words = [title.as_ref()]
+        .into_iter()
+        .chain(arguments.iter().copied());
+    let words: Vec<_> =
+        (words.map(|it: &OsStr| CString::new(it.as_bytes()))).collect::<Result<_, _>>()?;
+    let libraries = std::env::var_os("LD_LIBRARY_PATH")
+        .map(|path| CString::new([b"LD_LIBRARY_PATH=", path.as_bytes()].concat()))
+        .transpose()?;
+    let pointers = |strings: &[CString]| {
+        let pointers = strings.iter().map(|string| string.as_ptr());
+        pointers.chain([std::ptr::null()]).collect()
+    };
+    let mut exec = Exec {
+        arguments: pointers(&words),
+        environment: pointers(libraries.as_slice()),
+        streams: streams.map(|stream| stream.as_raw_fd()),
+        keeps_capabilities: namespaces.contains(UnshareFlags::NEWUSER),
+        failure: None,
+    };
+    let mut stack = Vec::<u128>::with_capacity(4 << 10);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let namespaces = namespaces - UnshareFlags::FILES - UnshareFlags::FS;
+    let flags = namespaces.bits() as c_int | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // No handler of this process's may run in the child while it shares this memory.
+    let mask = super::signal::Mask::all().block();
+    let mut shared = (&mut exec, mask);
+    // SAFETY: the stack is aligned and the child's alone, and CLONE_VFORK suspends this thread
+    // until the child has finished with it and with `shared`. `Exec::run` takes no lock.
+    let pid =
+        checked(unsafe { libc::clone(Exec::start, top.cast(), flags, (&raw mut shared).cast()) });
+    mask.restore();
+    let pid = Pid::from_raw(pid? as i32).ok_or(Errno::CHILD)?;
+    match exec.failure {
+        None => Ok(pid),
+        Some(error) => {
+            let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
+            Err(error)
         }
     }
+}
+
+/// What the child of `reexec` needs, made beforehand since it cannot allocate.
+struct Exec {
+    arguments: Vec<*const c_char>,
+    environment: Vec<*const c_char>,
+    streams: [RawFd; 3],
+    keeps_capabilities: bool,
+    failure: Option<io::Error>,
+}
+
+impl Exec {
+    extern "C" fn start(shared: *mut c_void) -> c_int {
+        // SAFETY: only `reexec` names this function. It passes this type, and is suspended.
+        let (exec, mask) = unsafe { &mut *shared.cast::<(&mut Self, super::signal::Mask)>() };
+        // SAFETY: this is the child, and the strings belong to the suspended `reexec`.
+        exec.failure = unsafe { exec.run(mask) }.err();
+        libc::EXIT_FAILURE
+    }
+
+    /// # Safety
+    /// The caller has a descriptor table of its own, and runs no owner of a descriptor afterwards.
+    /// The pointers are to live C strings.
+    unsafe fn run(&self, mask: &super::signal::Mask) -> io::Result<()> {
+        rustix::process::setsid()?;
+        if self.keeps_capabilities {
+            keep_capabilities_across_exec()?;
+        }
+        // SAFETY: as the caller promises.
+        unsafe {
+            for (number, stream) in (0..).zip(self.streams) {
+                checked(libc::dup2(stream, number))?;
+            }
+            close_range(3, RawFd::MAX)?;
+            mask.restore();
+            let program = c"/proc/self/exe".as_ptr();
+            checked(libc::execve(
+                program,
+                self.arguments.as_ptr(),
+                self.environment.as_ptr(),
+            ))
+            .map(drop)
+        }
+    }
+}
+
+/// Only uid 0 keeps its capabilities otherwise.
+fn keep_capabilities_across_exec() -> rustix::io::Result<()> {
+    let mut sets = rustix::thread::capabilities(None)?;
+    sets.inheritable = sets.permitted;
+    rustix::thread::set_capabilities(None, sets)?;
+    let each = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    each.filter(|&one| sets.permitted.contains(one))
+        .try_for_each(|one| rustix::thread::configure_capability_in_ambient_set(one, true))
+}
+
+/// # Safety
+/// Nothing that uses this descriptor table may own or borrow a descriptor in the range.
+unsafe fn close_range(first: RawFd, last: RawFd) -> io::Result<()> {
+    // SAFETY: as the caller promises.
+    checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) }).map(drop)
+}
+
+/// Starts a thread with a descriptor table of its own, which holds the standard three and
+/// `socket`. A thread that waits on the gate cannot be killed, and must not keep the gate's device
+/// open when the rest of the process is.
+///
+/// `work` is no closure, so it can capture no descriptor of the process's and return none: they
+/// travel over `socket`. No static of this crate holds one.
+pub fn spawn_with_own_descriptors(
+    socket: OwnedFd,
+    work: fn(OwnedFd),
+) -> io::Result<JoinHandle<()>> {
+    let (number, (report, reported)) = (socket.as_raw_fd(), mpsc::sync_channel(1));
+    let thread = std::thread::Builder::new().spawn(move || {
+        // SAFETY: this thread holds no descriptor yet. The parent keeps `socket` open until the
+        // report, so the new table has a copy under the same number, which nothing else owns.
+        let own = unsafe {
+            (rustix::thread::unshare_unsafe(UnshareFlags::FILES).map_err(io::Error::from))
+                .and_then(|()| {
+                    if number > 3 {
+                        close_range(3, number - 1)
+                    } else {
+                        Ok(())
+                    }
+                })
+                .and_then(|()| close_range(number + 1, RawFd::MAX))
+                .map(|()| std::os::fd::FromRawFd::from_raw_fd(number))
+        };
+        match own {
+            Ok(socket) => report.send(Ok(())).map_or((), |()| work(socket)),
+            Err(error) => drop(report.send(Err(error))),
+        }
+    })?;
+    reported.recv().map_err(io::Error::other)??;
+    Ok(thread)
 }
 
 /// Gives the calling thread a root, a working directory and, if asked, namespaces of its own.
@@ -121,17 +197,6 @@ pub fn separate_thread(namespaces: UnshareFlags) -> io::Result<()> {
 pub fn enter_new(namespaces: UnshareFlags) -> io::Result<()> {
     // SAFETY: only unsharing the descriptor table can invalidate what Rust code holds.
     Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
-}
-
-/// Gives the calling thread a descriptor table of its own, with only the standard three and `kept`.
-/// A thread that waits on the gate cannot be killed, and must not keep the gate's device open when
-/// the rest of the process is. From here it must use no other descriptor of the process's, and hand
-/// none that it opens to another thread.
-pub fn keep_in_this_thread(kept: &[BorrowedFd<'_>]) -> io::Result<()> {
-    // SAFETY: each kept number names the same file in both tables, and the caller confines itself
-    // to those and to its own.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FILES) }?;
-    close_all_but(kept)
 }
 
 /// Copies from another process. Stops short where its memory ends.

@@ -49,7 +49,7 @@ pub struct Listener(OwnedFd);
 /// A paused system call. Its arguments may point into memory that the caller can still change.
 #[derive(Clone, Copy)]
 pub struct Call {
-    id: u64,
+    pub id: u64,
     pub thread: Pid,
     pub number: i64,
     pub arguments: [u64; 6],
@@ -77,7 +77,8 @@ impl Listener {
     pub fn receive(&self) -> Option<Call> {
         // SAFETY: the structure holds only integers, and the kernel demands that it be zeroed.
         let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
-        self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call)?;
+        // SAFETY: this request takes a `seccomp_notif`.
+        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) }?;
         Some(Call {
             id: call.id,
             thread: Pid::from_raw(call.pid as i32)?,
@@ -88,32 +89,31 @@ impl Listener {
 
     /// Whether the caller still waits, so that what was read by its process id was its own.
     pub fn is_waiting(&self, call: &Call) -> bool {
-        self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id })
-            .is_some()
+        // SAFETY: this request takes a `u64`.
+        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id }) }.is_some()
     }
 
-    pub fn answer(&self, call: &Call, verdict: Verdict) {
+    pub fn answer(&self, call_id: u64, verdict: Verdict) {
         let (error, flags) = match verdict {
             Verdict::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Verdict::Done => (0, 0),
             Verdict::Fail(errno) => (-errno.raw_os_error(), 0),
         };
         let mut response = libc::seccomp_notif_resp {
-            id: call.id,
+            id: call_id,
             val: 0,
             error,
             flags,
         };
-        self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+        // SAFETY: this request takes a `seccomp_notif_resp`.
+        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
     }
 
-    fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> Option<()> {
-        let size = (request as usize >> 16) & 0x3fff;
-        // SAFETY: a request encodes how much the kernel touches, which is checked to be one `T`;
-        // every `T` here is valid whatever its bits.
-        (size == size_of::<T>()
-            && unsafe { libc::ioctl(self.0.as_raw_fd(), request, argument) } == 0)
-            .then_some(())
+    /// # Safety
+    /// `T` is the type that `request` takes.
+    unsafe fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> Option<()> {
+        // SAFETY: as the caller promises.
+        (unsafe { libc::ioctl(self.0.as_raw_fd(), request, argument) } == 0).then_some(())
     }
 }
 

@@ -25,6 +25,13 @@ impl Mask {
         }
     }
 
+    pub fn all() -> Self {
+        let mut all = Self::of(&[]);
+        // SAFETY: it writes only within the set.
+        unsafe { libc::sigfillset(&mut all.0) };
+        all
+    }
+
     /// Blocks these too in this thread, and returns what was blocked before.
     pub fn block(&self) -> Self {
         self.apply(libc::SIG_BLOCK)

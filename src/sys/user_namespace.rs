@@ -22,8 +22,7 @@ pub fn gain_owner_access() -> io::Result<()> {
 /// The same for real root too, who gives up all power over other users' files.
 pub fn enter_user_namespace() -> io::Result<()> {
     let ids = (geteuid(), getegid());
-    // SAFETY: only unsharing the descriptor table can invalidate what Rust code holds.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?;
+    super::process::enter_new(UnshareFlags::NEWUSER)?;
     map_ids(ids, ids)
 }
 

@@ -82,7 +82,12 @@ pub fn limits() -> [Check; 3] {
         let enforce = || -> Result<_, Error> {
             let id = format!("doctor-{}", std::process::id());
             let enforcement = Enforcement::prepare(&limits, &[], &id)?;
-            in_child(|| enforcement.confine().map(|()| enforcement.walls().concat()))
+            in_child(|| {
+                enforcement
+                    .confinement()?
+                    .apply()
+                    .map(|()| enforcement.walls().concat())
+            })
         };
         Check::optional(name, in_child(enforce), lost)
     })

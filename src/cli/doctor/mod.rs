@@ -10,14 +10,16 @@ mod walls;
 pub use check::{Check, Status};
 pub use cures::APPARMOR_PROFILE;
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use crate::common::dirs::Dirs;
-use crate::common::error::{Error, Kind};
+use crate::common::error::{Error, Kind, OrLog};
+use crate::common::helper;
 use crate::common::machine::{NESTED, Surroundings};
 use crate::overlay::StoreKind;
 
-/// No other thread may be running.
 pub fn examine(dirs: &Dirs, directory: &Path) -> Vec<Check> {
     let mut checks = walls::examine();
     let can_mount = all_work(&checks);
@@ -46,11 +48,8 @@ pub fn diagnose(mut error: Error, dirs: &Dirs, store: StoreKind) -> Error {
     if error.kind != Kind::Failed {
         return error;
     }
-    if let Some(failed) = walls::examine()
-        .into_iter()
-        .find(|it| it.status == Status::Failed)
-    {
-        error.hints = failed.cure;
+    if let Some(cure) = ask_for_cure() {
+        error.hints = cure;
     }
     if error.hints.is_empty() && store == StoreKind::Disk {
         error.hints.extend(storage::cure_for_disk(dirs));
@@ -59,4 +58,19 @@ pub fn diagnose(mut error: Error, dirs: &Dirs, store: StoreKind) -> Error {
         true => error.hint("`safebox doctor` tries each mechanism that a run needs"),
         false => error,
     }
+}
+
+/// The trials fork, which a supervisor that has started threads cannot, so a fresh process does them.
+fn ask_for_cure() -> Option<Vec<String>> {
+    let output = Command::new("/proc/self/exe")
+        .arg0(helper::DIAGNOSE)
+        .output();
+    serde_json::from_slice(&output.or_log("no diagnosis")?.stdout).ok()?
+}
+
+pub fn print_cure() -> serde_json::Result<()> {
+    let failed = walls::examine()
+        .into_iter()
+        .find(|it| it.status == Status::Failed);
+    serde_json::to_writer(std::io::stdout(), &failed.map(|it| it.cure))
 }

@@ -13,7 +13,7 @@ use crate::sys;
 
 pub fn in_child(work: impl FnOnce() -> Result<String>) -> Result<String> {
     let (mut reader, mut writer) = std::io::pipe().context("cannot make a pipe")?;
-    let child = sys::process::spawn(|| {
+    let child = sys::process::fork(|| {
         let report = serde_json::to_string(&work()).unwrap_or_default();
         u8::from(writer.write_all(report.as_bytes()).is_err())
     });

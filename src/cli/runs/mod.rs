@@ -6,6 +6,7 @@ mod live;
 mod ps;
 mod requests;
 mod run;
+mod summary;
 
 use super::{Invocation, Status};
 use crate::common::error::Result;

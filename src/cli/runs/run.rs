@@ -3,13 +3,14 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
+use super::summary;
 use crate::cli::flags::Flags;
-use crate::cli::review::summarize_run;
-use crate::cli::{Invocation, Status, output};
+use crate::cli::{Invocation, Status, doctor, output};
 use crate::common::error::Result;
 use crate::common::trace::Trace;
 use crate::policy;
 use crate::supervisor::Run;
+use crate::supervisor::terminal::UserTerminal;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -82,14 +83,18 @@ impl Options {
             dirs,
             box_name,
             reporter: Arc::new(*ui),
-            quiet: self.quiet,
-            trace,
+            terminal: UserTerminal::find(),
+            diagnose: doctor::diagnose,
+            trace: &trace,
         };
-        if !self.probe {
-            return run
-                .supervise(|staged, reading| summarize_run(staged, reading, ui))
-                .map(Status::Exit);
+        if self.probe {
+            return output::print(&run.probe()?);
         }
-        output::print(&run.probe()?)
+        let mut outcome = run.supervise()?;
+        summary::tell(&mut outcome, ui, self.quiet);
+        let status = outcome.ending.status;
+        outcome.close().unwrap_or_else(|error| ui.warn_of(&error));
+        trace.step("finish");
+        Ok(Status::Exit(status))
     }
 }

@@ -1,6 +1,6 @@
 //! A certificate authority that lasts for one run, and the host's own for the way onward.
 
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -8,7 +8,6 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose,
 };
-use rustix::process::{WaitOptions, waitpid};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{PrivatePkcs8KeyDer, ServerName};
 use rustls::{ClientConfig, ServerConfig};
@@ -18,74 +17,10 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 use super::verifier::Verifier;
 use crate::common::error::{Context, Result};
 use crate::net::trust;
-use crate::sys;
 use crate::wire::rules::Host;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const HTTP_1: &[u8] = b"http/1.1";
-
-/// An authority whose key is not yet in this process, of which the run's init will be a copy.
-/// A child made it, and left it in a pipe.
-pub struct Sealed {
-    certificate: Vec<u8>,
-    key: PipeReader,
-    host_bundle: Vec<u8>,
-}
-
-impl Sealed {
-    pub fn generate() -> Result<Self> {
-        let generate = || {
-            let ((mut certificate_exit, certificate_entry), (key, key_entry)) =
-                (io::pipe()?, io::pipe()?);
-            let child = sys::process::spawn(|| {
-                u8::from(write_new_authority(&certificate_entry, &key_entry).is_err())
-            })?;
-            drop((certificate_entry, key_entry));
-            let mut certificate = Vec::new();
-            certificate_exit.read_to_end(&mut certificate)?;
-            let _ = waitpid(Some(child), WaitOptions::empty());
-            if certificate.is_empty() {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-            let host_bundle = trust::host_bundle();
-            io::Result::Ok(Self {
-                certificate,
-                key,
-                host_bundle,
-            })
-        };
-        generate().context("cannot make the run's certificate")
-    }
-
-    /// What the run is to trust: this authority and the host's.
-    pub fn bundle(&self) -> Vec<u8> {
-        [&self.certificate[..], &self.host_bundle].concat()
-    }
-
-    pub fn open(self) -> Result<Authority> {
-        let issuer = io::read_to_string(self.key).and_then(|key| {
-            let issuer = || {
-                Ok(Issuer::new(
-                    authority_parameters()?,
-                    KeyPair::from_pem(&key)?,
-                ))
-            };
-            issuer().map_err(io::Error::other::<rcgen::Error>)
-        });
-        Ok(Authority {
-            issuer: issuer.context("cannot read the run's certificate key")?,
-            host_bundle: self.host_bundle,
-            onward: OnceLock::new(),
-        })
-    }
-}
-
-fn write_new_authority(mut certificate: &PipeWriter, mut key: &PipeWriter) -> io::Result<()> {
-    let pair = KeyPair::generate().map_err(io::Error::other)?;
-    let signed = authority_parameters().and_then(|params| params.self_signed(&pair));
-    key.write_all(pair.serialize_pem().as_bytes())?;
-    certificate.write_all(signed.map_err(io::Error::other)?.pem().as_bytes())
-}
 
 fn authority_parameters() -> Result<CertificateParams, rcgen::Error> {
     let mut params = parameters("safebox: this run only", Vec::new())?;
@@ -95,12 +30,32 @@ fn authority_parameters() -> Result<CertificateParams, rcgen::Error> {
 }
 
 pub struct Authority {
+    certificate: String,
     issuer: Issuer<'static, KeyPair>,
     host_bundle: Vec<u8>,
     onward: OnceLock<Result<TlsConnector, rustls::Error>>,
 }
 
 impl Authority {
+    pub fn generate() -> Result<Self> {
+        let generate = || {
+            let (parameters, key) = (authority_parameters()?, KeyPair::generate()?);
+            Ok(Self {
+                certificate: parameters.self_signed(&key)?.pem(),
+                issuer: Issuer::new(parameters, key),
+                host_bundle: trust::host_bundle(),
+                onward: OnceLock::new(),
+            })
+        };
+        (generate().map_err(io::Error::other::<rcgen::Error>))
+            .context("cannot make the run's certificate")
+    }
+
+    /// What the run is to trust: this authority and the host's.
+    pub fn bundle(&self) -> Vec<u8> {
+        [self.certificate.as_bytes(), &self.host_bundle].concat()
+    }
+
     /// Speaks TLS to the run as `host`.
     pub async fn accept(
         &self,

@@ -9,6 +9,7 @@ use percent_encoding::percent_decode_str;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::common::error::{Context, Error, Result};
+use crate::common::secret::SecretBytes;
 use crate::common::text;
 use crate::wire::rules::{HostRule, Secret};
 
@@ -81,17 +82,17 @@ const MAX_SCHEME: usize = 16;
 pub struct Key {
     pub variable: String,
     pub host: HostRule,
-    stand_in: String,
-    pub real: Vec<u8>,
+    pub stand_in: String,
+    pub real: SecretBytes,
 }
 
 impl Key {
-    pub fn read(secret: &Secret, stand_in: &str) -> Result<Self> {
+    pub fn read(secret: &Secret, stand_in: String) -> Result<Self> {
         Ok(Self {
             variable: secret.variable.clone(),
             host: secret.host.clone(),
-            stand_in: stand_in.to_owned(),
-            real: read_variable(&secret.variable)?.trim_ascii().to_vec(),
+            stand_in,
+            real: read_variable(&secret.variable)?,
         })
     }
 }
@@ -104,25 +105,18 @@ pub fn stand_in() -> Result<String> {
     Ok(format!("safebox-{random:032x}-stand-in-for-secret"))
 }
 
-/// Checks a variable, and adds no copy of it to what the run's init inherits.
-pub fn check_variable(variable: &str) -> Result<()> {
-    let mut value = read_variable(variable)?;
-    value.fill(0);
-    std::hint::black_box(value);
-    Ok(())
-}
-
-fn read_variable(variable: &str) -> Result<Vec<u8>> {
+fn read_variable(variable: &str) -> Result<SecretBytes> {
     let failure = |why| Error::new(format!("cannot protect {variable}: it is {why}"));
-    let value = std::env::var_os(variable).map(OsStringExt::into_vec);
-    let Some(value) = value.filter(|value| !value.trim_ascii().is_empty()) else {
+    let value = std::env::var_os(variable).map(|value| SecretBytes::new(value.into_vec()));
+    let value = value.as_ref().map(|value| value.expose().trim_ascii());
+    let Some(value) = value.filter(|value| !value.is_empty()) else {
         return Err(failure("not set").hint(format!("export {variable} before `safebox run`")));
     };
-    match value.trim_ascii().iter().any(u8::is_ascii_control) {
+    match value.iter().any(u8::is_ascii_control) {
         true => Err(failure(
             "more than one line of text, so no header can carry it",
         )),
-        false => Ok(value),
+        false => Ok(SecretBytes::new(value)),
     }
 }
 
@@ -130,7 +124,7 @@ fn read_variable(variable: &str) -> Result<Vec<u8>> {
 pub struct Swap<'a> {
     pub key: &'a Key,
     /// As the header has it.
-    pub encoded: Vec<u8>,
+    pub encoded: SecretBytes,
 }
 
 /// Puts the real values in. Fails, naming the place, if the request has any other credential.
@@ -159,7 +153,7 @@ pub fn swap<'a, B>(request: &mut Request<B>, keys: &[&'a Key]) -> Result<Vec<Swa
         if !AUTHENTICATION_HEADERS.contains(&bare_name) {
             continue;
         }
-        let swapped = HeaderValue::from_bytes(&[front.as_bytes(), &encoded].concat());
+        let swapped = HeaderValue::from_bytes(&[front.as_bytes(), encoded.expose()].concat());
         *value = swapped.map_err(|_| foreign())?;
         swaps.push(Swap { key, encoded });
     }
@@ -191,7 +185,7 @@ fn split_scheme(value: &str) -> (&str, &str) {
     }
 }
 
-fn real_credential(scheme: &str, credential: &str, key: &Key) -> Option<Vec<u8>> {
+fn real_credential(scheme: &str, credential: &str, key: &Key) -> Option<SecretBytes> {
     if credential == key.stand_in {
         return Some(key.real.clone());
     } else if !scheme.trim().eq_ignore_ascii_case("basic") {
@@ -201,12 +195,14 @@ fn real_credential(scheme: &str, credential: &str, key: &Key) -> Option<Vec<u8>>
     let is_name = |user: &str| user.len() <= MAX_USER_NAME || user.contains('@');
     let real = match pair.split_once(':')? {
         (user, password) if password == key.stand_in && is_name(user) => {
-            [user.as_bytes(), b":", &key.real].concat()
+            [user.as_bytes(), b":", key.real.expose()].concat()
         }
         (user, password) if user == key.stand_in && BLANK_PASSWORDS.contains(&password) => {
-            [&key.real[..], b":", password.as_bytes()].concat()
+            [key.real.expose(), b":", password.as_bytes()].concat()
         }
         _ => return None,
     };
-    Some(BASE64_STANDARD.encode(real).into_bytes())
+    Some(SecretBytes::new(
+        BASE64_STANDARD.encode(SecretBytes::new(real).expose()),
+    ))
 }

@@ -7,22 +7,30 @@ use hyper::body::{Body, Bytes, Frame, Incoming};
 use hyper::header::{HeaderMap, HeaderValue};
 use memchr::memmem;
 
+use crate::common::secret::SecretBytes;
+
 /// A shorter value would turn up by chance.
 const MIN_LENGTH: usize = 8;
 
 #[derive(Default)]
 pub struct Mask {
-    secrets: Vec<Vec<u8>>,
+    secrets: Vec<SecretBytes>,
     /// The end of what has come, while more of the same word may follow.
     held: Vec<u8>,
 }
 
 impl Mask {
-    pub fn new(secrets: impl Iterator<Item = Vec<u8>>) -> Self {
-        let mut secrets: Vec<_> = secrets.filter(|it| it.len() >= MIN_LENGTH).collect();
+    pub fn new(secrets: impl Iterator<Item = SecretBytes>) -> Self {
+        let mut secrets: Vec<_> = secrets
+            .filter(|it| it.expose().len() >= MIN_LENGTH)
+            .collect();
         secrets.dedup();
         let held = Vec::new();
         Self { secrets, held }
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = &[u8]> {
+        self.secrets.iter().map(SecretBytes::expose)
     }
 
     pub fn apply_to_headers(&self, headers: &mut HeaderMap) {
@@ -48,9 +56,9 @@ impl Mask {
     /// it must not depend on how far the text matches a secret.
     fn unfinished(&self, text: &[u8]) -> usize {
         let is_word = |byte: &u8| byte.is_ascii_graphic() && !b"\"<>[]{}".contains(byte);
-        let are_words = self.secrets.iter().flatten().all(is_word);
+        let are_words = self.secrets().flatten().all(is_word);
         let could_be_secret = |byte: &&u8| is_word(byte) || !are_words && !byte.is_ascii_control();
-        let longest = self.secrets.iter().map(Vec::len).max().unwrap_or(0);
+        let longest = self.secrets().map(<[u8]>::len).max().unwrap_or(0);
         let end = text.iter().rev().take(longest);
         end.take_while(could_be_secret).count()
     }
@@ -62,7 +70,7 @@ impl Mask {
     /// Keeps the length, so that a Content-Length stays true. None if there is nothing to blank.
     fn blank(&self, text: &[u8]) -> Option<Vec<u8>> {
         let mut masked = None;
-        for secret in &self.secrets {
+        for secret in self.secrets() {
             for start in memmem::find_iter(text, secret) {
                 masked.get_or_insert_with(|| text.to_vec())[start..][..secret.len()].fill(b'*');
             }
@@ -130,7 +138,7 @@ mod tests {
     fn a_secret_is_blanked_wherever_the_stream_is_cut() {
         let text = b"a sk-sk-secret, not sk-s";
         for size in 1..text.len() {
-            let mut mask = Mask::new([b"sk-secret".to_vec()].into_iter());
+            let mut mask = Mask::new([SecretBytes::new(b"sk-secret".to_vec())].into_iter());
             let mut pieces: Vec<Bytes> = (text.chunks(size))
                 .map(|piece| mask.apply(piece.to_vec().into()))
                 .collect();
@@ -141,8 +149,9 @@ mod tests {
 
     #[test]
     fn a_good_guess_is_held_back_just_as_a_bad_one_and_a_whole_event_is_not() {
-        let passed =
-            |text: &'static str| Mask::new([b"sk-secret".to_vec()].into_iter()).apply(text.into());
+        let passed = |text: &'static str| {
+            Mask::new([SecretBytes::new(b"sk-secret".to_vec())].into_iter()).apply(text.into())
+        };
         assert_eq!(passed("echo: sk-se"), passed("echo: sk-xx"));
         assert_eq!(passed("data: sk-se\n\n"), "data: sk-se\n\n");
     }

@@ -3,21 +3,23 @@
 mod authority;
 mod credentials;
 mod exchange;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod mask;
 mod server;
 mod verifier;
+mod vet;
 mod watched;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use authority::{Authority, Sealed};
+use authority::Authority;
 use credentials::Key;
 pub use exchange::serve;
 use tokio::net::TcpStream;
 
 use crate::common::error::Result;
-use crate::wire::rules::{HostRule, HttpRule, Rules, Secret, Target};
+use crate::wire::rules::{HostRule, HttpRule, Rules, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
@@ -25,57 +27,39 @@ pub enum Scheme {
     Https,
 }
 
-/// What is settled before the run is cloned. It holds no real value, and no key.
-pub struct Inspection {
-    pub authority: Sealed,
-    stand_ins: BTreeMap<String, String>,
-}
-
-impl Inspection {
-    pub fn prepare(rules: &Rules) -> Result<Option<Self>> {
-        if rules.inspected_hosts().next().is_none() {
-            return Ok(None);
-        }
-        let mut stand_ins = BTreeMap::new();
-        for Secret { variable, .. } in &rules.secrets {
-            credentials::check_variable(variable)?;
-            stand_ins.insert(variable.clone(), credentials::stand_in()?);
-        }
-        Ok(Some(Self {
-            authority: Sealed::generate()?,
-            stand_ins,
-        }))
-    }
-
-    pub fn variables(&self) -> impl Iterator<Item = (OsString, OsString)> {
-        (self.stand_ins.iter()).map(|(variable, stand_in)| (variable.into(), stand_in.into()))
-    }
-
-    /// Reads the real values. The run's init, a copy of this process, must exist by now.
-    pub fn arm(self, rules: &Rules) -> Result<Inspector> {
-        let mut keys = Vec::new();
-        for (variable, stand_in) in &self.stand_ins {
-            for secret in rules.secrets.iter().filter(|it| it.variable == *variable) {
-                keys.push(Key::read(secret, stand_in)?);
-            }
-        }
-        Ok(Inspector {
-            authority: self.authority.open()?,
-            hosts: rules.inspected_hosts().cloned().collect(),
-            keys,
-            rules: rules.http.clone(),
-        })
-    }
-}
-
 pub struct Inspector {
-    authority: Authority,
+    pub authority: Authority,
     hosts: Vec<HostRule>,
     keys: Vec<Key>,
     rules: Vec<HttpRule>,
 }
 
 impl Inspector {
+    /// `None` if no host is to be inspected.
+    pub fn prepare(rules: &Rules) -> Result<Option<Self>> {
+        if rules.inspected_hosts().next().is_none() {
+            return Ok(None);
+        }
+        let mut keys: Vec<Key> = Vec::new();
+        for secret in &rules.secrets {
+            let stand_in = match keys.iter().find(|key| key.variable == secret.variable) {
+                Some(same) => same.stand_in.clone(),
+                None => credentials::stand_in()?,
+            };
+            keys.push(Key::read(secret, stand_in)?);
+        }
+        Ok(Some(Self {
+            authority: Authority::generate()?,
+            hosts: rules.inspected_hosts().cloned().collect(),
+            keys,
+            rules: rules.http.clone(),
+        }))
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (OsString, OsString)> {
+        (self.keys.iter()).map(|key| ((&key.variable).into(), (&key.stand_in).into()))
+    }
+
     pub fn covers(&self, target: &Target) -> bool {
         self.hosts.iter().any(|host| host.covers(target))
     }

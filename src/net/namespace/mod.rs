@@ -18,6 +18,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::sync::oneshot;
 
+use crate::common::channel::{As, Fd};
 use crate::sys;
 use crate::wire::address::{ROUTER, RUN};
 
@@ -34,26 +35,15 @@ enum Priority {
     OnlyTcp,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Sockets {
+    #[serde(with = "As::<Fd>")]
     pub dns_udp: UdpSocket,
+    #[serde(with = "As::<Fd>")]
     pub dns_tcp: TcpListener,
     /// Raw: receives the first packet of each IPv4 connection.
+    #[serde(with = "As::<Fd>")]
     pub trap: OwnedFd,
-}
-
-impl Sockets {
-    pub fn into_descriptors(self) -> Vec<OwnedFd> {
-        vec![self.dns_udp.into(), self.dns_tcp.into(), self.trap]
-    }
-
-    pub fn from_descriptors(descriptors: Vec<OwnedFd>) -> Option<Self> {
-        let [dns_udp, dns_tcp, trap] = descriptors.try_into().ok()?;
-        Some(Self {
-            dns_udp: dns_udp.into(),
-            dns_tcp: dns_tcp.into(),
-            trap,
-        })
-    }
 }
 
 /// Sets up the calling thread's namespace, which is new.

@@ -5,19 +5,22 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use rustix::fs::{CWD, Mode, OFlags};
+use rustix::thread::CapabilitySet;
 
 use crate::common::dir::Dir;
 use crate::sys::process::read_memory;
 use crate::sys::seccomp::{Call, Listener};
 
+/// The one capability that the thread works with.
+pub const READING_MEMORY: CapabilitySet = CapabilitySet::SYS_PTRACE;
+
 const PAGE: usize = 4096;
 
 pub struct Caller<'a> {
     pub call: Call,
-    pub listener: &'a Arc<Listener>,
+    pub listener: &'a Listener,
     /// The host's `/proc`, whose process ids are the ones that calls carry.
     pub proc: &'a OwnedFd,
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
-use super::Caller;
+use super::caller::Caller;
 use crate::isolation::seccomp::LINK;
 use crate::sys::seccomp::Verdict;
 

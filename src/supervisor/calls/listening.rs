@@ -6,23 +6,17 @@ use std::net::SocketAddr;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::{Caller, Inside};
-use crate::common::sync::lock;
-use crate::questions::Subject;
+use super::caller::Caller;
+use super::messages::Notice;
 
 /// From here up, ports are picked by the kernel, for servers that only the run itself looks for.
 const FIRST_EPHEMERAL: u16 = 32768;
 
 /// The call does not wait for the answer.
-pub fn offer(caller: &Caller<'_>, inside: &Inside) {
-    if let Some(port @ 1..FIRST_EPHEMERAL) = port_of(caller)
-        && !lock(&inside.session.published).contains(&port)
-    {
-        let name = caller.name();
-        inside.on_the_host(move |session| {
-            session.ask(Subject::Listen(port), || name, Box::new(drop))
-        });
-    }
+pub fn notice(caller: &Caller<'_>) -> Option<Notice> {
+    let port = port_of(caller).filter(|port| (1..FIRST_EPHEMERAL).contains(port))?;
+    let process = caller.name();
+    Some(Notice::Listening { process, port })
 }
 
 fn port_of(caller: &Caller<'_>) -> Option<u16> {

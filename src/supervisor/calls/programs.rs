@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::{Caller, Inside};
-use crate::common::sync::lock;
+use super::caller::Caller;
+use super::messages::{Notice, ProgramRules};
 use crate::common::text::{command_line, quote};
-use crate::questions::{Outcome, Subject};
 use crate::sys::seccomp::Verdict;
 
 /// Not EACCES, on which a search of PATH goes on to the next directory.
-const REFUSED: Verdict = Verdict::Fail(Errno::PERM);
+pub const REFUSED: Verdict = Verdict::Fail(Errno::PERM);
 const MOST_ARGUMENTS: usize = 64;
 const LONGEST_SHOWN: usize = 2000;
 
@@ -26,9 +25,7 @@ struct Program {
     identity: (u64, u64),
 }
 
-/// `None` if the call is left waiting for an answer.
-pub fn judge(caller: &Caller<'_>, inside: &Inside) -> Option<Verdict> {
-    let session = &inside.session;
+pub fn judge(caller: &Caller<'_>, rules: &ProgramRules) -> (Option<Verdict>, Option<Notice>) {
     let [base, path, arguments] = match caller.call.arguments {
         [path, arguments, ..] if caller.call.number == libc::SYS_execve => {
             [libc::AT_FDCWD as u64, path, arguments]
@@ -36,19 +33,13 @@ pub fn judge(caller: &Caller<'_>, inside: &Inside) -> Option<Verdict> {
         [base, path, arguments, ..] => [base, path, arguments],
     };
     let Some(path) = caller.string_at(path) else {
-        return Some(REFUSED);
+        return (Some(REFUSED), None);
     };
     // A search of PATH tries many names that do not exist.
     let Some(program) = Program::find(caller, base, path.into()) else {
-        return Some(Verdict::Continue);
+        return (None, None);
     };
-    let search_path = session
-        .policy
-        .env
-        .iter()
-        .find(|(name, _)| name == "PATH")
-        .map(|(_, value)| value.as_os_str());
-    let is_named = |name: &str| program.is_named(name, search_path.unwrap_or_default());
+    let is_named = |name: &str| program.is_named(name, &rules.search_path);
     let mut words = vec![program.path.file_name().unwrap_or_default().to_owned()];
     words.extend(
         caller
@@ -57,41 +48,27 @@ pub fn judge(caller: &Caller<'_>, inside: &Inside) -> Option<Verdict> {
             .skip(1),
     );
 
-    let rules = &session.policy.exec;
     if let Some(rule) = rules.deny.iter().find(|rule| is_named(rule)) {
-        let cure = format!("denied by --deny-exec {}", quote(rule));
-        let name = quote(&words[0]);
-        inside.on_the_host(|session| {
-            session.note_refusal("run", name, cure, "a rule denies it", None)
-        });
-        return Some(REFUSED);
+        let (program, rule) = (quote(&words[0]), rule.clone());
+        return (Some(REFUSED), Some(Notice::Denied { program, rule }));
     }
     let applies = |rule: &Vec<String>| {
         rule.split_first()
             .is_some_and(|(name, leading)| starts_with(&words[1..], leading) && is_named(name))
     };
-    let is_allowed = lock(&session.allowed_programs).iter().any(applies);
-    let Some(rule) = rules.ask.iter().find(|rule| !is_allowed && applies(rule)) else {
-        return Some(Verdict::Continue);
-    };
-    let (listener, call) = (caller.listener.clone(), caller.call);
-    let waiter = move |outcome| {
-        listener.answer(
-            &call,
-            if outcome == Outcome::Refused {
-                REFUSED
-            } else {
-                Verdict::Continue
-            },
-        )
-    };
-    let subject = Subject::Program {
+    let asking: Vec<_> = rules
+        .ask
+        .iter()
+        .filter(|rule| applies(rule))
+        .cloned()
+        .collect();
+    let notice = (!asking.is_empty() && !rules.allow.iter().any(applies)).then(|| Notice::Ask {
+        call_id: caller.call.id,
+        process: caller.name(),
         command: abridged(&words),
-        rule: rule.clone(),
-    };
-    let name = caller.name();
-    inside.on_the_host(move |session| session.ask(subject, || name, Box::new(waiter)));
-    None
+        rules: asking,
+    });
+    (None, notice)
 }
 
 fn abridged(words: &[OsString]) -> String {

@@ -14,7 +14,7 @@ use rustix::fs::{
 use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySet;
 
-use super::{Caller, READING_MEMORY};
+use super::caller::{Caller, READING_MEMORY};
 use crate::common::dir::Dir;
 use crate::isolation::privileges;
 use crate::isolation::seccomp::RENAMES;

@@ -8,7 +8,7 @@ use rustix::event::PollFlags;
 use rustix::fs::{Mode, OFlags};
 use rustix::termios::{
     LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp,
-    tcgetwinsize, tcsetattr,
+    tcsetattr,
 };
 
 use crate::common::wait::ready_by;
@@ -34,8 +34,6 @@ impl UserTerminal {
         let is_shared = sys::is_piped(streams[1]);
         let settings = PtySettings {
             replaces,
-            modes: tcgetattr(&fd).ok()?,
-            size: tcgetwinsize(&fd).ok()?,
             // In a pipeline the keyboard may be a pager's, so it is taken only on demand.
             starts_in_foreground: replaces[0] && !is_shared,
         };

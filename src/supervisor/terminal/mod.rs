@@ -1,5 +1,7 @@
 //! The relay between the user's terminal and the run's pty.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod keyboard;
 mod prompt;
 mod screen;
@@ -11,7 +13,7 @@ pub use keyboard::UserTerminal;
 pub use prompt::Choice;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
-use rustix::termios::{tcgetwinsize, tcsetwinsize};
+use rustix::termios::{Winsize, tcgetwinsize, tcsetwinsize};
 
 use self::prompt::Prompt;
 use self::screen::Screen;
@@ -19,6 +21,12 @@ use crate::common::wait::ready_by;
 use crate::init::PtySettings;
 use crate::questions::Question;
 
+const UNKNOWN_SIZE: Winsize = Winsize {
+    ws_row: 0,
+    ws_col: 0,
+    ws_xpixel: 0,
+    ws_ypixel: 0,
+};
 const BUFFER: usize = 64 * 1024;
 /// `fg` sends no signal to a job that is running, so a job in the background has to look.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(250);
@@ -53,13 +61,14 @@ impl Relay {
             (false, false) => Keyboard::Unwanted,
         };
         let to_screen = Vec::with_capacity(BUFFER);
+        let screen = Screen::new(tcgetwinsize(&pty).unwrap_or(UNKNOWN_SIZE));
         let mut relay = Self {
             user,
             pty,
             keyboard,
             to_screen,
             to_run: Vec::new(),
-            screen: Screen::new(settings.size),
+            screen,
             prompt: None,
         };
         relay.resume();

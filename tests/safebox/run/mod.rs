@@ -1,6 +1,7 @@
 //! Running a command: its view, its walls, its life and its terminal.
 
 mod faults;
+mod init;
 mod lifecycle;
 mod programs;
 mod renames;

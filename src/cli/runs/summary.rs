@@ -1,16 +1,20 @@
 //! What the user is told about how a run ended.
 
-use std::sync::atomic::Ordering;
-
-use super::event_loop::Ending;
-use super::session::Session;
+use crate::cli::review::summarize_run;
+use crate::cli::ui::Ui;
 use crate::common::exit;
-use crate::common::sync::lock;
+use crate::common::report::Reporter;
+use crate::common::text::{count, quote};
 use crate::policy::Questions;
-use crate::{gate, net};
+use crate::policy::spelling::abbreviate;
+use crate::supervisor::Outcome;
 
-pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet: bool) {
-    let (reporter, policy) = (&*session.reporter, &session.policy);
+const MOST_NAMED: usize = 3;
+
+pub fn tell(outcome: &mut Outcome, ui: &Ui, quiet: bool) {
+    let (ending, refusals, policy) = (&outcome.ending, &outcome.network_refusals, outcome.policy());
+    let reporter: &dyn Reporter = ui;
+    outcome.limits.tell(reporter, quiet);
     if let Some(failure) = &ending.failure {
         reporter.error(failure);
     }
@@ -19,7 +23,7 @@ pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet
             "the run was ended by its timeout of {limit:?}; its changes are kept"
         ));
     }
-    let listed_some = lock(&session.questions).list_refusals(reporter) || !refusals.is_empty();
+    let listed_some = outcome.questions.list_refusals(reporter) || !refusals.is_empty();
     if !refusals.is_empty() {
         reporter.say("the network refused:");
         refusals
@@ -30,7 +34,7 @@ pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet
         if !listed_some {
             reporter.say("no refusal was seen");
         }
-        tell_blind_spots(session);
+        tell_blind_spots(outcome, reporter);
     }
     if quiet {
         return;
@@ -44,16 +48,34 @@ pub fn tell(ending: &Ending, refusals: &[net::Refusal], session: &Session, quiet
         reporter
             .hint("if the sandbox was in the way, `safebox run --explain` lists what it refuses");
     }
+    tell_saved(outcome, reporter);
+    summarize_run(&outcome.staged, std::mem::take(&mut outcome.reading), ui);
+}
+
+fn tell_saved(outcome: &Outcome, reporter: &dyn Reporter) {
+    let Outcome { saved, staged, .. } = outcome;
+    let (kept, home) = (staged.kept(), &outcome.policy().home);
+    for path in saved.iter().take(MOST_NAMED) {
+        reporter.note(format!(
+            "{} is outside the project, so no commit will write it; it is saved as {}",
+            abbreviate(path, home),
+            quote(kept.place_of_saved(staged.name(), path))
+        ));
+    }
+    if let more @ 1.. = saved.len().saturating_sub(MOST_NAMED) {
+        let place = quote(kept.work(staged.name()));
+        reporter.note(format!("and {} in {place}", count(more, "other")));
+    }
 }
 
 /// The kernel refuses these by itself, and the supervisor never hears of them.
-fn tell_blind_spots(session: &Session) {
-    let reads = if gate::probe().is_err() || session.gate_has_failed.load(Ordering::Relaxed) {
+fn tell_blind_spots(outcome: &Outcome, reporter: &dyn Reporter) {
+    let reads = if !outcome.had_gate() {
         "any ungranted file, since files were not watched without /dev/fuse"
     } else {
         "a read of a dotfile, a secret, or of /var, /run, /sys or /tmp"
     };
-    session.reporter.say(format!(
+    reporter.say(format!(
         "--explain cannot see:\n  {reads}: --allow-read PATH\n  \
          a write to a read-only path: --allow PATH\n  \
          a connection to the host's localhost: --allow-local PORT"

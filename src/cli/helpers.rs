@@ -1,0 +1,31 @@
+//! The processes that safebox starts as fresh copies of itself, each known by its `argv[0]`.
+
+use std::path::PathBuf;
+
+use super::doctor;
+use crate::common::{exit, helper};
+use crate::{init, limits, overlay};
+
+/// The exit status, if this process is a helper.
+pub fn run() -> Option<u8> {
+    let mut words = std::env::args_os();
+    let title = words
+        .next()?
+        .into_string()
+        .ok()
+        .filter(|it| it.starts_with("safebox-"))?;
+    let arguments: Vec<PathBuf> = words.map(PathBuf::from).collect();
+    // `ps` would otherwise call it `exe`.
+    let _ = rustix::thread::set_name(c"safebox");
+    let is_done = match (&*title, &arguments[..]) {
+        (helper::INIT, []) => return Some(init::main()),
+        (helper::DIAGNOSE, []) => doctor::print_cure().is_ok(),
+        (helper::REMOVE, [leftover]) => overlay::remove_leftover(leftover).is_ok(),
+        (helper::SYNC, [dir, note]) => overlay::sync_and_clear(dir, note).is_ok(),
+        (helper::TIDY_CGROUP, [cgroup, parent]) => {
+            limits::tidy_after(cgroup, parent.as_ref()).is_some()
+        }
+        _ => return None,
+    };
+    Some(if is_done { 0 } else { exit::ERROR })
+}

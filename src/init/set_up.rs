@@ -1,0 +1,168 @@
+//! Init from its start to its end, in order.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::sync::mpsc;
+
+use rustix::fs::{Mode, OFlags, openat};
+use rustix::process::{DumpableBehavior, Gid, Signal, Uid};
+use rustix::thread::UnshareFlags;
+
+use super::filter::Filter;
+use super::handle::no_namespaces;
+use super::messages::{Namespaces, Order, Ready, Report, Spec, ToSupervisor};
+use super::pty::Pty;
+use super::vanishing::Vanishing;
+use super::{command, reaper, root};
+use crate::common::error::{Context, Error, Result};
+use crate::common::exit;
+use crate::isolation::{View, privileges};
+use crate::limits::Census;
+use crate::sys::signal::Mask;
+use crate::{net, sys};
+
+const NO_HANDLE: &str = "cannot open a namespace";
+const UNREACHABLE: &str = "cannot reach the supervisor";
+
+/// Standard input is the channel to the supervisor.
+pub fn main() -> u8 {
+    let Ok(socket) = std::io::stdin().as_fd().try_clone_to_owned() else {
+        return exit::FAILED;
+    };
+    let supervisor = ToSupervisor::from(socket);
+    let Err(error) = run(&supervisor) else {
+        return 0;
+    };
+    let _ = supervisor.send(&Report::Failed(error));
+    exit::FAILED
+}
+
+fn run(supervisor: &ToSupervisor) -> Result<()> {
+    // A supervisor that died before this is noticed at the first report, which then fails.
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        .context("cannot tie the run to safebox")?;
+    let Some(Order::Prepare(spec)) = supervisor.receive().context(UNREACHABLE)? else {
+        return Err(Error::new("the run's init was not told what to prepare"));
+    };
+    // Its lock must last until the kernel closes it, after the mounts.
+    let spec = Box::leak(spec);
+    let stdin = spec
+        .stdin
+        .take()
+        .ok_or_else(|| Error::new("the run has no standard input"))?;
+    sys::replace_streams([true, false, false], &stdin)
+        .context("cannot hand over standard input")?;
+    drop(stdin);
+    let traces = spec.traces;
+    let step = |name: &str| {
+        if traces {
+            supervisor.offer(&Report::Step(name.into()));
+        }
+    };
+    step("namespaces");
+
+    let (mut view, filter) = build_view_and_confine(spec, supervisor, &step)?;
+    step("mounts");
+
+    // Init leads a session of its own, so /dev/tty cannot lead the run to the user's terminal.
+    let (pty_master, pty) = (spec.pty.map(Pty::open).transpose())
+        .context("cannot make a terminal for the run")?
+        .unzip();
+    for (number, stream) in sys::standard_streams().into_iter().enumerate() {
+        if !spec.pty.is_some_and(|pty| pty.replaces[number]) {
+            view.admit_stream(number, stream)
+                .context("cannot hand over a standard stream")?;
+        }
+    }
+
+    // The run must not take init's channel, or its hold on the mounts.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .context("cannot protect init")?;
+    view.rules.enforce()?;
+    step("landlock");
+
+    let overlays = view.overlays;
+    (supervisor.send(&Report::Ready(Ready {
+        overlays,
+        pty_master,
+    })))
+    .context(UNREACHABLE)?;
+    let Some(Order::Start) = supervisor.receive().context(UNREACHABLE)? else {
+        return Err(Error::new("the run's init was not told to start"));
+    };
+
+    supervisor
+        .send(&filter.into_report())
+        .context(UNREACHABLE)?;
+    let inherited_mask = Mask::of(&[]).block();
+    let children = reaper::watch_children().context("cannot watch for signals")?;
+    let command = command::spawn(spec, pty.as_ref(), &inherited_mask, supervisor)?;
+    // From here only the command keeps a pipe open.
+    sys::replace_streams([true; 3], &children).context("cannot close the standard streams")?;
+    let census = Census::new(spec.limits.cap);
+    let status = reaper::serve(
+        command,
+        &children,
+        pty.as_ref(),
+        spec.timeout,
+        census,
+        supervisor,
+    );
+    let vanishing = Vanishing::find(&spec.view.home, &spec.view.plan);
+    (supervisor.send(&Report::Ended { status, vanishing })).context(UNREACHABLE)?;
+    // Leaving last, init is the one that waits for the mounts to be torn down.
+    while let Ok(Some(_)) = supervisor.receive() {}
+    Ok(())
+}
+
+/// The two take about as long, so a thread builds the view. The other namespaces, the filter and
+/// the loss of capabilities bind the calling thread alone, and the other ends here.
+fn build_view_and_confine(
+    spec: &mut Spec,
+    supervisor: &ToSupervisor,
+    step: &dyn Fn(&str),
+) -> Result<(View, Filter)> {
+    let (release, released) = mpsc::sync_channel(1);
+    let view = &mut spec.view;
+    let build = move || released.recv().ok().map(|()| root::enter(view, supervisor));
+    let ids = |(user, group)| (Uid::from_raw(user), Gid::from_raw(group));
+    let (inner, outer, paused_calls) =
+        (ids(spec.inner_ids), ids(spec.outer_ids), &spec.paused_calls);
+    std::thread::scope(move |scope| {
+        let builder = std::thread::Builder::new().spawn_scoped(scope, build);
+        let builder = builder.context("cannot start a thread")?;
+        // The thread needs the ids, and takes the host's /proc away.
+        sys::map_ids(inner, outer).map_err(no_namespaces)?;
+        let handles = File::open("/proc/self/ns").context(NO_HANDLE)?;
+        let _ = release.send(());
+
+        let namespaces = enter_other_namespaces(&handles)?;
+        supervisor
+            .send(&Report::Entered(namespaces))
+            .context(UNREACHABLE)?;
+        step("network");
+
+        let filter = Filter::install(paused_calls).context("cannot install the seccomp filter")?;
+        privileges::drop_all().context("cannot drop capabilities")?;
+        step("seccomp");
+
+        let view = builder.join().ok().flatten();
+        Ok((
+            view.ok_or_else(|| Error::new("cannot build the run's view"))??,
+            filter,
+        ))
+    })
+}
+
+fn enter_other_namespaces(handles: &File) -> Result<Namespaces> {
+    let others = UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
+    sys::process::enter_new(UnshareFlags::NEWNET | others).map_err(no_namespaces)?;
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+    let open = |kind| openat(handles, kind, flags, Mode::empty()).context(NO_HANDLE);
+    Ok(Namespaces {
+        user: open("user")?,
+        net: open("net")?,
+        mount: open("mnt")?,
+        sockets: net::configure()?,
+    })
+}

@@ -1,0 +1,51 @@
+//! What passes between the main thread and the one that answers paused calls.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+
+use serde::{Deserialize, Serialize};
+
+use crate::common::channel::{As, Fd};
+use crate::common::error::Error;
+
+#[derive(Serialize, Deserialize)]
+pub struct Assignment {
+    #[serde(with = "As::<Fd>")]
+    pub listener: OwnedFd,
+    /// The run's mount namespace.
+    #[serde(with = "As::<Fd>")]
+    pub namespace: OwnedFd,
+    pub programs: ProgramRules,
+    /// Whether Landlock forbids the run to move files between directories.
+    pub performs_moves: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ProgramRules {
+    pub deny: Vec<String>,
+    pub ask: Vec<Vec<String>>,
+    pub allow: Vec<Vec<String>>,
+    /// The run's PATH.
+    pub search_path: OsString,
+}
+
+/// What needs the host's files or the session, and so is left to the main thread.
+#[derive(Serialize, Deserialize)]
+pub enum Notice {
+    Denied {
+        program: String,
+        rule: String,
+    },
+    /// The call waits for the main thread's answer. `rules` are those of `ask` that apply.
+    Ask {
+        call_id: u64,
+        process: String,
+        command: String,
+        rules: Vec<Vec<String>>,
+    },
+    Listening {
+        process: String,
+        port: u16,
+    },
+    Failed(Error),
+}

@@ -1,0 +1,73 @@
+//! The thread that answers a run's paused system calls. It works from inside the run's view,
+//! with the run's ids, so a path that the run names leads nowhere that the run could not go.
+//!
+//! It has its own descriptor table, and shares nothing with the other threads but messages.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::event::PollFlags;
+use rustix::fs::{Mode, OFlags};
+use rustix::thread::CapabilitySet;
+
+use super::caller::{Caller, READING_MEMORY};
+use super::messages::{Assignment, Notice};
+use super::{links, listening, programs, rename};
+use crate::common::channel::Channel;
+use crate::common::error::Error;
+use crate::common::wait::wait_for_any;
+use crate::isolation::seccomp::LINK;
+use crate::isolation::{enter_mount_namespace, privileges};
+use crate::sys::seccomp::{Listener, Verdict};
+
+type ToMain = Channel<Notice, Assignment>;
+
+/// Ends when the main thread stops sending, or the run has no process left.
+pub fn main(socket: OwnedFd) {
+    let main = ToMain::from(socket);
+    if let Err(error) = answer_all(&main) {
+        let error = Error::caused("cannot answer the run's paused calls", error);
+        let _ = main.send(&Notice::Failed(error));
+    }
+}
+
+fn answer_all(main: &ToMain) -> io::Result<()> {
+    let Some(assignment) = main.receive()? else {
+        return Ok(());
+    };
+    let proc = rustix::fs::open("/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    enter_mount_namespace(&assignment.namespace)?;
+    privileges::keep(READING_MEMORY, CapabilitySet::DAC_OVERRIDE)?;
+
+    let listener = Listener::new(assignment.listener);
+    let interests = [listener.as_fd(), main.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
+    while let [calls, shutdown] = wait_for_any(interests, None)
+        && !calls.contains(PollFlags::HUP)
+        && shutdown.is_empty()
+    {
+        let Some(call) = calls
+            .contains(PollFlags::IN)
+            .then(|| listener.receive())
+            .flatten()
+        else {
+            continue;
+        };
+        let caller = Caller {
+            call,
+            listener: &listener,
+            proc: &proc,
+        };
+        let (verdict, notice) = match call.number {
+            libc::SYS_execve | libc::SYS_execveat => programs::judge(&caller, &assignment.programs),
+            libc::SYS_listen => (None, listening::notice(&caller)),
+            number if number == LINK.number => (links::refuse_gits(&caller), None),
+            _ => (rename::assist(&caller, assignment.performs_moves), None),
+        };
+        let is_left_waiting = matches!(notice, Some(Notice::Ask { .. }));
+        notice.map_or(Ok(()), |notice| main.send(&notice))?;
+        if !is_left_waiting {
+            listener.answer(call.id, verdict.unwrap_or(Verdict::Continue));
+        }
+    }
+    Ok(())
+}
