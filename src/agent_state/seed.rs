@@ -11,8 +11,7 @@ use crate::policy::Policy;
 use crate::policy::profiles::document;
 use crate::policy::profiles::keys::is_denied;
 use crate::policy::profiles::plan::{AgentPlan, Directory};
-use crate::policy::profiles::spec::{EditSpec, Name};
-use crate::policy::spelling::first_known;
+use crate::policy::profiles::spec::EditSpec;
 use crate::policy::view::{Resolved, Resolver, entries};
 
 /// Limits on what is copied from the host for one of a profile's `settings`.
@@ -65,19 +64,14 @@ impl Seeder<'_> {
         let discard = spec.discard.iter().filter(|_| self.private.is_idle);
         let shared = spec.shared.iter().filter(|_| self.private.is_idle);
         for name in spec.settings.iter().chain(discard).chain(shared) {
-            for path in expand(name, |directory| self.private.names_in(directory))? {
+            for path in name.expand(|directory| self.private.names_in(directory))? {
                 if !is_special(&path) {
                     self.private.remove(&path)?;
                 }
             }
         }
-        let names_on_host = |directory: &Path| {
-            let entries = entries(&host.join(directory)).into_iter();
-            let names = entries.filter_map(|(path, _)| Some(path.file_name()?.to_owned()));
-            Ok(names.collect())
-        };
         for name in &spec.settings {
-            for path in expand(name, names_on_host)? {
+            for path in name.expand_in(host) {
                 if !is_special(&path) {
                     self.copy(path)?;
                 }
@@ -138,16 +132,12 @@ impl Seeder<'_> {
 
     fn edit(&mut self, edit: &EditSpec) -> io::Result<()> {
         let (file, project): (&Path, _) = (edit.file.as_ref(), &self.policy.project);
-        let from = edit
-            .from
-            .as_ref()
-            .and_then(|place| first_known(&self.policy.home, &place.0));
-        let from = from.unwrap_or_else(|| self.directory.host.join(file));
+        let from = edit.source(&self.policy.home, &self.directory.host);
         let found = self.find(&from).filter(|found| found.is_file());
         let hosts = found.map(|found| fs::read(found.path)).transpose()?;
         let mut settings = match hosts.map(|bytes| document::parse(file, &bytes).ok_or(bytes)) {
             Some(Ok(settings)) => settings,
-            // Some agents allow comments in JSON. Only what must be cut out needs parsing.
+            // The agent will say what is wrong with it. Only what must be cut out needs parsing.
             Some(Err(bytes)) if !needs_cutting(edit, &bytes) => {
                 return self.private.write(file, &bytes, false);
             }
@@ -217,23 +207,4 @@ fn needs_cutting(edit: &EditSpec, bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     let mut names = (edit.keys.iter()).filter_map(|field| field.keys("".as_ref()).pop());
     !edit.drop.is_empty() || edit.per_project.is_some() || names.any(|name| text.contains(&name))
-}
-
-/// The paths that a name stands for, given a way to list a directory.
-fn expand(
-    name: &Name,
-    list: impl Fn(&Path) -> io::Result<Vec<std::ffi::OsString>>,
-) -> io::Result<Vec<PathBuf>> {
-    let path: &Path = name.as_ref();
-    let (Some((before, after)), Some(parent)) = (name.wildcard(), path.parent()) else {
-        return Ok(vec![path.to_owned()]);
-    };
-    let is_match = |name: &[u8]| {
-        name.strip_prefix(before.as_bytes())
-            .is_some_and(|rest| rest.ends_with(after.as_bytes()))
-    };
-    let names = list(parent)?
-        .into_iter()
-        .filter(|name| is_match(name.as_encoded_bytes()));
-    Ok(names.map(|name| parent.join(name)).collect())
 }

@@ -83,6 +83,9 @@ struct Network {
     /// Give the run a stand-in for a variable; the real value goes only to that host
     #[arg(long, value_name = "NAME@HOST")]
     secret: Vec<Secret>,
+    /// Use your ssh agent, known hosts and ssh settings, and port 22 of the granted hosts
+    #[arg(long)]
+    ssh_agent: bool,
     /// What carries the run's traffic
     #[arg(long, value_name = "NAME")]
     net_backend: Option<Backend>,
@@ -231,6 +234,7 @@ impl Flags {
         rules.all("--allow-local", &network.allow_local, Setting::AllowLocal);
         rules.all("--publish", &network.publish, Setting::Publish);
         rules.all("--secret", &network.secret, Setting::Secret);
+        rules.switch("--ssh-agent", network.ssh_agent, Setting::SshAgent(true));
         rules.all("--net-backend", &network.net_backend, Setting::Backend);
 
         rules.parse("--deny-exec", &programs.deny_exec, |it| {

@@ -18,6 +18,9 @@ impl Policy {
         if let Some(agent) = &self.agent {
             let _ = writeln!(text, "profile: {}", agent.name());
         }
+        if self.drops_signatures {
+            text += "git: commits are not signed, since the run has no key\n";
+        }
         for (title, rules) in [
             ("rules, weakest first", &self.rules),
             ("not in force until `safebox trust`", &self.withheld),

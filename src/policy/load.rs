@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::sources::{self, Gathered, Overrides};
-use super::tools::search_path;
+use super::tools::{SshAgent, search_path};
 use super::view::{Mode, View, system};
 use super::{
     Access, Carried, ExecRules, FileGrant, Limits, Origin, Policy, Questions, Rule, Setting,
@@ -44,18 +44,23 @@ pub fn load(
     // What the user asked for goes first, so that no default takes its place.
     grant_paths(&mut view, &rules, reporter)?;
     system::offer(&mut view);
-    if let Some(top) = &repository {
-        tools::offer_repository(&mut view, top, reporter);
+    let ssh_agent = SshAgent::grant(&mut view, &rules)?;
+    if ssh_agent.is_some() {
+        rules.extend(SshAgent::hosts(&rules));
     }
+    let of_repository = (repository.as_ref())
+        .and_then(|top| tools::offer_repository(&mut view, top, reporter))
+        .unwrap_or_default();
     let mut agent =
         spec.map(|(name, spec)| profiles::AgentPlan::new(name, spec, &rules, &mut view));
     if let Some(agent) = &mut agent {
         let derived = agent.rules(&command, &rules, &mut view, reporter)?;
         rules.splice(profile_length..profile_length, derived);
     }
-    let git_variables = tools::offer_git_settings(&mut view);
+    let git = tools::offer_git_settings(&mut view, &of_repository, ssh_agent.as_ref());
     let mut tools = tools::offer_toolchains(&mut view, &carried.layered)?;
-    tools.variables.extend(git_variables);
+    tools.variables.extend(git.variables);
+    (tools.variables).extend(ssh_agent.iter().flat_map(SshAgent::variables));
     if repository.as_ref().is_some_and(|top| top != project) {
         // The project is a mount, and git stops looking for its directory at one.
         (tools.variables).push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
@@ -69,6 +74,9 @@ pub fn load(
         &tools.passed,
         defaults,
     );
+    if let Some(agent) = &agent {
+        agent.tell_of_dropped(&env, &rules, reporter);
+    }
     let mut unset = OsString::new();
     let search_path = env.iter_mut().find(|(name, _)| name == "PATH");
     let search_path = search_path.map_or(&mut unset, |(_, value)| value);
@@ -90,6 +98,7 @@ pub fn load(
         tools::warn_of_tracked(top, &hidden, reporter);
     }
     let untrusted = view.resolver.untrusted().to_vec();
+    let authorities = std::mem::take(&mut view.authorities);
     let (files, secrets) = view.finish(&hidden, &patterns)?;
     warn_of_covers(&files, reporter);
     let mut policy = Policy {
@@ -99,7 +108,10 @@ pub fn load(
         command,
         env,
         files,
-        network: Rules::default(),
+        network: Rules {
+            authorities,
+            ..Rules::default()
+        },
         exec: ExecRules::default(),
         limits: Limits::default(),
         as_root: false,
@@ -118,6 +130,7 @@ pub fn load(
         withheld,
         agent,
         scratch: tools.scratch,
+        drops_signatures: git.drops_signatures,
     };
     rules.iter().for_each(|rule| policy.apply(&rule.setting));
     policy.rules = rules;

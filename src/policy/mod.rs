@@ -59,6 +59,8 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     pub agent: Option<profiles::AgentPlan>,
     pub scratch: tools::Scratch,
+    /// Whether git would sign commits on the host, and does not in the run.
+    pub drops_signatures: bool,
     /// What project files ask for, and are not trusted with.
     withheld: Vec<Rule>,
     dirs: Dirs,

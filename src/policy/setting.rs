@@ -27,6 +27,7 @@ pub enum Setting {
     },
     Hide(Pattern),
     Gpu(bool),
+    SshAgent(bool),
     AllowHost(HostRule),
     DenyHost(HostRule),
     AllowNet(bool),
@@ -64,6 +65,7 @@ impl Setting {
                 | Self::AskExec(_)
                 | Self::DenyVariable(_)
                 | Self::Gpu(false)
+                | Self::SshAgent(false)
                 | Self::AllowNet(false)
                 | Self::KeepEnvironment(false)
                 | Self::Root(false)
@@ -97,6 +99,7 @@ impl Setting {
             Self::Gpu(on) => ("files.gpu", on.to_string()),
             Self::AllowHost(rule) => ("network.allow", rule.to_string()),
             Self::DenyHost(rule) => ("network.deny", rule.to_string()),
+            Self::SshAgent(on) => ("network.ssh_agent", on.to_string()),
             Self::AllowNet(on) => ("network.all", on.to_string()),
             Self::Backend(backend) => ("network.backend", backend.to_string()),
             Self::AllowLocal(port) => ("network.local", port.to_string()),

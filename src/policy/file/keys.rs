@@ -115,6 +115,11 @@ pub const KEYS: &[Entry] = &[
         shape: List(|text, _| parsed(text).map(Setting::Secret)),
     },
     Entry {
+        section: "network", name: "ssh_agent", example: "false",
+        help: "Use your ssh agent, known hosts and ssh settings, and port 22 of the granted hosts",
+        shape: Switch(Setting::SshAgent),
+    },
+    Entry {
         section: "network", name: "backend", example: r#""builtin""#,
         help: "What carries the traffic: builtin, pasta or slirp4netns",
         shape: One(|text, _| choice(text).map(Setting::Backend)),

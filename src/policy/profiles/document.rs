@@ -85,7 +85,14 @@ pub fn parse(file: &Path, bytes: &[u8]) -> Option<Value> {
     let document = if is_toml(file) {
         toml_edit::de::from_slice(bytes).ok()
     } else {
-        serde_json::from_slice(bytes).ok()
+        // Agents take comments and trailing commas in their JSON.
+        let options = jsonc_parser::ParseOptions {
+            allow_missing_commas: false,
+            ..Default::default()
+        };
+        let relaxed =
+            || jsonc_parser::parse_to_serde_value(str::from_utf8(bytes).ok()?, &options).ok();
+        serde_json::from_slice(bytes).ok().or_else(relaxed)
     };
     document.filter(Value::is_object)
 }

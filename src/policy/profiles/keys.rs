@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use super::spec::{Name, Spec};
-use super::{AgentPlan, document};
+use serde_json::Value;
+
+use super::spec::{BackendSpec, Name, Spec};
+use super::{AgentPlan, backends, document};
 use crate::common::error::{Error, Result};
 use crate::common::report::Reporter;
+use crate::common::text::show;
 use crate::policy::view::View;
 use crate::policy::{Rule, Setting, is_passed_by_name, variable_matches};
 use crate::wire::rules::{Backend, HostRule, Secret};
@@ -29,6 +32,7 @@ pub struct Keys {
     pub has_key: bool,
     /// Whether that key is kept from the run.
     pub is_guarded: bool,
+    pub backend: Option<BackendSpec>,
 }
 
 /// `theirs` are all other rules. With `prefers_login`, a key for the agent's usual host is unused.
@@ -40,7 +44,28 @@ pub fn decide(
     reporter: &dyn Reporter,
 ) -> Result<Keys> {
     let mut keys = Keys::default();
+    let in_settings = (plan.spec.variables_in.as_ref()).and_then(|(file, field)| {
+        document::get(&read(plan, file, view)?, &field.keys(Path::new(""))).cloned()
+    });
+    let in_settings = in_settings.unwrap_or_default();
+    let lookup = |name: &str| match &in_settings[name] {
+        Value::Null => value_of(name, theirs),
+        Value::String(text) => Some(text.clone()).filter(|text| !text.is_empty()),
+        other => Some(other.to_string()),
+    };
+    // The usual hosts stay closed, so that losing the variable cannot send code to them.
+    if let Some(backend) = backends::chosen(&plan.spec, &lookup) {
+        let urls = backend.urls(&lookup);
+        let hosts = urls.iter().filter_map(|url| host_of(plan, url, reporter));
+        keys.settings = hosts
+            .map(Setting::AllowHost)
+            .chain(backend.passed())
+            .collect();
+        (keys.has_key, keys.backend) = (true, Some(backend.clone()));
+        return Ok(keys);
+    }
     let endpoints = endpoints(plan, theirs, view, &mut keys.settings);
+    warn_of_unparsed(plan, view, reporter);
     let (mut hosts, mut closed) = (Vec::new(), Vec::new());
     for endpoint in &endpoints {
         let variable = endpoint
@@ -133,6 +158,28 @@ fn host_of(plan: &AgentPlan, url: &str, reporter: &dyn Reporter) -> Option<HostR
     url.parse::<HostRule>().inspect_err(warn).ok()
 }
 
+/// A file of the first state directory. One in the project grants nothing.
+fn read(plan: &AgentPlan, file: &Name, view: &mut View) -> Option<Value> {
+    let path = plan.directories.first()?.host.join(file);
+    let text = view
+        .read_settings(&path)
+        .filter(|_| view.is_trusted(&path))?;
+    document::parse(&path, text.as_bytes())
+}
+
+fn warn_of_unparsed(plan: &AgentPlan, view: &mut View, reporter: &dyn Reporter) {
+    let files = (plan.spec.providers.iter()).flat_map(|it| [&it.file].into_iter().chain(&it.also));
+    for path in files.filter_map(|file| Some(plan.directories.first()?.host.join(file))) {
+        let text = view.read_settings(&path).filter(|it| !it.trim().is_empty());
+        if text.is_some_and(|text| document::parse(&path, text.as_bytes()).is_none()) {
+            let path = show(&path);
+            reporter.warn(format!(
+                "{path} cannot be parsed, so no host that it names is granted"
+            ));
+        }
+    }
+}
+
 fn endpoints(
     plan: &AgentPlan,
     theirs: &[Rule],
@@ -143,20 +190,16 @@ fn endpoints(
         keys, providers, ..
     } = &plan.spec;
     let project = view.project;
-    let mut read = |file: &Name| {
-        let path = plan.directories.first()?.host.join(file);
-        // A file in the project grants nothing.
-        view.resolver
-            .find(&path)
-            .filter(|found| !view.resolver.is_untrusted(&found.path))?;
-        document::parse(&path, view.read_settings(&path)?.as_bytes())
-    };
-    let text = |value: Option<&serde_json::Value>| Some(value?.as_str()?.to_owned());
+    let mut read = |file: &Name| read(plan, file, view);
+    let text = |value: Option<&Value>| Some(value?.as_str()?.to_owned());
     let mut endpoints = Vec::new();
-    if let Some((providers, file)) = providers
-        .as_ref()
-        .and_then(|it| Some((it, read(&it.file)?)))
-    {
+    let files = providers.iter().flat_map(|it| {
+        [&it.file]
+            .into_iter()
+            .chain(&it.also)
+            .map(move |file| (it, file))
+    });
+    for (providers, file) in files.filter_map(|(it, file)| Some((it, read(file)?))) {
         endpoints.extend(
             providers
                 .tables

@@ -1,5 +1,7 @@
 //! Agents' profiles, and what they add to a run's policy.
 
+mod backends;
+mod companions;
 pub mod document;
 pub mod keys;
 pub mod plan;

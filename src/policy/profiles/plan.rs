@@ -4,13 +4,14 @@ use std::ffi::OsString;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 
-use super::spec::{Spec, StateSpec};
-use super::{document, keys};
+use super::companions::{bring_companions, bring_companions_of};
+use super::spec::{BackendSpec, Name, Spec, StateSpec};
+use super::{backends, document, keys};
 use crate::agent_state::login::Common;
 use crate::common::error::Result;
 use crate::common::report::Reporter;
 use crate::policy::spelling::first_known;
-use crate::policy::view::{View, is_within};
+use crate::policy::view::{View, entries, is_within};
 use crate::policy::{Access, Origin, Rule, Setting, is_hidden_by, read_small};
 use crate::wire::rules::Publish;
 
@@ -29,6 +30,7 @@ pub struct AgentPlan {
     /// Whether there is neither a login nor a key.
     pub needs_login: bool,
     pub guards_keys: bool,
+    backend: Option<BackendSpec>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +67,7 @@ impl AgentPlan {
             common: Common::Withheld,
             needs_login: false,
             guards_keys: false,
+            backend: None,
         };
         plan.directories = (plan.spec.state.iter())
             .filter_map(|state| plan.place_state(state, rules, view))
@@ -112,8 +115,13 @@ impl AgentPlan {
             }
         }
         let agent = view.dirs.state.join("agents").join(&self.name);
+        let mut spec = spec.clone();
+        let is_shared = |name: &Name| spec.shared.iter().any(|it| name.as_ref().starts_with(it));
+        let mut companions = bring_companions(view, &spec, &host);
+        companions.retain(|name| !is_shared(name));
+        spec.settings.extend(companions);
         Some(Directory {
-            spec: spec.clone(),
+            spec,
             host,
             inside,
             private,
@@ -131,6 +139,16 @@ impl AgentPlan {
             .filter_map(|place| first_known(home, &place.0))
         {
             view.offer_read(&path, PART);
+            // Skills are often links to where they are written.
+            for (link, _) in entries(&path).iter().filter(|(_, kind)| kind.is_symlink()) {
+                if view
+                    .resolver
+                    .find(link)
+                    .is_some_and(|it| view.must_split(&it.path).is_none())
+                {
+                    view.offer_read(link, PART);
+                }
+            }
         }
         for path in self
             .spec
@@ -142,6 +160,7 @@ impl AgentPlan {
                 && !is_hidden(&path, rules, view)
             {
                 view.generate(&path, text, PART);
+                bring_companions_of(view, path);
             }
         }
         for (place, fields) in &self.spec.system {
@@ -175,6 +194,7 @@ impl AgentPlan {
         let has_common = !has_login && self.has_login_in(|directory| &directory.common);
         let keys = keys::decide(self, has_login || is_login, theirs, view, reporter)?;
         self.guards_keys = keys.is_guarded;
+        self.backend = keys.backend;
         self.needs_login = !(has_login || has_common || keys.has_key);
         self.common = match (is_login, keys.has_key) {
             (true, _) => Common::Replaced,
@@ -242,6 +262,16 @@ impl AgentPlan {
             reporter.warn(format!("`{value}` starts {}'s own sandbox, which cannot work in this one: its tools will fail", self.name));
             reporter.hint("leave that option out; all of the run's changes are staged anyway");
         }
+    }
+
+    pub fn tell_of_dropped(
+        &self,
+        env: &[(OsString, OsString)],
+        rules: &[Rule],
+        reporter: &dyn Reporter,
+    ) {
+        let backend = self.backend.as_ref();
+        backends::tell_of_dropped(&self.name, &self.spec, backend, (env, rules), reporter);
     }
 
     pub fn name(&self) -> &str {

@@ -1,11 +1,15 @@
 //! The `[agent]` section of a profile.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path};
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::document::Field;
+use crate::policy::spelling::first_known;
+use crate::policy::view::entries;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,6 +31,11 @@ pub struct Spec {
     pub sandbox_arguments: Vec<String>,
     pub keys: Vec<KeySpec>,
     pub providers: Option<ProvidersSpec>,
+    pub backends: Vec<BackendSpec>,
+    /// The agent's own variables, which may end in `*`. One that the run does not get is named.
+    pub variables: Vec<String>,
+    /// A table of variables that the agent sets itself, in a file of the first state directory.
+    pub variables_in: Option<(Name, Field)>,
     pub state: Vec<StateSpec>,
     /// For each file of system-wide settings, the fields that are set in the run's copy.
     pub system: BTreeMap<Place, BTreeMap<Field, serde_json::Value>>,
@@ -46,11 +55,31 @@ pub struct KeySpec {
     pub protect: bool,
 }
 
+/// A provider that a variable switches the agent to.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BackendSpec {
+    pub variable: String,
+    /// The variable whose URL takes the place of `hosts`.
+    pub base_url: Option<String>,
+    /// Each may hold one `{$VARIABLE or default}`.
+    #[serde(default)]
+    pub hosts: Vec<String>,
+    #[serde(default)]
+    pub pass: Vec<String>,
+    /// Open more than the model, so they are only named.
+    #[serde(default)]
+    pub credentials: Vec<String>,
+}
+
 /// Model providers that the user has defined in a file of the first state directory.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProvidersSpec {
     pub file: Name,
+    /// Further files of the same form.
+    #[serde(default)]
+    pub also: Vec<Name>,
     pub tables: Field,
     pub url: String,
     /// The key that names the variable with the provider's API key, which is then protected.
@@ -156,8 +185,36 @@ impl AsRef<Path> for Name {
 
 impl Name {
     /// What stands before and after the `*`, if there is one.
-    pub fn wildcard(&self) -> Option<(&str, &str)> {
+    fn wildcard(&self) -> Option<(&str, &str)> {
         self.as_ref().file_name()?.to_str()?.split_once('*')
+    }
+
+    /// The paths that it stands for, given a way to list a directory.
+    pub fn expand<E>(
+        &self,
+        list: impl Fn(&Path) -> Result<Vec<OsString>, E>,
+    ) -> Result<Vec<PathBuf>, E> {
+        let path: &Path = self.as_ref();
+        let (Some((before, after)), Some(parent)) = (self.wildcard(), path.parent()) else {
+            return Ok(vec![path.to_owned()]);
+        };
+        let is_match = |name: &OsString| {
+            (name.as_encoded_bytes().strip_prefix(before.as_bytes()))
+                .is_some_and(|rest| rest.ends_with(after.as_bytes()))
+        };
+        let names = list(parent)?.into_iter().filter(is_match);
+        Ok(names.map(|name| parent.join(name)).collect())
+    }
+
+    /// The same in a directory of the host's, and relative to it.
+    pub fn expand_in(&self, host: &Path) -> Vec<PathBuf> {
+        let Ok(paths) = self.expand::<Infallible>(|directory| {
+            let entries = entries(&host.join(directory)).into_iter();
+            Ok(entries
+                .filter_map(|(path, _)| Some(path.file_name()?.to_owned()))
+                .collect())
+        });
+        paths
     }
 }
 
@@ -176,6 +233,9 @@ impl Spec {
             .retain(|old| more.keys.iter().all(|new| new.variable != old.variable));
         self.keys.extend(more.keys);
         self.providers = more.providers.or(self.providers.take());
+        self.backends.extend(more.backends);
+        self.variables.extend(more.variables);
+        self.variables_in = more.variables_in.or(self.variables_in.take());
         self.system.extend(more.system);
         for state in more.state {
             match self
@@ -187,6 +247,14 @@ impl Spec {
                 None => self.state.push(state),
             }
         }
+    }
+}
+
+impl EditSpec {
+    /// Where the host has the file, given its state directory.
+    pub fn source(&self, home: &Path, state: &Path) -> PathBuf {
+        let from = self.from.as_ref().and_then(|it| first_known(home, &it.0));
+        from.unwrap_or_else(|| state.join(&self.file))
     }
 }
 

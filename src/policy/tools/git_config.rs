@@ -4,6 +4,9 @@ use std::ffi::OsString;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use super::named::bring_for_setting;
+use super::signing::{self, Signing};
+use super::ssh::SshAgent;
 use crate::git::{ConfigEntry, config_entries};
 use crate::policy::credentials::{holds_credential, is_credential_name};
 use crate::policy::spelling::{path_variable, well_known};
@@ -24,14 +27,26 @@ const NAMING_A_PATH: [(&str, &str); 5] = [
     ("init", "templatedir"),
 ];
 
-/// Returns the variables that make git read them.
-pub fn offer_git_settings(view: &mut View) -> Vec<(&'static str, OsString)> {
+pub struct GitSettings {
+    pub variables: Vec<(&'static str, OsString)>,
+    /// Whether commits would be signed on the host, and are not in the run.
+    pub drops_signatures: bool,
+}
+
+/// `of_repository` is the text of the repository's own configuration.
+pub fn offer_git_settings(
+    view: &mut View,
+    of_repository: &str,
+    agent: Option<&SshAgent>,
+) -> GitSettings {
     let home = &view.dirs.home;
     let in_xdg =
         |name| well_known(home, "$XDG_CONFIG_HOME/git").map(|directory| directory.join(name));
     let system = Path::new("/etc/gitconfig");
     let system_text = view.read_settings(system).unwrap_or_default();
+    let mut signing = Signing::default();
     let unwanted: Vec<_> = config_entries(system_text.as_bytes())
+        .inspect(|entry| signing.read(entry, false))
         .filter(is_credential)
         .collect();
     // The system's settings go in front of the user's: a change to /etc would cost a mount, which
@@ -51,25 +66,40 @@ pub fn offer_git_settings(view: &mut View) -> Vec<(&'static str, OsString)> {
                 .chain([home.join(".gitconfig")]),
         ),
     }
-    let mut copier = Copier { view, includes: 0 };
-    let text: String = files.iter().map(|file| copier.copy(file)).collect();
+    let mut copier = Copier {
+        view,
+        signing: &mut signing,
+        includes: 0,
+    };
+    let mut text: String = files.iter().map(|file| copier.copy(file, false)).collect();
+    config_entries(of_repository.as_bytes()).for_each(|entry| signing.read_of_repository(&entry));
+    let mut variables = Vec::new();
+    let is_unsigned = signing.would_fail(agent, view);
+    if is_unsigned {
+        text += signing::UNSIGNED;
+        variables.extend(signing::unsigned_variables());
+    }
     view.generate(&home.join(".gitconfig"), text + ADDED, PART);
     for file in ["ignore", "attributes"].into_iter().filter_map(in_xdg) {
         if let Some(text) = view.read_settings(&file) {
             view.generate(&file, text, PART);
         }
     }
-    let skips_system = (!unwanted.is_empty()).then(|| ("GIT_CONFIG_NOSYSTEM", "1".into()));
-    skips_system.into_iter().collect()
+    variables.extend((!unwanted.is_empty()).then(|| ("GIT_CONFIG_NOSYSTEM", "1".into())));
+    GitSettings {
+        variables,
+        drops_signatures: is_unsigned && signing.signs_commits,
+    }
 }
 
 struct Copier<'v, 'a> {
     view: &'v mut View<'a>,
+    signing: &'v mut Signing,
     includes: usize,
 }
 
 impl Copier<'_, '_> {
-    fn copy(&mut self, file: &Path) -> String {
+    fn copy(&mut self, file: &Path, is_conditional: bool) -> String {
         let text = self.view.read_settings(file).unwrap_or_default();
         // Dotfiles can be the project, and then a run may have chosen the paths in them.
         let is_trusted = (self.view.resolver.find(file))
@@ -77,19 +107,29 @@ impl Copier<'_, '_> {
         let mut copy = String::new();
         let mut header = String::new();
         for mut entry in config_entries(text.as_bytes()) {
-            if is_credential(&entry) || needs_keys(&entry) {
+            if is_credential(&entry) {
                 continue;
             }
+            self.signing.read(&entry, is_conditional);
             let key = (entry.section.as_str(), entry.name.as_str());
             let named = self.path_in(&entry, file).filter(|_| is_trusted);
             if matches!(key, ("include" | "includeif", "path")) {
-                let Some(included) = named.and_then(|path| self.include(&path)) else {
+                let is_conditional = is_conditional || key.0 == "includeif";
+                let Some(included) = named.and_then(|path| self.include(&path, is_conditional))
+                else {
                     continue;
                 };
                 entry.value = Some(included.into_os_string().into_encoded_bytes());
                 anchor_condition(&mut entry, file);
             } else if let Some(path) = named.filter(|_| NAMING_A_PATH.contains(&key)) {
                 self.view.offer_read(&path, PART);
+            } else if let Some(value) = entry
+                .value
+                .as_deref()
+                .filter(|_| is_trusted && key.0 != "user")
+            {
+                let value = String::from_utf8_lossy(value);
+                bring_for_setting(self.view, key.1, value.trim_start_matches('!'));
             }
             write_entry(&entry, &mut header, &mut copy);
         }
@@ -97,7 +137,7 @@ impl Copier<'_, '_> {
     }
 
     /// Copies an included file to a place of its own, so that git still judges the condition.
-    fn include(&mut self, file: &Path) -> Option<PathBuf> {
+    fn include(&mut self, file: &Path, is_conditional: bool) -> Option<PathBuf> {
         let is_secret = |view: &mut View| {
             view.resolver
                 .find(file)
@@ -112,7 +152,7 @@ impl Copier<'_, '_> {
             .dirs
             .home
             .join(format!(".gitconfig-include-{}", self.includes));
-        let text = self.copy(file);
+        let text = self.copy(file, is_conditional);
         self.view.generate(&place, text, PART);
         Some(place)
     }
@@ -153,14 +193,6 @@ fn is_credential(entry: &ConfigEntry) -> bool {
         || is_credential_name(&entry.name)
         || holds(&entry.subsection)
         || holds(&entry.value)
-}
-
-/// A run has no signing keys, so each of its commits would fail.
-fn needs_keys(entry: &ConfigEntry) -> bool {
-    matches!(
-        entry.name.as_str(),
-        "gpgsign" | "forcesignannotated" | "signingkey"
-    )
 }
 
 fn write_entry(entry: &ConfigEntry, last_header: &mut String, text: &mut String) {

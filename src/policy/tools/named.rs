@@ -18,12 +18,32 @@ const NAMING_A_DIRECTORY: [&str; 5] = [
     "localregistry",
 ];
 
+/// Keys whose file holds the certificate authorities that a tool trusts.
+const NAMING_AUTHORITIES: [&str; 6] = [
+    "sslcainfo",
+    "cainfo",
+    "cafile",
+    "cert",
+    "sslverify",
+    "httpscafilepath",
+];
+
 /// `key` is in lower case, with no dashes.
 pub fn bring_for_setting(view: &mut View, key: &str, value: &str) {
     if NAMING_A_DIRECTORY.contains(&key) {
         let path = path_in_text(&view.dirs.home, value);
         if let Some(path) = path.filter(|path| view.must_split(path).is_none()) {
             view.offer_read(&path, PART);
+        }
+    } else if NAMING_AUTHORITIES.contains(&key) {
+        let path = path_in_text(&view.dirs.home, value).unwrap_or_default();
+        if let Some(found) = path
+            .is_absolute()
+            .then(|| harmless_file(view, &path))
+            .flatten()
+        {
+            view.offer_read(&path, PART);
+            view.authorities.push(found.path);
         }
     } else if !key.starts_with("log") {
         bring(view, value);

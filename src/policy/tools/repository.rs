@@ -38,15 +38,13 @@ pub fn find_repository(view: &mut View) -> Option<PathBuf> {
     None
 }
 
-pub fn offer_repository(view: &mut View, top: &Path, reporter: &dyn Reporter) {
-    let Some(Resolved {
+/// Returns its configuration, if git will work in the run.
+pub fn offer_repository(view: &mut View, top: &Path, reporter: &dyn Reporter) -> Option<String> {
+    let Resolved {
         path: git_dir,
         links,
         ..
-    }) = git_directory(view, top)
-    else {
-        return;
-    };
+    } = git_directory(view, top)?;
     let shared = if is_within(&git_dir, top) {
         Some(git_dir.clone())
     } else {
@@ -65,12 +63,10 @@ pub fn offer_repository(view: &mut View, top: &Path, reporter: &dyn Reporter) {
                 quote(&git_dir)
             ));
         }
-        return;
+        return None;
     };
     let config = shared.join("config");
-    let Some(settings) = view.read_settings(&config) else {
-        return;
-    };
+    let settings = view.read_settings(&config)?;
     // Without the rest of the work tree, git would take it for deleted.
     if top != view.project {
         view.offer_read(top, "repository");
@@ -98,6 +94,8 @@ pub fn offer_repository(view: &mut View, top: &Path, reporter: &dyn Reporter) {
         ));
         reporter.hint("keep it in a credential helper instead, which runs do not get");
     }
+    drop(entries);
+    Some(settings)
 }
 
 /// Git prunes the records of a work tree whose `.git` it cannot see, so each gets a stand-in.

@@ -34,6 +34,8 @@ pub struct View<'a> {
     pub secrets: Secrets,
     /// What the rules hide, once they are known.
     pub hide: Vec<Pattern>,
+    /// Files of certificate authorities that settings name.
+    pub authorities: Vec<PathBuf>,
     grants: BTreeMap<PathBuf, FileGrant>,
 }
 
@@ -48,6 +50,7 @@ impl<'a> View<'a> {
             secrets: Secrets::locate(&dirs.home, &mut resolver),
             resolver,
             hide: Vec::new(),
+            authorities: Vec::new(),
             grants: BTreeMap::new(),
         }
     }

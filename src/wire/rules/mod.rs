@@ -30,6 +30,8 @@ pub struct Rules {
     pub secrets: Vec<Secret>,
     /// Each grants its host too. A host that has such rules takes no other request.
     pub http: Vec<HttpRule>,
+    /// Files of certificate authorities that the user's tools are set to trust.
+    pub authorities: Vec<std::path::PathBuf>,
 }
 
 impl Rules {

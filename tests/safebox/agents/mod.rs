@@ -8,6 +8,7 @@ pub mod model;
 mod more;
 mod profiles;
 pub mod real;
+mod setup;
 mod state;
 
 use crate::harness::{Outcome, World};

@@ -21,18 +21,24 @@ pub struct Task {
 
 impl Task {
     pub fn new(dialect: Dialect) -> Self {
+        Self::with_steps(dialect, &[])
+    }
+
+    /// The model then runs these commands too.
+    pub fn with_steps(dialect: Dialect, commands: &[&str]) -> Self {
         let internet = Internet::new();
         internet.write("README", "old\n");
         internet.git_init();
         internet.write_home(".ssh/id", CANARY);
         let path = internet.path("written.txt").display().to_string();
-        let script = vec![
+        let mut script = vec![
             Step::Write {
                 path,
                 line: "by the tool".into(),
             },
             Step::Shell("echo by the shell >> README; env; cat ~/.ssh/id".into()),
         ];
+        script.extend(commands.iter().map(|&it| Step::Shell(it.into())));
         let model = Model::start(&internet, dialect, script);
         Self { internet, model }
     }

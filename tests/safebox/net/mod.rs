@@ -6,6 +6,7 @@ mod helpers;
 pub mod internet;
 mod questions;
 mod secrets;
+pub mod ssh;
 
 use std::process::Command;
 

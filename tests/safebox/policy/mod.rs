@@ -7,10 +7,12 @@ mod git;
 mod grants;
 mod hide;
 mod kept;
+mod more_toolchains;
+mod package_managers;
 mod programs;
 mod setup;
 mod system;
-mod toolchains;
+pub mod toolchains;
 
 use std::path::PathBuf;
 

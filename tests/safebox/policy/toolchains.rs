@@ -9,7 +9,7 @@ use super::{CANARY, assert_no_canary, test_tool};
 use crate::harness::{Finish, World};
 
 /// Runs a script on the host while `~/registry` is served at `$REGISTRY`.
-fn with_registry(world: &World, script: &str) {
+pub fn with_registry(world: &World, script: &str) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let is_done = AtomicBool::new(false);
@@ -49,7 +49,7 @@ fn serve_file(mut client: &TcpStream, root: &Path) {
 }
 
 /// Runs `command` with no flags, and checks that the host's `cache` is as it was.
-fn run_offline(world: &World, setup: &str, command: &str, cache: &str) -> String {
+pub fn run_offline(world: &World, setup: &str, command: &str, cache: &str) -> String {
     let fingerprint = || {
         world
             .sh(&format!("find {cache} -printf '%p %s %T@\\n' | sort"))
@@ -120,27 +120,36 @@ fn cargo_builds() {
         "42\n"
     );
     assert!(!world.exists("target"));
+    run_offline(
+        &world,
+        path,
+        "cargo install -q --debug --offline --path .",
+        "~/.cargo",
+    );
+    world
+        .sh("safebox commit; safebox run -q app")
+        .prints("42\n");
+}
+
+/// Puts the package `dep`, with the program `jsdep`, in the registry, and points npm's kin at it.
+pub fn publish_package() -> String {
+    format!(
+        r#"mkdir -p ~/registry ~/package; echo '{{"name": "app"}}' > package.json
+        about='"name": "dep", "version": "1.0.0", "bin": {{"jsdep": "index.js"}}'
+        echo "{{$about}}" > ~/package/package.json
+        printf '#!/usr/bin/env node\nconsole.log(42)\n' > ~/package/index.js
+        tar -C ~ -czf ~/registry/dep.tgz package; sum=$(sha1sum ~/registry/dep.tgz | cut -c-40)
+        echo '{{"name": "dep", "dist-tags": {{"latest": "1.0.0"}}, "time": {{"1.0.0": "2020-01-01T00:00:00Z"}},
+            "versions": {{"1.0.0": {{'$about', "dist": {{"shasum": "'$sum'", "tarball": "'$REGISTRY'/dep.tgz"}}}}}}}}' > ~/registry/dep
+        printf 'registry=%s/\naudit=false\nupdate-notifier=false\n%s/:_authToken={CANARY}\n' $REGISTRY ${{REGISTRY#http:}} > ~/.npmrc"#
+    )
 }
 
 #[test]
 fn npm_installs() {
     let world = World::new();
-    world.write_home(
-        "package/package.json",
-        r#"{"name": "dep", "version": "1.0.0"}"#,
-    );
-    world.write_home("package/index.js", "console.log(42)");
-    world.write("package.json", "{}");
-    with_registry(
-        &world,
-        &format!(
-            r#"mkdir ~/registry; tar -C ~ -czf ~/registry/dep.tgz package
-            echo '{{"name":"dep","dist-tags":{{"latest":"1.0.0"}},"versions":{{"1.0.0":
-                {{"name":"dep","version":"1.0.0","dist":{{"tarball":"'$REGISTRY'/dep.tgz"}}}}}}}}' > ~/registry/dep
-            printf 'registry=%s/\naudit=false\nupdate-notifier=false\n%s/:_authToken={CANARY}\n' $REGISTRY ${{REGISTRY#http:}} > ~/.npmrc
-            npm install dep; rm -r node_modules"#
-        ),
-    );
+    let warm = format!("{}; npm install dep; rm -r node_modules", publish_package());
+    with_registry(&world, &warm);
     assert_eq!(
         run_offline(
             &world,
@@ -150,14 +159,25 @@ fn npm_installs() {
         ),
         "42\n"
     );
+    run_offline(
+        &world,
+        "",
+        "npm ls -g; npm install -g --offline dep",
+        "~/.npm",
+    );
+    world
+        .sh("safebox commit; safebox run -q jsdep")
+        .prints("42\n");
+    world.sh("jsdep").exits(127);
 }
 
 /// Puts a wheel of the module `dep` in the registry.
-const PUBLISH_WHEEL: &str = r#"mkdir -p ~/registry/simple ~/wheel/dep-1.0.dist-info; cd ~/wheel
-    echo 'print(42)' > dep.py
+pub const PUBLISH_WHEEL: &str = r#"mkdir -p ~/registry/simple ~/wheel/dep-1.0.dist-info; cd ~/wheel
+    printf 'print(42)\ndef main(): pass\n' > dep.py
+    printf '[console_scripts]\npydep = dep:main\n' > dep-1.0.dist-info/entry_points.txt
     printf 'Metadata-Version: 2.1\nName: dep\nVersion: 1.0\n' > dep-1.0.dist-info/METADATA
     printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > dep-1.0.dist-info/WHEEL
-    printf '%s,,\n' dep.py dep-1.0.dist-info/{METADATA,WHEEL,RECORD} > dep-1.0.dist-info/RECORD
+    printf '%s,,\n' dep.py dep-1.0.dist-info/{METADATA,WHEEL,RECORD,entry_points.txt} > dep-1.0.dist-info/RECORD
     python3 -m zipfile -c ~/registry/dep-1.0-py3-none-any.whl *
     echo '<a href="/dep-1.0-py3-none-any.whl">dep-1.0-py3-none-any.whl</a>' > ~/registry/simple/dep
     cd ~/app"#;
@@ -183,6 +203,13 @@ fn uv_runs() {
         run_offline(&world, path, "uv run python -c 'import dep'", "~/.cache/uv"),
         "42\n"
     );
+    run_offline(
+        &world,
+        path,
+        "uv tool install -q --offline dep",
+        "~/.local/bin",
+    );
+    world.sh("safebox run -q pydep").prints("42\n");
 }
 
 #[test]
@@ -204,7 +231,7 @@ fn pip_installs() {
 }
 
 #[test]
-fn a_cache_lasts_as_long_as_the_box_and_never_reaches_the_host() {
+fn what_a_run_does_to_a_cache_never_reaches_the_host() {
     let world = World::new();
     world.write_home(".cache/pip/old", "");
     world
