@@ -5,6 +5,7 @@
 
 mod apply;
 pub mod base;
+mod branch;
 mod change;
 mod checkpoint;
 mod copy;
@@ -21,6 +22,7 @@ mod side;
 mod tidy;
 mod upper;
 
+pub use apply::commit::branch::{commit_branch, preview_branch};
 pub use apply::commit::{commit, preview};
 pub use apply::discard::discard_shown;
 pub use apply::history::{Event, events, gc, project_with_history};
@@ -30,6 +32,9 @@ pub use apply::selection::{Selection, Take, locate};
 pub use apply::undo::{nothing_to_undo, undo};
 pub use base::chronicle::Chronicler;
 pub use base::witness::{Watching, Witness};
+pub use branch::commits::{BoxCommits, OnlyInCommits};
+pub use branch::uncommitted::Stays;
+pub use branch::{BranchPlan, BranchRequest};
 pub use change::{Change, Conflict, Kind, count};
 pub use checkpoint::{
     checkpoints, create_checkpoint, delete_checkpoint, has_checkpoints, no_such_checkpoint,

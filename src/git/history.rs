@@ -8,11 +8,11 @@ use super::objects::{COMMIT, Objects, TAG};
 
 const MAX_SUBJECTS: usize = 10;
 const MAX_SUBJECT_BYTES: usize = 200;
-const MAX_NEW_COMMITS: usize = 1000;
+pub(super) const MAX_NEW_COMMITS: usize = 1000;
 /// Commits to look at, new or not, beside the known tips.
 const MAX_STEPS: usize = 20_000;
 const MAX_PARENTS: usize = 32;
-const MAX_COMMIT_BYTES: u64 = 1 << 20;
+pub(super) const MAX_COMMIT_BYTES: u64 = 1 << 20;
 const MAX_TAG_DEPTH: usize = 8;
 
 /// Commits that one tip has and others lack.
@@ -49,21 +49,7 @@ impl Objects {
         if known.iter().any(|tip| tip == new) {
             return History::default();
         }
-        let mut walk = Walk {
-            objects: self,
-            commits: Vec::new(),
-            places: HashMap::new(),
-            queue: BinaryHeap::new(),
-        };
-        walk.reach(new, false);
-        known.iter().for_each(|tip| walk.reach(tip, true));
-        let is_complete = walk.run(MAX_STEPS + known.len());
-        let mut new: Vec<_> = walk
-            .commits
-            .into_iter()
-            .filter(|commit| !commit.is_known)
-            .collect();
-        new.sort_by_key(|commit| Reverse(commit.time));
+        let (new, is_complete) = self.new_commits(&[new.to_owned()], known);
         History {
             count: new.len().min(MAX_NEW_COMMITS),
             capped: !is_complete || new.len() > MAX_NEW_COMMITS,
@@ -71,6 +57,23 @@ impl Objects {
                 .map(|commit| (commit.id, commit.subject))
                 .collect(),
         }
+    }
+
+    /// Newest first, and whether that is all of them.
+    pub(super) fn new_commits(&self, tips: &[String], known: &[String]) -> (Vec<Commit>, bool) {
+        let mut walk = Walk {
+            objects: self,
+            commits: Vec::new(),
+            places: HashMap::new(),
+            queue: BinaryHeap::new(),
+        };
+        tips.iter().for_each(|tip| walk.reach(tip, false));
+        known.iter().for_each(|tip| walk.reach(tip, true));
+        let is_complete = walk.run(MAX_STEPS + known.len());
+        let mut new = walk.commits;
+        new.retain(|commit| !commit.is_known);
+        new.sort_by_key(|commit| Reverse(commit.time));
+        (new, is_complete)
     }
 
     /// Whether `earlier` is `later`, or is shown to be among its ancestors.
@@ -181,7 +184,7 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split(|&byte| byte == b'\n')
 }
 
-fn fields<'a>(object: &'a [u8], name: &'static str) -> impl Iterator<Item = &'a [u8]> {
+pub(super) fn fields<'a>(object: &'a [u8], name: &'static str) -> impl Iterator<Item = &'a [u8]> {
     let header = lines(object).take_while(|line| !line.is_empty());
     header.filter_map(move |line| line.strip_prefix(name.as_bytes()))
 }

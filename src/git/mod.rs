@@ -3,6 +3,7 @@
 //! A run may have written any of it. Every size and every walk has a bound, and what is damaged
 //! or too large reads as absent.
 
+pub mod add;
 mod commands;
 mod config;
 pub mod effective_config;
@@ -12,14 +13,15 @@ mod id;
 pub mod ignored;
 mod index;
 pub mod layout;
+pub mod log;
 mod objects;
 mod pack;
 mod reach;
 pub mod refs;
 pub mod reftable;
-#[allow(dead_code)]
 pub mod tree;
 mod work_tree;
+pub mod write;
 
 pub use config::{ConfigEntry, config_entries, config_values};
 pub use effective_config::Config;

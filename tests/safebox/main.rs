@@ -3,6 +3,7 @@
 mod agents;
 mod ask;
 mod boxes;
+mod branch;
 mod changes;
 mod cli;
 mod compat;

@@ -35,6 +35,8 @@ pub struct Selection {
     pub take_each: BTreeMap<usize, Take>,
     /// Leave ignored files in the box.
     pub no_ignored: bool,
+    /// All of `ChangePlan::history` or none of it, to be dropped instead of applied.
+    pub history: BTreeSet<usize>,
 }
 
 impl Selection {
@@ -45,6 +47,7 @@ impl Selection {
         is_named
             && self.only.as_ref().is_none_or(|only| only.contains(&index))
             && !(self.no_ignored && change.ignored.is_some())
+            && !self.history.contains(&index)
     }
 
     pub fn accepts(&self, change: &Change) -> bool {

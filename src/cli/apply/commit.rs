@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use clap::builder::NonEmptyStringValueParser;
+
+use super::branch::{DEFAULT_MESSAGE, commit_branch, commit_chosen};
 use super::{locate, no_change_in, require_changes};
-use crate::changes::{self, ChangePlan, Selection, Take};
+use crate::changes::{self, BranchRequest, ChangePlan, Selection, Take};
 use crate::cli::{Invocation, Status, review};
 use crate::common::error::{Error, Result};
 use crate::overlay::StagedBox;
@@ -13,6 +16,7 @@ Examples:
   safebox commit                                   all that is not held
   safebox commit -p src                            hunk by hunk, beneath src
   safebox commit src/main.rs --take markers        settle a conflict in your editor
+  safebox commit --branch fix                      as a new branch; your files stay as they are
   safebox commit --accept .git/hooks/pre-commit    once you have read it
 
 The exit status is 4 if changes are held in the box.";
@@ -38,6 +42,15 @@ pub struct Commit {
     /// Leave what git ignores in the box
     #[arg(long)]
     no_ignored: bool,
+    /// Make the box's commits, and one more of its uncommitted files, a new branch
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["paths", "patch", "take", "no_git"])]
+    branch: Option<String>,
+    /// The message of that last commit
+    #[arg(short, long, requires = "branch", value_parser = NonEmptyStringValueParser::new())]
+    message: Option<String>,
+    /// Apply the files alone, and drop the box's commits
+    #[arg(long)]
+    no_git: bool,
     /// Accepted for scripts; commit asks nothing
     #[arg(short, long)]
     yes: bool,
@@ -45,7 +58,7 @@ pub struct Commit {
 
 impl Commit {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
-        let Invocation { ui, dirs, .. } = invocation;
+        let ui = &invocation.ui;
         changes::gain_access();
         let Some(mut staged) = open(invocation)? else {
             if let Some(path) = self.paths.first() {
@@ -60,12 +73,25 @@ impl Commit {
             accept: locate(invocation, &staged, &self.accept),
             take: self.take,
             no_ignored: self.no_ignored,
+            history: if self.no_git {
+                plan.history()
+            } else {
+                Default::default()
+            },
             ..Selection::default()
         };
         require_changes(invocation, &plan, &selection.paths)?;
         require_changes(invocation, &plan, &selection.accept)?;
         if staged.filled_store() {
             review::warn_of_full_store(ui);
+        }
+        if self.branch.is_some() {
+            let request = BranchRequest {
+                name: self.branch,
+                message: self.message.unwrap_or(DEFAULT_MESSAGE.to_owned()),
+                accept: selection.accept,
+            };
+            return commit_branch(invocation, staged, &plan, &request, self.dry_run);
         }
         if self.patch {
             // Other commands must not wait for a person.
@@ -74,20 +100,7 @@ impl Commit {
             staged = open(invocation)?
                 .ok_or_else(|| Error::new("the box was committed or reverted meanwhile"))?;
         }
-        let outcome = if self.dry_run {
-            let (outcome, indices) = changes::preview(&staged, &plan, &selection)?;
-            drop(staged);
-            review::list(&plan, &indices, ui)?;
-            outcome
-        } else {
-            changes::commit(dirs, ui, staged, &plan, &selection)?
-        };
-        outcome.report(ui);
-        Ok(if outcome.left_pending() {
-            Status::Held
-        } else {
-            Status::Done
-        })
+        commit_chosen(invocation, staged, &plan, &selection, self.dry_run)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The commands that apply or drop a box's changes, and look back on that.
 
+mod branch;
 mod checkpoint;
 mod commit;
 mod log;
@@ -8,6 +9,7 @@ mod undo;
 
 use std::path::PathBuf;
 
+pub use self::branch::commit_chosen;
 use super::{Invocation, Status};
 use crate::changes::{self, ChangePlan};
 use crate::common::error::{Error, Result};

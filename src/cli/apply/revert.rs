@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::{locate, no_change_in, require_changes};
 use crate::changes::{self, ChangePlan};
 use crate::cli::ui::Ui;
-use crate::cli::{Invocation, Status};
+use crate::cli::{Invocation, Status, review};
 use crate::common::error::{Error, Result};
 use crate::common::text::{count, show};
 use crate::common::trace::Trace;
@@ -109,6 +109,10 @@ impl Revert {
         }
         self.confirm(&invocation.ui, || format!("Discard {amount}?"))?;
         changes::revert_paths(&staged, &paths)?;
+        if let Ok(left) = ChangePlan::of(&staged) {
+            let flag = staged.name().flag();
+            review::warn_of_commits(&left, &left.only_in_commits(), Some(&flag), &invocation.ui);
+        }
         if !staged.has_cache_contents() {
             changes::discard_if_spent(staged)?;
         }

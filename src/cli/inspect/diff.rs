@@ -13,6 +13,7 @@ use crate::overlay::{BoxName, StagedBox};
 const EXAMPLES: &str = "\
 Examples:
   safebox diff src                                  only what changed beneath src
+  safebox diff --commits                            the commits that the run made
   safebox diff --binary | git -C ../copy apply      make the same changes elsewhere
   safebox --box a diff --against b                  from what box b has to what box a has";
 
@@ -23,6 +24,9 @@ pub struct Arguments {
     places: Places,
     #[command(flatten)]
     options: DiffOptions,
+    /// Show the box's git commits, each with its patch
+    #[arg(long, conflicts_with_all = ["since", "against"])]
+    commits: bool,
     /// Start from this checkpoint instead of the host
     #[arg(long, value_name = "CHECKPOINT", conflicts_with = "against")]
     since: Option<BoxName>,
@@ -51,6 +55,14 @@ impl Arguments {
                 (staged, plan)
             }
         };
+        if self.commits {
+            drop(staged);
+            let scope = self.places.locate(&plan, invocation);
+            if !review::diff_commits(&plan, &scope, &self.options, ui)? {
+                ui.say("no new commits");
+            }
+            return Ok(Status::Done);
+        }
         let scope = self.places.scope(&plan, invocation);
         // Recorded first: the user may commit from another terminal with the pager still open.
         if self.against.is_none() && self.since.is_none() && self.options.shows_contents() {
@@ -65,6 +77,10 @@ impl Arguments {
             ui.say("no changes");
         }
         review::diff(&plan, &scope, &self.options, ui)?;
+        if scope.paths.is_empty() {
+            let flag = invocation.box_name.flag();
+            review::warn_of_commits(&plan, &plan.only_in_commits(), Some(&flag), ui);
+        }
         Ok(Status::Done)
     }
 }

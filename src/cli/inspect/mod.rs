@@ -5,7 +5,7 @@ mod diff;
 mod review;
 mod status;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::{Invocation, Status};
 use crate::changes::{self, ChangePlan};
@@ -51,17 +51,19 @@ struct Places {
 impl Places {
     /// Says so if a path has no changes, since a typo would otherwise read as "nothing happened".
     fn scope(&self, plan: &ChangePlan, invocation: &Invocation) -> Scope {
-        let locate = |argument: &Path| {
-            let path = changes::locate(&plan.project, &invocation.cwd, argument);
-            if !plan.changes.iter().any(|change| change.is_within(&path)) {
-                invocation
-                    .ui
-                    .note(format!("nothing is pending at {}", show(argument)));
+        let scope = self.locate(plan, invocation);
+        for (path, argument) in scope.paths.iter().zip(&self.paths) {
+            if !plan.changes.iter().any(|change| change.is_within(path)) {
+                (invocation.ui).note(format!("nothing is pending at {}", show(argument)));
             }
-            path
-        };
+        }
+        scope
+    }
+
+    fn locate(&self, plan: &ChangePlan, invocation: &Invocation) -> Scope {
+        let locate = |argument: &PathBuf| changes::locate(&plan.project, &invocation.cwd, argument);
         Scope {
-            paths: self.paths.iter().map(|argument| locate(argument)).collect(),
+            paths: self.paths.iter().map(locate).collect(),
             all: self.all,
         }
     }

@@ -2,6 +2,7 @@
 
 use super::Places;
 use crate::changes::{self, ChangePlan};
+use crate::cli::apply::commit_chosen;
 use crate::cli::review::{self, Verdict};
 use crate::cli::{Invocation, Status};
 use crate::common::error::{Error, Result};
@@ -51,8 +52,7 @@ fn carry_out(verdict: &Verdict, plan: &ChangePlan, invocation: &Invocation) -> R
         Error::new("the box was committed or reverted during the review")
             .hint("this review changed nothing")
     })?;
-    let outcome = changes::commit(dirs, ui, staged, plan, &verdict.selection)?;
-    outcome.report(ui);
+    let status = commit_chosen(invocation, staged, plan, &verdict.selection, false)?;
     if !verdict.discard.is_empty()
         && let Some(staged) = reopen()?
     {
@@ -66,9 +66,5 @@ fn carry_out(verdict: &Verdict, plan: &ChangePlan, invocation: &Invocation) -> R
         }
     }
 
-    Ok(if outcome.left_pending() {
-        Status::Held
-    } else {
-        Status::Done
-    })
+    Ok(status)
 }

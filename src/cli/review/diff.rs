@@ -21,7 +21,7 @@ const MAX_BINARY: u64 = 1 << 30;
 pub struct DiffOptions {
     /// Count the changed lines of each file
     #[arg(long)]
-    stat: bool,
+    pub(super) stat: bool,
     /// List each path with a letter for its kind of change
     #[arg(long, conflicts_with_all = ["stat", "binary"])]
     name_status: bool,
@@ -42,25 +42,30 @@ pub struct DiffOptions {
     relative: bool,
     /// Do not page the output
     #[arg(long)]
-    no_pager: bool,
+    pub(super) no_pager: bool,
 }
 
 impl DiffOptions {
     pub fn shows_contents(&self) -> bool {
         !self.name_status && (!self.stat || self.patch || self.binary)
     }
+
+    pub(super) fn format(&self, plan: &ChangePlan) -> Format {
+        let mut format = Format {
+            context: self.unified,
+            binary: self.binary,
+            text: self.text,
+            ..Format::of(plan)
+        };
+        if self.relative {
+            format.base.clone_from(&plan.project);
+        }
+        format
+    }
 }
 
 pub fn diff(plan: &ChangePlan, scope: &Scope, options: &DiffOptions, ui: &Ui) -> Result<()> {
-    let mut format = Format {
-        context: options.unified,
-        binary: options.binary,
-        text: options.text,
-        ..Format::of(plan)
-    };
-    if options.relative {
-        format.base.clone_from(&plan.project);
-    }
+    let format = options.format(plan);
     let describer = Describer::new(plan);
     let items = outline(plan, scope.indexes(plan), scope);
     let folds_ignored = io::stdout().is_terminal() && !options.binary;
@@ -203,7 +208,7 @@ fn write_preface(
 }
 
 /// One file that cannot be read does not hide the others.
-fn write_changes(
+pub(super) fn write_changes(
     out: &mut Output,
     plan: &ChangePlan,
     changes: &[&Change],

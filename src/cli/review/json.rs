@@ -26,11 +26,15 @@ pub fn print_json(
     filled_store: bool,
 ) -> Result<()> {
     let changes = plan.iter().flat_map(|plan| &plan.changes);
+    let only_in_commits = plan.map(ChangePlan::only_in_commits).unwrap_or_default();
     let report = Report {
         project,
         name,
         live: plan.is_some_and(|plan| plan.live),
         filled_store,
+        only_in_commits: (only_in_commits.paths.iter().filter(|path| scope.has(path)))
+            .map(|path| Named(path.strip_prefix(project).unwrap_or(path)))
+            .collect(),
         changes: (changes.filter(|change| scope.covers(change)))
             .map(|change| Entry { project, change })
             .collect(),
@@ -50,6 +54,7 @@ struct Report<'a> {
     live: bool,
     filled_store: bool,
     changes: Vec<Entry<'a>>,
+    only_in_commits: Vec<Named<'a>>,
 }
 
 impl Serialize for Report<'_> {
@@ -63,6 +68,19 @@ impl Serialize for Report<'_> {
             map.serialize_entry("filled_store", &true)?;
         }
         map.serialize_entry("changes", &self.changes)?;
+        if !self.only_in_commits.is_empty() {
+            map.serialize_entry("only_in_commits", &self.only_in_commits)?;
+        }
+        map.end()
+    }
+}
+
+struct Named<'a>(&'a Path);
+
+impl Serialize for Named<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut map = to.serialize_map(None)?;
+        path_entry(&mut map, "path", self.0)?;
         map.end()
     }
 }

@@ -3,9 +3,11 @@
 //! Nothing here changes the host or the box, and nothing that waits for a person holds a lock.
 
 mod canvas;
+mod commits;
 mod describe;
 mod diff;
 mod file;
+mod git_advice;
 mod json;
 mod lines;
 mod outline;
@@ -20,8 +22,10 @@ mod status;
 mod summary;
 mod words;
 
+pub use commits::diff_commits;
 pub use diff::{DiffOptions, diff};
 pub use file::print_file;
+pub use git_advice::{branch_hint, some_names, warn_of_commits};
 pub use json::print_json;
 pub use outline::Scope;
 pub use pick::pick_hunks;

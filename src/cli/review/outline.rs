@@ -23,6 +23,10 @@ impl Scope {
         self.paths.is_empty() || self.paths.iter().any(|path| change.is_within(path))
     }
 
+    pub fn has(&self, path: &Path) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|place| path.starts_with(place))
+    }
+
     pub fn indexes<'a>(&'a self, plan: &'a ChangePlan) -> impl Iterator<Item = usize> + 'a {
         (0..plan.changes.len()).filter(|&index| self.covers(&plan.changes[index]))
     }

@@ -94,7 +94,7 @@ fn ref_update(update: &RefUpdate) -> Remark {
     }
 }
 
-fn ref_name(full: &Path) -> String {
+pub fn ref_name(full: &Path) -> String {
     let kinds = [
         ("refs/heads", ""),
         ("refs/tags", "tag "),
@@ -110,6 +110,6 @@ fn ref_name(full: &Path) -> String {
         .unwrap_or_else(|| show(full))
 }
 
-fn short_id(id: &str) -> String {
+pub fn short_id(id: &str) -> String {
     show(id.get(..SHORT_ID).unwrap_or(id))
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::canvas::{Canvas, Style};
 use super::describe::Describer;
+use super::git_advice::{branch_hint, commit_warnings, commits_hint};
 use super::outline::{Item, Scope, outline};
 use super::output::{reader_of, to_stdout};
 use crate::changes::ChangePlan;
@@ -27,8 +28,11 @@ pub fn print_status(
 ) -> Result<()> {
     let items = outline(plan, scope.indexes(plan), scope);
     let describer = Describer::new(plan);
+    let mut only_in_commits = plan.only_in_commits();
+    only_in_commits.paths.retain(|path| scope.has(path));
     to_stdout(reader_of(&io::stdout(), ui), |out| {
         write_items(out, &describer, &items)?;
+        commit_warnings(plan, &only_in_commits).try_for_each(|warning| warn(out, &warning))?;
         if filled_store {
             warn(out, FULL_STORE)?;
         }
@@ -37,7 +41,9 @@ pub fn print_status(
     if plan.live {
         ui.note("a run is going on in this box, and may change more");
     }
-    for hint in held_hints(&describer, &items, name) {
+    let of_commits = (!only_in_commits.paths.is_empty()).then(|| commits_hint(&name.flag()));
+    let of_git = branch_hint(plan, name).into_iter().chain(of_commits);
+    for hint in of_git.chain(held_hints(&describer, &items, name)) {
         ui.hint(hint);
     }
     Ok(())
@@ -80,18 +86,15 @@ pub fn warn(canvas: &mut impl Canvas, message: &str) -> Result<()> {
     canvas.line(message, Style::Bold)
 }
 
-/// How to settle each kind of held change, with the real path if there is only one of the kind.
+/// How to settle each kind of held change, with the first path of the kind.
 fn held_hints(describer: &Describer, items: &[Item], name: &BoxName) -> Vec<String> {
     let (plan, flag) = (describer.plan, name.flag());
-    let argument = |held: &[&Item]| match held {
-        [only] => {
-            let path = describer.typed(&describer.place(only));
-            match path.as_os_str().as_encoded_bytes().starts_with(b"-") {
-                true => quote(Path::new(".").join(path)),
-                false => quote(path),
-            }
+    let argument = |held: &[&Item]| {
+        let path = describer.typed(&describer.place(held[0]));
+        match path.as_os_str().as_encoded_bytes().starts_with(b"-") {
+            true => quote(Path::new(".").join(path)),
+            false => quote(path),
         }
-        _ => "PATH".to_owned(),
     };
     let mut conflicts = BTreeMap::new();
     for item in items {

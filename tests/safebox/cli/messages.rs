@@ -16,13 +16,14 @@ fn the_hints_of_status_settle_their_own_conflicts_and_no_more() {
     assert_eq!(
         commands,
         [
+            "safebox commit --branch safebox",
             "safebox commit .git --take host",
             "safebox commit file --take box"
         ]
     );
-    world.sh(commands[0]).ok();
-    assert_eq!(world.read("file"), "host\n");
     world.sh(commands[1]).ok();
+    assert_eq!(world.read("file"), "host\n");
+    world.sh(commands[2]).ok();
     world.safebox(&["status"]).prints("added     other\n");
 }
 

@@ -7,6 +7,7 @@ use crate::changes::apply::selection::{Selection, Take};
 use crate::changes::base::base_index::Base;
 use crate::changes::base::shown::Shown;
 use crate::changes::base::version::BaseContents;
+use crate::changes::branch::repository::clashes;
 use crate::changes::change::{Change, Conflict, Role};
 use crate::changes::limits::MERGED_SIZE;
 use crate::changes::merge::merge;
@@ -15,6 +16,7 @@ use crate::changes::plan::git::RefUpdate;
 use crate::changes::plan::resolve::merged_mode;
 use crate::changes::side::Side;
 use crate::common::tree::FileKind;
+use crate::git::StoredGitDir;
 
 pub enum Choice {
     /// The host gets the change's `new` side.
@@ -111,6 +113,9 @@ impl Choices {
             let is_taken =
                 take == Some(Take::Box) && plan.repositories[repository].unsound.is_empty();
             choices.find_refuges(plan, repository, is_taken);
+            if take.is_none() {
+                choices.keep_own_names(plan, repository);
+            }
         }
         choices
     }
@@ -148,6 +153,28 @@ impl Choices {
                     of: update.name.clone(),
                     is_for_host,
                 });
+            }
+        }
+    }
+
+    /// A branch that only the box has needs no other name.
+    fn keep_own_names(&mut self, plan: &ChangePlan, repository: usize) {
+        let (root, path) = &plan.git_dirs[repository];
+        let tree = &plan.roots[*root].scan.host;
+        let taken = std::cell::LazyCell::new(|| StoredGitDir { tree, path }.refs());
+        for refuge in self
+            .refuges
+            .iter_mut()
+            .filter(|refuge| refuge.repository == repository)
+        {
+            let is_in_the_way = |(name, value): (&PathBuf, &String)| {
+                clashes(name, &refuge.of)
+                    || value
+                        .strip_prefix("ref: ")
+                        .is_some_and(|it| refuge.of == *it)
+            };
+            if refuge.of.starts_with("refs/heads") && !taken.iter().any(is_in_the_way) {
+                refuge.name.clone_from(&refuge.of);
             }
         }
     }

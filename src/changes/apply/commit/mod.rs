@@ -1,8 +1,10 @@
 //! Applies a plan: choose, copy, arrange, then one transaction.
 
 mod arrange;
+pub mod branch;
 mod choose;
 mod outcome;
+mod set_aside;
 mod stage;
 mod steps;
 
@@ -69,7 +71,11 @@ pub fn commit(
         &Shown::load(&staged, plan)?,
         &base_contents,
     );
-    if choices.chosen.is_empty() && choices.refuges.is_empty() {
+    let dropped = match is_current && !selection.history.is_empty() {
+        true => set_aside::history_of(plan),
+        false => Vec::new(),
+    };
+    if choices.chosen.is_empty() && choices.refuges.is_empty() && dropped.is_empty() {
         let outcome = Outcome::new(&staged, plan, &choices, false);
         if plan.changes.is_empty() && !staged.is_live() && !staged.is_untouched() {
             tidy(&staged, &mut Runs::load(&staged)?)?;
@@ -91,7 +97,16 @@ pub fn commit(
         versions,
         saves_bases: !is_current,
     };
-    let (steps, owners) = builder.build(&wishes)?;
+    let (mut steps, owners) = builder.build(&wishes)?;
+    for (slot, &item) in (stage::first_free_slot(plan) + steps.len()..).zip(&dropped) {
+        steps.push(set_aside::set_aside(
+            plan,
+            item,
+            &transaction,
+            slot,
+            &base_contents,
+        )?);
+    }
     drop(wishes);
     let summary = Summary {
         time: now(),
@@ -118,7 +133,7 @@ pub fn commit(
         git_dir.join(&refuge.name).exists()
     });
     let outcome = Outcome::new(&staged, plan, &choices, false);
-    let is_whole = choices.chosen.len() == plan.changes.len()
+    let is_whole = choices.chosen.len() + selection.history.len() == plan.changes.len()
         && !choices
             .chosen
             .values()
@@ -127,6 +142,7 @@ pub fn commit(
         staged.discard()
     } else {
         settle(&staged, &transaction, &journal, &applied)
+            .and_then(|()| set_aside::release(&staged, plan, &dropped))
             .and_then(|()| {
                 if is_whole && !live {
                     shown::forget(&staged)

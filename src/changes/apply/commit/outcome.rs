@@ -105,16 +105,17 @@ impl Outcome {
         for refuge in refuges {
             let whose = if refuge.is_for_host { "host" } else { "box" };
             let branch = show(refuge.of.strip_prefix("refs/heads").unwrap_or(&refuge.of));
-            self.lines.push(format!(
-                "the {whose}'s commits on {branch} are at {}",
-                show(&refuge.name)
-            ));
+            self.lines.push(match refuge.name == refuge.of {
+                true => format!("the box's branch {branch} has arrived"),
+                false => format!(
+                    "the {whose}'s commits on {branch} are at {}",
+                    show(&refuge.name)
+                ),
+            });
         }
         if let Some(refuge) = refuges.first() {
             let name = quote(&refuge.name);
-            self.hints.push(format!(
-                "`git log {name}` shows them; merge or cherry-pick as from a branch"
-            ));
+            self.hints.push(format!("`git log {name} --` shows them"));
         }
     }
 
@@ -250,7 +251,9 @@ impl Conflict {
             ),
             Self::Repository => (
                 1,
-                format!("settle the refs, HEAD and the index with {host} (or box)"),
+                format!(
+                    "{host} keeps your refs and index, and drops the box's; taking box does the reverse"
+                ),
             ),
             _ => (
                 2,

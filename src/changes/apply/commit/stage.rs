@@ -140,7 +140,7 @@ fn stage_change(
     )
 }
 
-fn is_damaged_object(change: &Change, slots: BorrowedFd, slot: usize) -> io::Result<bool> {
+pub fn is_damaged_object(change: &Change, slots: BorrowedFd, slot: usize) -> io::Result<bool> {
     let Some(id) = loose_object_id(&change.path).filter(|_| change.role == Role::GitObject) else {
         return Ok(false);
     };

@@ -1,0 +1,98 @@
+//! Each command that a hint names is run, in the state in which the hint was printed.
+
+use super::{in_box, on_host, repository};
+
+/// Returns the commands. One that is held up by something else may exit 4.
+#[track_caller]
+fn follow_each(in_the_box: &str, on_the_host: &str, command: &str) -> Vec<String> {
+    let hinted = || {
+        let world = repository();
+        // The same ids in each world.
+        let dated =
+            "export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000'";
+        on_host(
+            &world,
+            &format!("{dated}; git commit -q --amend --reset-author -m start"),
+        );
+        in_box(&world, &format!("{dated}; {in_the_box}"));
+        on_host(&world, &format!("{dated}; {on_the_host}"));
+        let messages = world.sh(command).stderr;
+        let hints = messages.lines().filter(|line| line.starts_with("hint:"));
+        let commands = hints.flat_map(|hint| hint.split('`').skip(1).step_by(2));
+        let commands: Vec<_> = commands.map(str::to_owned).collect();
+        (world, commands)
+    };
+    let (_, commands) = hinted();
+    assert!(!commands.is_empty());
+    for command in &commands {
+        let (world, _) = hinted();
+        let outcome = world.sh(&format!("GIT_EDITOR=true {command}"));
+        assert!([0, 4].contains(&outcome.status), "{command}: {outcome:?}");
+        assert!(
+            !outcome.stderr.contains("committed nothing\n"),
+            "{command}: {outcome:?}"
+        );
+        on_host(&world, "git fsck --strict");
+    }
+    commands
+}
+
+#[test]
+fn when_both_sides_have_moved() {
+    let commands = follow_each(
+        "edit a one",
+        "edit b two; git branch safebox",
+        "safebox status",
+    );
+    assert!(
+        commands.contains(&"safebox commit --branch safebox-2".into()),
+        "{commands:?}"
+    );
+    let commands = follow_each(
+        "git checkout -qb feat; edit a one",
+        "edit b two",
+        "safebox status",
+    );
+    assert!(
+        commands.contains(&"safebox commit --branch feat".into()),
+        "{commands:?}"
+    );
+    follow_each("edit a one", "edit b two", "safebox commit");
+}
+
+#[test]
+fn after_a_branch_was_made_or_refused() {
+    follow_each(
+        "git checkout -qb a; edit a one",
+        "edit b two",
+        "safebox commit",
+    );
+    follow_each(
+        "edit a one; echo x > .envrc",
+        "true",
+        "safebox commit --branch x",
+    );
+    follow_each("edit a one", "true", "safebox commit --branch main");
+    follow_each(
+        "git checkout -qb t; edit a one; git checkout -q main; edit a two; ! git merge t",
+        "true",
+        "safebox commit --branch x",
+    );
+}
+
+#[test]
+fn for_commits_that_hold_more_than_the_diff() {
+    follow_each("edit a one; edit b two", "true", "safebox revert --yes a");
+    follow_each(
+        "edit a one; edit b two",
+        "safebox revert --yes a",
+        "safebox status",
+    );
+}
+
+#[test]
+fn for_several_held_files() {
+    let script = "echo box | tee -a a b .envrc .safebox.toml";
+    follow_each(script, "echo host | tee -a a b", "safebox status");
+    follow_each(script, "echo host | tee -a a b", "safebox commit");
+}
