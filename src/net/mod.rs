@@ -28,7 +28,7 @@ use report::EventLog;
 pub use report::{Answer, Event, Question, Refusal, Supervisor};
 use trust::Trust;
 
-use crate::common::error::{Context, Error, OrLog, Result};
+use crate::common::error::{Context, Error, Result};
 use crate::common::sync::lock;
 
 /// Why the rules leave a literal address closed, if they do.
@@ -76,7 +76,7 @@ impl Setup {
         }
         let inspector = Inspector::prepare(rules)?;
         let trust = match &inspector {
-            Some(inspector) => Trust::in_bundle(inspector.authority.bundle()),
+            Some(inspector) => Trust::in_bundle(inspector.authority.bundle(), &rules.authorities),
             None => Trust::as_on_host(),
         };
         Ok(Self {
@@ -130,9 +130,13 @@ impl Setup {
         }
         let namespace = Namespace::new(run.net_namespace);
 
+        let programs = std::cell::LazyCell::new(|| nat::Programs::outside(&run.writable));
+        let warn_of_failure = |error: Error| {
+            supervisor
+                .warn(error.hint("the next back end is used; the built-in one has no UDP or ping"))
+        };
         let start_nat = |backend| {
-            let (programs, supervisor) =
-                (nat::Programs::outside(&run.writable), supervisor.clone());
+            let supervisor = supervisor.clone();
             nat::start(
                 backend,
                 &programs,
@@ -151,7 +155,8 @@ impl Setup {
             ),
             None if rules.allow_net && !needs_gateway => [Backend::Pasta, Backend::Slirp4netns]
                 .into_iter()
-                .find_map(|backend| start_nat(backend).or_log(format_args!("not using {backend}"))),
+                .filter(|&backend| nat::is_available(backend, &programs))
+                .find_map(|backend| start_nat(backend).map_err(warn_of_failure).ok()),
             None => None,
         };
         let backend = nat
@@ -167,6 +172,7 @@ impl Setup {
             inspector: self.inspector,
             firewall,
             may_ask: self.may_ask,
+            needless: rules.needless.clone(),
         };
         let gateway = Gateway::start(parts, run.sockets)?;
         (rules.publish.iter()).try_for_each(|&publish| gateway.publish(publish))?;

@@ -15,7 +15,7 @@ const MAX_REFUSALS: usize = 100;
 /// Called from the network's thread: no method may block.
 pub trait Supervisor: Send + Sync {
     fn record(&self, event: Event);
-    /// Dropping `reply` means no. One question is open for a target at a time.
+    /// Dropping `reply` means that nobody answered. One question is open for a target at a time.
     fn ask(&self, question: Question, reply: Box<dyn FnOnce(Answer) + Send>);
     fn warn(&self, warning: Error);
 }

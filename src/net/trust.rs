@@ -21,12 +21,15 @@ const FILE_VARIABLES: [&str; 11] = [
     "CODEX_CA_CERTIFICATE",
 ];
 const DIRECTORY_VARIABLE: &str = "SSL_CERT_DIR";
-const SYSTEM_BUNDLES: [&str; 4] = [
+const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+/// Where a system with no bundle has a file for each authority.
+const SYSTEM_DIRECTORIES: [&str; 2] = ["/etc/ssl/certs", "/etc/pki/tls/certs"];
 /// Every run sees these, so what lies here needs no copy.
 const VISIBLE: [&str; 4] = ["/etc/ssl/certs", "/etc/pki/ca-trust", "/usr", "/nix/store"];
 const INSIDE: &str = "/run/safebox";
@@ -75,8 +78,10 @@ impl Trust {
         trust
     }
 
-    /// Every variable leads to one bundle.
-    pub fn in_bundle(bundle: Vec<u8>) -> Self {
+    /// Every variable leads to one bundle. They beat the tools' own settings, so it also has the
+    /// authorities that those name.
+    pub fn in_bundle(mut bundle: Vec<u8>, of_settings: &[PathBuf]) -> Self {
+        bundle.extend(of_settings.iter().flat_map(|it| certificates_in(it)));
         let path = Path::new(INSIDE).join("ca-bundle.pem");
         Self {
             variables: (FILE_VARIABLES.map(|name| (name.into(), path.clone().into()))).to_vec(),
@@ -104,10 +109,13 @@ impl Trust {
 /// Every authority that some program on the host would trust, as PEM.
 pub fn host_bundle() -> Vec<u8> {
     let system = (SYSTEM_BUNDLES.iter().map(PathBuf::from)).find(|path| path.exists());
-    let mut files: Vec<PathBuf> = files_on_host()
-        .map(|(_, path)| path)
-        .chain(system)
-        .collect();
+    let mut files: Vec<PathBuf> = match system {
+        Some(bundle) => vec![bundle],
+        None => (SYSTEM_DIRECTORIES.iter())
+            .flat_map(|it| files_in(it.as_ref()))
+            .collect(),
+    };
+    files.extend(files_on_host().map(|(_, path)| path));
     for directory in directories_on_host() {
         if directory != Path::new(VISIBLE[0]) {
             files.extend(files_in(&directory));

@@ -110,6 +110,9 @@ pub fn load(
         files,
         network: Rules {
             authorities,
+            needless: (agent.iter().flat_map(|it| &it.spec.needless_hosts))
+                .flat_map(|host| host.parse())
+                .collect(),
             ..Rules::default()
         },
         exec: ExecRules::default(),

@@ -6,7 +6,10 @@ use ipnet::Ipv4Net;
 
 /// Set aside for benchmarks (RFC 2544), so no real host has an address here.
 pub const INTERNAL: Ipv4Net = range([198, 18, 0, 0], 15);
-/// The link to a NAT helper. Stand-ins for names follow it.
+/// Where the addresses that stand for names come from. Tools that guard against request forgery
+/// refuse every reserved range, so this is part of a public one that serves no public host.
+pub const STAND_INS: Ipv4Net = range([28, 146, 0, 0], 16);
+/// The link to a NAT helper.
 pub const LINK: Ipv4Net = range([198, 18, 0, 0], 24);
 pub const ROUTER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
 /// The source of a run's connections.
@@ -24,6 +27,11 @@ pub const PRIVATE: [Ipv4Net; 6] = [
     range([192, 168, 0, 0], 16),
     range([224, 0, 0, 0], 3),
 ];
+
+/// Whether an address means something else inside a run than outside.
+pub fn is_internal(address: &Ipv4Addr) -> bool {
+    INTERNAL.contains(address) || STAND_INS.contains(address)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {

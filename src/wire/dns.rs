@@ -10,7 +10,10 @@ pub const PTR: u16 = 12;
 pub const AAAA: u16 = 28;
 const INTERNET: usize = 1;
 const HEADER_LENGTH: usize = 12;
-/// Keeps an answer within the 512 bytes that every client takes.
+/// What every client takes over UDP.
+const MAX_DATAGRAM: usize = 512;
+const TRUNCATED: u16 = 0x0200;
+/// Keeps an answer within a datagram.
 pub const MAX_ADDRESSES: usize = 8;
 const SECONDS_TO_LIVE: u32 = 1;
 
@@ -84,6 +87,14 @@ impl Query {
             packet.extend(address);
         }
         packet
+    }
+
+    /// The reply, or if it is too long for UDP, one that sends the client to TCP.
+    pub fn fit_datagram(&self, reply: Vec<u8>) -> Vec<u8> {
+        match reply.len() > MAX_DATAGRAM {
+            true => self.message(0x8180 | TRUNCATED, 0),
+            false => reply,
+        }
     }
 
     /// The same question for another server, without whatever else the run put in the packet.

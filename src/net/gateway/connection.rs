@@ -15,7 +15,7 @@ use crate::net::access::Verdict;
 use crate::net::inspect::{self, Scheme};
 use crate::net::lock;
 use crate::net::report::{Event, Refusal};
-use crate::wire::address::INTERNAL;
+use crate::wire::address;
 use crate::wire::rules::{Host, Target};
 use crate::wire::tcp::Syn;
 use crate::wire::{Protocol, Screen};
@@ -67,9 +67,14 @@ impl Gateway {
             Permission::Granted | Permission::Once => None,
             Permission::Denied => Some(refusal("denied by a rule")),
             Permission::Declined => Some(refusal("declined").allowed_by(target.flag())),
+            Permission::Unanswered => Some(refusal("no answer in time").allowed_by(target.flag())),
+            Permission::Needless => Some(refusal("the agent does without it")),
             Permission::Ungranted => Some(refusal("not granted").allowed_by(target.flag())),
         } {
-            self.event_log.refuse(refusal);
+            match permission {
+                Permission::Needless => self.event_log.record(Event::Refused(refusal)),
+                _ => self.event_log.refuse(refusal),
+            }
             return None;
         }
         let upstream = self.dial(&target, syn.client).await?;
@@ -88,7 +93,7 @@ impl Gateway {
         let literal = Target::from(syn.server);
         let name = lock(&self.names).use_address(syn.server.ip());
         let is_internal =
-            matches!(syn.server.ip(), std::net::IpAddr::V4(it) if INTERNAL.contains(&it));
+            matches!(syn.server.ip(), std::net::IpAddr::V4(it) if address::is_internal(&it));
         let has_rule = || lock(&self.access).judge(&literal) != Verdict::Ungranted;
         match name {
             Some(name) if is_internal || !has_rule() => Some(Target {

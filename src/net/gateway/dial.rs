@@ -146,7 +146,7 @@ impl Gateway {
         match self.permission(&target.at(address), client).await {
             Permission::Granted | Permission::Once => Ok(vec![address]),
             Permission::Denied => Err(Some(refusal("which a rule denies"))),
-            Permission::Ungranted | Permission::Declined => Err(Some(
+            _ => Err(Some(
                 refusal(Scope::of(address).why_inner()).allowed_by(target.at(address).flag()),
             )),
         }

@@ -51,6 +51,7 @@ pub struct Parts {
     /// Present when a NAT helper carries the granted traffic.
     pub firewall: Option<Firewall>,
     pub may_ask: bool,
+    pub needless: Vec<HostRule>,
 }
 
 pub struct Gateway {
@@ -85,7 +86,7 @@ impl Gateway {
             firewall: parts.firewall,
             names: Mutex::default(),
             lookups: lookups::Lookups::default(),
-            questions: questions::Questions::new(parts.may_ask),
+            questions: questions::Questions::new(parts.may_ask, parts.needless),
             ports: ports::Ports::default(),
             outbound: relay::Outbound::default(),
             connections: Arc::new(Semaphore::new(connection_limit())),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use crate::wire::address::LINK;
+use crate::wire::address::STAND_INS;
 use crate::wire::rules::Name;
 
 /// The most names, and the most real addresses, that are remembered.
@@ -68,5 +68,5 @@ impl Names {
 }
 
 fn first_stand_in() -> u32 {
-    LINK.broadcast().to_bits() + 2
+    STAND_INS.network().to_bits() + 1
 }

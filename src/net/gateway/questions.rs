@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, Semaphore, oneshot};
 
@@ -14,6 +15,7 @@ use crate::wire::address::Scope;
 use crate::wire::rules::{Host, HostRule, Target};
 
 const MAX_WAITING_CONNECTIONS: usize = 256;
+const STARTING: Duration = Duration::from_secs(20);
 const MAX_HOSTS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +24,8 @@ pub enum Permission {
     Once,
     Ungranted,
     Declined,
+    Unanswered,
+    Needless,
     Denied,
 }
 
@@ -29,10 +33,14 @@ pub enum Permission {
 #[derive(Default)]
 struct Turn {
     is_declined: bool,
+    /// When the last question ran out. That was also the answer for all who waited behind it.
+    ran_out: Option<Instant>,
 }
 
 pub struct Questions {
     may_ask: bool,
+    began: Instant,
+    needless: Mutex<Vec<HostRule>>,
     turns: Mutex<HashMap<HostRule, Arc<tokio::sync::Mutex<Turn>>>>,
     unspent: Mutex<HashSet<HostRule>>,
     waiting: Semaphore,
@@ -40,9 +48,11 @@ pub struct Questions {
 }
 
 impl Questions {
-    pub fn new(may_ask: bool) -> Self {
+    pub fn new(may_ask: bool, needless: Vec<HostRule>) -> Self {
         Self {
             may_ask,
+            began: Instant::now(),
+            needless: Mutex::new(needless),
             turns: Mutex::default(),
             unspent: Mutex::default(),
             waiting: Semaphore::new(MAX_WAITING_CONNECTIONS),
@@ -57,6 +67,14 @@ impl Questions {
     /// Keeps a "once" whose client had given up, for that client's next try.
     pub fn keep_unspent(&self, target: &Target) {
         lock(&self.unspent).insert(target.rule());
+    }
+
+    /// True once for each, and only while the agent is starting: later it is the user's work.
+    fn is_needless(&self, target: &Target) -> bool {
+        let mut needless = lock(&self.needless);
+        self.may_ask
+            && self.began.elapsed() < STARTING
+            && needless.extract_if(.., |rule| rule.grants(target)).count() > 0
     }
 
     fn turn_for(&self, rule: HostRule) -> Option<Arc<tokio::sync::Mutex<Turn>>> {
@@ -76,8 +94,10 @@ impl Gateway {
             Host::Name(_) => true,
             Host::Address(address) => matches!(Scope::of(address), Scope::Public | Scope::Private),
         };
-        let questions = &self.questions;
-        if questions.may_ask
+        let (questions, arrived) = (&self.questions, Instant::now());
+        if questions.is_needless(target) {
+            Permission::Needless
+        } else if questions.may_ask
             && may_offer
             && let Ok(_waiting) = questions.waiting.try_acquire()
             && let Some(turn) = questions.turn_for(target.rule())
@@ -85,7 +105,7 @@ impl Gateway {
             tokio::select! {
                 biased;
                 permission = self.wait_for_rule(target) => permission,
-                permission = async { self.ask(&mut *turn.lock().await, target, client).await } => {
+                permission = async { self.ask(&mut *turn.lock().await, target, client, arrived).await } => {
                     permission
                 }
             }
@@ -112,9 +132,17 @@ impl Gateway {
         }
     }
 
-    async fn ask(&self, turn: &mut Turn, target: &Target, client: SocketAddr) -> Permission {
+    async fn ask(
+        &self,
+        turn: &mut Turn,
+        target: &Target,
+        client: SocketAddr,
+        arrived: Instant,
+    ) -> Permission {
         if turn.is_declined {
             return Permission::Declined;
+        } else if turn.ran_out.is_some_and(|time| arrived < time) {
+            return Permission::Unanswered;
         } else if lock(&self.questions.unspent).remove(&target.rule()) {
             return Permission::Once;
         }
@@ -137,7 +165,10 @@ impl Gateway {
                 turn.is_declined = true;
                 Permission::Declined
             }
-            Err(_) => Permission::Ungranted,
+            Err(_) => {
+                turn.ran_out = Some(Instant::now());
+                Permission::Unanswered
+            }
         }
     }
 }

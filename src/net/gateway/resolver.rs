@@ -15,7 +15,7 @@ use super::{Gateway, accept};
 use crate::net::access::Verdict;
 use crate::net::lock;
 use crate::net::report::Refusal;
-use crate::wire::address::{INTERNAL, Scope};
+use crate::wire::address::{Scope, is_internal};
 use crate::wire::dns::{self, Failure, Query};
 use crate::wire::rules::{Host, LOCALHOST, Name, Target};
 
@@ -55,7 +55,8 @@ impl Gateway {
             {
                 let (gateway, socket) = (self.clone(), socket.clone());
                 tokio::spawn(async move {
-                    let _ = socket.send_to(&gateway.reply(&query).await, client).await;
+                    let reply = query.fit_datagram(gateway.reply(&query).await);
+                    let _ = socket.send_to(&reply, client).await;
                     drop(permit);
                 });
             } else {
@@ -142,7 +143,7 @@ impl Gateway {
         let resolved = self.addresses_of(&Host::Name(name.clone())).await.ok()?;
         let mut addresses: Vec<Ipv4Addr> = (resolved.iter())
             .filter_map(|address| match address {
-                IpAddr::V4(address) if !INTERNAL.contains(address) => Some(*address),
+                IpAddr::V4(address) if !is_internal(address) => Some(*address),
                 _ => None,
             })
             .take(dns::MAX_ADDRESSES)

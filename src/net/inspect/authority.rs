@@ -80,7 +80,7 @@ impl Authority {
                     .with_single_cert(vec![certificate.into()], key.into())
             })
             .map_err(io::Error::other)?;
-        config.alpn_protocols = vec![HTTP_1.to_vec()];
+        config.alpn_protocols = vec![HTTP_1.to_vec(), b"http/1.0".to_vec()];
         config.send_tls13_tickets = 0;
         TlsAcceptor::from(Arc::new(config)).accept(stream).await
     }

@@ -70,7 +70,15 @@ pub async fn serve(
     match tokio::join!(authority.accept(&exchange.target.host, inner), greet).0 {
         Ok(inner) => exchange.serve_requests(inner).await,
         Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-            let reason = "TLS with a program in the run failed; it must trust $SSL_CERT_FILE";
+            let reason = match error.get_ref().and_then(|it| it.downcast_ref()) {
+                Some(rustls::Error::NoApplicationProtocol) => {
+                    "this host is spoken to in HTTP/1, which a program in the run does not offer"
+                }
+                Some(rustls::Error::PeerIncompatible(_)) => {
+                    "a program in the run offers no version or cipher of TLS that safebox has"
+                }
+                _ => "TLS with a program in the run failed; it must trust $SSL_CERT_FILE",
+            };
             (exchange.gateway.event_log).refuse(exchange.refusal(reason));
         }
         Err(_) => {}

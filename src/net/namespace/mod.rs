@@ -93,6 +93,12 @@ pub fn route_through(interface: &str, mtu: u32) -> io::Result<()> {
         .send()
 }
 
+pub fn remove_link(interface: &str) -> io::Result<()> {
+    let any_socket = tcp_socket(AddressFamily::INET, SocketType::STREAM)?;
+    let interface = rustix::net::netdevice::name_to_index(any_socket, interface)?;
+    Requests::default().remove_link(interface).send()
+}
+
 /// How much the calling thread's namespace has sent over TCP without an acknowledgement.
 pub fn unsent_bytes() -> io::Result<u64> {
     let sockets = std::fs::read_to_string("/proc/thread-self/net/tcp")?;

@@ -32,6 +32,11 @@ impl Requests {
         self.push(libc::RTM_NEWLINK, 0, &body)
     }
 
+    pub fn remove_link(self, interface: u32) -> Self {
+        let link = [0, interface, 0, 0].map(u32::to_ne_bytes);
+        self.push(libc::RTM_DELLINK, 0, &[link.as_flattened()])
+    }
+
     pub fn address(self, interface: u32, address: Ipv4Addr) -> Self {
         let body: [&[u8]; _] = [
             &[IPV4, 32, 0, libc::RT_SCOPE_UNIVERSE],

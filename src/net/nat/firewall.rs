@@ -19,7 +19,7 @@ use crate::common::text;
 use crate::net::access::{Access, lies_within};
 use crate::net::lock;
 use crate::net::namespace::{GATEWAY_MARK, Namespace};
-use crate::wire::address::{INTERNAL, LINK_LOCAL, LOOPBACK, PRIVATE, Scope};
+use crate::wire::address::{INTERNAL, LINK_LOCAL, LOOPBACK, PRIVATE, STAND_INS, Scope};
 use crate::wire::rules::{HostRule, Hosts};
 
 const MAX_PINS: usize = 16_384;
@@ -103,7 +103,7 @@ fn ruleset(access: &Access) -> String {
         let closed = set(&[&PRIVATE[..], &[LINK_LOCAL]].concat());
         rules.push(format!("ip daddr != {closed} accept"));
     }
-    let never = set(&[&LOOPBACK[..], &[INTERNAL]].concat());
+    let never = set(&[&LOOPBACK[..], &[INTERNAL, STAND_INS]].concat());
     let rules = rules.join("\n");
     format!(
         "table inet safebox {{

@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use super::programs::Program;
 use super::{INTERFACE, MTU, Programs};
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::text;
 use crate::net::lock;
-use crate::net::namespace::Namespace;
+use crate::net::namespace::{self, Namespace};
 use crate::net::report::Supervisor;
 use crate::sys;
 use crate::wire::address::{LINK, ROUTER, RUN};
@@ -27,20 +29,59 @@ const START_TIMEOUT: Timespec = Timespec {
     tv_nsec: 0,
 };
 
+/// How long a helper that could not be killed is given to end by itself.
+const EXIT_TIMEOUT: Timespec = Timespec {
+    tv_sec: 1,
+    tv_nsec: 0,
+};
+
 /// Killed when dropped, and when the thread that started it ends.
-pub struct Helper(Arc<Mutex<Option<Child>>>);
+pub struct Helper(Arc<Process>);
+
+struct Process {
+    child: Mutex<Option<Child>>,
+    namespace: Namespace,
+}
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        stop(&self.0);
+        self.0.stop();
     }
 }
 
-/// None if it had been stopped before.
-fn stop(child: &Mutex<Option<Child>>) -> Option<String> {
-    let mut child = lock(child).take()?;
-    let _ = child.kill();
-    Some((child.wait()).map_or_else(|error| error.to_string(), |status| status.to_string()))
+impl Process {
+    /// None if it had been stopped before.
+    fn stop(&self) -> Option<String> {
+        let mut child = lock(&self.child).take()?;
+        if let Err(refusal) = child.kill() {
+            // AppArmor's profile for pasta takes no signal from a confined safebox. The helper
+            // ends when it loses its interface, and in any case the run must not wait for it.
+            (self.namespace.visit(|| namespace::remove_link(INTERFACE)))
+                .or_log("the helper keeps its interface");
+            let exit = pidfd_open(Pid::from_child(&child), PidfdFlags::empty());
+            let wait = |exit: OwnedFd| {
+                poll(
+                    &mut [PollFd::new(&exit, PollFlags::IN)],
+                    Some(&EXIT_TIMEOUT),
+                )
+            };
+            if exit.and_then(wait) != Ok(1) {
+                log::debug!(
+                    "the helper, process {}, is left running: {refusal}",
+                    child.id()
+                );
+                return Some(refusal.to_string());
+            }
+        }
+        Some((child.wait()).map_or_else(|error| error.to_string(), |status| status.to_string()))
+    }
+}
+
+pub fn find(backend: Backend, programs: &Programs) -> Result<Program> {
+    match backend {
+        Backend::Pasta => programs.find("pasta", "passt"),
+        _ => programs.find("slirp4netns", "slirp4netns"),
+    }
 }
 
 pub struct Starting {
@@ -55,22 +96,22 @@ pub fn spawn(
     namespace: &Namespace,
     user: &OwnedFd,
 ) -> Result<Starting> {
-    let program = match backend {
-        Backend::Pasta => programs.find("pasta", "passt")?,
-        _ => programs.find("slirp4netns", "slirp4netns")?,
-    };
+    let program = find(backend, programs)?;
     let spawn = || {
         let (pipe, stderr) = io::pipe()?;
         let ready = OwnedFd::from(stderr.try_clone()?);
         let arguments = match backend {
             Backend::Pasta => pasta_arguments(),
-            _ => slirp4netns_arguments(&ready),
+            _ => slirp4netns_arguments(&program, &ready),
         };
         let mut command = program.command();
         command.args(arguments.split_whitespace());
         (command.stdin(user.try_clone()?).stdout(namespace.handle()?)).stderr(stderr);
         sys::net::tie_to_this_thread(&mut command, ready);
-        let helper = Helper(Arc::new(Mutex::new(Some(command.spawn()?))));
+        let helper = Helper(Arc::new(Process {
+            namespace: Namespace::new(namespace.handle()?),
+            child: Mutex::new(Some(command.spawn()?)),
+        }));
         let text = Vec::new();
         let log = Log { pipe, text };
         io::Result::Ok(Starting {
@@ -109,10 +150,15 @@ fn has_default_route() -> bool {
     })
 }
 
-fn slirp4netns_arguments(ready: &OwnedFd) -> String {
+fn slirp4netns_arguments(program: &Program, ready: &OwnedFd) -> String {
+    // Version 1.0 lacks this option. The firewall keeps a run from its DNS server all the same.
+    const NO_DNS: &str = "--disable-dns";
+    let help = program.command().arg("--help").output();
+    let has_option = help.is_ok_and(|it| String::from_utf8_lossy(&it.stdout).contains(NO_DNS));
+    let no_dns = if has_option { NO_DNS } else { "" };
     let ready = ready.as_raw_fd();
     format!(
-        "--disable-host-loopback --disable-dns --enable-seccomp --cidr {LINK} --mtu {MTU}
+        "--disable-host-loopback {no_dns} --enable-seccomp --cidr {LINK} --mtu {MTU}
          --ready-fd {ready} --userns-path {USER_NAMESPACE} --netns-type path
          {NET_NAMESPACE} {INTERFACE}"
     )
@@ -123,7 +169,7 @@ impl Starting {
         let (backend, helper, mut log) = (self.backend, self.helper, self.log);
         while !log.says_ready() {
             if !log.read_more(Some(&START_TIMEOUT)) {
-                let status = stop(&helper.0).unwrap_or_default();
+                let status = helper.0.stop().unwrap_or_default();
                 let why = log.last_words().unwrap_or(status);
                 let error = Error::new(format!("{backend} did not start: {why}"));
                 return Err(match can_open_tun() {
@@ -135,7 +181,7 @@ impl Starting {
         let child = helper.0.clone();
         let watch = move || {
             while log.read_more(None) {}
-            if let Some(status) = stop(&child) {
+            if let Some(status) = child.stop() {
                 let message = format!("{backend} ended during the run ({status})");
                 let hint = "the built-in gateway carries new TCP connections; UDP and ping are off";
                 supervisor.warn(Error::new(message).hint(hint));
@@ -146,7 +192,7 @@ impl Starting {
     }
 }
 
-fn can_open_tun() -> bool {
+pub fn can_open_tun() -> bool {
     use rustix::fs::{Access, access};
     access("/dev/net/tun", Access::READ_OK | Access::WRITE_OK).is_ok()
 }

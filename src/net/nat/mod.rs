@@ -14,7 +14,7 @@ pub use programs::Programs;
 use super::access::Access;
 use super::namespace::{self, Namespace};
 use super::report::Supervisor;
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, OrLog, Result};
 use crate::wire::rules::Backend;
 
 const INTERFACE: &str = "tap0";
@@ -23,6 +23,12 @@ const MTU: u32 = 65520;
 pub struct Nat {
     pub helper: Helper,
     pub firewall: Firewall,
+}
+
+/// Whether the machine has all that a back end needs, so that its failure would be a surprise.
+pub fn is_available(backend: Backend, programs: &Programs) -> bool {
+    let found = helper::find(backend, programs).and_then(|_| programs.find("nft", "nftables"));
+    found.or_log(format_args!("not using {backend}")).is_some() && helper::can_open_tun()
 }
 
 /// Nothing is routed to the helper until the firewall stands.

@@ -23,6 +23,8 @@ pub struct Spec {
     pub files: Vec<Place>,
     /// Granted unless the run's key is protected: nothing checks whose account is used there.
     pub login_hosts: Vec<String>,
+    /// Tried at each start with no way to switch that off. The first attempt is refused unasked.
+    pub needless_hosts: Vec<String>,
     /// The ports that a browser is sent to at the end of a login.
     pub callback: Vec<u16>,
     /// Whether the host's login is in a keyring, which no run can reach.
@@ -226,6 +228,7 @@ impl Spec {
         self.install.extend(more.install);
         self.files.extend(more.files);
         self.login_hosts.extend(more.login_hosts);
+        self.needless_hosts.extend(more.needless_hosts);
         self.callback.extend(more.callback);
         self.sandbox_arguments.extend(more.sandbox_arguments);
         self.keyring |= more.keyring;

@@ -30,11 +30,19 @@ pub struct Rules {
     pub secrets: Vec<Secret>,
     /// Each grants its host too. A host that has such rules takes no other request.
     pub http: Vec<HttpRule>,
+    /// What an agent tries as it starts, and does as well without. That costs no question.
+    pub needless: Vec<HostRule>,
     /// Files of certificate authorities that the user's tools are set to trust.
     pub authorities: Vec<std::path::PathBuf>,
 }
 
 impl Rules {
+    /// Whether that port of the host's loopback is granted.
+    pub fn opens_local(&self, port: u16) -> bool {
+        let grants = |rule: &HostRule| rule.is_loopback() && rule.granted_ports().contains(&port);
+        self.local.contains(&Port(port)) || self.allow.iter().any(grants)
+    }
+
     /// The hosts whose requests the gateway reads.
     pub fn inspected_hosts(&self) -> impl Iterator<Item = &HostRule> {
         let of_secrets = self.secrets.iter().map(|secret| &secret.host);

@@ -243,7 +243,7 @@ def resolve(packet):
     addresses = names.get(name) or names.get(".".join(["*", *labels[1:]]), [])
     records = {
         1: [socket.inet_pton(socket.AF_INET, it) for it in addresses if "." in it],
-        16: [b"\x05hello"],
+        16: [b"\xc8" + b"x" * 200] * 4 if labels[0] == "long" else [b"\x05hello"],
         28: [socket.inet_pton(socket.AF_INET6, it) for it in addresses if ":" in it],
     }.get(kind, [])
     header = struct.pack(">5H", 0x8180 if addresses else 0x8183, 1, len(records), 0, 0)

@@ -153,6 +153,14 @@ impl Internet {
         (&self.control).read_exact(&mut [0]).expect(script);
     }
 
+    /// Gives the user an account, without which sshd and PostgreSQL do not start.
+    pub fn name_the_user(&self) {
+        let ((uid, gid), home) = (ids(), self.home.display());
+        self.administer(&format!(
+            "echo me:*:{uid}:{gid}::{home}:/bin/sh > passwd; mount --bind passwd /etc/passwd"
+        ));
+    }
+
     /// Adds a name, or replaces its addresses.
     pub fn point(&self, name: &str, addresses: &str) {
         let names = self.directory.join("names");

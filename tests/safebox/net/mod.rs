@@ -4,6 +4,7 @@ mod backends;
 mod gateway;
 mod helpers;
 pub mod internet;
+mod machines;
 mod questions;
 mod secrets;
 pub mod ssh;

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::process::{Child, Stdio};
 
 use super::internet::Internet;
-use crate::harness::{Outcome, ids, wait_until};
+use crate::harness::{Outcome, wait_until};
 use crate::policy::{READ_EVERYTHING, test_tool};
 
 /// A user with a key in an agent, and a repository at `work:origin.git`.
@@ -16,10 +16,7 @@ pub struct Ssh {
 impl Ssh {
     pub fn new() -> Self {
         let net = Internet::new();
-        let ((uid, gid), home) = (ids(), net.home.display());
-        net.administer(&format!(
-            "echo me:*:{uid}:{gid}::{home}:/bin/sh > passwd; mount --bind passwd /etc/passwd"
-        ));
+        net.name_the_user();
         net.git_init();
         net.write_home(
             ".ssh/config",
@@ -127,9 +124,9 @@ fn a_commit_is_signed_if_the_agent_can_and_otherwise_the_user_is_told() {
             ))
         };
         ssh.sh("safebox run true").ok().never_says(UNSIGNED);
-        commit("").prints("0\n").ok();
+        commit("").prints("0\n").says(UNSIGNED);
         commit("--ssh-agent").prints("1\n").never_says(UNSIGNED);
         ssh.sh("ssh-add -qD").ok();
-        commit("--ssh-agent").prints("0\n").ok();
+        commit("--ssh-agent").prints("0\n").says(UNSIGNED);
     }
 }
