@@ -62,6 +62,12 @@ impl Deref for Ui {
 }
 
 impl Reporter for Ui {
+    fn ring(&self) {
+        if !self.silent && io::stderr().is_terminal() {
+            let _ = io::stderr().write_all(b"\x07");
+        }
+    }
+
     fn report(&self, level: Level, message: &dyn Display) {
         let (label, color) = match level {
             Level::Error => ("error", Some(AnsiColor::Red)),

@@ -33,6 +33,9 @@ pub trait Reporter: Send + Sync {
         false
     }
 
+    /// Calls for the attention of a person who may be looking elsewhere.
+    fn ring(&self) {}
+
     /// Progress through `total` steps, or through an unknown number, until the result is dropped.
     fn progress(&self, _label: &'static str, _total: Option<u64>) -> Box<dyn Progress> {
         Box::new(())

@@ -4,12 +4,23 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::Origin;
 use super::credentials::without_passwords;
 use super::setting::{Rule, Setting};
+use super::{Origin, Policy};
 
 /// Would name something that is not there, or replace what safebox generates.
 const NOT_KEPT: &[&str] = &["TMPDIR", "TMP", "TEMP", "OLDPWD", "GIT_CONFIG_GLOBAL"];
+
+/// Describe the shell, the terminal or the desktop, or are set anew by the run's network.
+#[rustfmt::skip]
+const OF_THE_SESSION: &[&str] = &[
+    "_", "SHLVL", "PS1", "PROMPT*", "HIST*", "HOSTNAME", "MAIL", "MOTD_SHOWN", "BASH_FUNC_*",
+    "LESSOPEN", "LESSCLOSE", "SAFEBOX*", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SSH_AGENT_PID",
+    "TMUX*", "STY", "WINDOW*", "VTE_*", "KITTY_*", "VSCODE_*", "XDG_*", "DBUS_*", "DISPLAY",
+    "WAYLAND_*", "XAUTHORITY", "XMODIFIERS", "DESKTOP_*", "GDM*", "GNOME_*", "GTK*", "KDE_*", "QT_*",
+    "SESSION_MANAGER", "SYSTEMD_*", "INVOCATION_ID", "JOURNAL_STREAM", "WSL*",
+    "SSL_CERT_*", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS",
+];
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -69,6 +80,22 @@ pub fn compose(
         }
     }
     inside.into_iter().collect()
+}
+
+/// The host's variables that a run lacks, and that a program might have wanted.
+pub fn dropped_variables(policy: &Policy) -> Vec<OsString> {
+    let is_there = |name: &OsString| {
+        policy.env.iter().any(|(passed, _)| passed == name)
+            || (policy.network.secrets.iter()).any(|secret| *name == *secret.variable)
+    };
+    let is_of_use = |name: &OsString| {
+        let is_proxy = name.to_string_lossy().to_lowercase().ends_with("_proxy");
+        !is_proxy && !is_among(name, NOT_KEPT) && !is_among(name, OF_THE_SESSION)
+    };
+    let names = std::env::vars_os().map(|(name, _)| name);
+    let mut names: Vec<_> = names.filter(|it| !is_there(it) && is_of_use(it)).collect();
+    names.sort_unstable();
+    names
 }
 
 /// Whether one of the user's own rules gives the run this variable's real value.

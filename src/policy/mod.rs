@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use carried::Carried;
-pub use environment::{is_passed_by_name, matches as variable_matches};
+pub use environment::{dropped_variables, is_passed_by_name, matches as variable_matches};
 pub use grant::{Access, FileGrant, Origin};
 pub use load::{is_hidden_by, load};
 pub use remember::{Remembered, remember};

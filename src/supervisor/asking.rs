@@ -62,12 +62,21 @@ impl Session {
         Ok(())
     }
 
-    /// Says no to the open questions that `is_refused` picks.
+    /// Says no to the open questions that `is_refused` picks. One that has run out is asked
+    /// again when the run next tries.
     pub fn refuse_where(&self, is_refused: impl FnMut(&Question) -> bool, by: &str) {
         let refused = lock(&self.questions).take(is_refused);
         for open in refused {
             self.record_answer(open.question.id, Answer::No, by);
-            self.refuse(&open.question.subject, "the answer was no", true);
+            let Question { subject, .. } = &open.question;
+            if !open.question.time_left().is_zero() {
+                self.refuse(subject, "the answer was no", true);
+            } else if matches!(subject, Subject::Host(_)) {
+                // The network takes a refusal for good, and silence for this once.
+                continue;
+            } else {
+                self.refuse(subject, "no answer in time", false);
+            }
             release(vec![open], Outcome::Refused);
         }
     }
@@ -202,6 +211,7 @@ impl Session {
             target: subject.target(),
         });
         self.wake();
+        self.reporter.ring();
         Question {
             id,
             process,

@@ -1,12 +1,14 @@
 //! What the user is told about how a run ended.
 
+use crate::changes::{ChangePlan, RefUpdate};
 use crate::cli::review::summarize_run;
 use crate::cli::ui::Ui;
 use crate::common::exit;
 use crate::common::report::Reporter;
 use crate::common::text::{count, quote};
-use crate::policy::Questions;
+use crate::overlay::StagedBox;
 use crate::policy::spelling::abbreviate;
+use crate::policy::{Policy, Questions, dropped_variables};
 use crate::supervisor::Outcome;
 
 const MOST_NAMED: usize = 3;
@@ -31,10 +33,14 @@ pub fn tell(outcome: &mut Outcome, ui: &Ui, quiet: bool) {
             .for_each(|refusal| reporter.say(format!("  {refusal}")));
     }
     if policy.questions == Questions::Explain {
-        if !listed_some {
+        if !(tell_dropped_variables(policy, reporter) || listed_some) {
             reporter.say("no refusal was seen");
         }
         tell_blind_spots(outcome, reporter);
+    }
+    if policy.drops_signatures && has_commits(&outcome.staged) {
+        reporter.note("commits that were made in this run are not signed: it has no signing key");
+        reporter.hint("sign them on the host after `safebox commit`; with an ssh key, `--ssh-agent` lets a run sign");
     }
     if quiet {
         return;
@@ -50,6 +56,29 @@ pub fn tell(outcome: &mut Outcome, ui: &Ui, quiet: bool) {
     }
     tell_saved(outcome, reporter);
     summarize_run(&outcome.staged, std::mem::take(&mut outcome.reading), ui);
+}
+
+fn has_commits(staged: &StagedBox) -> bool {
+    let is_new = |update: &RefUpdate| update.commits.count > 0;
+    !staged.is_untouched()
+        && ChangePlan::of(staged)
+            .is_ok_and(|plan| (plan.repositories.iter()).any(|it| it.refs.iter().any(is_new)))
+}
+
+/// Returns whether there are any. Nothing shows which of them a program looked for.
+fn tell_dropped_variables(policy: &Policy, reporter: &dyn Reporter) -> bool {
+    let (agents, others): (Vec<_>, Vec<_>) = (dropped_variables(policy).into_iter().map(quote))
+        .partition(|name| name == "SSH_AUTH_SOCK");
+    if let [first, ..] = &others[..] {
+        reporter.say(format!(
+            "the run did not get these variables; pass one on as in --env {first}:\n  {}",
+            others.join(" ")
+        ));
+    }
+    if !agents.is_empty() {
+        reporter.say("the run did not get your ssh agent: allow with --ssh-agent");
+    }
+    !others.is_empty()
 }
 
 fn tell_saved(outcome: &Outcome, reporter: &dyn Reporter) {
@@ -77,7 +106,6 @@ fn tell_blind_spots(outcome: &Outcome, reporter: &dyn Reporter) {
     };
     reporter.say(format!(
         "--explain cannot see:\n  {reads}: --allow-read PATH\n  \
-         a write to a read-only path: --allow PATH\n  \
-         a connection to the host's localhost: --allow-local PORT"
+         a write to a read-only path: --allow PATH"
     ));
 }

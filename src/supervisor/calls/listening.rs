@@ -9,12 +9,9 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 use super::caller::Caller;
 use super::messages::Notice;
 
-/// From here up, ports are picked by the kernel, for servers that only the run itself looks for.
-const FIRST_EPHEMERAL: u16 = 32768;
-
 /// The call does not wait for the answer.
 pub fn notice(caller: &Caller<'_>) -> Option<Notice> {
-    let port = port_of(caller).filter(|port| (1..FIRST_EPHEMERAL).contains(port))?;
+    let port = port_of(caller).filter(|&port| port != 0)?;
     let process = caller.name();
     Some(Notice::Listening { process, port })
 }

@@ -18,6 +18,8 @@ pub struct Assignment {
     pub programs: ProgramRules,
     /// Whether Landlock forbids the run to move files between directories.
     pub performs_moves: bool,
+    /// Whether a file may have been granted by itself, to write to.
+    pub replaces_files: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,5 +49,8 @@ pub enum Notice {
         process: String,
         port: u16,
     },
+    /// The run connects to this port of its own loopback.
+    Loopback(u16),
+    AbsentSocket(OsString),
     Failed(Error),
 }

@@ -1,15 +1,20 @@
 //! A run's paused system calls: starting the thread that answers them, and acting on its notices.
 
 mod caller;
+mod connecting;
 mod links;
 mod listening;
 mod messages;
 mod programs;
 mod rename;
+mod replace;
 mod thread;
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ffi::c_long;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -18,18 +23,24 @@ use super::session::Session;
 use crate::common::channel::Channel;
 use crate::common::error::{Context, Result};
 use crate::common::sync::lock;
-use crate::common::text::quote;
+use crate::common::text::{quote, show};
 use crate::isolation::seccomp::{LINK, RENAMES};
-use crate::policy::{Policy, Questions};
+use crate::policy::{Access, FileGrant, Policy, Questions};
 use crate::questions::{Outcome, Subject};
 use crate::sys;
 use crate::sys::seccomp::{Listener, Verdict};
+
+const NOT_GRANTED: &str = "not granted";
+/// From here up, ports are picked by the kernel, mostly for servers that only the run looks for.
+const FIRST_EPHEMERAL: u16 = 32768;
 
 /// Readable when there is a notice. Once it is gone, paused calls fail.
 pub struct Calls {
     thread: JoinHandle<()>,
     channel: Channel<Assignment, Notice>,
     listener: Arc<Listener>,
+    /// Ports of the run's loopback that need no more explaining.
+    known_ports: RefCell<HashSet<u16>>,
 }
 
 pub fn to_pause(policy: &Policy) -> Vec<c_long> {
@@ -40,7 +51,19 @@ pub fn to_pause(policy: &Policy) -> Vec<c_long> {
     if policy.questions != Questions::Off {
         calls.push(libc::SYS_listen);
     }
+    if policy.questions == Questions::Explain {
+        calls.push(libc::SYS_connect);
+    }
     calls
+}
+
+/// An answer or `safebox allow` may grant one later, but only a run that asks pays for that.
+fn may_have_granted_file(session: &Session) -> bool {
+    let is_file = |grant: &FileGrant| {
+        matches!(grant.access, Access::Write { .. } | Access::Staged)
+            && grant.host().is_some_and(Path::is_file)
+    };
+    session.policy.questions == Questions::Ask || lock(&session.files).iter().any(is_file)
 }
 
 impl Calls {
@@ -60,12 +83,14 @@ impl Calls {
                     search_path: path.map(|(_, value)| value.clone()).unwrap_or_default(),
                 },
                 performs_moves: !session.abi.allows_moves(),
+                replaces_files: may_have_granted_file(session),
             })?;
             let listener = Arc::new(Listener::new(listener));
             std::io::Result::Ok(Self {
                 thread,
                 channel,
                 listener,
+                known_ports: RefCell::default(),
             })
         };
         start().context("cannot answer the run's paused calls")
@@ -104,10 +129,41 @@ impl Calls {
                     None => answer(Outcome::Granted),
                 }
             }
-            Notice::Listening { port, .. } if lock(&session.published).contains(&port) => {}
             Notice::Listening { process, port } => {
-                session.ask(Subject::Listen(port), || process, Box::new(drop));
+                self.known_ports.borrow_mut().insert(port);
+                let is_of_interest =
+                    port < FIRST_EPHEMERAL || session.policy.questions == Questions::Explain;
+                if is_of_interest && !lock(&session.published).contains(&port) {
+                    session.ask(Subject::Listen(port), || process, Box::new(drop));
+                }
             }
+            Notice::Loopback(port) => {
+                const DNS: u16 = 53;
+                if port != DNS
+                    && self.known_ports.borrow_mut().insert(port)
+                    && !session.policy.network.opens_local(port)
+                    && connecting::host_listens_on(port)
+                {
+                    let cure = format!(
+                        "the host's server is out of reach; allow with --allow-local {port}"
+                    );
+                    session.note_refusal(
+                        "connect",
+                        format!("localhost:{port}"),
+                        cure,
+                        NOT_GRANTED,
+                        None,
+                    );
+                }
+            }
+            Notice::AbsentSocket(path) if connecting::is_hosts_socket(path.as_ref()) => {
+                let cure = format!(
+                    "--allow-socket {} would give the run all of that server's power",
+                    quote(&path)
+                );
+                session.note_refusal("connect", show(path), cure, NOT_GRANTED, None);
+            }
+            Notice::AbsentSocket(_) => {}
             Notice::Failed(error) => session.reporter.warn_of(&error),
         }
         true

@@ -15,6 +15,7 @@ use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, READING_MEMORY};
+use super::replace::overwrite;
 use crate::common::dir::Dir;
 use crate::isolation::privileges;
 use crate::isolation::seccomp::RENAMES;
@@ -32,7 +33,7 @@ struct End {
 
 /// With `performs_moves`, also carries out the moves between directories that the first version
 /// of Landlock forbids the run.
-pub fn assist(caller: &Caller<'_>, performs_moves: bool) -> Option<Verdict> {
+pub fn assist(caller: &Caller<'_>, performs_moves: bool, replaces_files: bool) -> Option<Verdict> {
     let here = libc::AT_FDCWD as u64;
     let [from_base, from_path, to_base, to_path, flags, _] = match caller.call.arguments {
         all if caller.call.number == RENAMES[0] => all,
@@ -42,12 +43,22 @@ pub fn assist(caller: &Caller<'_>, performs_moves: bool) -> Option<Verdict> {
     let flags = RenameFlags::from_bits(flags as u32)?;
     let from = End::find(caller, from_base, from_path)?;
     let is_exchange = flags.contains(RenameFlags::EXCHANGE);
-    if !performs_moves && !is_exchange && !from.is_directory() {
+    if !performs_moves && !replaces_files && !is_exchange && !from.is_directory() {
         return None;
     }
     let to = End::find(caller, to_base, to_path)?;
     if !caller.is_waiting() {
         return None;
+    }
+    if replaces_files
+        && flags.is_empty()
+        && let Some(verdict) = overwrite(
+            (&from.parent, &from.name),
+            (&to.parent, &to.name),
+            caller.proc,
+        )
+    {
+        return Some(verdict);
     }
     let mut ends = vec![(&from, &to)];
     ends.extend(is_exchange.then_some((&to, &from)));

@@ -12,7 +12,7 @@ use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, READING_MEMORY};
 use super::messages::{Assignment, Notice};
-use super::{links, listening, programs, rename};
+use super::{connecting, links, listening, programs, rename};
 use crate::common::channel::Channel;
 use crate::common::error::Error;
 use crate::common::wait::wait_for_any;
@@ -39,6 +39,7 @@ fn answer_all(main: &ToMain) -> io::Result<()> {
     enter_mount_namespace(&assignment.namespace)?;
     privileges::keep(READING_MEMORY, CapabilitySet::DAC_OVERRIDE)?;
 
+    let (performs_moves, replaces_files) = (assignment.performs_moves, assignment.replaces_files);
     let listener = Listener::new(assignment.listener);
     let interests = [listener.as_fd(), main.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
     while let [calls, shutdown] = wait_for_any(interests, None)
@@ -60,8 +61,12 @@ fn answer_all(main: &ToMain) -> io::Result<()> {
         let (verdict, notice) = match call.number {
             libc::SYS_execve | libc::SYS_execveat => programs::judge(&caller, &assignment.programs),
             libc::SYS_listen => (None, listening::notice(&caller)),
+            libc::SYS_connect => (None, connecting::notice(&caller)),
             number if number == LINK.number => (links::refuse_gits(&caller), None),
-            _ => (rename::assist(&caller, assignment.performs_moves), None),
+            _ => (
+                rename::assist(&caller, performs_moves, replaces_files),
+                None,
+            ),
         };
         let is_left_waiting = matches!(notice, Some(Notice::Ask { .. }));
         notice.map_or(Ok(()), |notice| main.send(&notice))?;

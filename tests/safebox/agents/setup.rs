@@ -2,7 +2,7 @@
 
 use super::model;
 use super::real::{KEY, Task, environment};
-use crate::harness::World;
+use crate::harness::{World, wait_until};
 use crate::policy::{CANARY, READ_EVERYTHING, assert_no_canary};
 
 #[test]
@@ -32,6 +32,50 @@ fn claude_runs_the_users_hook_and_reads_their_imports() {
         .prints("seen\nseen\n");
     let transcript = task.model.transcript();
     assert!(transcript.contains("Call me Ishmael.") && transcript.contains("Some years ago."));
+}
+
+#[test]
+fn codex_finds_the_users_tools_and_skills() {
+    let task = Task::with_steps(model::responses, &["mytool"]);
+    task.internet
+        .write_script(".local/bin/mytool", "echo mine-$((6 * 7))");
+    let skill = "---\nname: whaling\ndescription: Call me Ishmael.\n---\n";
+    task.internet.write_home("dotfiles/whaling/SKILL.md", skill);
+    task.internet
+        .write_home(".codex/config.toml", "model = 'scripted'");
+    task.complete(&format!(
+        "mkdir -p ~/.agents/skills; ln -s ~/dotfiles/whaling ~/.agents/skills; {}
+         PATH=~/.local/bin:$PATH CODEX_API_KEY={KEY} safebox run -- codex exec task",
+        environment("agents")
+    ));
+    let transcript = task.model.transcript();
+    assert!(transcript.contains("mine-42"), "{transcript}");
+    assert!(transcript.contains("whaling"));
+}
+
+#[test]
+fn codex_starts_with_no_question() {
+    let task = Task::new(model::responses);
+    let terminal = task.internet.terminal(&format!(
+        "{}; OPENAI_API_KEY={KEY} safebox run -- codex",
+        environment("agents")
+    ));
+    let log = || task.internet.safebox(&["audit"]).stdout;
+    wait_until("codex has tried for its tips", || {
+        log().contains("raw.githubusercontent.com")
+    });
+    assert!(log().contains("does without it"), "{}", terminal.text());
+    task.internet.safebox(&["kill"]).ok();
+}
+
+#[test]
+fn copilots_login_is_kept_although_its_file_has_comments() {
+    let world = World::new();
+    world.write_home(".copilot/config.json", "// managed\n{\"firstLaunchAt\": 1}");
+    let log_in = r#"printf '// managed\n{"copilotTokens": {"me": "t"}}' > ~/.copilot/config.json"#;
+    (world.run_as_agent("", "copilot", log_in).ok()).says("now serves all projects");
+    let read = "grep -c copilotTokens ~/.copilot/config.json";
+    (world.run_as_agent("mkdir ../b; cd ../b;", "copilot", read)).prints("1\n");
 }
 
 #[test]

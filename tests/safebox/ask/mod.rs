@@ -1,5 +1,6 @@
 //! Asking for more during a run.
 
+mod absence;
 mod explain;
 mod files;
 mod grants;

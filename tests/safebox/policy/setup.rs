@@ -122,3 +122,32 @@ fn a_version_in_quotes_is_not_taken_for_a_newer_one() {
     let checked = world.safebox(&["policy", "check"]).exits(1);
     checked.says("`version = 1`").never_says("newer");
 }
+
+#[test]
+fn a_file_that_is_granted_by_itself_can_be_saved_by_a_rename() {
+    let world = World::new();
+    let save = |file: &str| {
+        format!(
+            "echo new > {file}.tmp; python3 -c 'import os, sys; os.rename(*sys.argv[1:])' {file}.tmp {file}"
+        )
+    };
+    for (flag, file, on_host) in [
+        ("--allow-write", "../.toolrc", "new\n"),
+        ("--allow", "../tool/rc", "an older text\n"),
+    ] {
+        world.write(file, "an older text\n");
+        world.write("../other", "");
+        (world
+            .run_with(
+                &["--allow-read", file, "--allow-write", "../other"],
+                &save(file),
+            )
+            .exits(1))
+        .says("Read-only");
+        let script = format!("{}; cat {file}; test ! -e {file}.tmp", save(file));
+        world.run_with(&[flag, file], &script).prints("new\n");
+        assert_eq!(world.read(file), on_host);
+    }
+    world.safebox(&["commit"]).ok();
+    assert_eq!(world.read("../tool/rc"), "new\n");
+}

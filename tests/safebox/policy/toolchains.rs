@@ -28,7 +28,7 @@ pub fn with_registry(world: &World, script: &str) {
     outcome.ok();
 }
 
-fn serve_file(mut client: &TcpStream, root: &Path) {
+pub fn serve_file(mut client: &TcpStream, root: &Path) {
     let lines = BufReader::new(client).lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     let path = head

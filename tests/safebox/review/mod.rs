@@ -5,6 +5,7 @@ mod git;
 mod limits;
 mod patch;
 mod pick;
+mod scale;
 mod screen;
 mod status;
 mod terminal;

@@ -13,14 +13,14 @@ fn edited() -> World {
     world
 }
 
-fn open(world: &World) -> Terminal {
+pub fn open(world: &World) -> Terminal {
     let terminal = world.terminal("exec safebox review");
     terminal.wait_for("q quit");
     terminal
 }
 
 #[track_caller]
-fn end_with(mut terminal: Terminal, keys: &str, status: i32) -> String {
+pub fn end_with(mut terminal: Terminal, keys: &str, status: i32) -> String {
     terminal.press(keys);
     assert_eq!(terminal.finish(), status, "{}", terminal.text());
     assert!(!terminal.screen().alternate_screen() && !terminal.screen().hide_cursor());
@@ -45,6 +45,8 @@ fn the_list_stands_beside_the_diff_and_quitting_changes_nothing() {
     terminal.press("jj ");
     terminal.wait_for("2 kept, 1 dropped");
     terminal.wait_for("-precious");
+    terminal.press("q");
+    terminal.wait_for("Quit, and forget 1 choice?");
     end_with(terminal, "q", 0);
     assert_eq!(pending(&world), ["a", "b", "gone"]);
     assert_eq!(world.read("a"), numbers(&[]));

@@ -29,6 +29,8 @@ pub struct Decision {
     pub part: Option<(Rc<LineDiff>, BTreeSet<usize>)>,
     pub is_accepted: bool,
     pub take: Option<Take>,
+    /// Whether the end of its page has been on the screen.
+    pub is_read: bool,
 }
 
 impl Decision {
@@ -92,6 +94,18 @@ impl<'a> Decisions<'a> {
         let mut tally = [0; 4];
         (0..self.items.len()).for_each(|position| tally[self.fate(position) as usize] += 1);
         tally
+    }
+
+    /// How many items are no longer as they started.
+    pub fn choices(&self) -> usize {
+        let is_chosen = |it: &&Decision| {
+            it.is_dropped || it.part.is_some() || it.is_accepted || it.take.is_some()
+        };
+        self.made.iter().filter(is_chosen).count()
+    }
+
+    pub fn unread(&self) -> usize {
+        self.made.iter().filter(|it| !it.is_read).count()
     }
 
     /// Dropping a change from the working tree does not take it out of a git commit.

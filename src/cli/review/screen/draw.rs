@@ -32,20 +32,22 @@ Y N             keep, or drop, everything
 s               split this hunk
 a               accept something that the host would run
 b h m           settle a conflict: box, host or markers
+/               search names and diffs;  n N: next, previous
+u               next file that you have not read (marked •)
+o               open a folded directory
 c               commit what is kept
 q               quit, and change nothing";
 
 pub fn draw(frame: &mut Frame, session: &mut Session, color: bool) {
     let width = frame.area().width;
     let has_list = session.focus == Focus::List || width >= ROOMY;
-    let heading = heading(session, has_list);
     let heights = [
-        Constraint::Length(heading.len() as u16),
+        Constraint::Length(1 + session.warnings.len() as u16),
         Constraint::Fill(1),
         Constraint::Length(1),
     ];
     let [top, body, bottom] = Layout::vertical(heights).areas(frame.area());
-    let wanted = u16::try_from(ROW_PREFIX + session.name_width + " │".width()).unwrap_or(u16::MAX);
+    let wanted = u16::try_from(ROW_PREFIX + session.name_width + " •│".width()).unwrap_or(u16::MAX);
     let list_width = if has_list {
         wanted.min(width / 8 * 3)
     } else {
@@ -58,7 +60,7 @@ pub fn draw(frame: &mut Frame, session: &mut Session, color: bool) {
         body.height.into(),
     );
 
-    frame.render_widget(Text::from(heading), top);
+    frame.render_widget(Text::from(heading(session, has_list)), top);
     let divider = Block::new()
         .borders(Borders::RIGHT)
         .border_style(look(Style::Faint));
@@ -69,6 +71,7 @@ pub fn draw(frame: &mut Frame, session: &mut Session, color: bool) {
     match session.dialog {
         Some(Dialog::Help) => draw_dialog(frame, " Keys ", HELP.into()),
         Some(Dialog::Commit) => draw_dialog(frame, " Commit ", commit_question(session)),
+        Some(Dialog::Quit) => draw_dialog(frame, " Quit ", quit_question(session)),
         None => {}
     }
     if !color {
@@ -115,9 +118,14 @@ fn heading(session: &Session, has_list: bool) -> Vec<Line<'static>> {
     } else {
         ""
     };
+    let unread = match session.decisions.unread() {
+        0 => "  all read".to_owned(),
+        number => format!("  {number} unread"),
+    };
     let title = Line::from(vec![
         Span::styled(" safebox review ", Look::new().bold().reversed()),
         Span::raw(format!(" {place}  {subject}")),
+        Span::styled(unread, look(Style::Faint)),
         Span::styled(live, look(Style::Attention)),
     ]);
     let warning = |text: &String| Line::styled(format!(" warning: {text}"), look(Style::Alarm));
@@ -172,7 +180,8 @@ fn list(session: &Session, area: Rect) -> Text<'static> {
         };
         let is_current = position == session.position;
         let is_focused = is_current && session.focus == Focus::List;
-        let room = usize::from(area.width).saturating_sub(ROW_PREFIX);
+        let room = usize::from(area.width).saturating_sub(ROW_PREFIX + " •".width());
+        let is_read = session.decisions.made[position].is_read;
         Line::from(vec![
             Span::raw(if is_current { ">" } else { " " }),
             checkbox(session, position),
@@ -185,6 +194,7 @@ fn list(session: &Session, area: Rect) -> Text<'static> {
                     look(style)
                 },
             ),
+            Span::styled(if is_read { "" } else { " •" }, look(Style::Place)),
         ])
     };
     items
@@ -233,7 +243,11 @@ fn page<'a>(session: &'a Session, area: Rect) -> Text<'a> {
                     None => Span::raw(" "),
                 },
             ];
-            let shade = |style| look(if is_kept { style } else { Style::Faint });
+            let is_match = session.search.found == Some((session.position, number));
+            let shade = |style| match look(if is_kept { style } else { Style::Faint }) {
+                plain if is_match => plain.reversed(),
+                plain => plain,
+            };
             spans.extend(
                 row.iter()
                     .map(|(text, style)| Span::styled(text, shade(*style))),
@@ -249,10 +263,16 @@ fn draw_keys(frame: &mut Frame, session: &Session, area: Rect) {
             "b box  h host  m markers  Space drop"
         }
         _ if session.runs_on_host() && !session.decision().is_accepted => "a accept  Space drop",
-        Focus::List => "Space keep/drop  Enter hunks",
+        Focus::List => "Space keep/drop  Enter hunks  / find",
         Focus::Diff => "Space keep/drop  s split  Esc files",
     };
+    let search = &session.search;
     let line = match session.notice {
+        _ if search.is_typing => Line::raw(format!(" /{}▏", search.text)),
+        None if search.is_active() => Line::styled(
+            format!(" /{}  n next  N previous  Esc end the search", search.text),
+            look(Style::Faint),
+        ),
         Some(notice) => Line::styled(format!(" {notice}"), look(Style::Attention)),
         None => Line::styled(
             format!(" {keys}  c commit  q quit  ? help"),
@@ -285,6 +305,9 @@ fn commit_question(session: &Session) -> Text<'static> {
     if in_part + dropped > 0 && session.decisions.keeps_git_commits() {
         notes.push("The git commits are kept whole, dropped changes and all.".to_owned());
     }
+    if let unread @ 1.. = session.decisions.unread() {
+        notes.push(format!("You have not read {unread} of these to the end."));
+    }
     if held > 0 {
         notes.push(format!("The box keeps {}.", count(held, "held change")));
     }
@@ -292,6 +315,14 @@ fn commit_question(session: &Session) -> Text<'static> {
         text.push_line("");
     }
     text.extend(notes);
+    text
+}
+
+fn quit_question(session: &Session) -> Text<'static> {
+    let choices = count(session.decisions.choices(), "choice");
+    let question = format!("Quit, and forget {choices}? The box stays as it is.");
+    let mut text = Text::from(Line::styled(question, look(Style::Bold)));
+    text.extend(["", "q    quit", "c    commit instead", "Esc  go back"]);
     text
 }
 

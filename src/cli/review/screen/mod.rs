@@ -2,7 +2,9 @@
 
 mod decision;
 mod draw;
+mod finding;
 mod page;
+mod search;
 mod session;
 
 use std::io::{self, IsTerminal};

@@ -21,6 +21,7 @@ use crate::common::text;
 const MAX_ROWS: usize = 20_000;
 /// Combining characters take no room, and could otherwise pile up in one row without end.
 const MAX_ROW_BYTES: usize = 4096;
+pub const WRAPPED: char = '↳';
 const TAB: usize = 4;
 
 pub type Row = Vec<(String, Style)>;
@@ -121,7 +122,7 @@ impl Page {
         if self.row_width + width > self.width.max(4) || self.row_bytes > MAX_ROW_BYTES {
             self.end_line()?;
             // No line of a diff starts with this, so wrapped text cannot pose as one.
-            self.push('↳', Style::Faint)?;
+            self.push(WRAPPED, Style::Faint)?;
         }
         match self.row.last_mut() {
             Some((text, last)) if *last == style => text.push(c),

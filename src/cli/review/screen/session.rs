@@ -7,6 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::decision::{Decision, Decisions, Fate};
 use super::page::{Page, Subject};
+use super::search::Search;
 use crate::changes::{ChangePlan, Conflict, Take};
 use crate::cli::review::describe::Describer;
 use crate::cli::review::outline::{Scope, outline};
@@ -26,6 +27,7 @@ pub enum Focus {
 pub enum Dialog {
     Help,
     Commit,
+    Quit,
 }
 
 pub enum Ending {
@@ -51,9 +53,10 @@ pub struct Session<'a> {
     pub page: Page,
     pub section: usize,
     pub page_top: usize,
-    height: usize,
-    split: BTreeSet<usize>,
-    format: Format,
+    pub search: Search,
+    pub(super) height: usize,
+    pub(super) split: BTreeSet<usize>,
+    pub(super) format: Format,
 }
 
 impl<'a> Session<'a> {
@@ -61,16 +64,13 @@ impl<'a> Session<'a> {
         let items = outline(plan, scope.indexes(plan), scope);
         let describer = Describer::new(plan);
         let full_store = filled_store.then(|| FULL_STORE.to_owned());
-        Self {
+        let mut session = Self {
             warnings: describer
                 .mass_deletion(&items)
                 .into_iter()
                 .chain(full_store)
                 .collect(),
-            name_width: (items.iter().take(MEASURED_NAMES))
-                .map(|item| describer.name(item).width())
-                .max()
-                .unwrap_or(0),
+            name_width: 0,
             describer,
             decisions: Decisions::new(plan, items),
             focus: Focus::List,
@@ -84,7 +84,16 @@ impl<'a> Session<'a> {
             height: 1,
             split: BTreeSet::new(),
             format: Format::of(plan),
-        }
+            search: Search::default(),
+        };
+        session.measure_names();
+        session
+    }
+
+    pub(super) fn measure_names(&mut self) {
+        let items = self.decisions.items.iter().take(MEASURED_NAMES);
+        let widths = items.map(|item| self.describer.name(item).width());
+        self.name_width = widths.max().unwrap_or(0);
     }
 
     pub fn conflict(&self) -> Option<Conflict> {
@@ -123,6 +132,7 @@ impl<'a> Session<'a> {
         self.page_top = self
             .page_top
             .min(self.page.rows.len().saturating_sub(self.height));
+        self.decisions.made[self.position].is_read |= self.rows_below() == 0;
     }
 
     fn lay_out(&mut self, width: usize) {
@@ -163,7 +173,15 @@ impl<'a> Session<'a> {
             (true, _) => return None,
             (false, code) => code,
         };
+        if self.search.is_typing {
+            if self.search.type_key(code) {
+                self.find(true);
+            }
+            return None;
+        }
         match (self.dialog.take(), code) {
+            (Some(Dialog::Quit), Char('q' | 'y')) => return Some(Ending::Quit),
+            (Some(Dialog::Quit), Char('c')) => self.dialog = Some(Dialog::Commit),
             (Some(Dialog::Commit), Char('y') | Enter) => {
                 return Some(Ending::Commit { discard: false });
             }
@@ -171,7 +189,19 @@ impl<'a> Session<'a> {
                 return Some(Ending::Commit { discard: true });
             }
             (Some(_), _) => {}
+            (None, Char('q')) if self.decisions.choices() > 0 => self.dialog = Some(Dialog::Quit),
             (None, Char('q')) => return Some(Ending::Quit),
+            (None, Char('/')) => {
+                self.search = Search {
+                    is_typing: true,
+                    ..Search::default()
+                }
+            }
+            // These would otherwise drop a file, for anybody used to less or vi.
+            (None, Char(key @ ('n' | 'N'))) if self.search.is_active() => self.find(key == 'n'),
+            (None, Esc) if self.search.is_active() => self.search = Search::default(),
+            (None, Char('u')) => self.go_to_unread(),
+            (None, Char('o')) => self.unfold(),
             (None, Char('?')) => self.dialog = Some(Dialog::Help),
             (None, Char('c')) => self.dialog = Some(Dialog::Commit),
             (None, code) => {
@@ -305,13 +335,19 @@ impl<'a> Session<'a> {
         &mut self.decisions.made[self.position]
     }
 
-    fn go_to_item(&mut self, position: usize) {
+    pub(super) fn go_to_item(&mut self, position: usize) {
         let position = position.min(self.decisions.items.len() - 1);
         if position != self.position {
             self.position = position;
-            (self.page, self.section, self.page_top) = Default::default();
-            self.split.clear();
+            self.clear_page();
         }
+    }
+
+    pub(super) fn clear_page(&mut self) {
+        let width = self.page.width;
+        (self.page, self.section, self.page_top) = Default::default();
+        self.page.width = width;
+        self.split.clear();
     }
 
     /// Scrolls as little as shows the whole section, or else its start.
@@ -346,7 +382,7 @@ impl<'a> Session<'a> {
     }
 
     /// The current hunk follows, so that no key acts on one that is out of sight.
-    fn scroll_to(&mut self, top: usize) {
+    pub(super) fn scroll_to(&mut self, top: usize) {
         self.page_top = top.min(self.page.rows.len().saturating_sub(self.height));
         let sections = &self.page.sections;
         let first = sections.partition_point(|section| section.rows.end <= self.page_top);
