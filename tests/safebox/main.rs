@@ -9,6 +9,7 @@ mod cli;
 mod compat;
 mod harness;
 mod machine;
+mod manual;
 mod net;
 mod policy;
 mod review;

@@ -1,0 +1,159 @@
+//! The commands of the tutorial and of the recipes, run as the pages have them.
+
+use crate::net::internet::Internet;
+use crate::net::ssh::Ssh;
+use crate::policy::test_tool;
+use crate::policy::toolchains::{PUBLISH_WHEEL, publish_package, serve_file};
+
+const RECIPES: &str = include_str!("../../docs/recipes.md");
+/// The pages' names, and the test network's.
+const NAMES: [(&str, &str); 6] = [
+    ("https://git.example.com/shop.git", "~/origin/shop"),
+    ("https://git.example.com/report.git", "~/origin/report"),
+    ("git.example.com", "git.api.test"),
+    ("api.example.com", "api.test"),
+    ("me:password", "ada:p%40ss-word"),
+    ("proxy.example.com", "203.0.113.20"),
+];
+
+fn commands(text: &str) -> String {
+    let blocks = text.split("```sh\n").skip(1);
+    let script: String = blocks.map(|it| it.split("```").next().unwrap()).collect();
+    assert_ne!(script, "");
+    (NAMES.iter()).fold(script, |script, (old, new)| script.replace(old, new))
+}
+
+fn recipe(title: &str) -> String {
+    let mut sections = RECIPES.split("\n## ");
+    commands(sections.find(|it| it.starts_with(title)).unwrap())
+}
+
+#[test]
+fn the_tutorial_leads_from_clone_to_commit() {
+    let net = Internet::new();
+    net.point("registry.test", "203.0.113.30");
+    let (listener, root) = (net.listen("203.0.113.30", 80), net.home.join("registry"));
+    std::thread::spawn(move || {
+        let clients = listener.incoming().map_while(Result::ok);
+        clients.for_each(|client| serve_file(&client, &root));
+    });
+    let path = format!("PATH=$PATH:{}/bin", test_tool("uv").display());
+    let ruff =
+        (PUBLISH_WHEEL.replace("pydep", "dep").replace("dep", "ruff")).replace("wheel", "other");
+    net.sh(&format!(
+        r#"{path}; REGISTRY=http://registry.test; {ruff}; {PUBLISH_WHEEL}
+        git config --global user.name Me; git config --global user.email me@example.com
+        mkdir -p ~/origin/{{shop,report}} ~/.config/uv; cd ~/origin/shop; {}
+        npm install dep; npm pkg set scripts.test=jsdep; echo node_modules > .gitignore
+        cd ../report; printf '[[index]]\nurl = "%s/simple"\ndefault = true\n' $REGISTRY > ~/.config/uv/uv.toml
+        printf '[project]\nname = "report"\nversion = "1"\nrequires-python = ">=3.8"\ndependencies = ["dep"]' > pyproject.toml
+        printf 'import dep, unittest\nclass T(unittest.TestCase):\n def test(self): pass' > test_it.py; uv lock
+        for project in ../*; do cd $project; git init -q; git add -A; git commit -qm start; done
+        rm -r ~/.npm ~/.cache/uv"#,
+        publish_package()
+    ))
+    .ok();
+    let tutorial = commands(include_str!("../../docs/tutorial.md"));
+    let said = net
+        .sh(&format!("{path}; mkdir ~/src; cd ~/src\n{tutorial}"))
+        .ok()
+        .stdout;
+    assert!(
+        said.starts_with("Keep me\n") && said.contains("\nHello, world\n"),
+        "{said}"
+    );
+    assert_eq!(
+        said.lines().filter(|line| *line == "42").count(),
+        6,
+        "{said}"
+    );
+    assert_eq!(net.read_home("src/playground/greeting.txt"), "Hello\n");
+}
+
+#[test]
+fn a_dev_server() {
+    let net = Internet::new();
+    net.write("index.html", "hello\n");
+    let served = net.sh(&recipe("Open a dev server")).ok();
+    assert!(served.stdout.contains("hello\n"), "{served:?}");
+}
+
+#[test]
+#[ignore = "scripts/test-more-toolchains runs it"]
+fn a_database() {
+    let net = Internet::new();
+    net.name_the_user();
+    let script = format!(
+        r#"bin=$(pg_config --bindir); $bin/initdb -A trust -U app ~/db >&2
+        $bin/pg_ctl -D ~/db -l ~/db.log -o "-k $HOME" start >&2; trap '$bin/pg_ctl -D ~/db stop >&2' EXIT
+        {}"#,
+        recipe("Use a database")
+    );
+    let said = net.sh(&script).ok().stdout;
+    assert!(said.contains(" 42\n") && said.contains(" 49\n"), "{said}");
+}
+
+#[test]
+fn pushing_over_ssh() {
+    let ssh = Ssh::new();
+    ssh.sh(&recipe("Push over ssh")).ok();
+    ssh.sh("git -C ~/origin.git branch").prints("  main\n");
+}
+
+#[test]
+fn pushing_over_https() {
+    let net = Internet::new();
+    net.git_init();
+    let shop = net.directory.join("git/shop").display().to_string();
+    net.sh(&format!(
+        "git clone -q --bare . {shop}; git -C {shop} update-server-info"
+    ))
+    .ok();
+    let listed = net.sh(&format!(
+        "export GIT_TOKEN=real-value\n{}",
+        recipe("Push over HTTPS")
+    ));
+    assert!(listed.ok().stdout.contains("refs/heads/main"));
+}
+
+#[test]
+#[ignore = "scripts/test-more-toolchains runs it"]
+fn a_browser_test() {
+    let net = Internet::new();
+    net.write("index.html", "<body><script>document.write(6 * 7)</script>");
+    let shown = net.sh(&recipe("Run a browser test")).ok();
+    assert!(shown.stdout.contains("</script>42"), "{shown:?}");
+}
+
+#[test]
+fn a_monorepo() {
+    let net = Internet::new();
+    let test = r#"{"scripts": {"test": "test ! -e ../../services/billing && test ! -e .env"}}"#;
+    net.write("packages/web/package.json", test);
+    net.write("packages/shared/index.js", "");
+    net.git_init();
+    net.write("services/billing/rates", "");
+    net.write("packages/web/.env", "");
+    net.sh(&recipe("Work in one package")).ok();
+    assert_eq!(net.read("packages/shared/index.js"), "fixed\n");
+}
+
+#[test]
+fn an_agent_in_ci() {
+    let net = Internet::new();
+    net.write_script("app/ci/agent-task", "echo done > result");
+    net.write("package.json", r#"{"scripts": {"test": "test -e result"}}"#);
+    net.git_init();
+    net.sh(&recipe("Run an agent in CI")).ok();
+    net.sh("test ! -e result; git apply ../agent.patch; cat result")
+        .prints("done\n");
+}
+
+#[test]
+fn a_company_proxy() {
+    let net = Internet::new();
+    net.write_home("company-ca.pem", &net.read(net.directory.join("ca.pem")));
+    net.sh(&recipe("Work behind"))
+        .prints("hello from 203.0.113.30\n");
+    assert_eq!(net.events("proxy").len(), 1);
+}
