@@ -23,6 +23,7 @@ use gateway::Gateway;
 use inspect::Inspector;
 pub use namespace::Sockets;
 use namespace::{Namespace, RESOLVER};
+pub use nat::Programs;
 use proxy::Proxies;
 use report::EventLog;
 pub use report::{Answer, Event, Question, Refusal, Supervisor};
@@ -130,7 +131,7 @@ impl Setup {
         }
         let namespace = Namespace::new(run.net_namespace);
 
-        let programs = std::cell::LazyCell::new(|| nat::Programs::outside(&run.writable));
+        let programs = std::cell::LazyCell::new(|| Programs::outside(&run.writable));
         let warn_of_failure = |error: Error| {
             supervisor
                 .warn(error.hint("the next back end is used; the built-in one has no UDP or ping"))

@@ -35,7 +35,7 @@ pub fn diff_commits(
     };
     match reader_of(&io::stdout(), ui) {
         reader if options.no_pager || repositories.is_empty() => to_stdout(reader, write)?,
-        reader => to_pager(reader, write)?,
+        reader => to_pager(plan, reader, write)?,
     }
     if repositories.iter().any(|commits| commits.log.capped) {
         unread.push(Error::new("there are more new commits than can be shown"));

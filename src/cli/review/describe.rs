@@ -49,7 +49,7 @@ impl<'a> Describer<'a> {
     pub fn place(&self, item: &Item) -> PathBuf {
         match item {
             Item::Change(index) => self.plan.changes[*index].absolute(),
-            Item::Ignored { place, .. } => place.clone(),
+            Item::Ignored { place, .. } | Item::Added { place, .. } => place.clone(),
             Item::Git { repository, .. } => self.plan.repositories[*repository].git_dir.clone(),
         }
     }
@@ -61,7 +61,7 @@ impl<'a> Describer<'a> {
                 (change.new.as_ref().or(change.old.as_ref())).is_some_and(Side::is_directory)
             }
             Item::Ignored { is_directory, .. } => *is_directory,
-            Item::Git { .. } => true,
+            Item::Added { .. } | Item::Git { .. } => true,
         };
         self.path(&self.place(item)) + if is_directory { "/" } else { "" }
     }
@@ -101,6 +101,15 @@ impl<'a> Describer<'a> {
                 [details(change), cautions(change)].concat()
             }
             Item::Ignored { members, .. } => self.tally(members),
+            Item::Added { members, .. } => {
+                let marked = members
+                    .iter()
+                    .filter(|&&it| stands_out(&self.plan.changes[it]))
+                    .count();
+                let marks =
+                    (marked > 0).then(|| (format!("! {marked} worth a look"), Style::Attention));
+                self.tally(members).into_iter().chain(marks).collect()
+            }
             Item::Git {
                 repository,
                 members,
@@ -160,6 +169,7 @@ impl<'a> Describer<'a> {
 pub fn label(plan: &ChangePlan, item: &Item) -> (&'static str, Style) {
     match item {
         Item::Ignored { .. } => ("ignored", Style::Faint),
+        Item::Added { .. } => ("added", Style::Added),
         Item::Git { .. } => ("git", Style::Place),
         Item::Change(index) => match plan.changes[*index].kind {
             Kind::Added => ("added", Style::Added),

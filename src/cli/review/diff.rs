@@ -70,7 +70,7 @@ pub fn diff(plan: &ChangePlan, scope: &Scope, options: &DiffOptions, ui: &Ui) ->
     let items = outline(plan, scope.indexes(plan), scope);
     let folds_ignored = io::stdout().is_terminal() && !options.binary;
     let (shown, folded): (Vec<_>, Vec<_>) = items.iter().partition(|item| match item {
-        Item::Change(_) => true,
+        Item::Change(_) | Item::Added { .. } => true,
         Item::Ignored { .. } => !folds_ignored,
         Item::Git { .. } => false,
     });
@@ -97,7 +97,7 @@ pub fn diff(plan: &ChangePlan, scope: &Scope, options: &DiffOptions, ui: &Ui) ->
     if options.no_pager || items.is_empty() {
         to_stdout(reader, write)?
     } else {
-        to_pager(reader, write)?
+        to_pager(plan, reader, write)?
     }
     match unread.into_iter().next() {
         // A run removes its temporary files as it goes.

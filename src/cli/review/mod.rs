@@ -10,6 +10,7 @@ mod file;
 mod git_advice;
 mod json;
 mod lines;
+mod new_directories;
 mod outline;
 mod output;
 mod paint;

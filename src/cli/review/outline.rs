@@ -46,6 +46,11 @@ pub enum Item {
         is_directory: bool,
         members: Vec<usize>,
     },
+    /// A large directory that the host lacks.
+    Added {
+        place: PathBuf,
+        members: Vec<usize>,
+    },
     /// `repository` indexes `ChangePlan::repositories`.
     Git {
         repository: usize,
@@ -57,14 +62,16 @@ impl Item {
     pub fn members(&self) -> &[usize] {
         match self {
             Self::Change(index) => std::slice::from_ref(index),
-            Self::Ignored { members, .. } | Self::Git { members, .. } => members,
+            Self::Ignored { members, .. }
+            | Self::Added { members, .. }
+            | Self::Git { members, .. } => members,
         }
     }
 
     /// A repository's refs, HEAD and index are one conflict.
     pub fn conflict(&self, plan: &ChangePlan) -> Option<Conflict> {
         match self {
-            Self::Ignored { .. } => None,
+            Self::Ignored { .. } | Self::Added { .. } => None,
             _ => self
                 .members()
                 .iter()

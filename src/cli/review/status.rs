@@ -7,6 +7,7 @@ use std::path::Path;
 use super::canvas::{Canvas, Style};
 use super::describe::Describer;
 use super::git_advice::{branch_hint, commit_warnings, commits_hint};
+use super::new_directories::fold;
 use super::outline::{Item, Scope, outline};
 use super::output::{reader_of, to_stdout};
 use crate::changes::ChangePlan;
@@ -26,7 +27,7 @@ pub fn print_status(
     filled_store: bool,
     ui: &Ui,
 ) -> Result<()> {
-    let items = outline(plan, scope.indexes(plan), scope);
+    let items = fold(plan, outline(plan, scope.indexes(plan), scope), scope);
     let describer = Describer::new(plan);
     let mut only_in_commits = plan.only_in_commits();
     only_in_commits.paths.retain(|path| scope.has(path));
@@ -51,7 +52,8 @@ pub fn print_status(
 
 /// The lines of `status` for some of a plan's changes.
 pub fn list(plan: &ChangePlan, indexes: &[usize], ui: &Ui) -> Result<()> {
-    let items = outline(plan, indexes.iter().copied(), &Scope::default());
+    let scope = &Scope::default();
+    let items = fold(plan, outline(plan, indexes.iter().copied(), scope), scope);
     to_stdout(reader_of(&io::stdout(), ui), |out| {
         write_items(out, &Describer::new(plan), &items)
     })

@@ -5,6 +5,7 @@ use std::io;
 
 use super::canvas::{Canvas, Stream, Style};
 use super::describe::{Describer, label, stands_out};
+use super::new_directories::fold;
 use super::outline::{Item, Scope, outline};
 use super::output::reader_of;
 use super::status::{FULL_STORE, warn};
@@ -36,7 +37,8 @@ pub fn summarize_run(staged: &StagedBox, reading: Reading, ui: &Ui) {
 }
 
 fn write_summary(canvas: &mut impl Canvas, plan: &ChangePlan, staged: &StagedBox) -> Result<()> {
-    let items = outline(plan, 0..plan.changes.len(), &Scope::default());
+    let scope = &Scope::default();
+    let items = fold(plan, outline(plan, 0..plan.changes.len(), scope), scope);
     if items.is_empty() {
         return canvas.line(NOTHING, Style::Plain);
     }
@@ -76,7 +78,7 @@ fn totals(plan: &ChangePlan, items: &[Item]) -> String {
             word => (word, item.members().len()),
         };
         *kinds
-            .entry((item.change(plan).is_none(), word))
+            .entry((matches!(word, "ignored" | "in git"), word))
             .or_default() += number;
     }
     let parts: Vec<_> = kinds

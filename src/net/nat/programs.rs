@@ -39,8 +39,12 @@ impl Programs {
                 ))
                 .hint(format!("install the {package} package"))
             })?;
-        let search_path = std::env::join_paths(&self.directories).unwrap_or_default();
+        let search_path = self.search_path();
         Ok(Program { path, search_path })
+    }
+
+    pub fn search_path(&self) -> OsString {
+        std::env::join_paths(&self.directories).unwrap_or_default()
     }
 
     /// Neither the path nor a link on the way to it may lie where a run can write.

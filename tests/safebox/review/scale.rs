@@ -38,3 +38,49 @@ fn review_finds_text_marks_what_was_read_and_asks_before_it_forgets() {
     end_with(terminal, "y", 0);
     assert_eq!(pending(&world), ["f11"]);
 }
+
+#[test]
+fn a_large_new_directory_folds_and_what_is_held_or_marked_in_it_does_not() {
+    let world = World::new();
+    world.write(".gitignore", "__pycache__\n");
+    world.write("old/file", "");
+    world.git_init();
+    let script = "mkdir -p vendor/{a,b}/__pycache__ small; touch small/{1..3} old/{1..60}
+        for n in {1..30}; do echo text | tee vendor/{a,b}/$n vendor/{a,b}/__pycache__/c; done >/dev/null
+        ln -s ~/.bashrc vendor/link; git init -q vendor/a; echo x > vendor/a/.git/hooks/pre-commit";
+    world.run(script).ok();
+    let status = world.safebox(&["status"]).ok().stdout;
+    for line in [
+        "added     vendor/  62 files",
+        "small/3",
+        "old/60",
+        "vendor/link",
+        "pre-commit  held",
+    ] {
+        assert_has(&status, line);
+    }
+    assert_lacks(&status, "ignored");
+    assert_has(&world.safebox(&["status", "vendor"]).stdout, "vendor/b/30");
+    assert_has(&world.safebox(&["diff"]).stdout, "+++ b/vendor/b/30");
+
+    let mut terminal = open(&world);
+    terminal.press("/vendor/  62\r/\r");
+    terminal.wait_for("o open");
+    terminal.press("o ");
+    terminal.wait_for("1 dropped");
+    end_with(terminal, "cy", 4);
+    assert!(!world.exists("vendor/a/1") && world.exists("vendor/a/2"));
+}
+
+#[test]
+fn the_projects_own_less_is_not_the_pager() {
+    let world = World::new();
+    world.write_script("app/bin/less", "touch ~/ran");
+    world.run("echo new > f").ok();
+    for setting in ["PATH=$PWD/bin:$PATH", "PATH=bin:$PATH PAGER=less"] {
+        let mut terminal = world.terminal(&format!("{setting} safebox diff"));
+        terminal.wait_for("+new");
+        assert_eq!(terminal.finish(), 0);
+        assert!(!world.exists("../ran"));
+    }
+}

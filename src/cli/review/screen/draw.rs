@@ -170,6 +170,7 @@ fn list(session: &Session, area: Rect) -> Text<'static> {
         let change = item.change(plan);
         let kind = match item {
             Item::Change(index) => letter(plan.changes[*index].kind),
+            Item::Added { .. } => "A",
             Item::Ignored { .. } => "i",
             Item::Git { .. } => "g",
         };
@@ -263,6 +264,7 @@ fn draw_keys(frame: &mut Frame, session: &Session, area: Rect) {
             "b box  h host  m markers  Space drop"
         }
         _ if session.runs_on_host() && !session.decision().is_accepted => "a accept  Space drop",
+        Focus::List if session.is_at_fold() => "Space keep/drop  o open  / find",
         Focus::List => "Space keep/drop  Enter hunks  / find",
         Focus::Diff => "Space keep/drop  s split  Esc files",
     };

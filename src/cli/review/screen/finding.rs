@@ -42,7 +42,11 @@ impl Session<'_> {
                 return;
             }
         }
-        self.notice = Some("Not found in any name or diff");
+        let has_folds = (self.decisions.items.iter()).any(|it| matches!(it, Item::Added { .. }));
+        self.notice = Some(match has_folds {
+            true => "Not found. In a folded directory only names are searched; o opens it",
+            false => "Not found in any name or diff",
+        });
     }
 
     pub(super) fn go_to_unread(&mut self) {
@@ -54,12 +58,17 @@ impl Session<'_> {
         }
     }
 
+    pub(super) fn is_at_fold(&self) -> bool {
+        let item = &self.decisions.items[self.position];
+        matches!(item, Item::Ignored { .. } | Item::Added { .. })
+    }
+
     /// Each file of the fold takes over what was decided for all of them.
     pub(super) fn unfold(&mut self) {
-        let (at, decisions) = (self.position, &mut self.decisions);
-        if matches!(decisions.items[at], Item::Change(_) | Item::Git { .. }) {
+        if !self.is_at_fold() {
             return self.notice = Some("Only a folded directory opens");
         }
+        let (at, decisions) = (self.position, &mut self.decisions);
         let members = decisions.items[at].members().to_vec();
         let mut decision = decisions.made[at].clone();
         decision.is_read = false;

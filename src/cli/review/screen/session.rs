@@ -10,6 +10,7 @@ use super::page::{Page, Subject};
 use super::search::Search;
 use crate::changes::{ChangePlan, Conflict, Take};
 use crate::cli::review::describe::Describer;
+use crate::cli::review::new_directories::fold;
 use crate::cli::review::outline::{Scope, outline};
 use crate::cli::review::patch::Format;
 use crate::cli::review::status::FULL_STORE;
@@ -61,7 +62,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(plan: &'a ChangePlan, scope: &Scope, filled_store: bool) -> Self {
-        let items = outline(plan, scope.indexes(plan), scope);
+        let items = fold(plan, outline(plan, scope.indexes(plan), scope), scope);
         let describer = Describer::new(plan);
         let full_store = filled_store.then(|| FULL_STORE.to_owned());
         let mut session = Self {
