@@ -58,7 +58,11 @@ pub fn load(
         rules.splice(profile_length..profile_length, derived);
     }
     let git = tools::offer_git_settings(&mut view, &of_repository, ssh_agent.as_ref());
-    let mut tools = tools::offer_toolchains(&mut view, &carried.layered)?;
+    let mut tools = tools::offer_toolchains(
+        &mut view,
+        &carried.layered,
+        agent.as_ref().map(|it| it.name()),
+    )?;
     tools.variables.extend(git.variables);
     (tools.variables).extend(ssh_agent.iter().flat_map(SshAgent::variables));
     if repository.as_ref().is_some_and(|top| top != project) {

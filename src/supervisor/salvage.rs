@@ -20,6 +20,8 @@ use crate::policy::spelling::first_known;
 use crate::policy::{Access, FileGrant, Origin};
 use crate::sys::link_to;
 
+/// Each costs every later run a mount. Past this many, only the toolchains' caches are kept.
+const MOST_LAYERS: usize = 48;
 /// Scratch space besides HOME, in which only git's work trees are taken for work.
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
@@ -95,19 +97,24 @@ impl Salvage<'_> {
 
     /// `directory` is a path of the view, and `real` is where the supervisor finds it.
     fn sort(&mut self, directory: &Path, real: &Path, is_incidental: bool) -> Result<()> {
-        let installs = &self.session.policy.scratch.installs;
+        let scratch = &self.session.policy.scratch;
+        let installs = &scratch.installs;
         let mut outcome = Ok(());
         for entry in fs::read_dir(real).into_iter().flatten().flatten() {
             let (path, real) = (directory.join(entry.file_name()), entry.path());
             let is_directory = entry.file_type().is_ok_and(|kind| kind.is_dir());
             let is_incidental = is_incidental || self.incidental.is_match(&path);
-            let mut known = (self.grants.iter().map(|grant| &grant.inside)).chain(installs);
+            let mut known = (self.grants.iter().map(|grant| &grant.inside))
+                .chain(installs)
+                .chain(&scratch.of_installs);
             let sorted = if !self.is_the_runs(&path, &real) {
                 Ok(())
             } else if is_directory && installs.contains(&path) {
                 self.make_layer(&path, &real)
             } else if is_directory && (is_shared(&path) || known.any(|it| it.starts_with(&path))) {
                 self.sort(&path, &real, is_incidental)
+            } else if is_directory && scratch.is_other_cache(&path) && self.has_room_for_cache() {
+                self.make_layer(&path, &real)
             } else if !is_incidental && self.holds_work(&path, &real) {
                 self.save(&path, &real)
             } else {
@@ -116,6 +123,10 @@ impl Salvage<'_> {
             outcome = outcome.and(sorted);
         }
         outcome
+    }
+
+    fn has_room_for_cache(&self) -> bool {
+        self.staged.cached_places().len() + self.staged.kept().places().len() < MOST_LAYERS
     }
 
     /// Not what safebox generated, nor a mount point.

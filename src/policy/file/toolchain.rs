@@ -45,7 +45,7 @@ pub fn parse_toolchain(source: &Source) -> Result<Toolchain> {
             "settings" => it.settings = list(|text| place(text.trim_start_matches('.')))?,
             "path" => it.path = list(place)?,
             "temporary" => it.temporary = list(place)?,
-            "incidental" => it.incidental = list(place)?,
+            "incidental" => it.incidental = list(|text| place(&text.replace('{', "")))?,
             "set" => it.set = pairs(source, key, item, assignable)?,
             "default" => it.default = pairs(source, key, item, assignable)?,
             "append" => {

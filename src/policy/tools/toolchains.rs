@@ -35,6 +35,20 @@ pub struct Scratch {
     pub installs: Vec<PathBuf>,
     /// Places whose last name may hold `*`, and that nobody misses.
     pub incidental: Vec<&'static str>,
+    /// Directories in which each one that the host lacks is like those of `installs`.
+    pub of_installs: Vec<PathBuf>,
+    agent: Option<String>,
+}
+
+impl Scratch {
+    /// Whether a directory is a cache of no toolchain's that the run may keep. An agent may run
+    /// what it finds in its own, so that one is never an earlier run's.
+    pub fn is_other_cache(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        self.of_installs.iter().any(|it| path.parent() == Some(it))
+            && !(self.agent.as_ref()).is_some_and(|agent| name.to_lowercase().contains(agent))
+            && path.symlink_metadata().is_err()
+    }
 }
 
 pub fn toolchain_files(dirs: &Dirs) -> impl Iterator<Item = PathBuf> + use<> {
@@ -54,7 +68,11 @@ pub fn settings_files(home: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 /// `layered` are the places that earlier runs have filled.
-pub fn offer_toolchains(view: &mut View, layered: &[PathBuf]) -> Result<Tools> {
+pub fn offer_toolchains(
+    view: &mut View,
+    layered: &[PathBuf],
+    agent: Option<&str>,
+) -> Result<Tools> {
     let mut users = Vec::new();
     for path in toolchain_files(view.dirs) {
         if let Some(source) = Source::read(&path)? {
@@ -67,6 +85,7 @@ pub fn offer_toolchains(view: &mut View, layered: &[PathBuf]) -> Result<Tools> {
         tools: Tools::default(),
         values: Vec::new(),
     };
+    offer.tools.scratch.agent = agent.map(str::to_lowercase);
     for toolchain in Toolchain::BUILT_IN.iter().chain(&users) {
         offer.values.clear();
         if toolchain.when.is_empty() || toolchain.when.iter().any(|sign| offer.finds(sign)) {
@@ -75,6 +94,10 @@ pub fn offer_toolchains(view: &mut View, layered: &[PathBuf]) -> Result<Tools> {
             offer.set_variables(toolchain);
         }
     }
+    let others = layered
+        .iter()
+        .filter(|it| offer.tools.scratch.is_other_cache(it));
+    others.for_each(|place| offer.view.offer_layer(place));
     Ok(offer.tools)
 }
 
@@ -146,7 +169,14 @@ impl Offer<'_, '_> {
             }
         }
         for path in self.places(toolchain.keep) {
-            self.keep_if_missing(&path);
+            match path.parent().filter(|_| path.ends_with("*")) {
+                Some(parent) => {
+                    let found = self.view.resolver.resolve(parent).ok();
+                    let found = found.filter(|it| !self.view.resolver.is_untrusted(&it.path));
+                    (self.tools.scratch.of_installs).extend(found.map(|it| it.path));
+                }
+                None => drop(self.keep_if_missing(&path)),
+            }
         }
         for path in self.places(toolchain.temporary) {
             let is_layered = self.layered.iter().any(|place| is_within(&path, place));

@@ -171,3 +171,17 @@ fn the_next_run_sees_a_pending_change_outside_the_project_and_no_more() {
     world.safebox(&["commit"]).ok();
     world.run("test ! -e ../g").ok();
 }
+
+#[test]
+fn any_cache_that_the_host_lacks_is_kept_but_no_agent_gets_a_runs_version_of_its_own() {
+    let world = World::new();
+    world.write_home(".cache/private/file", "");
+    let fill =
+        "cd; for it in tool private copilot; do mkdir -p .cache/$it; touch .cache/$it/new; done
+        mkdir -p .npm/_logs; touch .npm/_logs/1";
+    let said = world.safebox(&["run", "--", "sh", "-c", fill]);
+    said.ok().never_says("saved");
+    let list = "cd ~/.cache; find . -type f | sort";
+    world.run(list).prints("./copilot/new\n./tool/new\n");
+    (world.run_with(&["--profile", "copilot"], list)).prints("./tool/new\n");
+}
