@@ -11,6 +11,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::changes::sync;
 use crate::common::error::{Context, Error, Result};
 use crate::common::stored;
 use crate::questions::{Decision, Listing};
@@ -33,6 +34,7 @@ pub enum Request {
         decision: Decision,
     },
     End,
+    Sync(sync::Request),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +43,8 @@ pub struct Response {
     pub questions: Vec<Listing>,
     /// Whether the run had a path before it was asked to be given it.
     pub had_already: bool,
+    #[serde(default)]
+    pub synced: Option<sync::Summary>,
 }
 
 pub type Reply = Result<Response>;

@@ -33,6 +33,12 @@ pub enum Conflict {
     Lines,
     /// Both changed something that has no lines, or too many.
     Contents,
+    /// Both changed a file that is too large to be merged.
+    TooLarge,
+    /// Both changed it, and the store does not have the version that they started from.
+    BaseLost,
+    /// The box's version takes back an edit that the host made during the run.
+    UndoesHostEdit,
     Mode,
     BothAdded,
     HostDeleted,
@@ -57,6 +63,15 @@ pub enum Conflict {
 }
 
 impl Conflict {
+    /// The same conflict, where it was found with the two sides in each other's places.
+    pub fn mirrored(self) -> Self {
+        match self {
+            Self::HostDeleted => Self::HostChanged,
+            Self::HostChanged => Self::HostDeleted,
+            other => other,
+        }
+    }
+
     /// Whether it is about a repository's refs, HEAD and index as a whole.
     pub fn is_of_repository(self) -> bool {
         use Conflict::{MissingObjects, Reftable, Repository, TooManyObjects};
@@ -77,6 +92,9 @@ impl fmt::Display for Conflict {
         f.write_str(match self {
             Self::Lines => "the host changed the same lines",
             Self::Contents => "the host changed it too, and it cannot be merged by lines",
+            Self::TooLarge => "the host changed it too, and a file over 8 MiB cannot be merged",
+            Self::BaseLost => "the host changed it too, and the store of bases was full or damaged",
+            Self::UndoesHostEdit => "it undoes an edit that the host made during the run",
             Self::Mode => "the host gave it another mode",
             Self::BothAdded => "the host added it too",
             Self::HostDeleted => "the host deleted it",
@@ -114,6 +132,8 @@ pub struct Change {
     pub kind: Kind,
     /// Where a renamed file was.
     pub from: Option<Arc<Path>>,
+    /// Where the box edited the file, if the host has since moved it to `path`.
+    pub edited_at: Option<Arc<Path>>,
     /// The percentage of a renamed file that is unchanged.
     pub similarity: u8,
     /// What the host has today, at `from` if there is one.
@@ -153,6 +173,7 @@ impl Change {
             path: path.clone(),
             kind,
             from: None,
+            edited_at: None,
             similarity: 0,
             old,
             new,
@@ -185,9 +206,11 @@ impl Change {
         self.root.join(&self.path)
     }
 
-    /// `path`, then `from` if there is one.
+    /// `path`, then its other name if it has one.
     pub fn paths(&self) -> impl Iterator<Item = &Arc<Path>> {
-        std::iter::once(&self.path).chain(&self.from)
+        std::iter::once(&self.path)
+            .chain(&self.from)
+            .chain(&self.edited_at)
     }
 
     /// Whether either name is `place`, an absolute path, or lies beneath it.

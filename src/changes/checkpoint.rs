@@ -15,8 +15,8 @@ use super::copy::copy_tree;
 use super::format;
 use super::plan::ChangePlan;
 use super::plan::outline::Outline;
-use super::plan::resolve::is_same;
 use super::plan::scan_upper::UpperScan;
+use super::side::Side;
 use super::tidy::tidy;
 use crate::common::dirs::create_private;
 use crate::common::error::{Context, Error, Result};
@@ -214,7 +214,8 @@ fn compare(root: &UpperScan, from: Option<&UpperScan>, to: Option<&UpperScan>) -
             None => root.host_side(root.item(path)?),
         };
         let (old, new) = (view(from), view(to));
-        if inert_class(&root.host.path.join(path)).is_some() || is_same(old.as_ref(), new.as_ref())
+        if inert_class(&root.host.path.join(path)).is_some()
+            || Side::are_same(old.as_ref(), new.as_ref())
         {
             return None;
         }

@@ -55,7 +55,7 @@ pub fn copy_and_hash(from: &File, mut to: &File, size: u64) -> io::Result<Option
 }
 
 /// `io::copy` has the kernel move the bytes, by `copy_file_range` where it can.
-fn copy_data(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
+pub fn copy_data(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
     let mut offset = next_data(from, 0, size)?;
     while offset < size {
         let end = match rustix::fs::seek(from, SeekFrom::Hole(offset)) {
@@ -152,7 +152,7 @@ pub fn copy_entry(from: Place, to: Place, node: &Node) -> io::Result<()> {
     set_mtime(to, node.mtime)
 }
 
-fn set_mtime((directory, name): Place, mtime: Time) -> io::Result<()> {
+pub fn set_mtime((directory, name): Place, mtime: Time) -> io::Result<()> {
     let (times, flags) = (timestamps(mtime), AtFlags::SYMLINK_NOFOLLOW);
     Ok(rustix::fs::utimensat(directory, name, &times, flags)?)
 }

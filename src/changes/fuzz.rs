@@ -18,13 +18,14 @@ use crate::common::dirs::Dirs;
 use crate::common::error::Result;
 use crate::common::report::Silent;
 use crate::git::refs::{self, PackedRefs};
-use crate::git::{Index, config_entries, index_digest, index_entries};
+use crate::git::{Index, config_entries, index_digest, index_entries, merge_indexes};
 use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
 
 pub fn git_files(bytes: &[u8]) {
     let is_index = index_digest(bytes).is_some();
     assert!(!is_index || Index::parse(bytes, |_| Some(bytes.to_vec())).is_some());
     index_entries(bytes);
+    merge_indexes(bytes, bytes, bytes);
     crate::git::reftable::Stack::read(b"table", |_| Some(bytes.to_vec()));
     assert!(config_entries(bytes).count() <= bytes.len());
     refs::parse(bytes);
@@ -205,7 +206,7 @@ impl World {
 
         let staged =
             StagedBox::open_or_create(dirs, project, name, Some(StoreKind::Disk), &Silent).unwrap();
-        let beginning = before_run(&staged, "run", &["true".into()]).unwrap();
+        let beginning = before_run(&staged, "run", &["true".into()], Vec::new()).unwrap();
         beginning.record(&staged).unwrap();
         write(&staged.roots()[0].upper, upper);
         after_run(&staged, "run", 0).unwrap();

@@ -1,53 +1,90 @@
 //! What the supervisor calls around a run, with the box locked. All is cheap if it is empty.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use super::base::runs::Runs;
+use super::base::snapshot::Snapshot;
 use super::base::version::BaseContents;
-use super::base::witness::Witness;
 use super::plan::ChangePlan;
 use super::plan::outline::Outline;
+use super::sync::{Request, Summary, record_git_state, sync_at_start, sync_idle};
 use super::tidy::{has_stale_copy, tidy, tidy_and_outline};
-use crate::common::error::Result;
+use crate::common::error::{OrLog, Result};
 use crate::common::tree::now;
 use crate::overlay::StagedBox;
 
 /// A run's start, yet to be recorded.
 pub struct Beginning {
     runs: Runs,
-    needs_witness: bool,
+    /// The directories that the run sees, if they are still to be listed.
+    unlisted: Option<Vec<PathBuf>>,
 }
 
-/// Comes before the run counts as live, and before its overlays are mounted.
-pub fn before_run(staged: &StagedBox, run_id: &str, command: &[OsString]) -> Result<Beginning> {
+/// Comes before the run counts as live, and before its overlays of the `shown` directories are
+/// mounted.
+pub fn before_run(
+    staged: &StagedBox,
+    run_id: &str,
+    command: &[OsString],
+    shown: Vec<PathBuf>,
+) -> Result<Beginning> {
     let mut runs = Runs::load(staged)?;
     let is_alone = !staged.is_live();
     if is_alone && (!runs.settled || has_stale_copy(staged)) {
         // A box that is too large to read must still be open to a run that thins it out. Its
         // bases are then proven as of the earlier run.
-        let _ = tidy(staged, &mut runs);
+        tidy(staged, &mut runs).or_log("the box is not synced");
     }
-    let needs_witness = is_alone && runs.settled;
-    if needs_witness {
+    let is_first = is_alone && runs.settled;
+    let is_new =
+        staged.is_untouched() && staged.follows() && !Snapshot::exists(&staged.records_dir());
+    if is_first {
         runs.begin(staged);
     }
-    runs.add(staged, run_id, command);
+    if is_first && !is_new {
+        let sync = |runs: &Runs| {
+            runs.save(staged)
+                .and_then(|()| sync_at_start(staged, &shown))
+        };
+        // Tidying makes a damaged record of bases anew, with every path held.
+        let report = sync(&runs).or_else(|_| {
+            tidy(staged, &mut runs)?;
+            runs.begin(staged);
+            sync(&runs)
+        });
+        match staged.follows() {
+            true => drop(report.or_log("the box is not synced")),
+            false => drop(report?),
+        }
+    }
+    runs.add(run_id, command);
     Ok(Beginning {
         runs,
-        needs_witness,
+        unlisted: (is_first && is_new).then_some(shown),
     })
 }
 
 impl Beginning {
     /// Comes before the command starts.
-    pub fn record(self, staged: &StagedBox) -> Result<Witness> {
-        // First, so that no testimony outlasts a kill with nothing to say when it is from.
+    pub fn record(self, staged: &StagedBox) -> Result<()> {
         self.runs.save(staged)?;
-        Ok(match self.needs_witness {
-            true => Witness::prepare(staged, self.runs.since),
-            false => Witness::default(),
-        })
+        if let Some(shown) = self.unlisted {
+            sync_at_start(staged, &shown).or_log("new files may have no base");
+        }
+        Ok(())
     }
+}
+
+/// `safebox sync`, in a box with no live run.
+pub fn sync_on_request(staged: &StagedBox, request: &Request) -> Result<Summary> {
+    let mut runs = Runs::load(staged)?;
+    tidy(staged, &mut runs)?;
+    runs.begin(staged);
+    runs.save(staged)?;
+    let report = sync_idle(staged, request);
+    tidy(staged, &mut runs)?;
+    report.map(Summary::from)
 }
 
 /// What was read of the box as a run ended, so that a summary need not read it again.
@@ -77,6 +114,7 @@ pub fn after_run(staged: &StagedBox, run_id: &str, status: u8) -> Result<Reading
     if staged.is_live() {
         return runs.save(staged).map(|()| Reading::default());
     }
+    record_git_state(staged).or_log("a later move of the host's HEAD may go unnoticed");
     let outlines = tidy_and_outline(staged, &mut runs).inspect_err(|_| drop(runs.save(staged)))?;
     Ok(Reading(outlines))
 }

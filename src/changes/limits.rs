@@ -7,10 +7,11 @@ pub const MAX_PATH_BYTES: usize = 4000;
 /// The same for the length of all paths together.
 pub const MAX_NAME_BYTES: usize = 64 << 20;
 
-/// A larger file is never merged by lines, and its base is not kept.
+/// A larger file is never merged by lines, and a box that follows does not store its base.
 pub const MERGED_SIZE: u64 = 8 << 20;
 pub const MERGED_LINES: usize = 300_000;
-/// A larger file is recognised by its inode and times alone.
+/// A larger file is recognised by its inode and times alone, and is never stored.
 pub const HASHED_SIZE: u64 = 64 << 20;
-/// The room that one box may spend on the contents of bases.
-pub const SAVED_BYTES: u64 = 128 << 20;
+/// The room that one project's content store may take, and what it leaves free on its disk.
+pub const STORE_BYTES: u64 = 4 << 30;
+pub const DISK_RESERVE: u64 = 64 << 20;

@@ -15,10 +15,13 @@ pub fn is_text(bytes: &[u8]) -> bool {
     memchr::memchr(0, &bytes[..bytes.len().min(8000)]).is_none()
 }
 
+/// Whether it is text, with few enough lines to be merged.
+pub fn has_lines(bytes: &[u8]) -> bool {
+    is_text(bytes) && memchr::memchr2_iter(b'\n', b'\r', bytes).count() <= MERGED_LINES
+}
+
 /// `None` if a version is binary, or has too many lines.
 pub fn merge(base: &[u8], host: &[u8], boxed: &[u8]) -> Option<Merged> {
-    let has_lines =
-        |bytes| is_text(bytes) && memchr::memchr2_iter(b'\n', b'\r', bytes).count() <= MERGED_LINES;
     if ![base, host, boxed].into_iter().all(has_lines) {
         return None;
     }

@@ -1,7 +1,8 @@
 //! What a box would do to the host, and doing it without losing anyone's work.
 //!
 //! A change passes three stages: `base` knows what each path was made from, `plan` decides each
-//! path three-way and marks it for review, and `apply` puts the result on the host.
+//! path three-way and marks it for review, and `apply` puts the result on the host. `sync` goes the
+//! other way, and advances the bases.
 
 mod apply;
 pub mod base;
@@ -17,8 +18,12 @@ mod keep;
 mod keep_objects;
 pub mod limits;
 mod merge;
+mod overwrite;
 mod plan;
+mod settle_snapshot;
 mod side;
+pub mod sync;
+mod three_way;
 mod tidy;
 mod upper;
 
@@ -30,8 +35,7 @@ pub use apply::journal::{discard_if_spent, recover, recover_box};
 pub use apply::revert::revert_paths;
 pub use apply::selection::{Selection, Take, locate};
 pub use apply::undo::{nothing_to_undo, undo};
-pub use base::chronicle::Chronicler;
-pub use base::witness::{Watching, Witness};
+pub use base::collect::{collect_all_contents, collect_contents_if_due};
 pub use branch::commits::{BoxCommits, OnlyInCommits};
 pub use branch::uncommitted::Stays;
 pub use branch::{BranchPlan, BranchRequest};
@@ -41,7 +45,7 @@ pub use checkpoint::{
     revert_to,
 };
 pub use copy::copy_tree;
-pub use hooks::{Reading, after_run, before_run};
+pub use hooks::{Beginning, Reading, after_run, before_run, sync_on_request};
 pub use keep::{keep_installs, merge_copy};
 pub use plan::git::{RefUpdate, Repository};
 pub use plan::{ChangePlan, read_file};

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::copy::{CHUNK, next_data};
-use crate::common::tree::{FileKind, Node, Tree, read_up_to};
+use super::copy::{CHUNK, Place, copy_data, create_file, create_node, next_data, set_mtime};
+use crate::common::tree::{FileKind, Node, Time, Tree, read_up_to};
 
 #[derive(Clone, Debug)]
 pub struct Side {
@@ -61,9 +61,18 @@ impl Side {
     }
 
     pub(in crate::changes) fn file(mode: u32, bytes: impl Into<Arc<[u8]>>) -> Self {
+        Self::of_bytes(FileKind::File, mode, bytes)
+    }
+
+    /// The bytes are a symlink's target, and none for a directory.
+    pub(in crate::changes) fn of_bytes(
+        kind: FileKind,
+        mode: u32,
+        bytes: impl Into<Arc<[u8]>>,
+    ) -> Self {
         let bytes = bytes.into();
         Self {
-            kind: FileKind::File,
+            kind,
             mode,
             size: bytes.len() as u64,
             source: Source::Bytes(bytes),
@@ -124,6 +133,38 @@ impl Side {
         Self {
             mode,
             ..self.clone()
+        }
+    }
+
+    /// Makes a file, a symlink or a FIFO that is this.
+    pub(in crate::changes) fn create_at(&self, to: Place, mtime: Time) -> io::Result<()> {
+        match (self.kind, self.link_target(), self.stored_file()) {
+            (_, Some(target), _) => rustix::fs::symlinkat(target, to.0, to.1)?,
+            (_, _, Some(stored)) => {
+                let copy = create_file(to.0, to.1, self.mode)?;
+                let source = stored.tree.file(&stored.path)?.0;
+                copy_data(&source, &copy, self.size)?;
+                if Node::of(&source)? != stored.node {
+                    return Err(io::ErrorKind::WouldBlock.into());
+                }
+            }
+            (FileKind::File, ..) => {
+                io::copy(&mut self.open()?, &mut create_file(to.0, to.1, self.mode)?)?;
+            }
+            (kind, ..) => create_node(to.0, to.1, kind, self.mode)?,
+        }
+        set_mtime(to, mtime)
+    }
+
+    pub(in crate::changes) fn is_same_as(&self, other: &Self) -> bool {
+        self.mode == other.mode && self.has_contents_of(other)
+    }
+
+    /// The same, where `None` is no file.
+    pub(in crate::changes) fn are_same(a: Option<&Self>, b: Option<&Self>) -> bool {
+        match (a, b) {
+            (Some(a), Some(b)) => a.is_same_as(b),
+            (a, b) => a.is_none() && b.is_none(),
         }
     }
 

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::base::base_index::Layer;
-use super::base::chronicle::Chronicle;
 use super::base::runs::Runs;
-use super::base::testimony::Testimony;
 use super::base::version::BaseContents;
 use super::format;
 use super::plan::outline::Outline;
 use super::plan::scan_upper::Item;
+use super::settle_snapshot::settle_snapshot;
 use super::upper::Editor;
 use crate::common::error::Result;
 use crate::common::tree::{FileKind, Node};
@@ -59,6 +58,9 @@ pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Ve
         let (mut echoes, mut was_pruned) = (Vec::new(), false);
         for outline in &mut outlines {
             outline.scan.save_for_good()?;
+        }
+        settle_snapshot(staged, &outlines)?;
+        for outline in &outlines {
             // A root that is gone may only be unmounted.
             if outline.scan.host.exists() {
                 was_pruned |= prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
@@ -70,12 +72,10 @@ pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Ve
             false => format::write(&echoes_path(staged), &echoes)?,
         }
         unchanged = (!was_pruned).then_some(outlines);
+    } else {
+        settle_snapshot(staged, &[])?;
     }
-    if !runs.settled {
-        runs.settled = true;
-        Testimony::remove(staged)?;
-        Chronicle::remove(staged)?;
-    }
+    runs.settled = true;
     runs.save(staged).map(|()| unchanged)
 }
 
@@ -148,5 +148,6 @@ fn is_pending(outline: &Outline, path: &Path) -> bool {
 fn echoed(outline: &Outline, item: &Item) -> Option<Node> {
     let is_git_data = || in_git_dir(&outline.scan.host.path, item.path());
     let host = item.host.filter(|host| host.kind == FileKind::File)?;
-    (item.boxed.is_some() && item.base().version()?.node == host && !is_git_data()).then_some(host)
+    (item.boxed?.mtime != host.mtime && item.base().version()?.node == host && !is_git_data())
+        .then_some(host)
 }

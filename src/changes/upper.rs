@@ -11,11 +11,14 @@ use rustix::fs::{AtFlags, RenameFlags, XattrFlags};
 
 use super::base::base_index::{BaseIndex, Layer};
 use super::copy::{Place, copy_entry, create_node};
+use crate::changes::side::Side;
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::show;
-use crate::common::tree::{FileKind, Node, Tree, open_directory, parents, split};
+use crate::common::tree::{FileKind, Node, Time, Tree, open_directory, parents, split};
 use crate::overlay::{StagedBox, remove_tree};
 
+/// What a sync calls a file that it is about to put in place, beside that place.
+pub const SYNC_DRAFT: &str = ".safebox-sync";
 const OPAQUE: &str = "user.overlay.opaque";
 const ORIGIN: &str = "user.overlay.origin";
 
@@ -24,10 +27,19 @@ pub fn is_opaque(directory: impl AsFd) -> bool {
     rustix::fs::fgetxattr(directory, OPAQUE, &mut value[..]) == Ok(1) && value == *b"y"
 }
 
-/// Whether the kernel made this file by copying one of the host's.
+/// Whether the kernel made this file or directory by copying one of the host's.
 pub fn was_copied_up(upper: &Tree, path: &Path) -> bool {
-    let has_origin = |(file, _)| rustix::fs::fgetxattr(&file, ORIGIN, &mut [0; 256][..]).is_ok();
-    upper.file(path).is_ok_and(has_origin)
+    let has_origin = |file: OwnedFd| rustix::fs::fgetxattr(file, ORIGIN, &mut [0; 256][..]).is_ok();
+    let directory = upper.directory(path).ok().flatten();
+    (directory.or_else(|| Some(upper.file(path).ok()?.0.into()))).is_some_and(has_origin)
+}
+
+/// Without this mark the kernel lists a directory's whiteouts once the host's directory is gone.
+pub fn mark_as_merged(directory: impl AsFd) -> io::Result<()> {
+    match rustix::fs::fsetxattr(directory, ORIGIN, b"", XattrFlags::CREATE) {
+        Err(rustix::io::Errno::EXIST) => Ok(()),
+        other => Ok(other?),
+    }
 }
 
 /// What a run finds at a path.
@@ -163,6 +175,10 @@ impl<'a> Editor<'a> {
         self.put(path, |to| copy_entry(from, to, node))
     }
 
+    pub fn put_side(&mut self, path: &Path, side: &Side, mtime: Time) -> Result<()> {
+        self.put(path, |to| side.create_at(to, mtime))
+    }
+
     /// Makes a run see a directory of this mode at `path`, keeping the one that may be there.
     pub fn put_directory(&mut self, path: &Path, mode: u32) -> Result<()> {
         let mode = rustix::fs::Mode::from_raw_mode(mode);
@@ -230,8 +246,7 @@ impl<'a> Editor<'a> {
         let draft = self.fresh_name();
         create_node(&self.scratch.1, &draft, FileKind::Directory, mode)?;
         let directory = open_directory(&self.scratch.1, &draft)?.ok_or(io::ErrorKind::NotFound)?;
-        // Without this mark the kernel lists the whiteouts once the host's directory is gone.
-        rustix::fs::fsetxattr(&directory, ORIGIN, b"", XattrFlags::empty())?;
+        mark_as_merged(&directory)?;
         if Node::at(parent, name)?.is_some() {
             self.cover_children(&directory, path)?;
         }
@@ -240,7 +255,7 @@ impl<'a> Editor<'a> {
 
     /// Covers one by one the recorded children of a directory that covered them all at once.
     fn cover_children(&self, directory: &OwnedFd, path: &Path) -> io::Result<()> {
-        rustix::fs::fsetxattr(directory, ORIGIN, b"", XattrFlags::empty())?;
+        mark_as_merged(directory)?;
         let children = self.base_index.within(path).map(|child| split(child));
         for (_, name) in children.filter(|(parent, _)| *parent == path) {
             if let Some(child) = open_directory(directory, name)? {

@@ -5,6 +5,7 @@ use clap::builder::PossibleValue;
 use strum::{EnumMessage, VariantArray};
 
 use crate::changes::Take;
+use crate::changes::sync::Winner;
 use crate::common::dirs::StoreKind;
 use crate::questions::Answer;
 use crate::wire::rules::Backend;
@@ -27,4 +28,4 @@ macro_rules! value_enums {
     )*};
 }
 
-value_enums!(Answer, Backend, StoreKind, Take);
+value_enums!(Answer, Backend, StoreKind, Take, Winner);

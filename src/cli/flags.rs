@@ -143,6 +143,12 @@ struct RunOptions {
     /// Where a new box keeps its changes
     #[arg(long, value_name = "WHERE")]
     store: Option<StoreKind>,
+    /// Keep the project as it is now, until `safebox sync`; the box remembers this
+    #[arg(long)]
+    no_follow: bool,
+    /// Bring the host's edits in again, as a new box does
+    #[arg(long, conflicts_with = "no_follow")]
+    follow: bool,
     /// Be uid 0 inside, with no privileges
     #[arg(long)]
     root: bool,
@@ -262,6 +268,8 @@ impl Flags {
             Setting::Questions(Questions::Explain),
         );
         rules.all("--store", &options.store, Setting::Store);
+        rules.switch("--no-follow", options.no_follow, Setting::Follow(false));
+        rules.switch("--follow", options.follow, Setting::Follow(true));
         rules.switch("--root", options.root, Setting::Root(true));
         rules.switch("--no-audit", options.no_audit, Setting::Audit(false));
         Ok(rules.0)

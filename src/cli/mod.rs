@@ -15,6 +15,7 @@ mod panic;
 mod policy;
 mod review;
 mod runs;
+mod standing;
 pub mod ui;
 
 use std::cell::Cell;

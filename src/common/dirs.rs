@@ -74,6 +74,11 @@ impl Dirs {
         self.state.join("kept")
     }
 
+    /// Holds the bases of each project's files.
+    pub fn contents(&self) -> PathBuf {
+        self.state.join("contents")
+    }
+
     pub fn own(&self) -> impl Iterator<Item = &Path> {
         [Some(&self.config), Some(&self.state), self.memory.as_ref()]
             .into_iter()

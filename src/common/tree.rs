@@ -31,6 +31,9 @@ pub enum FileKind {
 pub type Time = i64;
 pub const SECOND: Time = 1_000_000_000;
 
+/// Longer than a tick of the clock that stamps files.
+pub const TICK: Time = 11_000_000;
+
 pub fn now() -> Time {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
     time(now.tv_sec, now.tv_nsec)

@@ -26,12 +26,23 @@ impl ObjectFormat {
             .find(|format| format.id_bytes() == id.len())
     }
 
-    /// Starts the id of an object of `size` bytes, such as a `blob`.
-    pub fn hasher(self, kind: &str, size: u64) -> Hasher {
-        let mut hasher = match self {
+    /// The hash, in hex, with which git ends a file of its own.
+    pub fn checksum(self, bytes: &[u8]) -> String {
+        let mut hasher = self.start();
+        hasher.update(bytes);
+        hasher.finish()
+    }
+
+    fn start(self) -> Hasher {
+        match self {
             Self::Sha1 => Hasher::Sha1(Sha1::new()),
             Self::Sha256 => Hasher::Sha256(Sha256::new()),
-        };
+        }
+    }
+
+    /// Starts the id of an object of `size` bytes, such as a `blob`.
+    pub fn hasher(self, kind: &str, size: u64) -> Hasher {
+        let mut hasher = self.start();
         hasher.update(format!("{kind} {size}\0").as_bytes());
         hasher
     }

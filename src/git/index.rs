@@ -1,10 +1,13 @@
 //! The index, versions 2 to 4, as gitformat-index(5) describes it.
 
+mod merge;
+
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+pub use self::merge::merge_indexes;
 use super::Cursor;
 use super::id::{ObjectFormat, from_hex, to_hex};
 use super::objects::Objects;
@@ -28,9 +31,7 @@ const MAX_NAME_BYTES: usize = 256 << 20;
 pub struct IndexEntry {
     pub oid: String,
     /// Seconds and nanoseconds. Like the other numbers, cut to 32 bits.
-    pub ctime: (u32, u32),
     pub mtime: (u32, u32),
-    pub inode: u32,
     pub size: u32,
 }
 
@@ -61,9 +62,7 @@ pub fn index_entries(bytes: &[u8]) -> Option<Vec<IndexEntry>> {
             let stat = entry.stat;
             entries.push(IndexEntry {
                 oid: to_hex(entry.id),
-                ctime: (stat[0], stat[1]),
                 mtime: (stat[2], stat[3]),
-                inode: stat[5],
                 size: stat[9],
             });
         }

@@ -49,6 +49,7 @@ pub fn classify(path: &Path) -> Class {
         ["lfs", "objects", _, _, _] => Class::Object,
         ["objects" | "lfs", ..] | ["info", "refs"] | ["gc.pid" | "gc.log"] => Class::Local,
         [.., name] if name.ends_with(".lock") => Class::Local,
+        _ if path.starts_with(refs::HOST_REFS) => Class::Local,
         ["refs", ..] if refs::is_name(path) => Class::Ref,
         [refs::PACKED] => Class::PackedRefs,
         ["shallow"] => Class::State,

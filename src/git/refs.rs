@@ -5,11 +5,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::changes::base::base_index::Base;
-use crate::changes::limits::HASHED_SIZE;
 use crate::common::tree::Tree;
 
 pub const PACKED: &str = "packed-refs";
+/// Where a box has the host's value of each ref that both have moved. These never cross.
+pub const HOST_REFS: &str = "refs/safebox/host";
 
 pub fn is_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'))
@@ -46,15 +46,6 @@ pub fn split<'a>(host: &Tree, path: &'a Path) -> Option<(&'a Path, &'a Path)> {
     Some((git_dir, path.strip_prefix(git_dir).ok()?))
 }
 
-/// The base, as of now, of a path where the host has no file.
-pub fn absent_base(host: &Tree, path: &Path) -> Base {
-    let packed = |(git_dir, name): (&Path, _)| {
-        let contents = host.small_file(&git_dir.join(PACKED), HASHED_SIZE)?;
-        Some(PackedRefs::parse(&contents).base_of(name))
-    };
-    split(host, path).and_then(packed).unwrap_or(Base::Absent)
-}
-
 #[derive(Default)]
 pub struct PackedRefs(pub BTreeMap<PathBuf, String>);
 
@@ -66,10 +57,6 @@ impl PackedRefs {
 
     pub fn get(&self, name: &Path) -> Option<String> {
         self.0.get(name).cloned()
-    }
-
-    pub fn base_of(&self, name: &Path) -> Base {
-        (self.get(name)).map_or(Base::Absent, |id| Base::PackedRef(id.into()))
     }
 
     /// The packed refs that `name` cannot exist beside, since one would be the other's directory.

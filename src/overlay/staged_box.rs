@@ -41,6 +41,9 @@ struct Manifest {
     project: PathBuf,
     name: BoxName,
     roots: Vec<Root>,
+    /// Whether the host's edits stay out until the user asks for them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    no_follow: bool,
 }
 
 /// A host directory whose changes the box holds.
@@ -218,6 +221,7 @@ impl StagedBox {
                 project: project.to_owned(),
                 name: name.clone(),
                 roots: Vec::new(),
+                no_follow: false,
             },
             lock,
         };
@@ -291,6 +295,22 @@ impl StagedBox {
         self.store.kind
     }
 
+    pub fn follows(&self) -> bool {
+        !self.manifest.no_follow
+    }
+
+    pub fn set_follows(&mut self, follows: bool) -> Result<()> {
+        match std::mem::replace(&mut self.manifest.no_follow, !follows) == follows {
+            true => self.write_manifest(),
+            false => Ok(()),
+        }
+    }
+
+    /// Where the project's boxes keep the contents of their bases.
+    pub fn contents_dir(&self) -> PathBuf {
+        self.store.contents.join(store::key(self.project()))
+    }
+
     pub fn records_dir(&self) -> PathBuf {
         self.dir.join("records")
     }
@@ -325,7 +345,11 @@ impl StagedBox {
 
     /// Whether every upper is empty.
     pub fn is_untouched(&self) -> bool {
-        self.roots().iter().all(|root| is_empty(&root.upper))
+        self.roots().iter().all(|root| self.is_untouched_at(root))
+    }
+
+    pub fn is_untouched_at(&self, root: &Root) -> bool {
+        is_empty(&root.upper)
     }
 
     /// Fails with "a live run is in the way" if one is.

@@ -21,6 +21,7 @@ pub struct Store {
     pub path: PathBuf,
     pub risk_notes: PathBuf,
     pub kept: PathBuf,
+    pub contents: PathBuf,
 }
 
 impl Store {
@@ -31,6 +32,7 @@ impl Store {
                 path,
                 risk_notes: notes_dir(dirs),
                 kept: dirs.kept(),
+                contents: dirs.contents(),
             }),
             StoreKind::Disk => Some(Self::disk(dirs)),
         }
@@ -42,6 +44,7 @@ impl Store {
             path: dirs.state.join("boxes"),
             risk_notes: notes_dir(dirs),
             kept: dirs.kept(),
+            contents: dirs.contents(),
         }
     }
 

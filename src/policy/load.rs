@@ -128,6 +128,7 @@ pub fn load(
             Questions::Off
         },
         store: None,
+        follow: None,
         audit: true,
         rules: Vec::new(),
         dirs: dirs.clone(),
@@ -321,6 +322,7 @@ impl Policy {
             Setting::Timeout(time) => self.limits.timeout = Some(*time),
             Setting::Store(kind) => self.store = Some(*kind),
             Setting::Questions(questions) => self.questions = *questions,
+            Setting::Follow(on) => self.follow = Some(*on),
             Setting::Root(on) => self.as_root = *on,
             Setting::Audit(on) => self.audit = *on,
             _ => {}

@@ -54,6 +54,8 @@ pub struct Policy {
     pub as_root: bool,
     pub questions: Questions,
     pub store: Option<StoreKind>,
+    /// `None` leaves the box as it is.
+    pub follow: Option<bool>,
     pub audit: bool,
     /// What all of the above was resolved from, weakest first.
     pub rules: Vec<Rule>,

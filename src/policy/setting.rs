@@ -49,6 +49,7 @@ pub enum Setting {
     Cpus(f64),
     Timeout(Duration),
     Store(StoreKind),
+    Follow(bool),
     Questions(Questions),
     Root(bool),
     Audit(bool),
@@ -119,6 +120,7 @@ impl Setting {
             Self::Timeout(time) => ("limits.timeout", format!("{time:?}")),
             Self::Store(kind) => ("run.store", <&str>::from(kind).into()),
             Self::Questions(questions) => ("run.questions", <&str>::from(questions).into()),
+            Self::Follow(on) => ("run.follow", on.to_string()),
             Self::Root(on) => ("run.root", on.to_string()),
             Self::Audit(on) => ("run.audit", on.to_string()),
         }

@@ -13,7 +13,6 @@ use super::session::Session;
 use super::start::Started;
 use super::terminal::{Choice, Relay};
 use super::{follow, requests};
-use crate::changes::{Watching, Witness};
 use crate::common::error::{Context, Error, Result};
 use crate::common::exit;
 use crate::common::sync::lock;
@@ -23,15 +22,16 @@ use crate::questions::Question;
 use crate::sys::signal::{Mask, Received};
 use crate::{control, net};
 
+const NOTED_AFTER: std::time::Duration = std::time::Duration::from_millis(500);
+
 pub struct EventLoop<'a> {
     session: &'a Arc<Session>,
     run: &'a mut Started,
     /// The seccomp listener, until the first paused call starts a thread for it.
     listener: Option<OwnedFd>,
     calls: Option<Calls>,
-    witness_starts_at: Option<Instant>,
-    watching: Option<Watching>,
-    /// When the run has lasted long enough to be worth following and noting.
+    follows_from: Option<Instant>,
+    /// When the run has lasted long enough to be worth noting.
     settles_at: Option<Instant>,
     /// The last question that was answered on the terminal, and the last that was announced.
     answered: u64,
@@ -57,9 +57,8 @@ impl<'a> EventLoop<'a> {
             run,
             listener: None,
             calls: None,
-            witness_starts_at: Some(Instant::now() + Witness::DELAY),
-            watching: None,
-            settles_at: Some(Instant::now() + follow::DELAY),
+            follows_from: Some(Instant::now() + follow::DELAY),
+            settles_at: Some(Instant::now() + NOTED_AFTER),
             answered: 0,
             announced: 0,
             is_stopping: false,
@@ -113,7 +112,7 @@ impl<'a> EventLoop<'a> {
             ];
             let deadlines = [
                 Some(room.next_look),
-                self.witness_starts_at,
+                self.follows_from,
                 self.settles_at,
                 next_expiry,
                 relay.as_ref().and_then(Relay::deadline),
@@ -163,15 +162,10 @@ impl<'a> EventLoop<'a> {
         if now >= self.run.room.next_look {
             self.run.room.look(&*self.session.reporter);
         }
-        if self
-            .witness_starts_at
-            .take_if(|time| now >= *time)
-            .is_some()
-        {
-            self.watching = self.run.witness.take().map(Witness::start);
+        if self.follows_from.take_if(|time| now >= *time).is_some() {
+            follow::start(self.session);
         }
         if self.settles_at.take_if(|time| now >= *time).is_some() {
-            follow::start(self.session, 0..self.run.overlays);
             self.session.in_background(|session| {
                 session
                     .lock_box()

@@ -1,211 +1,190 @@
-//! Showing the host's edits to a live run. An overlay caches the names that it has looked up, so
-//! it is told to forget them whenever inotify reports a change beneath it. Each version
-//! that the run is shown goes into the box's chronicle, since it may become a base.
+//! The thread that keeps a live run's box in step with the host.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::ffi::OsStr;
 use std::io;
-use std::mem::MaybeUninit;
-use std::ops::Range;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use rustix::event::PollFlags;
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::io::Errno;
+use rustix::event::{EventfdFlags, PollFlags, eventfd};
 
-use super::session::Session;
-use crate::changes::Chronicler;
-use crate::common::error::Context;
+use super::session::{Session, has_ended};
+use crate::changes::sync::{Follower, Mount, Request, StatCache, Summary};
+use crate::common::error::{Context, OrLog, Result};
 use crate::common::sync::lock;
-use crate::common::tree::{Node, Time, now};
-use crate::common::wait::ready_by;
-use crate::isolation::in_mount_namespace;
-use crate::overlay;
+use crate::common::wait::{Sleep, wait_for_any};
+use crate::isolation::{Exposure, in_mount_namespace};
+use crate::overlay::StagedBox;
+use crate::{changes, overlay};
 
-/// Shorter runs are not followed at all.
-pub const DELAY: Duration = Duration::from_millis(500);
-/// Gathers a burst of edits into one refresh.
-const SETTLING: Duration = Duration::from_millis(250);
-/// How long before this thread wakes an edit may have been made.
-const WAKING: Duration = Duration::from_millis(20);
-const MOST_WATCHES: usize = 50_000;
-/// Watched last, since they are large and seldom edited by hand.
-const BULKY: [&str; 5] = ["node_modules", "target", ".venv", "build", "vendor"];
-const CHANGES: WatchFlags = WatchFlags::CREATE
-    .union(WatchFlags::DELETE)
-    .union(WatchFlags::MOVE)
-    .union(WatchFlags::CLOSE_WRITE)
-    .union(WatchFlags::ATTRIB);
-
-/// Follows the staged ones among these overlays of the view.
-pub fn start(session: &Arc<Session>, overlays: Range<usize>) {
-    let roots: Vec<PathBuf> = (lock(&session.view).iter())
-        .flat_map(|view| &view.overlays[overlays.clone()])
-        .filter(|overlay| !overlay.exposure.is_cache)
-        .map(|overlay| &overlay.exposure.host)
-        .filter_map(|host| {
-            host.ancestors()
-                .find(|path| path.is_dir())
-                .map(PathBuf::from)
-        })
-        .collect();
-    if roots.is_empty() {
-        return;
-    }
-    session.in_background(move |session| {
-        follow(session, roots, &overlays)
-            .context("the host's edits may not show in this run")
-            .map_err(|error| {
-                error
-                    .hint("raise fs.inotify.max_user_instances, or start the run again to see them")
-            })
-    });
-}
-
-fn follow(session: &Session, roots: Vec<PathBuf>, overlays: &Range<usize>) -> io::Result<()> {
-    let mut watches = Watches::new()?;
-    // The run is shown the edits even if they cannot be recorded.
-    let chronicler = session
-        .lock_box()
-        .and_then(|staged| Chronicler::of(&staged));
-    let chronicler = chronicler.unwrap_or_default();
-    // The first round covers what changed before there were watches.
-    let mut began = chronicler.since();
-    let mut news = News {
-        paths: BTreeSet::new(),
-        needs_refresh: true,
-    };
-    watches.add(roots, began, &mut news.paths);
-    loop {
-        let looked = now();
-        let batches = chronicler.look(&news.paths, began);
-        if news.needs_refresh && !refresh(session, overlays)? {
-            return Ok(());
-        }
-        batches.into_iter().for_each(|batch| batch.record());
-        began = looked;
-        if ready_by(&watches.inotify, PollFlags::IN, Some(Instant::now())).is_empty() {
-            ready_by(&watches.inotify, PollFlags::IN, None);
-            began = now() - WAKING.as_nanos() as Time;
-        }
-        std::thread::sleep(SETTLING);
-        news = watches.take_news(began);
-    }
-}
-
-/// Whether the run is still going.
-fn refresh(session: &Session, overlays: &Range<usize>) -> io::Result<bool> {
-    let view = lock(&session.view);
-    for overlay in view
-        .iter()
-        .flat_map(|view| &view.overlays[overlays.clone()])
-    {
-        if !overlay.exposure.is_cache {
-            in_mount_namespace(&overlay.namespace, || overlay::refresh(&overlay.mount))?;
-        }
-    }
-    Ok(view.is_some())
-}
-
-fn has_changed(file: &Path, since: Time) -> bool {
-    matches!(Node::at(rustix::fs::CWD, file), Ok(Some(node)) if !node.predates(since))
-}
+/// A command that does nothing is over by then.
+pub const DELAY: Duration = Duration::from_millis(5);
+/// Lets other commands have the box between two steps.
+const PAUSE: Duration = Duration::from_millis(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-struct News {
-    /// The files that were changed, made or removed.
-    paths: BTreeSet<PathBuf>,
-    needs_refresh: bool,
+pub struct Following {
+    /// With how many of the view's overlays it has been given. It is locked before the box.
+    follower: Mutex<Option<(Follower, usize)>>,
+    /// Wakes the thread, once there is one.
+    alarm: OnceLock<Option<OwnedFd>>,
+    is_over: AtomicBool,
 }
 
-struct Watches {
-    inotify: OwnedFd,
-    directories: HashMap<i32, PathBuf>,
-    limit: usize,
-}
-
-impl Watches {
-    fn new() -> io::Result<Self> {
-        let allowed = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches");
-        let allowed = allowed
-            .ok()
-            .and_then(|number| number.trim().parse().ok())
-            .unwrap_or(8192usize);
-        Ok(Self {
-            inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?,
-            directories: HashMap::new(),
-            // The user's editor needs its share.
-            limit: MOST_WATCHES.min(allowed / 4),
-        })
+/// Brings the box up to date for a run that is about to see `exposures`.
+pub fn begin(
+    session: &Session,
+    staged: &mut StagedBox,
+    run_id: &str,
+    exposures: &[Exposure],
+) -> Result<changes::Beginning> {
+    let Session {
+        policy, reporter, ..
+    } = session;
+    policy.follow.map_or(Ok(()), |on| staged.set_follows(on))?;
+    let shown = exposures.iter().filter(|exposure| !exposure.is_cache);
+    let shown = shown.map(|exposure| exposure.host.clone()).collect();
+    let beginning = changes::before_run(staged, run_id, &policy.command, shown)?;
+    let flag = staged.name().flag();
+    if !staged.follows() && policy.follow.is_none() {
+        reporter.note(format!(
+            "this box does not follow the host; `safebox sync{flag}` brings your edits in"
+        ));
     }
+    Ok(beginning)
+}
 
-    /// Watches whole trees, shallow directories first, and finds their files that have `changed`
-    /// after `since`.
-    fn add(&mut self, trees: Vec<PathBuf>, since: Time, changed: &mut BTreeSet<PathBuf>) {
-        let (mut next, mut last) = (VecDeque::from(trees), VecDeque::new());
-        let mut is_in_bulk = false;
-        while let Some(directory) = next
-            .pop_front()
-            .or_else(|| last.pop_front().inspect(|_| is_in_bulk = true))
+/// Starts to follow the view's staged directories, or those that have been added to it.
+pub fn start(session: &Arc<Session>) {
+    let mut is_first = false;
+    let alarm = session.following.alarm.get_or_init(|| {
+        is_first = true;
+        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).or_log("there is no eventfd")
+    });
+    if is_first {
+        session.in_background(|session| follow(session));
+    } else {
+        wake(alarm.as_ref());
+    }
+}
+
+/// Does a sync now, with all that the host has done so far.
+pub fn sync(session: &Session, request: &Request) -> Result<Summary> {
+    prepare(session)?;
+    let summary = step(session, Some(request));
+    wake(session.following.alarm.get().and_then(Option::as_ref));
+    summary
+}
+
+/// For when the run's processes are gone. What they last read or did in git bears on the bases.
+pub fn finish(session: &Session) {
+    session.following.is_over.store(true, Relaxed);
+    if lock(&session.following.follower).is_some() {
+        step(session, Some(&Request::default())).or_log("the last sync of the run failed");
+    }
+}
+
+fn wake(alarm: Option<&OwnedFd>) {
+    if let Some(alarm) = alarm {
+        rustix::io::write(alarm, &1u64.to_ne_bytes()).or_log("the follower sleeps on");
+    }
+}
+
+/// Makes the follower, unless there is one or the run is over.
+fn prepare(session: &Session) -> Result<()> {
+    let following = &session.following;
+    if lock(&following.follower).is_some() {
+        return Ok(());
+    }
+    // The end of a short run must not wait for this.
+    let cache = StatCache::of(&session.dirs, &session.policy.project);
+    let mut follower = lock(&following.follower);
+    if follower.is_none() && !following.is_over.load(Relaxed) {
+        let made = Follower::new(cache).context("the host's edits will not show in this run");
+        let hint = "raise fs.inotify.max_user_instances, and start the run again";
+        *follower = Some((made.map_err(|error| error.hint(hint))?, 0));
+    }
+    Ok(())
+}
+
+fn follow(session: &Session) -> Result<()> {
+    let following = &session.following;
+    prepare(session)?;
+    let descriptors = lock(&following.follower)
+        .as_ref()
+        .map(|(it, _)| it.descriptors());
+    let Some([host, reads]) = descriptors.transpose().context("cannot follow the host")? else {
+        return Ok(());
+    };
+    let alarm = following.alarm.get().and_then(Option::as_ref);
+    let (mut is_due, mut has_warned) = (true, false);
+    while !following.is_over.load(Relaxed) {
+        if is_due {
+            let stepped = step(session, None);
+            if let Err(error) = &stepped
+                && !following.is_over.load(Relaxed)
+                && !std::mem::replace(&mut has_warned, true)
+            {
+                session.reporter.warn(format!(
+                    "the host's edits may not show in this run: {error}"
+                ));
+            }
+            if stepped.as_ref().is_ok_and(|summary| summary.files > 0) {
+                changes::collect_contents_if_due(&session.dirs, &session.policy.project);
+            }
+            std::thread::sleep(stepped.map_or(PAUSE_AFTER_FAILURE, |_| PAUSE));
+        }
+        let next = || {
+            lock(&following.follower)
+                .as_mut()
+                .and_then(|(it, _)| it.listen())
+        };
+        let interests = [Some(&host), Some(&reads), alarm];
+        let interests = interests.map(|fd| fd.map(|fd| (fd.as_fd(), PollFlags::IN)));
+        let (deadline, sleep) = (next(), Sleep::begin());
+        let [_, has_read, is_woken] = wait_for_any(interests, deadline).map(|it| !it.is_empty());
+        if let (Some(time), Some((follower, _))) =
+            (sleep.ended_at(), &mut *lock(&following.follower))
         {
-            let flags = CHANGES | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW;
-            let watch = match (self.directories.len() < self.limit)
-                .then(|| inotify::add_watch(&self.inotify, &directory, flags))
-            {
-                None | Some(Err(Errno::NOSPC)) => return,
-                Some(Err(_)) => continue,
-                Some(Ok(watch)) => watch,
-            };
-            for entry in directory.read_dir().into_iter().flatten().flatten() {
-                if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    if !is_in_bulk && has_changed(&entry.path(), since) {
-                        changed.insert(entry.path());
-                    }
-                } else if !entry.path().ends_with(".git/objects") {
-                    // Whatever adds git objects changes a ref or the index too.
-                    let is_bulky = BULKY.iter().any(|name| entry.file_name() == *name);
-                    if is_bulky { &mut last } else { &mut next }.push_back(entry.path());
-                }
-            }
-            self.directories.insert(watch, directory);
+            follower.slept_until(time);
         }
+        if let Some(alarm) = alarm.filter(|_| is_woken) {
+            rustix::io::read(alarm, &mut [0; 8]).or_log("the follower's alarm rings on");
+        }
+        is_due = has_read || is_woken || next().is_some_and(|due| due <= Instant::now());
     }
+    Ok(())
+}
 
-    /// What has happened since `began`.
-    fn take_news(&mut self, began: Time) -> News {
-        let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
-        let (mut news, mut added, mut overflowed) = (News::default(), Vec::new(), Vec::new());
-        while let Ok(event) = events.next() {
-            let kind = event.events();
-            // What is written in place needs none: the run reads the same file.
-            news.needs_refresh |= kind != ReadFlags::CLOSE_WRITE;
-            if kind.contains(ReadFlags::IGNORED) {
-                self.directories.remove(&event.wd());
-            } else if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
-                let directories = self.directories.values();
-                overflowed.extend(
-                    directories
-                        .min_by_key(|path| path.as_os_str().len())
-                        .cloned(),
-                );
-            } else if let (Some(parent), Some(name)) =
-                (self.directories.get(&event.wd()), event.file_name())
-            {
-                let path = parent.join(OsStr::from_bytes(name.to_bytes()));
-                if !kind.contains(ReadFlags::ISDIR) {
-                    news.paths.insert(path);
-                } else if kind.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
-                    added.push(path);
-                }
-            }
+fn step(session: &Session, request: Option<&Request>) -> Result<Summary> {
+    let following = &session.following;
+    let mut follower = lock(&following.follower);
+    let (follower, known) = follower.as_mut().ok_or_else(has_ended)?;
+    let staged = session.lock_box()?;
+    {
+        let view = lock(&session.view);
+        let overlays = &view.as_ref().ok_or_else(has_ended)?.overlays;
+        for overlay in overlays[*known..].iter().filter(|it| !it.exposure.is_cache) {
+            follower.add(Mount {
+                host: overlay.exposure.host.clone(),
+                fd: overlay
+                    .mount
+                    .try_clone()
+                    .context("cannot follow the host")?,
+            });
         }
-        self.add(added, Time::MIN, &mut news.paths);
-        self.add(overflowed, began, &mut news.paths);
-        news
+        *known = overlays.len();
     }
+    let must_stop = || following.is_over.load(Relaxed);
+    let report = follower.step(&staged, request, &|| refresh(session), &must_stop)?;
+    Ok(report.into())
+}
+
+/// An overlay caches the names that it has looked up, and must be told to forget them.
+fn refresh(session: &Session) -> io::Result<()> {
+    let view = lock(&session.view);
+    let overlays = view.iter().flat_map(|view| &view.overlays);
+    (overlays.filter(|overlay| !overlay.exposure.is_cache))
+        .try_for_each(|it| in_mount_namespace(&it.namespace, || overlay::refresh(&it.mount)))
 }

@@ -154,17 +154,17 @@ impl Session {
         let live = staged.live_runs()?;
         let (staging, exposures) = Staging::prepare(&plan, &mut staged, &live)?;
         let mut additions = Additions::make(&plan, staging, &self.runs_dir, only)?;
-        let overlays = {
+        {
             let mut view = lock(&self.view);
             let view = view.as_mut().ok_or_else(has_ended)?;
-            let added = view.add(
+            view.add(
                 exposures,
                 std::mem::take(&mut additions.overlays),
                 &additions.namespace,
             );
-            view.claim.publish(&staged).map(|()| added)?
-        };
-        follow::start(self, overlays);
+            view.claim.publish(&staged)?;
+        }
+        follow::start(self);
         Ok(additions)
     }
 }

@@ -143,6 +143,7 @@ impl Run<'_> {
         let ending = EventLoop::new(&session, &mut started).run();
         trace.step("command");
         drop(following);
+        follow::finish(&session);
         let refusals = end_network(&session);
 
         let staged = session.lock_box()?;

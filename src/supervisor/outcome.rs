@@ -45,6 +45,7 @@ impl Outcome {
 
 pub(super) fn is_disposable(staged: &StagedBox) -> bool {
     staged.is_untouched()
+        && staged.follows()
         && !staged.has_cache_contents()
         && !changes::has_checkpoints(staged)
         && !staged.is_live()

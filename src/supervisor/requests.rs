@@ -1,9 +1,10 @@
-//! What the supervisor does for `allow`, `requests`, `answer` and `kill`.
+//! What the supervisor does for `allow`, `requests`, `answer`, `sync` and `kill`.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::asking::release;
+use super::follow;
 use super::session::Session;
 use crate::common::error::{Error, Result};
 use crate::common::sync::lock;
@@ -11,7 +12,7 @@ use crate::control::{Reply, Request, Response};
 use crate::questions::{Decision, Outcome, Question, Subject};
 
 pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
-    let mut had_already = false;
+    let (mut had_already, mut synced) = (false, None);
     match request {
         Request::AllowPath { path, writable } => {
             let mut covered = Vec::new();
@@ -28,6 +29,7 @@ pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
         }
         Request::AllowHost(rule) => session.grant_host(&rule.parse()?)?,
         Request::Publish(port) => session.publish(port.parse()?)?,
+        Request::Sync(request) => synced = Some(follow::sync(session, &request)?),
         Request::Questions => {}
         Request::Answer { id, decision } => answer(session, id, decision)?,
         Request::End => {
@@ -42,6 +44,7 @@ pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
     Ok(Response {
         questions,
         had_already,
+        synced,
     })
 }
 

@@ -29,6 +29,7 @@ pub struct Session {
     pub audit: Arc<audit::Log>,
     /// This and `network` are there from when init reports them until the run ends.
     pub view: Mutex<Option<LiveView>>,
+    pub following: super::follow::Following,
     pub network: Mutex<Option<net::Network>>,
     pub questions: Mutex<PendingQuestions>,
     pub last_question: Mutex<u64>,
@@ -61,14 +62,12 @@ pub struct LiveOverlay {
 }
 
 impl LiveView {
-    /// Returns the indices of the new overlays.
     pub fn add(
         &mut self,
         exposures: Vec<Exposure>,
         mounts: Vec<OwnedFd>,
         namespace: &Arc<OwnedFd>,
-    ) -> std::ops::Range<usize> {
-        let first = self.overlays.len();
+    ) {
         for (exposure, mount) in exposures.into_iter().zip(mounts) {
             self.claim
                 .record
@@ -80,7 +79,6 @@ impl LiveView {
                 namespace: namespace.clone(),
             });
         }
-        first..self.overlays.len()
     }
 }
 
@@ -112,6 +110,7 @@ impl Session {
             abi,
             audit,
             view: Mutex::default(),
+            following: Default::default(),
             network: Mutex::default(),
             questions: Mutex::default(),
             last_question: Mutex::default(),

@@ -12,6 +12,7 @@ use rustix::process::{Signal, getegid, geteuid};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::calls;
+use super::follow;
 use super::room::Room;
 use super::session::{LiveView, NetworkLink, Session};
 use super::terminal::{Relay, UserTerminal};
@@ -28,7 +29,7 @@ use crate::limits::Enforcement;
 use crate::overlay::{RunRecord, StagedBox};
 use crate::policy::{Access, FileGrant, Origin, Policy, Questions};
 use crate::sys::signal::{Mask, Signals};
-use crate::{audit, changes, control, net, sys};
+use crate::{audit, control, net, sys};
 
 /// The signals that the supervisor passes on, or acts on.
 const HANDLED: [Signal; 10] = [
@@ -52,9 +53,6 @@ pub struct Started {
     pub signals: Signals,
     /// The signal mask that safebox was started with.
     pub signal_mask: Mask,
-    /// How many overlays the view began with.
-    pub overlays: usize,
-    pub witness: Option<changes::Witness>,
     /// Readable once the run first uses the network.
     pub activity_fd: Option<OwnedFd>,
 }
@@ -82,7 +80,7 @@ pub fn start(
         &*session.reporter,
     );
     let (staging, exposures) = Staging::prepare(&plan, staged, &live)?;
-    let beginning = changes::before_run(staged, run_id, &policy.command)?;
+    let beginning = follow::begin(session, staged, run_id, &exposures)?;
     let claim = staged.claim(RunRecord::new(run_id.into(), command_line(&policy.command)))?;
     trace.step("box");
 
@@ -114,7 +112,7 @@ pub fn start(
     })?;
 
     // Init is building the view meanwhile.
-    let witness = beginning.record(staged)?;
+    beginning.record(staged)?;
     if !needs_serving {
         init.order(&Order::Start);
     }
@@ -130,7 +128,7 @@ pub fn start(
         namespace: namespace.clone(),
         overlays: Vec::new(),
     };
-    let overlays = view.add(exposures, ready.overlays, &namespace).len();
+    view.add(exposures, ready.overlays, &namespace);
     view.claim.publish(staged)?;
     *lock(&session.view) = Some(view);
     if needs_serving {
@@ -156,8 +154,6 @@ pub fn start(
         control,
         signals,
         signal_mask,
-        overlays,
-        witness: Some(witness),
         activity_fd: activity_fd.transpose()?,
     })
 }

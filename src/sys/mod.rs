@@ -1,6 +1,7 @@
 //! System calls that have no safe wrapper elsewhere. The only module with `unsafe`.
 
 mod landlock;
+mod lease;
 pub mod mount;
 pub mod net;
 pub mod process;
@@ -12,6 +13,7 @@ mod user_namespace;
 use std::os::fd::{AsFd, AsRawFd};
 
 pub use landlock::landlock_abi;
+pub use lease::Lease;
 pub use streams::{is_piped, replace_streams, standard_streams};
 pub use user_namespace::{enter_user_namespace, gain_owner_access, map_ids};
 

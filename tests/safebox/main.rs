@@ -14,3 +14,4 @@ mod net;
 mod policy;
 mod review;
 mod run;
+mod sync;

@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::version::{BaseContents, Version};
 use crate::changes::format::{self, Found};
+use crate::changes::side::Side;
 use crate::common::error::Result;
+use crate::common::tree::FileKind;
+use crate::git::refs::PackedRefs;
 use crate::overlay::{Root, StagedBox};
 
 /// The host's version of a path that the box's was made from.
@@ -21,7 +24,7 @@ pub enum Base {
     PackedRef(Box<str>),
     /// The host changed it during the run, before anything was learnt of it.
     Unknown,
-    /// The run could see a later version than this one, and may have undone the host's edit.
+    /// The box's version undoes an edit that the host made during the run.
     Doubtful(Box<Version>),
 }
 
@@ -48,6 +51,31 @@ impl Base {
         }
     }
 
+    pub fn of_packed(packed: &PackedRefs, name: &Path) -> Self {
+        (packed.get(name)).map_or(Self::Absent, |id| Self::PackedRef(id.into()))
+    }
+
+    /// Whether `side` is this version. `None` is no file.
+    pub fn matches(&self, side: Option<&Side>) -> bool {
+        match side {
+            None => self.is_absent(),
+            Some(side) => self.version().is_some_and(|base| base.matches(side)),
+        }
+    }
+
+    /// Whether the two are known to be the same version.
+    pub fn is_alike(&self, other: &Self) -> bool {
+        match (self.version(), other.version()) {
+            (Some(a), Some(b)) if (a.node.kind, a.node.mode) != (b.node.kind, b.node.mode) => false,
+            (Some(a), Some(b)) => match (a.node.kind, a.digest, b.digest) {
+                (FileKind::Directory | FileKind::Fifo, ..) => true,
+                (_, Some(a), Some(b)) => a == b,
+                _ => a.node.is_moved(&b.node),
+            },
+            _ => self.is_absent() && other.is_absent(),
+        }
+    }
+
     pub fn is_absent(&self) -> bool {
         matches!(self, Self::Absent | Self::PackedRef(_))
     }
@@ -57,6 +85,18 @@ impl From<Version> for Base {
     fn from(version: Version) -> Self {
         Self::Known(Box::new(version))
     }
+}
+
+/// A change that the host made to a path under a live run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostEdit {
+    /// `Base::Unknown` stands for a version that came and went before it could be recorded.
+    pub before: Base,
+    pub after: Base,
+    /// Whether the run has read the file since.
+    pub is_read: bool,
+    /// Whether the run saw the host's file directly, and so each version as it was written.
+    pub was_exposed: bool,
 }
 
 /// A base with its contents, so that it can outlast the box's base contents.
@@ -98,8 +138,7 @@ pub struct Record {
     /// Committed under a live run. Its overlay may not know that the host now has the file, and
     /// then leaves no whiteout when the run deletes it.
     pub committed_live: bool,
-    /// The base was told from the box's version, which a live run can still change. It is worked
-    /// out afresh until the runs are over or the path is committed.
+    /// Only an earlier release sets this, on a base that it had guessed and not yet confirmed.
     pub is_provisional: bool,
 }
 
@@ -114,9 +153,11 @@ impl Record {
         }
     }
 
-    /// Whether an upper with no entry here means that the box deleted the file.
-    pub fn outlives_entry(&self) -> bool {
-        self.committed_live || matches!(self.base, Base::PackedRef(_))
+    /// Whether an upper with no entry here means that the box deleted the file. It does not once
+    /// a sync has deleted it, which `edits` would show.
+    pub fn outlives_entry(&self, edits: &[HostEdit]) -> bool {
+        (self.committed_live || matches!(self.base, Base::PackedRef(_)))
+            && !edits.iter().any(|edit| edit.after.is_absent())
     }
 }
 
@@ -138,6 +179,12 @@ impl Layer {
             root: root.clone(),
             base_index: staged.records_dir().join(format!("{}.ledger", root.key())),
         }
+    }
+
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        let hidden = &self.root.hidden;
+        let is_listed = |path| hidden.binary_search_by(|it| it.as_path().cmp(path)).is_ok();
+        !hidden.is_empty() && path.ancestors().any(is_listed)
     }
 
     /// Sorted by path. `None` if a crash has destroyed them.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::changes::base::base_index::Layer;
 use crate::changes::format::{self, Found};
 use crate::common::error::Result;
 use crate::common::text::command_line;
@@ -26,12 +27,6 @@ pub struct Run {
     pub ended: Option<Time>,
 }
 
-impl Run {
-    pub fn was_live_at(&self, moment: Time) -> bool {
-        self.started <= moment && self.ended.is_none_or(|ended| moment <= ended)
-    }
-}
-
 #[derive(Serialize, Deserialize)]
 pub struct Runs {
     /// When the earliest of the latest overlapping runs began.
@@ -45,17 +40,31 @@ pub struct Runs {
 
 impl Runs {
     pub fn load(staged: &StagedBox) -> Result<Self> {
-        let (since, settled) = match format::find(&path(staged))? {
-            Found::Value(runs) => return Ok(runs),
-            Found::Nothing => (Time::MAX, true),
-            Found::Damaged => (Time::MIN, false),
-        };
-        Ok(Self {
+        let unrecorded = |since, settled| Self {
             since,
             roots: Vec::new(),
             settled,
             list: Vec::new(),
-        })
+        };
+        let mut runs = match format::find(&path(staged))? {
+            Found::Value(runs) => runs,
+            Found::Nothing => unrecorded(Time::MAX, true),
+            Found::Damaged => unrecorded(Time::MIN, false),
+        };
+        // A settled box has a record of all that it holds. If that is gone, no base can be proven.
+        let has_lost_index =
+            |root| !staged.is_untouched_at(root) && !Layer::of(staged, root).base_index.exists();
+        if runs.settled && staged.roots().iter().any(has_lost_index) {
+            (runs.since, runs.settled) = (Time::MIN, false);
+        }
+        Ok(runs)
+    }
+
+    /// When the oldest run on record began.
+    pub fn first_start(&self) -> Time {
+        self.list
+            .first()
+            .map_or(self.since, |run| run.started.min(self.since))
     }
 
     pub fn save(&self, staged: &StagedBox) -> Result<()> {
@@ -78,7 +87,7 @@ impl Runs {
             .collect();
     }
 
-    pub fn add(&mut self, staged: &StagedBox, id: &str, command: &[OsString]) {
+    pub fn add(&mut self, id: &str, command: &[OsString]) {
         let mut command = command_line(command);
         if let Some((end, _)) = command.char_indices().nth(REMEMBERED_CHARACTERS) {
             command.replace_range(end.., "...");
@@ -87,12 +96,7 @@ impl Runs {
         self.list.drain(..excess);
         self.list.push(Run {
             id: id.to_owned(),
-            // A run that joins others is told from them by the times of files.
-            started: if staged.is_live() {
-                moment(&staged.records_dir())
-            } else {
-                now()
-            },
+            started: now(),
             command,
             status: None,
             ended: None,

@@ -1,17 +1,17 @@
 //! What is remembered of a file, so that it can be recognised and merged against later.
 
-use std::cell::OnceCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::changes::base::store::{ContentStore, Hash};
 use crate::changes::copy::is_cheap_to_hash;
-use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE, SAVED_BYTES};
+use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::merge::is_text;
 use crate::changes::side::Side;
-use crate::common::tree::{FileKind, Node, free_space};
+use crate::common::tree::{FileKind, Node, now};
 use crate::git::index_digest;
 use crate::git::layout::is_index;
 use crate::overlay::StagedBox;
@@ -26,6 +26,20 @@ pub enum Digest {
 impl Digest {
     pub fn of_bytes(bytes: &[u8]) -> Self {
         Self::Bytes(blake3::hash(bytes).into())
+    }
+
+    /// What its contents are stored under.
+    pub fn hash(self) -> Hash {
+        match self {
+            Self::Bytes(hash) | Self::Index(hash) => hash,
+        }
+    }
+
+    fn is_of(self, bytes: &[u8]) -> bool {
+        match self {
+            Self::Bytes(_) => Self::of_bytes(bytes) == self,
+            Self::Index(hash) => index_digest(bytes) == Some(hash),
+        }
     }
 
     /// `path` is where the file belongs on the host.
@@ -43,7 +57,7 @@ impl Digest {
             return side.snapshot(HASHED_SIZE).as_deref().map(Self::of_bytes);
         };
         stored.steadily(|file| {
-            if !is_cheap_to_hash(file, side.size)? {
+            if side.size > MERGED_SIZE && !is_cheap_to_hash(file, side.size)? {
                 return Ok(None);
             }
             let mut hasher = blake3::Hasher::new();
@@ -57,7 +71,7 @@ impl Digest {
 pub struct Version {
     pub node: Node,
     pub digest: Option<Digest>,
-    /// Where the contents start in the box's `BaseContents`.
+    /// Where the contents start in the `bases` file of a box that has one. New boxes do not.
     saved: Option<u64>,
 }
 
@@ -71,27 +85,78 @@ impl Version {
         }
     }
 
-    /// Remembers as much of `side`, which belongs at `path`, as there is room for.
-    pub fn capture(node: Node, side: &Side, path: &Path, base_contents: &BaseContents) -> Self {
-        match side.snapshot(MERGED_SIZE) {
-            Some(bytes) => Self::of_bytes(node, &bytes, path, base_contents),
+    /// Remembers `side`, which belongs at `path`, with its contents if a merge could need them.
+    pub fn capture(node: Node, side: &Side, path: &Path, contents: &BaseContents) -> Self {
+        match side.snapshot(if is_index(path) {
+            HASHED_SIZE
+        } else {
+            MERGED_SIZE
+        }) {
+            Some(bytes) if is_text(&bytes) || is_index(path) => {
+                Self::of_bytes(node, &bytes, path, contents)
+            }
+            Some(bytes) => Self::new(node, Some(Digest::of_bytes(&bytes))),
             None => Self::new(node, Digest::of(side, path)),
         }
     }
 
-    pub fn of_bytes(node: Node, bytes: &[u8], path: &Path, base_contents: &BaseContents) -> Self {
+    /// Stores the bytes, if there is room.
+    pub fn of_bytes(node: Node, bytes: &[u8], path: &Path, contents: &BaseContents) -> Self {
         let as_index = is_index(path).then(|| index_digest(bytes)).flatten();
-        let can_merge = node.kind == FileKind::File && is_text(bytes);
-        Self {
-            node,
-            digest: Some(as_index.map_or_else(|| Digest::of_bytes(bytes), Digest::Index)),
-            saved: can_merge.then(|| base_contents.add(bytes)).flatten(),
+        let digest = as_index.map_or_else(|| Digest::of_bytes(bytes), Digest::Index);
+        let version = Self::new(node, Some(digest));
+        if matches!(node.kind, FileKind::File | FileKind::Symlink) && !version.is_stored(contents) {
+            contents.store.put(&digest.hash(), bytes);
+        }
+        version
+    }
+
+    /// The same for a version that no inode has.
+    pub fn of_made(side: &Side, path: &Path, contents: &BaseContents) -> Self {
+        let node = Node {
+            kind: side.kind,
+            mode: side.mode,
+            size: side.size,
+            inode: 0,
+            mtime: now(),
+            ctime: 0,
+        };
+        match side.snapshot(HASHED_SIZE).filter(|_| !side.is_directory()) {
+            Some(bytes) => Self::of_bytes(node, &bytes, path, contents),
+            None => Self::new(node, None),
         }
     }
 
-    pub fn contents(&self, base_contents: &BaseContents) -> Option<Vec<u8>> {
-        let bytes = base_contents.get(self.saved?, self.node.size)?;
-        (Some(Digest::of_bytes(&bytes)) == self.digest).then_some(bytes)
+    pub fn is_stored(&self, contents: &BaseContents) -> bool {
+        match self.digest {
+            // Any index with the same entries will do, whatever its size.
+            Some(Digest::Index(hash)) => contents.store.has(&hash, None),
+            Some(Digest::Bytes(hash)) => contents.store.has(&hash, Some(self.node.size)),
+            None => false,
+        }
+    }
+
+    /// `None` if they were never stored, or have been lost or damaged.
+    pub fn contents(&self, contents: &BaseContents) -> Option<Vec<u8>> {
+        let digest = self.digest?;
+        let saved = self.saved.and_then(|at| contents.saved(at, self.node.size));
+        if let Some(bytes) = saved.filter(|bytes| digest.is_of(bytes)) {
+            return Some(bytes);
+        }
+        let bytes = contents.store.get(&digest.hash())?;
+        if !digest.is_of(&bytes) {
+            contents.store.forget(&digest.hash());
+            return None;
+        }
+        Some(bytes)
+    }
+
+    pub fn side(&self, contents: &BaseContents) -> Option<Side> {
+        let bytes = match self.node.kind {
+            FileKind::File | FileKind::Symlink => self.contents(contents)?,
+            _ => Vec::new(),
+        };
+        Some(Side::of_bytes(self.node.kind, self.node.mode, bytes))
     }
 
     pub fn matches(&self, side: &Side) -> bool {
@@ -100,57 +165,42 @@ impl Version {
 
     /// What cannot be proven the same counts as different.
     pub fn has_contents_of(&self, side: &Side) -> bool {
+        let is_same_file = || side.stored_file().is_some_and(|it| it.node == self.node);
         match (side.kind, self.digest) {
             (kind, _) if kind != self.node.kind => false,
             (FileKind::Directory | FileKind::Fifo, _) => true,
             (_, Some(Digest::Index(_))) => Digest::of_index(side) == self.digest,
             _ if side.size != self.node.size => false,
+            // Times can stand still under an edit, so they are trusted only where reading is dear.
+            _ if side.size > MERGED_SIZE && is_same_file() => true,
             (_, Some(Digest::Bytes(_))) => Digest::of_contents(side) == self.digest,
-            (_, None) => (side.stored_file()).is_some_and(|stored| stored.node == self.node),
+            (_, None) => is_same_file(),
         }
     }
 }
 
-/// The contents of a box's bases, end to end in one file that only grows. Losing some is safe:
-/// a merge that needs them becomes a conflict.
+/// Where the contents of a box's bases are. Losing some is safe: a merge that needs them becomes
+/// a conflict.
 pub struct BaseContents {
-    path: PathBuf,
-    /// The file, and the length that it may reach.
-    file: OnceCell<Option<(File, u64)>>,
+    pub store: ContentStore,
+    /// A box from before there was a store has its own, end to end in this file.
+    saved: PathBuf,
 }
 
 impl BaseContents {
-    /// Refs are this small, and are kept whatever the budget.
-    const TINY: usize = 256;
-
     pub fn of(staged: &StagedBox) -> Self {
         Self {
-            path: staged.records_dir().join("bases"),
-            file: OnceCell::new(),
+            store: ContentStore::at(&staged.contents_dir()),
+            saved: staged.records_dir().join("bases"),
         }
     }
 
-    fn file(&self) -> Option<&(File, u64)> {
-        let open = || {
-            let mut options = File::options();
-            let file = options.read(true).write(true).create(true).open(&self.path);
-            let file = file.ok()?;
-            let room = file.metadata().ok()?.len() + free_space(&file) / 4;
-            Some((file, room.min(SAVED_BYTES)))
-        };
-        self.file.get_or_init(open).as_ref()
-    }
-
-    fn add(&self, bytes: &[u8]) -> Option<u64> {
-        let (file, room) = self.file()?;
-        let offset = file.metadata().ok()?.len();
-        let fits = bytes.len() <= Self::TINY || offset + bytes.len() as u64 <= *room;
-        (fits && file.write_all_at(bytes, offset).is_ok()).then_some(offset)
-    }
-
-    fn get(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
+    fn saved(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
         let mut bytes = vec![0; size.min(MERGED_SIZE) as usize];
-        self.file()?.0.read_exact_at(&mut bytes, offset).ok()?;
+        File::open(&self.saved)
+            .ok()?
+            .read_exact_at(&mut bytes, offset)
+            .ok()?;
         Some(bytes)
     }
 }

@@ -3,6 +3,7 @@
 pub mod git;
 pub mod hazards;
 pub mod links;
+pub mod moved;
 pub mod outline;
 mod renames;
 pub mod resolve;
@@ -110,6 +111,9 @@ impl ChangePlan {
         base_contents: &BaseContents,
     ) -> Self {
         if outlines.iter().any(|outline| !outline.changes.is_empty()) {
+            for outline in &mut outlines {
+                moved::follow_host_renames(staged, outline, base_contents);
+            }
             let hazards = Hazards::load();
             for outline in &mut outlines {
                 mark_ignored(outline);
@@ -234,8 +238,8 @@ fn take_implied(changes: &mut Vec<Change>) -> Vec<Change> {
         .collect()
 }
 
-/// Folds each deletion that has a like addition into it. If the host changed the deleted file,
-/// the pair is held as one.
+/// Folds each deletion that has a like addition into it. What the host changed in the deleted
+/// file is merged into the added one, or else the pair is held as one.
 fn join_renames(scan: &UpperScan, changes: &mut Vec<Change>, base_contents: &BaseContents) {
     let candidates = |kind| {
         changes.iter().enumerate().filter(move |(_, change)| {
@@ -277,6 +281,7 @@ fn join_renames(scan: &UpperScan, changes: &mut Vec<Change>, base_contents: &Bas
             attention: changes[to].attention.or(changes[from].attention),
             ..changes[to].clone()
         };
+        moved::merge_across_rename(scan, &mut changes[to], base_contents);
     }
     let mut is_joined = is_joined.into_iter();
     changes.retain(|_| is_joined.next() == Some(false));

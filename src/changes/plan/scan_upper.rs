@@ -9,15 +9,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::changes::base::base_index::{Base, Layer, Record};
-use crate::changes::base::proof::{Evidence, Prover};
 use crate::changes::base::runs::Runs;
+use crate::changes::base::snapshot::Snapshot;
+use crate::changes::base::unscanned::{Evidence, FirstBases};
 use crate::changes::base::version::BaseContents;
+use crate::changes::base::{stale_ref, stale_write};
 use crate::changes::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_PATHS};
+use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
 use crate::changes::upper::is_opaque;
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::{quote, show};
 use crate::common::tree::{FileKind, Node, Time, Tree, names_in, open_directory, parents};
+use crate::git::layout::in_git_dir;
 use crate::overlay::StagedBox;
 
 /// A path where a run would not simply see the host's file.
@@ -28,6 +32,10 @@ pub struct Item {
     pub host: Option<Node>,
     /// Deleted with no whiteout to show for it.
     pub vanished: bool,
+    /// The base that the syncs of the live runs have given it, which the record does not have yet.
+    synced: Option<Base>,
+    /// Whether the box's version replaces lines that the host wrote during a run.
+    pub replaces_host_lines: bool,
 }
 
 impl Item {
@@ -36,7 +44,7 @@ impl Item {
     }
 
     pub fn base(&self) -> &Base {
-        &self.record.base
+        self.synced.as_ref().unwrap_or(&self.record.base)
     }
 }
 
@@ -59,6 +67,8 @@ impl UpperScan {
         runs: &Runs,
         base_contents: &BaseContents,
     ) -> Result<Self> {
+        finish_interrupted(&staged.records_dir());
+        let snapshot = Snapshot::load(&staged.records_dir())?;
         let host = Tree::open_or_empty(&layer.root.host)?;
         let upper = Tree::open(&layer.root.upper)?;
         let records = layer.read_records()?;
@@ -74,13 +84,8 @@ impl UpperScan {
             staged,
             layer: &layer,
             nested_roots: nested.collect(),
-            prover: Prover::new(
-                staged,
-                &layer,
-                (since, &runs.list),
-                (&host, &upper),
-                base_contents,
-            ),
+            snapshot: &snapshot,
+            first_bases: FirstBases::new(&layer, since, (&host, &upper), &snapshot, base_contents),
             records: records.unwrap_or_default().into_iter().peekable(),
             items: Vec::new(),
             name_bytes: 0,
@@ -94,23 +99,56 @@ impl UpperScan {
         walk.directory(&Directory {
             path: Path::new(""),
             depth: 0,
-            evidence: walk
-                .prover
-                .top(runs, host_top.as_ref().and_then(|top| Node::of(top).ok())),
+            evidence: {
+                let top = host_top.as_ref().and_then(|top| Node::of(top).ok());
+                Evidence::of_root(runs, &layer.root, top, since)
+            },
             upper: Some(open(&upper)?),
             host: host_top,
             covers: false,
             sealed: false,
         })?;
         let Walk { items, is_news, .. } = walk;
-        Ok(Self {
+        let mut scan = Self {
             layer,
             host,
             upper,
             items,
             consulted: BTreeMap::new(),
             is_news,
-        })
+        };
+        scan.apply_syncs(&snapshot, base_contents);
+        Ok(scan)
+    }
+
+    fn apply_syncs(&mut self, snapshot: &Snapshot, contents: &BaseContents) {
+        for (absolute, entry) in snapshot.within(&self.host.path) {
+            let path = absolute.strip_prefix(&self.host.path).unwrap_or(absolute);
+            let place = (entry.is_synced || entry.replaces_host_lines).then(|| {
+                self.items
+                    .binary_search_by(|item| (**item.path()).cmp(path))
+            });
+            let Some(Ok(place)) = place else { continue };
+            let own = self.box_side(&self.items[place]);
+            let item = &mut self.items[place];
+            item.replaces_host_lines = entry.replaces_host_lines;
+            if !entry.is_synced {
+                continue;
+            }
+            item.synced = Some(if in_git_dir(&self.host.path, path) {
+                stale_ref::judge(
+                    path,
+                    entry,
+                    own.as_ref(),
+                    [&self.upper, &self.host],
+                    contents,
+                )
+            } else {
+                let verdict = stale_write::judge(absolute, entry, own.as_ref(), contents);
+                item.replaces_host_lines = verdict.replaces_host_lines;
+                verdict.base
+            });
+        }
     }
 
     pub fn save(&self) -> Result<()> {
@@ -123,7 +161,9 @@ impl UpperScan {
     /// For once no run can change the layer any more.
     pub fn save_for_good(&mut self) -> Result<()> {
         for item in &mut self.items {
-            self.is_news |= std::mem::take(&mut item.record.is_provisional);
+            if let Some(base) = item.synced.take() {
+                (item.record.base, self.is_news) = (base, true);
+            }
         }
         self.save()
     }
@@ -142,7 +182,7 @@ impl UpperScan {
     }
 
     pub fn is_hidden(&self, path: &Path) -> bool {
-        is_hidden(&self.layer, path)
+        self.layer.is_hidden(path)
     }
 
     /// `None` also for a symlink that was replaced just now.
@@ -179,16 +219,6 @@ impl UpperScan {
     }
 }
 
-fn is_hidden(layer: &Layer, path: &Path) -> bool {
-    let hidden = &layer.root.hidden;
-    let is_listed = |path| {
-        hidden
-            .binary_search_by(|found| found.as_path().cmp(path))
-            .is_ok()
-    };
-    !hidden.is_empty() && path.ancestors().any(is_listed)
-}
-
 struct Directory<'a> {
     path: &'a Path,
     depth: usize,
@@ -205,7 +235,8 @@ struct Walk<'a> {
     staged: &'a StagedBox,
     layer: &'a Layer,
     nested_roots: Vec<&'a Path>,
-    prover: Prover<'a>,
+    snapshot: &'a Snapshot,
+    first_bases: FirstBases<'a>,
     /// In the order of the walk.
     records: Peekable<std::vec::IntoIter<Record>>,
     items: Vec<Item>,
@@ -225,6 +256,9 @@ impl Walk<'_> {
             let found = names_in(listed).map_err(|error| self.refusal(directory.path, &error))?;
             names.extend(found);
         }
+        if directory.covers && directory.sealed {
+            names.extend(self.synced_children(directory.path));
+        }
         names.sort();
         names.dedup();
         let mut names = names.into_iter().peekable();
@@ -239,6 +273,16 @@ impl Walk<'_> {
             };
             self.entry(directory, &name)?;
         }
+    }
+
+    /// What a sync has put where the box covers the host. Deleting it leaves no whiteout.
+    fn synced_children(&self, path: &Path) -> Vec<OsString> {
+        let directory = self.layer.root.host.join(path);
+        let children = self.snapshot.children(&directory);
+        let synced = children.filter(|(_, entry)| entry.is_synced && !entry.base.is_absent());
+        synced
+            .filter_map(|(child, _)| Some(child.file_name()?.to_owned()))
+            .collect()
     }
 
     fn next_recorded_child(&mut self, path: &Path) -> Option<&OsStr> {
@@ -277,21 +321,27 @@ impl Walk<'_> {
 
         let known = self.records.next_if(|record| record.path == path);
         let was_sealed = known.as_ref().map(|record| record.sealed);
-        let hidden = is_hidden(self.layer, &path);
+        let hidden = self.layer.is_hidden(&path);
+        let entry = self.snapshot.entry(&root.join(&path));
+        let is_synced = entry.is_some_and(|it| it.is_synced && !it.base.is_absent());
         let record = match known {
-            Some(record) if shows_host && !record.outlives_entry() => None,
-            Some(record) if record.is_provisional && !shows_host => {
+            Some(record)
+                if shows_host && !record.outlives_entry(entry.map_or(&[], |it| &it.edits)) =>
+            {
+                None
+            }
+            Some(record) if record.is_provisional => {
                 self.is_news = true;
-                Some(self.prover.record(&path, Evidence::Unproven, own, host))
+                Some(Record::new(&path, Base::Unknown))
             }
             Some(record) => Some(record),
             None if shows_host => None,
             None => {
-                let record = match parent.sealed || hidden {
-                    true => Record::new(&path, Base::Absent),
-                    false => self.prover.record(&path, parent.evidence, own, host),
+                let base = match parent.sealed || hidden {
+                    true => Base::Absent,
+                    false => self.first_bases.base(&path, parent.evidence, own, host),
                 };
-                (own.is_some() || !record.base.is_absent()).then_some(record)
+                (own.is_some() || is_synced || !base.is_absent()).then(|| Record::new(&path, base))
             }
         };
         let sealed = parent.sealed || (covers && (was_sealed == Some(true) || hidden));
@@ -307,17 +357,20 @@ impl Walk<'_> {
                 boxed,
                 host,
                 vanished: shows_host,
+                synced: None,
+                replaces_host_lines: false,
             });
         }
 
         let expands = covers && !sealed && host.is_some_and(|host| host.is_directory());
-        if upper.is_none() && !expands && self.next_recorded_child(&path).is_none() {
+        let has_synced = covers && is_synced && !self.synced_children(&path).is_empty();
+        if upper.is_none() && !expands && !has_synced && self.next_recorded_child(&path).is_none() {
             return Ok(());
         }
         self.directory(&Directory {
             path: &path,
             depth: parent.depth + 1,
-            evidence: self.prover.beneath(&path, parent.evidence, host),
+            evidence: self.first_bases.beneath(&path, parent.evidence, host),
             host: open(&parent.host, host)?,
             upper,
             covers,

@@ -56,7 +56,13 @@ pub fn commit_chosen(
         review::list(plan, &indices, ui)?;
         outcome
     } else {
-        changes::commit(dirs, ui, staged, plan, selection)?
+        changes::commit(
+            dirs,
+            ui,
+            invocation.shield_other_boxes(staged, plan)?,
+            plan,
+            selection,
+        )?
     };
     outcome.report(ui);
     match (selection.history.is_empty(), can_drop, is_preview) {

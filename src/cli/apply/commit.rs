@@ -105,7 +105,7 @@ impl Commit {
 }
 
 fn open(invocation: &Invocation) -> Result<Option<StagedBox>> {
-    let mut found = invocation.find_box()?;
+    let mut found = invocation.find_synced_box()?;
     if let Some(staged) = &mut found {
         changes::recover_box(&invocation.dirs, staged, &invocation.ui)?;
     }

@@ -5,6 +5,7 @@ mod checkpoint;
 mod commit;
 mod log;
 mod revert;
+mod sync;
 mod undo;
 
 use std::path::PathBuf;
@@ -22,6 +23,8 @@ pub enum Command {
     /// Apply pending changes to the host
     #[command(visible_alias = "apply")]
     Commit(commit::Commit),
+    /// Bring the host's edits into the box
+    Sync(sync::Sync),
     /// Discard pending changes
     Revert(revert::Revert),
     /// Take the last commit off the host and put it back in the box
@@ -37,6 +40,7 @@ impl Command {
         match self {
             Self::Commit(command) => invocation.noting_boxes_beneath(command.run(invocation)),
             Self::Revert(command) => invocation.noting_boxes_beneath(command.run(invocation)),
+            Self::Sync(command) => command.run(invocation),
             Self::Undo(command) => command.run(invocation),
             Self::Log(command) => command.run(invocation),
             Self::Checkpoint(command) => command.run(invocation),

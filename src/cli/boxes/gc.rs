@@ -58,6 +58,7 @@ impl Arguments {
         overlay::forget_old_losses(dirs);
         let (projects, installed) = kept::gc(invocation, self.yes)?;
         let (records, bytes) = changes::gc(dirs)?;
+        let bases = changes::collect_all_contents(dirs);
         let removed = [
             (boxes > 0).then(|| count(boxes, "box")),
             (leftovers > 0).then(|| count(leftovers, "leftover")),
@@ -68,10 +69,14 @@ impl Arguments {
             (records > 0).then(|| format!("{} ({})", count(records, "undo record"), size(bytes))),
         ];
         ui.say(match &Vec::from_iter(removed.into_iter().flatten())[..] {
+            [] if bases > 0 => "removed no box".to_owned(),
             [] => "nothing to remove".to_owned(),
             [only] => format!("removed {only}"),
             [others @ .., last] => format!("removed {} and {last}", others.join(", ")),
         });
+        if bases > 0 {
+            ui.say(format!("freed {} of bases that no box needs", size(bases)));
+        }
         Ok(Status::Done)
     }
 }

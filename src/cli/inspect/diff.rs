@@ -38,7 +38,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let ui = &invocation.ui;
-        let (staged, plan) = match (invocation.find_box()?, &self.since, &self.against) {
+        let (staged, plan) = match (invocation.find_synced_box()?, &self.since, &self.against) {
             (None, None, None) => {
                 if io::stdout().is_terminal() && !invocation.has_reported_loss.get() {
                     ui.say("no changes");

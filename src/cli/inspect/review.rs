@@ -19,7 +19,7 @@ impl Arguments {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let ui = &invocation.ui;
         review::require_terminal(ui)?;
-        let Some(staged) = invocation.find_box()? else {
+        let Some(staged) = invocation.find_synced_box()? else {
             if !invocation.has_reported_loss.get() {
                 review::print_no_changes(ui)?;
             }

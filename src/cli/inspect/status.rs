@@ -2,6 +2,7 @@
 
 use super::Places;
 use crate::changes::ChangePlan;
+use crate::changes::sync::Standing;
 use crate::cli::review::{self, Scope};
 use crate::cli::{Invocation, Status, kept};
 use crate::common::error::Result;
@@ -27,9 +28,9 @@ impl Arguments {
         let Invocation {
             ui, cwd, box_name, ..
         } = invocation;
-        let Some(staged) = invocation.find_box()? else {
+        let Some(staged) = invocation.find_synced_box()? else {
             if self.json {
-                review::print_json(cwd, box_name, None, &Scope::default(), false)?
+                review::print_json(cwd, box_name, None, &Scope::default(), false, true)?
             } else if !invocation.has_reported_loss.get() {
                 review::print_no_changes(ui)?
             }
@@ -40,13 +41,23 @@ impl Arguments {
         };
         let (plan, filled_store) = (ChangePlan::of(&staged)?, staged.filled_store());
         let notes = kept::notes(invocation, Some(&staged));
+        let standing = Standing::of(&staged)?;
         // A reader that is slow to drain the output must not hold up a run.
         drop(staged);
         let scope = self.places.scope(&plan, invocation);
         if self.json {
-            review::print_json(&plan.project, box_name, Some(&plan), &scope, filled_store)?
+            let follows = standing.follows;
+            review::print_json(
+                &plan.project,
+                box_name,
+                Some(&plan),
+                &scope,
+                filled_store,
+                follows,
+            )?
         } else {
-            review::print_status(&plan, &scope, box_name, filled_store, ui)?
+            review::print_status(&plan, &scope, box_name, filled_store, ui)?;
+            crate::cli::standing::tell(&standing, box_name, ui);
         }
         notes.iter().for_each(|note| ui.note(note));
         Ok(Status::Done)

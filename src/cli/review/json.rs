@@ -24,6 +24,7 @@ pub fn print_json(
     plan: Option<&ChangePlan>,
     scope: &Scope,
     filled_store: bool,
+    following: bool,
 ) -> Result<()> {
     let changes = plan.iter().flat_map(|plan| &plan.changes);
     let only_in_commits = plan.map(ChangePlan::only_in_commits).unwrap_or_default();
@@ -31,6 +32,7 @@ pub fn print_json(
         project,
         name,
         live: plan.is_some_and(|plan| plan.live),
+        following,
         filled_store,
         only_in_commits: (only_in_commits.paths.iter().filter(|path| scope.has(path)))
             .map(|path| Named(path.strip_prefix(project).unwrap_or(path)))
@@ -52,6 +54,7 @@ struct Report<'a> {
     project: &'a Path,
     name: &'a BoxName,
     live: bool,
+    following: bool,
     filled_store: bool,
     changes: Vec<Entry<'a>>,
     only_in_commits: Vec<Named<'a>>,
@@ -64,6 +67,7 @@ impl Serialize for Report<'_> {
         path_entry(&mut map, "project", self.project)?;
         map.serialize_entry("box", self.name)?;
         map.serialize_entry("live", &self.live)?;
+        map.serialize_entry("following", &self.following)?;
         if self.filled_store {
             map.serialize_entry("filled_store", &true)?;
         }

@@ -79,7 +79,7 @@ impl LiveRun {
             .map(|process| pidfd_send_signal(process, signal));
     }
 
-    fn of(staged: &StagedBox) -> Result<Vec<Self>> {
+    pub fn of(staged: &StagedBox) -> Result<Vec<Self>> {
         let run = |record: RunRecord| Self {
             project: staged.project().to_owned(),
             box_name: staged.name().clone(),

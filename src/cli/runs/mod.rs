@@ -11,6 +11,8 @@ mod summary;
 use super::{Invocation, Status};
 use crate::common::error::Result;
 
+pub use live::LiveRun;
+
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum Start {

@@ -185,6 +185,11 @@ pub const KEYS: &[Entry] = &[
         shape: One(|text, _| choice(text).map(Setting::Store)),
     },
     Entry {
+        section: "run", name: "follow", example: "true",
+        help: "Bring the host's edits into the box as they are made",
+        shape: Switch(Setting::Follow),
+    },
+    Entry {
         section: "run", name: "questions", example: r#""explain""#,
         help: "What becomes of access that was not granted: ask, explain or off",
         shape: One(|text, _| choice(text).map(Setting::Questions)),

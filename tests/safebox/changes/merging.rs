@@ -85,7 +85,12 @@ const CONFLICTS: [(&str, &str, &str, &str); 11] = [
         "sed -i s/9/host/ f",
         "modified f",
     ),
-    ("seq 40 > f", "mv f g", "echo host >> f", "renamed f -> g"),
+    (
+        "seq 40 > f",
+        "mv f g; echo box >> g",
+        "echo host >> f",
+        "renamed f -> g",
+    ),
     (
         "true",
         "echo box > f",
@@ -154,7 +159,7 @@ fn a_conflict_is_held_with_both_versions_intact_until_a_side_is_taken() {
 fn markers_hold_both_sides_and_undo_returns_the_boxs_own() {
     let world = World::with("seq 9 > f; seq 40 > old; echo 1 > gone");
     world
-        .run("sed -i 's/5/box/; s/1/first/' f; mv old new; echo 2 > gone")
+        .run("sed -i 's/5/box/; s/1/first/' f; mv old new; echo box >> new; echo 2 > gone")
         .ok();
     world
         .sh("sed -i s/5/host/ f; echo host >> old; rm gone")
@@ -169,7 +174,10 @@ fn markers_hold_both_sides_and_undo_returns_the_boxs_own() {
     );
     assert_eq!(
         (world.read("new"), world.exists("old")),
-        (numbers(40) + "host\n", false)
+        (
+            numbers(40) + "<<<<<<< host\nhost\n=======\nbox\n>>>>>>> box\n",
+            false
+        )
     );
     world.safebox(&["undo"]).ok();
     world
@@ -221,9 +229,8 @@ fn the_base_is_from_the_run_that_first_touched_the_file() {
 #[test]
 fn a_save_by_rename_during_the_run_is_merged() {
     let world = World::with("mkdir src; { echo witnessed; seq 20; } > src/f");
-    let mut run = world.start(&[]);
+    let mut run = world.start_scanned(&[]);
     run.sh("cat src/f > /dev/null").ok();
-    world.wait_for_witness("witnessed");
     world.sh("sed -i s/^2$/host/ src/f").ok();
     run.sh("echo box >> src/f; echo new > src/new").ok();
     run.finish().ok();
@@ -234,15 +241,13 @@ fn a_save_by_rename_during_the_run_is_merged() {
 }
 
 #[test]
-fn git_supplies_the_base_of_a_file_that_was_clean() {
+fn clean_and_uncommitted_files_both_have_a_base() {
     let world = World::with(
         "mkdir -p a/b; touch {1..400}; seq 20 > a/b/clean; seq 20 > a/b/dirty; touch -d @9 a/b/*",
     );
     world.git_init();
     world.sh("echo uncommitted >> a/b/dirty").ok();
-    let mut run = world.start(&[]);
-    world.wait_for_witness("uncommitted");
-    world.wait_for_witness(world.sh("git rev-parse HEAD:a/b/clean").stdout.trim());
+    let mut run = world.start_scanned(&[]);
     world.sh("sed -i s/^2$/host/ a/b/*").ok();
     run.sh("sed -i 's/^10$/box/; /uncommitted/d' a/b/*").ok();
     run.finish().ok();

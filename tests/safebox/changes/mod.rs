@@ -7,7 +7,6 @@ mod held;
 mod hostile;
 mod journal;
 mod merging;
-mod random;
+pub mod random;
 mod support;
-mod turns;
 mod undo;

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use crate::harness::{Live, World};
 
-fn seeds(default: Range<u64>) -> Range<u64> {
+pub fn seeds(default: Range<u64>) -> Range<u64> {
     std::env::var("SAFEBOX_TEST_SEEDS").map_or(default, |range| {
         let (from, to) = range.split_once("..").unwrap();
         from.parse().unwrap()..to.parse().unwrap()

@@ -111,13 +111,4 @@ impl World {
         let log = fs::read_to_string(log).unwrap();
         (log.contains("(INJECTED)") || log.contains("killed by SIGKILL")).then_some(outcome)
     }
-
-    /// Waits until the witness of a live run has recorded `text`, a name or a file's contents.
-    pub fn wait_for_witness(&self, text: &str) {
-        let search = format!(
-            "grep -rqsF --include='*.witness-*' -- '{text}' {}",
-            self.memory.display()
-        );
-        crate::harness::wait_until("the witness has looked", || self.sh(&search).status == 0);
-    }
 }

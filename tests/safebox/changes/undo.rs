@@ -70,7 +70,7 @@ fn a_settled_conflict_comes_back_with_its_base() {
 #[test]
 fn a_settled_rename_comes_back_as_one_conflict() {
     let world = World::with("seq 20 > f");
-    world.run("mv f g").ok();
+    world.run("mv f g; echo box >> g").ok();
     world.sh("echo host >> f").ok();
     world.commit(&["--take", "box"]).ok();
     world.safebox(&["undo"]).ok();

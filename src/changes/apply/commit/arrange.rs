@@ -87,6 +87,9 @@ fn wish_for(wishes: &mut Wishes, index: usize, change: &Change, choice: &Choice)
         };
         wishes.insert(from.clone(), wish(target));
     }
+    if let Some(edited_at) = &change.edited_at {
+        wishes.insert(edited_at.clone(), wish(Target::Keep));
+    }
     wishes.insert(change.path.clone(), wish(target));
 }
 

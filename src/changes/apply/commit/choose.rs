@@ -13,8 +13,8 @@ use crate::changes::limits::MERGED_SIZE;
 use crate::changes::merge::merge;
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::git::RefUpdate;
-use crate::changes::plan::resolve::merged_mode;
 use crate::changes::side::Side;
+use crate::changes::three_way::merged_mode;
 use crate::common::tree::FileKind;
 use crate::git::StoredGitDir;
 

@@ -120,7 +120,6 @@ pub fn commit(
         steps,
         is_all_or_nothing: false,
     };
-    transaction.forewarn_witness(&staged, &journal)?;
     let applied = transaction.carry_out(&journal, reporter)?;
 
     let skipped = owners

@@ -80,10 +80,7 @@ pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, reporter: &dyn Reporter)
     let is_undo = transaction.header.undoes.is_some();
     let ending = match outcome {
         Some(applied) => Ending::Applied(applied),
-        None => {
-            transaction.forewarn_witness(staged, &journal)?;
-            transaction.apply(&journal, true, reporter)?
-        }
+        None => transaction.apply(&journal, true, reporter)?,
     };
     match ending {
         Ending::Applied(applied) => {

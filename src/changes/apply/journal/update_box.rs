@@ -1,6 +1,6 @@
 //! Brings the box into line with what a transaction did to the host. All of it can be repeated.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,18 +9,19 @@ use super::step::{Action, Dropped, Step, is_as_expected, slot_name};
 use super::{Journal, Transaction};
 use crate::changes::base::base_index::{Base, BaseIndex, Layer, Record};
 use crate::changes::base::runs::Runs;
+use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::version::{BaseContents, Version};
-use crate::changes::base::witness::list_before_changing;
 use crate::changes::change::Role;
 use crate::changes::checkpoint::has_checkpoints;
+use crate::changes::limits::HASHED_SIZE;
 use crate::changes::plan::root_holding;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
 use crate::changes::tidy::tidy;
 use crate::changes::upper::Editor;
 use crate::common::error::{Context, Error, Result};
-use crate::common::tree::{Node, Tree, parents, split};
-use crate::git::refs;
+use crate::common::tree::{Node, Tree, parents};
+use crate::git::refs::{self, PackedRefs};
 use crate::overlay::StagedBox;
 
 pub fn discard_if_spent(staged: StagedBox) -> Result<()> {
@@ -41,21 +42,6 @@ pub fn discard_if_unused(staged: StagedBox) -> Result<()> {
     }
 }
 
-impl Transaction {
-    /// Before the host changes under runs whose bases are yet to be proven.
-    pub fn forewarn_witness(&self, staged: &StagedBox, journal: &Journal) -> Result<()> {
-        let runs = Runs::load(staged)?;
-        for root in staged.roots().iter().filter(|_| !runs.settled) {
-            let steps = journal.steps.iter().filter(|step| {
-                step.role != Role::GitObject && self.header.roots[step.root].path == root.host
-            });
-            let directories: BTreeSet<_> = steps.map(|step| split(&step.path).0).collect();
-            list_before_changing(staged, root, runs.since, directories.into_iter());
-        }
-        Ok(())
-    }
-}
-
 /// After a commit: what was committed is the new base. A live box is not touched beyond that.
 pub fn settle(
     staged: &StagedBox,
@@ -64,6 +50,7 @@ pub fn settle(
     applied: &[bool],
 ) -> Result<()> {
     let live = staged.is_live();
+    let mut snapshot = Snapshot::load(&staged.records_dir())?;
     for layer in Layer::all_of(staged) {
         let mut base_index = BaseIndex::load(&layer)?;
         for (step, _) in journal
@@ -77,11 +64,12 @@ pub fn settle(
             {
                 record.base = base.clone();
                 record.committed_live = live;
-                record.is_provisional = false;
+                snapshot.record_commit(&layer.root.host.join(&step.path), base, live);
             }
         }
         base_index.save()?;
     }
+    snapshot.save()?;
     if live {
         Ok(())
     } else {
@@ -168,6 +156,9 @@ fn put_back(
 ) -> Result<()> {
     staged.require_idle("return the changes to the box")?;
     let mut runs = Runs::load(staged)?;
+    if !runs.settled {
+        tidy(staged, &mut runs)?;
+    }
     let mut by_root: BTreeMap<_, BTreeMap<Arc<Path>, Return>> = BTreeMap::new();
     let mut staged_roots = Vec::new();
     for entry in returns
@@ -221,12 +212,12 @@ fn record(
         None => base_on_host(&editor.host, path, entry.host, base_contents),
     };
     if let Some(record) = records.get_mut(path) {
-        if rebases && !is_alike(&record.base, &base) {
+        if rebases && !record.base.is_alike(&base) {
             let was_built_on_it = entry
                 .step
                 .base
                 .as_ref()
-                .is_some_and(|left| is_alike(&record.base, left));
+                .is_some_and(|left| record.base.is_alike(left));
             record.base = if was_built_on_it { base } else { Base::Unknown };
         }
         return false;
@@ -253,20 +244,6 @@ fn record(
     true
 }
 
-fn is_alike(a: &Base, b: &Base) -> bool {
-    match (a.version(), b.version()) {
-        (Some(a), Some(b)) if a.node.is_directory() => {
-            b.node.is_directory() && a.node.mode == b.node.mode
-        }
-        (Some(a), Some(b)) => {
-            a.node.mode == b.node.mode
-                && a.digest == b.digest
-                && (a.digest.is_some() || a.node.is_moved(&b.node))
-        }
-        _ => a.is_absent() && b.is_absent(),
-    }
-}
-
 fn base_on_host(
     host: &Arc<Tree>,
     path: &Arc<Path>,
@@ -274,7 +251,7 @@ fn base_on_host(
     base_contents: &BaseContents,
 ) -> Base {
     match host.node(path) {
-        Ok(None) if expected.is_none() => refs::absent_base(host, path),
+        Ok(None) if expected.is_none() => absent_base(host, path),
         Ok(Some(node)) if is_as_expected(expected, Some(node)) => {
             match Side::stored(host, path, node) {
                 Ok(side) => {
@@ -285,6 +262,17 @@ fn base_on_host(
         }
         _ => Base::Unknown,
     }
+}
+
+/// The base, as of now, of a path where the host has no file. A ref may be packed.
+fn absent_base(host: &Tree, path: &Path) -> Base {
+    let packed = |(git_dir, name): (&Path, _)| {
+        let contents = host.small_file(&git_dir.join(refs::PACKED), HASHED_SIZE)?;
+        Some(Base::of_packed(&PackedRefs::parse(&contents), name))
+    };
+    refs::split(host, path)
+        .and_then(packed)
+        .unwrap_or(Base::Absent)
 }
 
 fn put(editor: &mut Editor, transaction: &Transaction, path: &Path, entry: &Return) -> Result<()> {

@@ -91,7 +91,7 @@ impl<'a> RefChanges<'a> {
                 .filter(|name| own.0.get(*name) != other.0.get(*name))
                 .cloned(),
         );
-        for name in &names {
+        for name in names.iter().filter(|it| !it.starts_with(refs::HOST_REFS)) {
             found.compare(name, &own, base.as_ref());
         }
         found.hold_clashes();

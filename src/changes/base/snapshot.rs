@@ -1,0 +1,346 @@
+//! The recorded base of a box: what the host had when a run began, and each sync since.
+//!
+//! It is a log, so that a sync of one file costs one small write. A reader replays it, and one
+//! that stays open reads only what others have added. All of that happens under the box's lock.
+//! A log that was cut short gives older bases, which can make a conflict and cannot lose an edit.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Bound;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::changes::base::base_index::{Base, HostEdit};
+use crate::changes::format;
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::show;
+use crate::common::tree::{Node, split};
+use crate::git::layout::in_git_dir;
+
+const FILE: &str = "snapshot";
+const MAGIC: &[u8] = b"safebox-snapshot";
+const VERSION: u8 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub base: Base,
+    /// Whether a sync or a commit set `base`, which makes it newer than the base index's.
+    pub is_synced: bool,
+    /// Oldest first. Only the live runs have any.
+    pub edits: Vec<HostEdit>,
+    /// Whether the box's version replaces lines that the host wrote during an earlier run.
+    pub replaces_host_lines: bool,
+}
+
+impl Entry {
+    pub fn new(base: Base) -> Self {
+        Self {
+            base,
+            is_synced: false,
+            edits: Vec::new(),
+            replaces_host_lines: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Listing {
+    /// A name with no entry was absent.
+    Complete,
+    /// Git ignores the directory, so nothing beneath it is scanned.
+    Ignored,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Update {
+    Set(Option<Entry>),
+    Advance(Base, Vec<HostEdit>),
+    Read,
+    List(Listing),
+    ForkPoint(Option<String>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Frame(#[serde(with = "format::path")] PathBuf, Update);
+
+/// Paths are absolute.
+#[derive(Default)]
+pub struct Snapshot {
+    entries: BTreeMap<PathBuf, Entry>,
+    listings: BTreeMap<PathBuf, Listing>,
+    /// By git directory: the host's last commit that the box's work tree has, once both have moved.
+    fork_points: BTreeMap<PathBuf, String>,
+    file: PathBuf,
+    /// The inode that was read, and how much of it was sound.
+    read: (u64, u64),
+    unsaved: Vec<u8>,
+}
+
+impl Snapshot {
+    pub fn load(records_dir: &Path) -> Result<Self> {
+        let mut snapshot = Self {
+            file: records_dir.join(FILE),
+            ..Self::default()
+        };
+        snapshot.catch_up().map(|_| snapshot)
+    }
+
+    /// Reads what others have added, and returns the paths whose bases they advanced.
+    pub fn catch_up(&mut self) -> Result<Vec<PathBuf>> {
+        let file = self.file.clone();
+        let bytes = (self.unread()).with_context(|| format!("cannot read {}", show(&file)))?;
+        let mut rest = &bytes[..];
+        if self.read.1 == 0 {
+            rest = match bytes.strip_prefix(MAGIC) {
+                Some([VERSION, frames @ ..]) => frames,
+                Some([version, ..]) => {
+                    let problem = format!("{} has format {version}", show(&file));
+                    return Err(Error::new(problem).hint("use the newer safebox that wrote it"));
+                }
+                _ => return Ok(Vec::new()),
+            };
+        }
+        let mut advanced = Vec::new();
+        while let Ok((Frame(path, update), after)) = postcard::take_from_bytes(rest) {
+            advanced.extend(matches!(update, Update::Advance(..)).then(|| path.clone()));
+            self.apply(path, update);
+            rest = after;
+        }
+        self.read.1 += (bytes.len() - rest.len()) as u64;
+        Ok(advanced)
+    }
+
+    fn unread(&mut self) -> io::Result<Vec<u8>> {
+        let file = match File::open(&self.file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            other => Some(other?),
+        };
+        let metadata = file.as_ref().map(File::metadata).transpose()?;
+        let (inode, length) = metadata.map_or((0, 0), |it| (it.ino(), it.len()));
+        if inode != self.read.0 || length < self.read.1 || !self.unsaved.is_empty() {
+            *self = Self {
+                file: std::mem::take(&mut self.file),
+                read: (inode, 0),
+                ..Self::default()
+            };
+        }
+        let mut bytes = Vec::new();
+        if let Some(mut file) = file.filter(|_| length > self.read.1) {
+            file.seek(SeekFrom::Start(self.read.1))?;
+            file.read_to_end(&mut bytes)?;
+        }
+        Ok(bytes)
+    }
+
+    /// Appends what has changed. After an error, the next `catch_up` forgets it.
+    pub fn save(&mut self) -> Result<()> {
+        if self.unsaved.is_empty() {
+            return Ok(());
+        }
+        let append = || -> io::Result<(u64, u64)> {
+            let mut options = File::options();
+            let file = options.write(true).create(true).open(&self.file)?;
+            // This drops the start of a frame that a killed writer left.
+            file.set_len(self.read.1)?;
+            let header = [MAGIC, &[VERSION]].concat();
+            if self.read.1 == 0 {
+                file.write_all_at(&header, 0)?;
+            }
+            let end = self.read.1.max(header.len() as u64);
+            file.write_all_at(&self.unsaved, end)?;
+            Ok((file.metadata()?.ino(), end + self.unsaved.len() as u64))
+        };
+        self.read = append().with_context(|| format!("cannot write {}", show(&self.file)))?;
+        self.unsaved.clear();
+        Ok(())
+    }
+
+    /// Starts the log afresh once the runs are over, with only the paths that are `kept`. Nothing
+    /// that they read is left to be written back, so the host's edits are forgotten.
+    pub fn compact(mut self, is_kept: impl Fn(&Path, &mut Entry) -> bool) -> Result<()> {
+        let mut fresh = Self {
+            file: self.file.with_added_extension("new"),
+            ..Self::default()
+        };
+        self.entries.retain(|path, entry| is_kept(path, entry));
+        let mut directory = Entry::new(Base::Absent);
+        for (path, listing) in self.listings {
+            if is_kept(&path, &mut directory) {
+                fresh.log(path, Update::List(listing));
+            }
+        }
+        for (path, entry) in self.entries {
+            let entry = Entry {
+                replaces_host_lines: entry.replaces_host_lines,
+                ..Entry::new(entry.base)
+            };
+            fresh.log(path, Update::Set(Some(entry)));
+        }
+        for (git_dir, commit) in self.fork_points {
+            if is_kept(&git_dir, &mut directory) {
+                fresh.log(git_dir, Update::ForkPoint(Some(commit)));
+            }
+        }
+        if fresh.unsaved.is_empty() {
+            return format::remove(&self.file);
+        }
+        fresh.save()?;
+        fs::rename(&fresh.file, &self.file)
+            .with_context(|| format!("cannot write {}", show(&self.file)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.listings.is_empty()
+    }
+
+    pub fn exists(records_dir: &Path) -> bool {
+        records_dir.join(FILE).exists()
+    }
+
+    pub fn entry(&self, path: &Path) -> Option<&Entry> {
+        self.entries.get(path)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&PathBuf, &Entry)> {
+        self.entries.iter()
+    }
+
+    /// The entries at and beneath `path`.
+    pub fn within<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
+        let from = (Bound::Included(path), Bound::Unbounded);
+        let entries = self.entries.range::<Path, _>(from);
+        entries.take_while(move |(found, _)| found.starts_with(path))
+    }
+
+    pub fn children<'a>(
+        &'a self,
+        path: &'a Path,
+    ) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
+        (self.within(path)).filter(move |(child, _)| child.parent() == Some(path))
+    }
+
+    pub fn edits(&self, path: &Path) -> &[HostEdit] {
+        self.entry(path).map_or(&[], |entry| &entry.edits)
+    }
+
+    /// The topmost directories that have been scanned.
+    pub fn tops(&self) -> Vec<PathBuf> {
+        let scanned = self.listings.iter();
+        let scanned = scanned.filter(|(_, listing)| **listing == Listing::Complete);
+        let mut tops: Vec<_> = scanned.map(|(path, _)| path).collect();
+        tops.dedup_by(|later, earlier| later.starts_with(earlier));
+        tops.into_iter().cloned().collect()
+    }
+
+    pub fn listing(&self, directory: &Path) -> Option<Listing> {
+        self.listings.get(directory).copied()
+    }
+
+    /// `None` where no scan has been.
+    pub fn base(&self, path: &Path) -> Option<Base> {
+        if let Some(entry) = self.entry(path) {
+            return Some(entry.base.clone());
+        }
+        for parent in path.ancestors().skip(1) {
+            let base = self.entry(parent).map(|entry| &entry.base);
+            let has_no_children = |base: &Base| {
+                base.is_absent() || base.version().is_some_and(|it| !it.node.is_directory())
+            };
+            if base.is_some_and(has_no_children) || self.listing(parent) == Some(Listing::Complete)
+            {
+                return Some(Base::Absent);
+            } else if base.is_some() {
+                break;
+            }
+        }
+        None
+    }
+
+    /// What `stat` said of a path when it was recorded.
+    pub fn node(&self, path: &Path) -> Option<Node> {
+        Some(self.entry(path)?.base.version()?.node)
+    }
+
+    pub fn is_in_ignored_directory(&self, path: &Path) -> bool {
+        let mut parents = split(path).0.ancestors();
+        parents.any(|parent| self.listing(parent) == Some(Listing::Ignored))
+    }
+
+    pub fn fork_point(&self, git_dir: &Path) -> Option<&str> {
+        self.fork_points.get(git_dir).map(String::as_str)
+    }
+
+    pub fn set(&mut self, path: &Path, entry: Option<Entry>) {
+        self.update(path, Update::Set(entry));
+    }
+
+    /// Records that the box now has `base` in it, by way of these edits of the host's.
+    pub fn advance(&mut self, path: &Path, base: Base, edits: Vec<HostEdit>) {
+        self.update(path, Update::Advance(base, edits));
+    }
+
+    /// The base that a commit gave a path is newer than any sync's. A live run's follower is told
+    /// of it too, since the host may have kept its own version.
+    pub fn record_commit(&mut self, path: &Path, base: &Base, is_live: bool) {
+        let is_synced = self.entry(path).is_some_and(|entry| entry.is_synced);
+        if !is_synced && (!is_live || self.is_in_ignored_directory(path)) {
+            return;
+        }
+        // A file can still be written back from an older copy. Git's data cannot.
+        if is_synced && in_git_dir(Path::new(""), path) {
+            self.set(path, None);
+        }
+        self.advance(path, base.clone(), Vec::new());
+    }
+
+    pub fn mark_read(&mut self, path: &Path) {
+        self.update(path, Update::Read);
+    }
+
+    pub fn set_listing(&mut self, directory: &Path, listing: Listing) {
+        if self.listing(directory) != Some(listing) {
+            self.update(directory, Update::List(listing));
+        }
+    }
+
+    pub fn set_fork_point(&mut self, git_dir: &Path, commit: Option<&str>) {
+        if self.fork_point(git_dir) != commit {
+            self.update(git_dir, Update::ForkPoint(commit.map(str::to_owned)));
+        }
+    }
+
+    fn update(&mut self, path: &Path, update: Update) {
+        let Frame(path, update) = self.log(path.to_owned(), update);
+        self.apply(path, update);
+    }
+
+    fn log(&mut self, path: PathBuf, update: Update) -> Frame {
+        let frame = Frame(path, update);
+        // Writing to memory cannot fail.
+        let _ = postcard::to_io(&frame, &mut self.unsaved);
+        frame
+    }
+
+    fn apply(&mut self, path: PathBuf, update: Update) {
+        match update {
+            Update::Set(Some(entry)) => drop(self.entries.insert(path, entry)),
+            Update::Set(None) => drop(self.entries.remove(&path)),
+            Update::Advance(base, edits) => {
+                let entry = self.entries.entry(path).or_insert(Entry::new(Base::Absent));
+                entry.base = base;
+                entry.is_synced = true;
+                entry.edits.extend(edits);
+            }
+            Update::Read => {
+                let edits = self.entries.get_mut(&path).map(|entry| &mut entry.edits);
+                (edits.into_iter().flatten()).for_each(|edit| edit.is_read = true);
+            }
+            Update::List(listing) => drop(self.listings.insert(path, listing)),
+            Update::ForkPoint(Some(commit)) => drop(self.fork_points.insert(path, commit)),
+            Update::ForkPoint(None) => drop(self.fork_points.remove(&path)),
+        }
+    }
+}

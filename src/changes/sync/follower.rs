@@ -1,0 +1,392 @@
+//! Keeps a live box in step with the host. It decides when to look; a `pass` decides the rest.
+//!
+//! The delays here only gather changes into one sync. None of them decides whose edit survives.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+
+use super::files::{Hint, Hints, Report};
+use super::idle::changed_beneath_the_box;
+use super::live_writer::{LiveWriter, Mount};
+use super::pass::{Request, sync};
+use super::read_watches::ReadWatches;
+use super::scan::{Found, Scan};
+use super::trees::Trees;
+use super::watches::{Activity, News, Watches};
+use super::writer::{BoxWriter, Slot};
+use crate::changes::base::stat_cache::StatCache;
+use crate::changes::base::version::BaseContents;
+use crate::changes::upper::Seen;
+use crate::common::error::{Context, Result};
+use crate::common::tree::{self, Time};
+use crate::common::wait::ready_by;
+use crate::overlay::StagedBox;
+
+/// How long one step may scan, since it holds the box's lock.
+const SLICE: Duration = Duration::from_millis(20);
+/// For the rest of a save, or of a git command on the host.
+const SETTLING: Duration = Duration::from_millis(15);
+/// The longest wait for those, and the pace for a file that stays open or that git ignores.
+const SLOW: Duration = Duration::from_millis(400);
+/// The pace of scans where inotify does not tell all, and of retries at their slowest.
+const POLLING: Duration = Duration::from_secs(1);
+/// NFS, SMB, CIFS, SMB2, 9P, FUSE and Ceph: others change them, and no event says so.
+const REMOTE: [u32; 7] = [
+    0x6969,
+    0x517b,
+    0xff53_4d42,
+    0xfe53_4d42,
+    0x0102_1997,
+    0x6573_5546,
+    0x00c3_6400,
+];
+
+pub struct Follower {
+    mounts: Vec<Mount>,
+    /// The directories to scan that have not been yet.
+    unscanned: Vec<PathBuf>,
+    trees: Option<Trees>,
+    scan: Scan,
+    /// When the scan that is under way began, if it is of everything.
+    whole_scan: Option<Instant>,
+    /// Since when events may be lost, so that what a scan finds may have had other versions.
+    lost_since: Option<Time>,
+    /// The host's events that have yet to be synced all came after this.
+    quiet_until: Time,
+    next_scan: Option<Instant>,
+    ignored: VecDeque<PathBuf>,
+    watches: Watches,
+    reads: ReadWatches,
+    news: News,
+    /// When the oldest of the news came, and when the last did.
+    news_span: Option<(Instant, Instant)>,
+    /// The git directories in which the host's git holds the index's lock.
+    locked: BTreeSet<PathBuf>,
+    retries: Hints,
+    next_retry: Option<Instant>,
+    backoff: Duration,
+    /// Paths to look at again at these times, the earliest first.
+    unsettled: VecDeque<(Instant, PathBuf)>,
+}
+
+impl Follower {
+    pub fn new(cache: StatCache) -> io::Result<Self> {
+        Ok(Self {
+            mounts: Vec::new(),
+            unscanned: Vec::new(),
+            trees: None,
+            scan: Scan::with(cache),
+            whole_scan: None,
+            lost_since: None,
+            quiet_until: Time::MIN,
+            next_scan: None,
+            ignored: VecDeque::new(),
+            watches: Watches::new()?,
+            reads: ReadWatches::new()?,
+            news: News::default(),
+            news_span: None,
+            locked: BTreeSet::new(),
+            retries: Hints::new(),
+            next_retry: None,
+            backoff: SETTLING,
+            unsettled: VecDeque::new(),
+        })
+    }
+
+    pub fn add(&mut self, mount: Mount) {
+        match mount.host.parent().filter(|_| !mount.host.is_dir()) {
+            Some(parent) => drop(self.watches.add(parent, true)),
+            None => self.unscanned.push(mount.host.clone()),
+        }
+        self.mounts.push(mount);
+    }
+
+    /// These become readable when there is something to `listen` to.
+    pub fn descriptors(&self) -> io::Result<[OwnedFd; 2]> {
+        let [host, reads] = [self.watches.fd(), self.reads.fd()].map(|it| it.try_clone_to_owned());
+        Ok([host?, reads?])
+    }
+
+    /// Says that its descriptors had nothing to tell up to this time.
+    pub fn slept_until(&mut self, time: Time) {
+        if self.news_span.is_none() {
+            self.quiet_until = self.quiet_until.max(time);
+        }
+    }
+
+    /// Takes in the host's events, and says when the next `step` is due.
+    pub fn listen(&mut self) -> Option<Instant> {
+        let (now, time) = (Instant::now(), tree::now());
+        if ready_by(self.watches.fd(), PollFlags::IN, Some(now)).is_empty() {
+            self.slept_until(time);
+        } else {
+            self.watches.add_to(&mut self.news);
+            self.news_span = Some((self.news_span.map_or(now, |(first, _)| first), now));
+            let locks = self
+                .news
+                .paths
+                .keys()
+                .filter(|it| it.ends_with("index.lock"));
+            self.locked.extend(locks.cloned());
+        }
+        let is_working =
+            !(self.unscanned.is_empty() && self.scan.is_done() && self.ignored.is_empty());
+        let due = [
+            is_working.then_some(now),
+            self.news_due(),
+            self.next_retry,
+            self.unsettled.front().map(|(due, _)| *due),
+            self.next_scan,
+        ];
+        due.into_iter().flatten().min()
+    }
+
+    fn news_due(&self) -> Option<Instant> {
+        let (first, last) = self.news_span?;
+        let activities = || self.news.paths.values().filter(|it| !it.is_ignored);
+        let is_whole = |it: &Activity| !it.is_unfinished;
+        // A checkout writes the files and then HEAD. Seen together, they are not taken for edits.
+        let is_git_at_work = !self.locked.is_empty();
+        Some(match () {
+            () if self.locked.iter().any(|lock| lock.exists()) => first + SLOW,
+            () if is_git_at_work => (last + SETTLING).min(first + SLOW),
+            () if activities().any(is_whole) => first,
+            () if activities().next().is_some() => (last + SETTLING).min(first + SLOW),
+            () => first + SLOW,
+        })
+    }
+
+    /// Does what is due, or all that there is to do for a `request`. `refresh` makes the overlays
+    /// forget the names that they have cached.
+    pub fn step(
+        &mut self,
+        staged: &StagedBox,
+        request: Option<&Request>,
+        refresh: &dyn Fn() -> io::Result<()>,
+        must_stop: &dyn Fn() -> bool,
+    ) -> Result<Report> {
+        let mut trees = match self.trees.take() {
+            Some(trees) => trees,
+            None => Trees::open(staged)?,
+        };
+        let report = self.step_with(staged, &mut trees, request, refresh, must_stop);
+        // This lets go of the content store, so that it can be collected.
+        trees.contents = BaseContents::of(staged);
+        self.trees = Some(trees);
+        report
+    }
+
+    fn step_with(
+        &mut self,
+        staged: &StagedBox,
+        trees: &mut Trees,
+        request: Option<&Request>,
+        refresh: &dyn Fn() -> io::Result<()>,
+        must_stop: &dyn Fn() -> bool,
+    ) -> Result<Report> {
+        let now = Instant::now();
+        let advanced = trees.reload(staged)?.into_iter();
+        let mut hints: Hints = advanced.map(|path| (path, Hint::default())).collect();
+        let uses = self.reads.take_uses();
+        uses.read.iter().for_each(|it| trees.snapshot.mark_read(it));
+        hints.extend(uses.written.into_iter().map(|it| (it, Hint::default())));
+        self.listen();
+        let mut needs_refresh = false;
+        if request.is_some() || self.news_due().is_some_and(|due| due <= now) {
+            needs_refresh = self.take_news(trees, &mut hints, request.is_some());
+        }
+        if request.is_some() || self.next_retry.is_some_and(|due| due <= now) {
+            for (path, _) in std::mem::take(&mut self.retries) {
+                hints.entry(path).or_default().is_retry = true;
+            }
+            (self.next_retry, needs_refresh) = (None, true);
+        }
+        let is_due = |(due, _): &mut (Instant, PathBuf)| request.is_some() || *due <= now;
+        while let Some((_, path)) = self.unsettled.pop_front_if(is_due) {
+            hints.entry(path).or_default().is_retry = true;
+        }
+        let is_explicit = request.is_some_and(|it| it.is_explicit);
+        if is_explicit || self.next_scan.take_if(|due| *due <= now).is_some() {
+            self.scan_again(trees, &mut hints);
+        }
+        let deadline = request.is_none().then(|| now + SLICE);
+        needs_refresh |= self.scan_until(trees, &mut hints, deadline, must_stop);
+        if needs_refresh {
+            refresh().context("cannot show the host's edits to the run")?;
+        }
+        if hints.is_empty() && request.is_none() {
+            return trees.snapshot.save().map(|()| Report::default());
+        }
+        let synced: Vec<_> = hints.keys().cloned().collect();
+        let mut writer = LiveWriter {
+            mounts: &self.mounts,
+            records_dir: staged.records_dir(),
+            watch: &mut |path: &Path, file: BorrowedFd| self.reads.add(path, file),
+        };
+        let report = sync(
+            trees,
+            &mut writer,
+            hints,
+            &request.cloned().unwrap_or_default(),
+        )?;
+        // The overlay must forget which of the host's files it has copied up, or has been made
+        // whiteouts for.
+        if self.reads.has_recent() || request.is_some_and(|it| !it.to_cover.is_empty()) {
+            refresh().context("cannot show the host's edits to the run")?;
+            self.watch_again(trees, staged);
+        }
+        let due = Instant::now() + SLOW / 2;
+        (self.unsettled).extend(report.unsettled.iter().map(|path| (due, path.clone())));
+        self.note_overtaken(&synced);
+        self.plan_retries(&report);
+        Ok(report)
+    }
+
+    /// Says whether the overlays need a refresh.
+    fn take_news(&mut self, trees: &Trees, hints: &mut Hints, takes_all: bool) -> bool {
+        let news = std::mem::take(&mut self.news);
+        let (first, last) = self.news_span.take().unzip();
+        let has_settled = last.is_none_or(|last| last.elapsed() >= SETTLING)
+            || first.is_none_or(|first| first.elapsed() >= SLOW);
+        self.locked.clear();
+        if news.has_overflowed {
+            log::debug!("inotify lost events, so the project is scanned again");
+            self.lost_since.get_or_insert(self.quiet_until);
+            self.scan_again(trees, hints);
+        }
+        for (path, activity) in news.paths {
+            if activity.is_unfinished && !activity.is_ignored && !has_settled && !takes_all {
+                self.news.paths.insert(path, activity);
+                self.news_span = first.zip(last);
+                continue;
+            }
+            match (activity.is_ignored, activity.is_new_directory) {
+                (true, true) => self.ignored.push_back(path.clone()),
+                (false, true) => self.scan.add(trees, &path),
+                _ => {}
+            }
+            if !activity.is_ignored || trees.has_record(&path) {
+                let hint = hints.entry(path).or_default();
+                hint.missed_since = (activity.saves > 1).then_some(self.quiet_until);
+                hint.is_fresh = !takes_all;
+                hint.was_overtaken = activity.was_overtaken;
+            }
+        }
+        news.needs_refresh
+    }
+
+    fn scan_again(&mut self, trees: &Trees, hints: &mut Hints) {
+        let directories = self.mounts.iter().filter(|it| it.host.is_dir());
+        self.unscanned = directories.map(|it| it.host.clone()).collect();
+        changed_beneath_the_box(trees, hints, &mut Vec::new());
+    }
+
+    /// Says whether the overlays need a refresh.
+    fn scan_until(
+        &mut self,
+        trees: &mut Trees,
+        hints: &mut Hints,
+        deadline: Option<Instant>,
+        must_stop: &dyn Fn() -> bool,
+    ) -> bool {
+        for top in std::mem::take(&mut self.unscanned) {
+            let kind = rustix::fs::statfs(&top).map(|it| it.f_type as u32);
+            self.watches.is_incomplete |= kind.is_ok_and(|kind| REMOTE.contains(&kind));
+            self.whole_scan.get_or_insert_with(Instant::now);
+            self.scan.add(trees, &top);
+        }
+        let mut has_found = false;
+        let mut found = |found: Found| match found {
+            Found::Directory(path) => drop(self.watches.add(path, false)),
+            Found::Ignored(path) => self.ignored.push_back(path.to_owned()),
+            Found::Changed(path) => {
+                let hint = hints.entry(path.to_owned()).or_default();
+                hint.missed_since = hint.missed_since.or(self.lost_since);
+                has_found = true;
+            }
+        };
+        let has_time = || !must_stop() && deadline.is_none_or(|it| Instant::now() < it);
+        while !self.scan.is_done() && has_time() {
+            self.scan.advance(trees, &mut found, must_stop);
+        }
+        if must_stop() {
+            self.scan.save_cache(false);
+        } else if let Some(began) = self.whole_scan.take_if(|_| self.scan.is_done()) {
+            self.scan.save_cache(true);
+            let age = began.elapsed().as_nanos() as Time;
+            self.lost_since = self.watches.is_incomplete.then(|| tree::now() - age);
+            if self.watches.is_incomplete {
+                self.ignored.clear();
+                self.next_scan = Some(Instant::now() + POLLING.max(4 * began.elapsed()));
+            }
+        }
+        let had_ignored = !self.ignored.is_empty();
+        while self.scan.is_done() && !self.ignored.is_empty() && has_time() {
+            self.watches.add_ignored(&mut self.ignored);
+        }
+        has_found || (had_ignored && self.ignored.is_empty())
+    }
+
+    fn watch_again(&mut self, trees: &mut Trees, staged: &StagedBox) {
+        // Whatever the old watches heard up to the refresh still counts.
+        let uses = self.reads.take_uses();
+        uses.read.iter().for_each(|it| trees.snapshot.mark_read(it));
+        self.retries
+            .extend(uses.written.into_iter().map(|it| (it, Hint::default())));
+        let recent = self.reads.take_recent();
+        let mut writer = LiveWriter {
+            mounts: &self.mounts,
+            records_dir: staged.records_dir(),
+            watch: &mut |path: &Path, file: BorrowedFd| self.reads.add(path, file),
+        };
+        for path in &recent {
+            if let (Some((root, within)), Ok(seen @ Seen::Own(_))) =
+                (trees.locate(path), trees.seen(path))
+            {
+                let slot = Slot {
+                    root: &root,
+                    path: within,
+                    seen,
+                };
+                if writer.watch(slot).is_err() {
+                    self.retries.entry(path.clone()).or_default();
+                }
+            }
+        }
+        self.reads.take_recent();
+        if !self.retries.is_empty() {
+            self.next_retry.get_or_insert_with(Instant::now);
+        }
+    }
+
+    /// A save that came during a sync may have replaced a version before the sync could read it.
+    fn note_overtaken(&mut self, synced: &[PathBuf]) {
+        let saves = |news: &News, path| news.paths.get(path).map_or(0, |it| it.saves);
+        let before: Vec<_> = synced.iter().map(|path| saves(&self.news, path)).collect();
+        self.listen();
+        for (path, before) in synced.iter().zip(before) {
+            if let Some(activity) = self.news.paths.get_mut(path).filter(|it| it.saves > before) {
+                activity.was_overtaken = true;
+            }
+        }
+    }
+
+    fn plan_retries(&mut self, report: &Report) {
+        let is_new = |path: &PathBuf| !self.retries.contains_key(path);
+        self.backoff = match report.in_use.is_empty() && self.retries.is_empty() {
+            true => SETTLING,
+            false if report.in_use.iter().any(is_new) => POLLING.min(self.backoff * 3 / 2),
+            false => self.backoff,
+        };
+        self.retries
+            .extend(report.in_use.iter().map(|it| (it.clone(), Hint::default())));
+        if !self.retries.is_empty() {
+            self.next_retry.get_or_insert(Instant::now() + self.backoff);
+        }
+    }
+}

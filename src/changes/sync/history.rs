@@ -1,0 +1,233 @@
+//! Who has moved a repository's history, and so what of the host's a box can take.
+//!
+//! If only one side has moved, the other's state is simply taken. Once both have, the box stays at
+//! their fork point, as a clone would, until its own history contains the host's.
+
+use std::path::{Path, PathBuf};
+
+use super::files::{FileSync, Hint, Hints};
+use super::kept_out::KeptOut;
+use super::refs::{alias_of, sync_refs};
+use super::repository::{Head, Repository, Source};
+use super::trees::Trees;
+use super::writer::Refusal;
+use crate::changes::limits::HASHED_SIZE;
+use crate::changes::side::Side;
+use crate::changes::upper::Seen;
+use crate::git::tree::TreeChange;
+use crate::git::{index_digest, merge_indexes};
+
+/// What the files of a work tree get.
+pub enum Files {
+    Follow,
+    /// Git is at work in the box, and its HEAD is about to move.
+    Wait,
+    KeepOut(KeptOut),
+}
+
+pub struct Histories {
+    pub base: Head,
+    pub host: Head,
+    pub own: Head,
+    has_operation: bool,
+    pub box_has_moved: bool,
+    /// The host's last commit that the box's files have, if both have moved since. It is empty
+    /// if there was none.
+    pub fork_point: Option<String>,
+}
+
+impl Histories {
+    pub fn of(repository: &Repository, trees: &Trees) -> Self {
+        let [base, host, own] =
+            [Source::Base, Source::Host, Source::Own].map(|it| repository.head(trees, it));
+        let has_operation = repository.has_operation(trees);
+        let has_stuck_index = || matches!(merged_index(repository, trees), Err(Unmergeable));
+        let box_has_moved = own != base || has_operation || (host != base && has_stuck_index());
+        let recorded = trees.snapshot.fork_point(&repository.git_dir);
+        let fresh =
+            (box_has_moved && host != base).then(|| base.commit.clone().unwrap_or_default());
+        Self {
+            fork_point: recorded.map(str::to_owned).or(fresh),
+            base,
+            host,
+            own,
+            has_operation,
+            box_has_moved,
+        }
+    }
+
+    /// What to give `git rebase` in the box, to get the host's commits.
+    pub fn upstream(&self) -> Option<PathBuf> {
+        match &self.host.branch {
+            Some(branch) if self.own.branch.as_ref() == Some(branch) => alias_of(branch),
+            Some(branch) => Some(branch.clone()),
+            None => self.host.commit.as_ref().map(PathBuf::from),
+        }
+    }
+
+    /// Whether the box's history has the host's commits since `fork`, which made `changes`.
+    fn has_caught_up(
+        &self,
+        repository: &Repository,
+        trees: &Trees,
+        changes: &[TreeChange],
+    ) -> bool {
+        let objects = repository.objects(trees);
+        let (Some(host), Some(own), Some(fork)) =
+            (&self.host.commit, &self.own.commit, &self.fork_point)
+        else {
+            return false;
+        };
+        // A commit that was made from an older index follows the host's, and yet undoes it.
+        let is_undone = |it: &TreeChange| objects.tree_entry(own, &it.path) == it.old;
+        !self.has_operation
+            && objects.leads_to(host, own)
+            && (self.own == self.host || !objects.leads_to(host, fork))
+            && !changes.iter().any(is_undone)
+    }
+}
+
+/// Syncs the `hints` that lie in a repository's git directory, and adds to `files` the paths of the
+/// work tree that this bears on.
+pub fn sync_history(
+    sync: &mut FileSync,
+    repository: &Repository,
+    mut hints: Hints,
+    files: &mut Hints,
+) -> Files {
+    let is_live = sync.writer.is_live();
+    let mut histories = Histories::of(repository, sync.trees);
+    if is_live && repository.is_locked(sync.trees, histories.own.branch.as_deref()) {
+        sync.report.in_use.extend(hints.into_keys());
+        sync.report.in_use.push(repository.git_dir.join("HEAD"));
+        return match &histories.fork_point {
+            Some(fork) => Files::KeepOut(KeptOut::since(fork, repository, &histories, sync.trees)),
+            None if histories.host != histories.base => Files::Wait,
+            None => Files::Follow,
+        };
+    }
+    // Read again now that no lock is held, since git may have finished in between.
+    histories = Histories::of(repository, sync.trees);
+    let mut kept_out = None;
+    if let Some(fork) = histories.fork_point.clone() {
+        let behind = KeptOut::since(&fork, repository, &histories, sync.trees);
+        let is_new = sync
+            .trees
+            .snapshot
+            .fork_point(&repository.git_dir)
+            .is_none();
+        let still_behind = rejoin(sync, repository, &mut histories, &behind);
+        if is_new || !hints.is_empty() || histories.fork_point != Some(fork) {
+            for path in behind.paths() {
+                files.entry(path).or_default();
+            }
+            for name in ["HEAD", "index", "logs/HEAD"] {
+                hints.entry(repository.git_dir.join(name)).or_default();
+            }
+        }
+        kept_out = still_behind.then(|| match histories.fork_point.as_deref() {
+            Some(now) if now != behind.fork_point => {
+                KeptOut::since(now, repository, &histories, sync.trees)
+            }
+            _ => behind,
+        });
+    }
+    let snapshot = &mut sync.trees.snapshot;
+    snapshot.set_fork_point(&repository.git_dir, histories.fork_point.as_deref());
+    sync_refs(sync, repository, &histories, &mut hints);
+    // What leads to a commit goes last, so that it never names a state that is not there yet.
+    let mut hints: Vec<_> = hints.into_iter().collect();
+    hints.sort_by_key(|(path, _)| path.ends_with("HEAD"));
+    let is_gone = |path: &Path| matches!(sync.trees.host_node(path), Ok(None));
+    let (gone, present): (Vec<_>, Vec<_>) = hints.into_iter().partition(|(it, _)| is_gone(it));
+    let conflicts = sync.report.conflicts.len();
+    for (path, hint) in gone.into_iter().rev().chain(present) {
+        let is_kept_out = kept_out.is_some() && repository.is_checkout_state(&path);
+        sync.attempt(&path, |sync| {
+            sync_data(sync, repository, &path, hint, is_kept_out)
+        });
+    }
+    // Logs and messages that both have changed are for `commit` to settle.
+    sync.report.conflicts.truncate(conflicts);
+    kept_out.map_or(Files::Follow, Files::KeepOut)
+}
+
+/// Moves the fork point as far as the box has come, and says whether there still is one.
+fn rejoin(
+    sync: &mut FileSync,
+    repository: &Repository,
+    histories: &mut Histories,
+    behind: &KeptOut,
+) -> bool {
+    let changes = behind.changes();
+    let has_caught_up = histories.host.commit != histories.fork_point
+        && changes.is_some_and(|it| histories.has_caught_up(repository, sync.trees, it));
+    if has_caught_up {
+        behind.adopt(sync, repository);
+        histories.fork_point.clone_from(&histories.host.commit);
+    }
+    let is_level = histories.host.commit == histories.fork_point && !histories.has_operation;
+    let is_on_branch = [&histories.base, &histories.own].map(|it| &it.branch);
+    if !histories.box_has_moved || (is_level && is_on_branch.contains(&&histories.host.branch)) {
+        histories.fork_point = None;
+    }
+    let index = repository.git_dir.join("index");
+    if has_caught_up
+        && matches!(sync.trees.seen(&index), Ok(Seen::Own(_)))
+        && let Ok(host) = sync.trees.record_host(&index)
+    {
+        sync.trees.snapshot.advance(&index, host.base, Vec::new());
+    }
+    histories.fork_point.is_some()
+}
+
+fn sync_data(
+    sync: &mut FileSync,
+    repository: &Repository,
+    path: &Path,
+    hint: Hint,
+    is_kept_out: bool,
+) -> Result<(), Refusal> {
+    if is_kept_out {
+        let base = sync.trees.base(path).and_then(|it| sync.trees.recall(it));
+        return base.map_or(Ok(()), |base| sync.bring(path, Hint::default(), &base));
+    }
+    let (seen, host) = (sync.trees.seen(path)?, sync.trees.record_host(path)?);
+    let (Seen::Own(own), Some(base)) = (seen, sync.trees.base(path)) else {
+        return sync.bring(path, hint, &host);
+    };
+    if *path != repository.git_dir.join("index") {
+        return sync.bring(path, hint, &host);
+    }
+    if let Ok(merged) = merged_index(repository, sync.trees) {
+        if let Some(bytes) = merged {
+            sync.write(path, seen, Some(&Side::file(own.mode, bytes)), None)?;
+        }
+        sync.advance(path, &base, &host, false);
+    }
+    Ok(())
+}
+
+struct Unmergeable;
+
+/// The box's index with the host's changes in it. `None` if it needs none.
+fn merged_index(repository: &Repository, trees: &Trees) -> Result<Option<Vec<u8>>, Unmergeable> {
+    let path = repository.git_dir.join("index");
+    if !matches!(trees.seen(&path), Ok(Seen::Own(own)) if own.size <= HASHED_SIZE) {
+        return Ok(None);
+    }
+    let [host, own] = [Source::Host, Source::Own].map(|it| repository.read(trees, it, &path));
+    let (host, own) = host.zip(own).ok_or(Unmergeable)?;
+    let version = trees.base(&path).and_then(|base| base.version().cloned());
+    let is_base = |bytes: &[u8]| {
+        (version.as_ref()).is_some_and(|it| it.has_contents_of(&Side::file(0, bytes)))
+    };
+    if is_base(&host) || index_digest(&own).is_some_and(|it| Some(it) == index_digest(&host)) {
+        return Ok(None);
+    } else if is_base(&own) {
+        return Ok(Some(host));
+    }
+    let base = version.and_then(|it| it.contents(&trees.contents));
+    let merged = base.and_then(|base| merge_indexes(&base, &host, &own));
+    merged.map(Some).ok_or(Unmergeable)
+}

@@ -1,0 +1,32 @@
+//! Bringing the host's edits into a box, or keeping them out. `commit` is the other direction.
+//!
+//! A `scan` or a watch on the host names the paths that may have left their bases. A `pass` then
+//! decides by git's `history` what of each the box is to have, and `files` merges that in through
+//! a `writer`.
+
+mod files;
+mod follower;
+mod history;
+mod idle;
+mod kept_out;
+mod live_writer;
+mod pass;
+mod read_watches;
+mod refs;
+mod renames;
+mod repository;
+mod scan;
+mod standing;
+mod summary;
+mod trees;
+mod watches;
+mod writer;
+
+pub use crate::changes::base::stat_cache::StatCache;
+pub use files::Winner;
+pub use follower::Follower;
+pub use idle::{record_git_state, sync_at_start, sync_idle};
+pub use live_writer::Mount;
+pub use pass::Request;
+pub use standing::Standing;
+pub use summary::Summary;

@@ -1,0 +1,68 @@
+//! How a box stands to the host: whether it follows, and what it is behind.
+
+use std::path::PathBuf;
+
+use super::files::Hints;
+use super::history::Histories;
+use super::idle::find_changed;
+use super::pass::{Repositories, add_former_contents};
+use super::trees::Trees;
+use crate::changes::side::Side;
+use crate::common::error::Result;
+use crate::overlay::StagedBox;
+
+#[derive(Debug, Default)]
+pub struct Standing {
+    pub follows: bool,
+    /// The files that the host has changed since a box that does not follow last had them.
+    pub files_behind: usize,
+    /// The host's commits that the box's HEAD lacks, and will not get by following.
+    pub commits_behind: usize,
+    /// Set once both have moved their history: what to give `git rebase` in the box.
+    pub upstream: Option<PathBuf>,
+    pub has_diverged: bool,
+}
+
+impl Standing {
+    /// Changes nothing.
+    pub fn of(staged: &StagedBox) -> Result<Self> {
+        let mut trees = Trees::open(staged)?;
+        let mut standing = Self {
+            follows: trees.follows,
+            ..Self::default()
+        };
+        if !trees.follows {
+            let mut changed = find_changed(staged, &mut trees, &[])?;
+            add_former_contents(&trees, &mut changed);
+            let is_behind = |path: &&PathBuf| differs(&trees, path).unwrap_or_default();
+            standing.files_behind = changed.keys().filter(is_behind).count();
+        }
+        for repository in Repositories::of(&trees, &Hints::new()).all {
+            if trees.follows && !repository.is_touched(&trees) {
+                continue;
+            }
+            let histories = Histories::of(&repository, &trees);
+            standing.has_diverged = histories.fork_point.is_some() && histories.box_has_moved;
+            standing.upstream = histories.upstream().filter(|_| standing.has_diverged);
+            if let Some(host) = &histories.host.commit
+                && (standing.has_diverged || !trees.follows)
+            {
+                let own = Vec::from_iter(histories.own.commit.clone());
+                standing.commits_behind = repository.objects(&trees).history(host, &own).count;
+            }
+        }
+        Ok(standing)
+    }
+}
+
+fn differs(trees: &Trees, path: &std::path::Path) -> Option<bool> {
+    let (root, within) = trees.locate(path)?;
+    let (base, host) = (trees.base(path)?, trees.host_node(path).ok()?);
+    let mut nodes = host.into_iter().chain(base.version().map(|it| it.node));
+    let side = host.map(|node| Side::stored(&root.host, &within.into(), node));
+    Some(
+        !root.is_git_data(within)
+            && nodes.any(|node| !node.is_directory())
+            && !base.matches(side.transpose().ok()?.as_ref()),
+    )
+}

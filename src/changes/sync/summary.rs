@@ -1,0 +1,70 @@
+//! What a sync tells the user. It is small enough for a live run's socket.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::files::Report;
+use crate::common::stored;
+use crate::git::layout::in_git_dir;
+
+const MOST_LISTED: usize = 200;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    /// How many files got a change of the host's.
+    pub files: usize,
+    pub has_git_state: bool,
+    /// The first of the paths that did not.
+    pub left: Vec<Left>,
+    pub unlisted: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Left {
+    #[serde(with = "stored::path")]
+    pub path: PathBuf,
+    pub reason: String,
+    pub is_conflict: bool,
+}
+
+impl Summary {
+    /// Adds what a later sync of the same box did.
+    pub fn absorb(&mut self, later: Self) {
+        self.files += later.files;
+        self.has_git_state |= later.has_git_state;
+        self.unlisted = self.unlisted.max(later.unlisted);
+        let is_known = |new: &Left| self.left.iter().any(|left| left.path == new.path);
+        let new: Vec<_> = later.left.into_iter().filter(|it| !is_known(it)).collect();
+        self.left.extend(new);
+    }
+}
+
+impl From<Report> for Summary {
+    fn from(report: Report) -> Self {
+        let is_git_data = |path: &&PathBuf| in_git_dir(Path::new(""), path);
+        let (git, files): (Vec<_>, Vec<_>) = report.brought.iter().partition(is_git_data);
+        let left = |path, reason, is_conflict| Left {
+            path,
+            reason,
+            is_conflict,
+        };
+        let conflicts = report.conflicts.into_iter();
+        let conflicts = conflicts.map(|(path, it)| left(path, format!("conflict: {it}"), true));
+        let in_use = report.in_use.into_iter();
+        let in_use = in_use.map(|path| left(path, "the run is using it".to_owned(), false));
+        let failed = report
+            .failed
+            .into_iter()
+            .map(|(path, it)| left(path, it, false));
+        let mut left: Vec<_> = conflicts.chain(in_use).chain(failed).collect();
+        left.sort_by(|a, b| a.path.cmp(&b.path));
+        left.dedup_by(|a, b| a.path == b.path);
+        Self {
+            files: files.into_iter().filter(|path| !path.is_dir()).count(),
+            has_git_state: !git.is_empty(),
+            unlisted: left.drain(MOST_LISTED.min(left.len())..).count(),
+            left,
+        }
+    }
+}

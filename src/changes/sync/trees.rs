@@ -1,0 +1,225 @@
+//! The three versions of any path of a box: its base, the host's and the box's own.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::changes::base::base_index::{Base, BaseIndex, Layer, Record};
+use crate::changes::base::runs::Runs;
+use crate::changes::base::snapshot::Snapshot;
+use crate::changes::base::version::{BaseContents, Version};
+use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
+use crate::changes::overwrite::finish_interrupted;
+use crate::changes::side::Side;
+use crate::changes::upper::{Seen, look_up};
+use crate::common::error::Result;
+use crate::common::tree::{FileKind, Node, Tree, is_top, parents};
+use crate::git::layout::{in_git_dir, is_index};
+use crate::overlay::StagedBox;
+
+pub struct OpenRoot {
+    pub layer: Layer,
+    pub host: Arc<Tree>,
+    pub upper: Arc<Tree>,
+    records: BTreeMap<Arc<Path>, Record>,
+    /// The base index's file, when `records` were read from it.
+    stamp: Option<Node>,
+}
+
+impl OpenRoot {
+    fn open(layer: Layer) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            host: Tree::open_or_empty(&layer.root.host)?,
+            upper: Tree::open(&layer.root.upper)?,
+            stamp: stamp_of(&layer),
+            records: BaseIndex::load(&layer)?.records,
+            layer,
+        }))
+    }
+
+    pub fn is_git_data(&self, path: &Path) -> bool {
+        in_git_dir(&self.host.path, path)
+    }
+
+    /// The recorded paths at and beneath `path`.
+    pub fn records_within<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Record> {
+        let from = (Bound::Included(path), Bound::Unbounded);
+        let records = self.records.range::<Path, _>(from).map(|(_, it)| it);
+        records.take_while(move |record| record.path.starts_with(path))
+    }
+}
+
+fn stamp_of(layer: &Layer) -> Option<Node> {
+    Node::at(rustix::fs::CWD, &layer.base_index).ok().flatten()
+}
+
+/// A version that the box may be given.
+#[derive(Clone)]
+pub struct Incoming {
+    pub base: Base,
+    pub side: Option<Side>,
+    /// Whether the host has just this, so that a run sees it with nothing in the box.
+    pub is_hosts: bool,
+}
+
+/// Paths are absolute. It is sound only while the box is locked, and after `reload`.
+pub struct Trees {
+    pub roots: Vec<Arc<OpenRoot>>,
+    pub project: PathBuf,
+    pub snapshot: Snapshot,
+    pub contents: BaseContents,
+    pub runs: Runs,
+    pub follows: bool,
+}
+
+impl Trees {
+    pub fn open(staged: &StagedBox) -> Result<Self> {
+        finish_interrupted(&staged.records_dir());
+        let roots = Layer::all_of(staged).into_iter().map(OpenRoot::open);
+        Ok(Self {
+            roots: roots.collect::<Result<_>>()?,
+            project: staged.project().to_owned(),
+            snapshot: Snapshot::load(&staged.records_dir())?,
+            contents: BaseContents::of(staged),
+            runs: Runs::load(staged)?,
+            follows: staged.follows(),
+        })
+    }
+
+    /// Learns what other commands have done, and returns the paths whose bases they advanced.
+    pub fn reload(&mut self, staged: &StagedBox) -> Result<Vec<PathBuf>> {
+        finish_interrupted(&staged.records_dir());
+        self.follows = staged.follows();
+        let open = |layer: Layer| {
+            let is_current = |open: &&Arc<OpenRoot>| {
+                open.layer.root.host == layer.root.host
+                    && open.layer.root.hidden == layer.root.hidden
+                    && open.stamp == stamp_of(&layer)
+            };
+            match self.roots.iter().find(is_current) {
+                Some(open) => Ok(open.clone()),
+                None => OpenRoot::open(layer),
+            }
+        };
+        self.roots = (Layer::all_of(staged).into_iter().map(open)).collect::<Result<_>>()?;
+        self.snapshot.catch_up()
+    }
+
+    /// The root that holds `path`, and the path within it. `None` for what a run must not see,
+    /// and in a root that the host no longer has.
+    pub fn locate<'a>(&self, path: &'a Path) -> Option<(Arc<OpenRoot>, &'a Path)> {
+        let within = |root: &Arc<OpenRoot>| path.strip_prefix(&root.host.path).ok();
+        let holding = (self.roots.iter()).filter_map(|root| Some((root, within(root)?)));
+        let (root, rest) = holding.min_by_key(|(_, rest)| rest.as_os_str().len())?;
+        (root.host.exists() && !root.layer.is_hidden(rest)).then(|| (root.clone(), rest))
+    }
+
+    /// `None` if nothing has recorded it.
+    pub fn base(&self, path: &Path) -> Option<Base> {
+        let (root, within) = self.locate(path).filter(|(_, within)| !is_top(within))?;
+        let is_sealed = |parent| root.records.get(parent).is_some_and(|it| it.sealed);
+        match (self.snapshot.entry(path), root.records.get(within)) {
+            (Some(entry), _) if entry.is_synced => Some(entry.base.clone()),
+            (_, Some(record)) => Some(record.base.clone()),
+            _ if parents(within).any(is_sealed) => Some(Base::Absent),
+            _ => self.snapshot.base(path),
+        }
+    }
+
+    /// Whether the box has had a version of its own at `path`, as far as has been recorded.
+    pub fn has_record(&self, path: &Path) -> bool {
+        let is_indexed = |(root, within): (Arc<OpenRoot>, _)| root.records.contains_key(within);
+        self.snapshot.entry(path).is_some_and(|it| it.is_synced)
+            || self.locate(path).is_some_and(is_indexed)
+    }
+
+    pub fn seen(&self, path: &Path) -> io::Result<Seen> {
+        let (root, within) = self.locate(path).ok_or(io::ErrorKind::NotFound)?;
+        look_up(&root.upper, within)
+    }
+
+    /// Whether the box deleted the file, though its upper shows nothing of that.
+    pub fn has_vanished(&self, path: &Path) -> bool {
+        self.locate(path).is_some_and(|(root, within)| {
+            let record = root.records.get(within);
+            record
+                .is_some_and(|it| it.committed_live && it.outlives_entry(self.snapshot.edits(path)))
+        })
+    }
+
+    pub fn own_side(&self, path: &Path, seen: Seen) -> io::Result<Option<Side>> {
+        match (seen, self.locate(path)) {
+            (Seen::Own(node), Some((root, within))) => {
+                Side::stored(&root.upper, &within.into(), node).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub fn host_node(&self, path: &Path) -> io::Result<Option<Node>> {
+        let (root, within) = self.locate(path).ok_or(io::ErrorKind::NotFound)?;
+        let node = root.host.node(within)?;
+        Ok(node.filter(|node| node.kind != FileKind::Special))
+    }
+
+    /// The largest file whose contents are stored. A box that does not follow must be able to
+    /// show them again, and one that does only merges with them.
+    pub fn size_limit(&self, path: &Path) -> u64 {
+        match self.follows && !is_index(path) {
+            true => MERGED_SIZE,
+            false => HASHED_SIZE,
+        }
+    }
+
+    /// Stores what the host has at `path`. Fails with `WouldBlock` if that is changing.
+    pub fn record_host(&self, path: &Path) -> io::Result<Incoming> {
+        let (root, within) = self.locate(path).ok_or(io::ErrorKind::NotFound)?;
+        let hosts = |base, side| Incoming {
+            base,
+            side,
+            is_hosts: true,
+        };
+        let Some(node) = self.host_node(path)? else {
+            return Ok(hosts(Base::Absent, None));
+        };
+        let side = Side::stored(&root.host, &within.into(), node);
+        let has_contents = matches!(node.kind, FileKind::File | FileKind::Symlink);
+        let readable = side.as_ref().ok().filter(|_| has_contents);
+        if let Some(bytes) = readable.and_then(|side| side.snapshot(self.size_limit(path))) {
+            let version = Version::of_bytes(node, &bytes, path, &self.contents);
+            let side = Side::of_bytes(node.kind, node.mode, bytes);
+            return Ok(hosts(version.into(), Some(side)));
+        }
+        if has_contents && self.host_node(path)? != Some(node) {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        Ok(hosts(Version::new(node, None).into(), Some(side?)))
+    }
+
+    /// A base as something to write into the box. `None` if the store does not have it.
+    pub fn recall(&self, base: Base) -> Option<Incoming> {
+        let side = match &base {
+            Base::Absent => None,
+            _ => Some(base.version()?.side(&self.contents)?),
+        };
+        Some(Incoming {
+            base,
+            side,
+            is_hosts: false,
+        })
+    }
+
+    /// A version that no file of the host's has: one out of git, say.
+    pub fn record_made(&self, path: &Path, side: Option<Side>) -> Incoming {
+        let base = (side.as_ref()).map_or(Base::Absent, |side| {
+            Version::of_made(side, path, &self.contents).into()
+        });
+        Incoming {
+            base,
+            side,
+            is_hosts: false,
+        }
+    }
+}

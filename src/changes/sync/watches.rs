@@ -1,0 +1,136 @@
+//! Hearing of the host's changes, through inotify.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ffi::OsStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use crate::common::machine::sysctl;
+
+const MOST_WATCHES: usize = 50_000;
+const CHANGES: WatchFlags = WatchFlags::CREATE
+    .union(WatchFlags::DELETE)
+    .union(WatchFlags::MOVE)
+    .union(WatchFlags::CLOSE_WRITE)
+    .union(WatchFlags::ATTRIB)
+    .union(WatchFlags::ONLYDIR)
+    .union(WatchFlags::DONT_FOLLOW)
+    .union(WatchFlags::EXCL_UNLINK);
+
+/// What has happened to one path.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Activity {
+    /// How many whole versions it has had.
+    pub saves: usize,
+    /// Whether the last thing heard leaves it half done: created, written to or removed.
+    pub is_unfinished: bool,
+    pub was_overtaken: bool,
+    pub is_new_directory: bool,
+    /// Whether it lies in a directory that git ignores.
+    pub is_ignored: bool,
+}
+
+#[derive(Default)]
+pub struct News {
+    pub paths: BTreeMap<PathBuf, Activity>,
+    /// Whether a name has come or gone, which an overlay does not notice by itself.
+    pub needs_refresh: bool,
+    pub has_overflowed: bool,
+}
+
+pub struct Watches {
+    inotify: OwnedFd,
+    /// Each with whether git ignores it.
+    directories: HashMap<i32, (PathBuf, bool)>,
+    limit: usize,
+    /// Whether a directory that needs a watch has none.
+    pub is_incomplete: bool,
+}
+
+impl Watches {
+    pub fn new() -> io::Result<Self> {
+        let allowed = sysctl("fs.inotify.max_user_watches").unwrap_or(8192) as usize;
+        Ok(Self {
+            inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?,
+            directories: HashMap::new(),
+            // The user's editor needs its share.
+            limit: MOST_WATCHES.min(allowed / 4),
+            is_incomplete: false,
+        })
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.inotify.as_fd()
+    }
+
+    /// Says whether there was room for it.
+    pub fn add(&mut self, directory: &Path, is_ignored: bool) -> bool {
+        let (flags, limit) = match is_ignored {
+            true => (CHANGES, self.limit * 3 / 4),
+            false => (CHANGES | WatchFlags::MODIFY, self.limit),
+        };
+        let added = (self.directories.len() < limit)
+            .then(|| inotify::add_watch(&self.inotify, directory, flags));
+        match added {
+            None | Some(Err(Errno::NOSPC)) => {
+                self.is_incomplete |= !is_ignored;
+                return false;
+            }
+            Some(Ok(watch)) => {
+                (self.directories).insert(watch, (directory.to_owned(), is_ignored));
+            }
+            Some(Err(_)) => {}
+        }
+        true
+    }
+
+    /// Watches the next of some trees that git ignores, and queues the directories in it.
+    pub fn add_ignored(&mut self, queue: &mut VecDeque<PathBuf>) {
+        let Some(directory) = queue.pop_front() else {
+            return;
+        };
+        if !self.add(&directory, true) {
+            return queue.clear();
+        }
+        let entries = directory.read_dir().into_iter().flatten().flatten();
+        let beneath = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        queue.extend(beneath.map(|entry| entry.path()));
+    }
+
+    pub fn add_to(&mut self, news: &mut News) {
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+        while let Ok(event) = events.next() {
+            let kind = event.events();
+            news.has_overflowed |= kind.contains(ReadFlags::QUEUE_OVERFLOW);
+            // What is written in place needs none: the run reads the same file.
+            news.needs_refresh |= !kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MODIFY);
+            if kind.contains(ReadFlags::IGNORED) {
+                self.directories.remove(&event.wd());
+            }
+            let (Some((parent, is_ignored)), Some(name)) =
+                (self.directories.get(&event.wd()), event.file_name())
+            else {
+                continue;
+            };
+            let path = parent.join(OsStr::from_bytes(name.to_bytes()));
+            let activity = news.paths.entry(path).or_default();
+            let is_directory = kind.contains(ReadFlags::ISDIR);
+            activity.is_ignored = *is_ignored;
+            activity.is_new_directory |=
+                is_directory && kind.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO);
+            if kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MOVED_TO) {
+                activity.saves += usize::from(!is_directory);
+                activity.is_unfinished = false;
+            } else if !kind.contains(ReadFlags::ATTRIB) {
+                activity.is_unfinished = !activity.is_new_directory;
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Saying whether a box follows the host, and having it up to date before it is looked at.
+
+use std::path::{Path, PathBuf};
+
+use super::Invocation;
+use super::runs::LiveRun;
+use super::ui::Ui;
+use crate::changes::ChangePlan;
+use crate::changes::sync::{Request, Standing};
+use crate::common::error::{Error, OrLog, Result};
+use crate::common::text::{count, quote};
+use crate::control;
+use crate::overlay::{BoxName, StagedBox, live_siblings};
+
+impl Invocation {
+    /// This directory's box, once its live runs have dealt with all that has happened so far.
+    pub fn find_synced_box(&self) -> Result<Option<StagedBox>> {
+        let found = self.find_box()?;
+        let runs = found.as_ref().map_or(Ok(Vec::new()), LiveRun::of)?;
+        if runs.is_empty() {
+            return Ok(found);
+        }
+        drop(found);
+        ask(&runs, &Request::default());
+        self.find_box()
+    }
+
+    /// Has the live runs of the project's other boxes that do not follow cover the paths that
+    /// `plan` is about to change on the host. `staged` is let go meanwhile, since they may be
+    /// waiting for it to do the same.
+    pub fn shield_other_boxes(&self, staged: StagedBox, plan: &ChangePlan) -> Result<StagedBox> {
+        /// So many paths fit into one request.
+        const BATCH: usize = 200;
+        let mut others = live_siblings(&self.dirs, &plan.project);
+        others.retain(|name| name != staged.name());
+        if others.is_empty() {
+            return Ok(staged);
+        }
+        drop(staged);
+        let open = |name| StagedBox::open(&self.dirs, &plan.project, name);
+        let still = others
+            .iter()
+            .filter_map(|name| open(name).ok()?.filter(|it| !it.follows()));
+        let runs: Vec<_> = still
+            .flat_map(|it| LiveRun::of(&it).unwrap_or_default())
+            .collect();
+        let changes = plan
+            .changes
+            .iter()
+            .filter(|change| change.ignored.is_none());
+        let paths = changes.flat_map(|change| change.paths().map(|path| change.root.join(path)));
+        for batch in paths.collect::<Vec<_>>().chunks(BATCH) {
+            let request = Request {
+                to_cover: batch.to_vec(),
+                ..Request::default()
+            };
+            ask(&runs, &request);
+        }
+        let error = || Error::new("the box was committed or reverted meanwhile");
+        open(&self.box_name)?.ok_or_else(error)
+    }
+}
+
+/// A run that cannot answer leaves older bases, which lose nothing.
+fn ask(runs: &[LiveRun], request: &Request) {
+    for run in runs {
+        (run.request(&control::Request::Sync(request.clone()))).or_log("a run has not synced");
+    }
+}
+
+pub fn tell(standing: &Standing, name: &BoxName, ui: &Ui) {
+    let flag = name.flag();
+    let behind = [
+        (standing.commits_behind, "commit"),
+        (standing.files_behind, "file"),
+    ];
+    let behind = behind.iter().filter(|(number, _)| *number > 0);
+    let behind: Vec<_> = behind.map(|&(number, noun)| count(number, noun)).collect();
+    let behind = behind.join(" and ");
+    ui.say(match (standing.follows, standing.has_diverged, behind.is_empty()) {
+        (true, false, _) => "the box follows the host".to_owned(),
+        (true, true, true) => "the box follows the host's edits, but not its checkout".to_owned(),
+        (true, true, false) => {
+            format!("the box follows the host's edits, but both have moved in git: it is {behind} behind")
+        }
+        (false, _, true) => "the box does not follow the host, and is not behind".to_owned(),
+        (false, _, false) => format!("the box does not follow the host, and is {behind} behind"),
+    });
+    match standing
+        .upstream
+        .as_ref()
+        .filter(|_| standing.commits_behind > 0)
+    {
+        Some(upstream) if standing.follows => {
+            let mut prefixes = ["refs/heads", "refs"].iter();
+            let short = prefixes.find_map(|prefix| upstream.strip_prefix(prefix).ok());
+            let name = quote(
+                short
+                    .filter(|it| !it.to_string_lossy().starts_with('-'))
+                    .unwrap_or(upstream),
+            );
+            ui.hint(format!(
+                "`safebox run{flag} -- git rebase --autostash {name}` catches up"
+            ));
+        }
+        _ if !standing.follows && !behind.is_empty() => {
+            ui.hint(format!("`safebox sync{flag}` brings the host's edits in"));
+        }
+        _ => {}
+    }
+}
+
+/// A path as a word of a command that is typed in `cwd`.
+pub fn argument(path: &Path, cwd: &Path) -> String {
+    let path: PathBuf = match path.strip_prefix(cwd) {
+        Ok(rest) if rest.as_os_str().as_encoded_bytes().starts_with(b"-") => {
+            Path::new(".").join(rest)
+        }
+        Ok(rest) => rest.into(),
+        Err(_) => path.into(),
+    };
+    quote(path)
+}
