@@ -32,6 +32,7 @@ mod questions;
 mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
+mod system;
 mod wire;
 
 pub use cli::main;

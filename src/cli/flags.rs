@@ -106,6 +106,15 @@ struct Programs {
     /// Pass the whole environment on, secrets included
     #[arg(long)]
     keep_env: bool,
+    /// Offer a Docker socket, served by Podman within the sandbox
+    #[arg(long)]
+    containers: bool,
+    /// Let other sandboxes start inside, such as Chromium's; gives up Landlock
+    #[arg(long)]
+    nested: bool,
+    /// Offer no `sudo`, and leave out what it has installed
+    #[arg(long)]
+    no_sudo: bool,
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -270,6 +279,13 @@ impl Flags {
         rules.all("--store", &options.store, Setting::Store);
         rules.switch("--no-follow", options.no_follow, Setting::Follow(false));
         rules.switch("--follow", options.follow, Setting::Follow(true));
+        rules.switch(
+            "--containers",
+            programs.containers,
+            Setting::Containers(true),
+        );
+        rules.switch("--nested", programs.nested, Setting::Nested(true));
+        rules.switch("--no-sudo", programs.no_sudo, Setting::Sudo(false));
         rules.switch("--root", options.root, Setting::Root(true));
         rules.switch("--no-audit", options.no_audit, Setting::Audit(false));
         Ok(rules.0)

@@ -4,13 +4,16 @@ use std::path::PathBuf;
 
 use super::doctor;
 use crate::common::{exit, helper};
-use crate::{init, limits, overlay};
+use crate::{init, limits, overlay, system};
 
 /// The exit status, if this process is a helper.
 pub fn run() -> Option<u8> {
     let mut words = std::env::args_os();
-    let title = words
-        .next()?
+    let title = words.next()?;
+    if std::path::Path::new(&title).file_name() == Some("sudo".as_ref()) {
+        return Some(super::sudo::main());
+    }
+    let title = title
         .into_string()
         .ok()
         .filter(|it| it.starts_with("safebox-"))?;
@@ -19,6 +22,22 @@ pub fn run() -> Option<u8> {
     let _ = rustix::thread::set_name(c"safebox");
     let is_done = match (&*title, &arguments[..]) {
         (helper::INIT, []) => return Some(init::main()),
+        (helper::EXEC, _) => {
+            let words: Vec<_> = arguments.into_iter().map(PathBuf::into_os_string).collect();
+            let (status, error) = init::execute_from_view(&words);
+            super::ui::Ui {
+                color: super::ui::ColorChoice::Auto,
+                silent: false,
+            }
+            .error(&error);
+            return Some(status);
+        }
+        (helper::MIRROR, []) => system::mirror::main().is_ok(),
+        (helper::REMOVE_IMAGES, [storage]) => {
+            system::images::remove_as_every_owner(storage).is_ok()
+        }
+        (helper::SIBLING, []) => system::sibling::main().is_ok(),
+        (helper::WAIT, []) => system::subordinate::wait().is_ok(),
         (helper::DIAGNOSE, []) => doctor::print_cure().is_ok(),
         (helper::REMOVE, [leftover]) => overlay::remove_leftover(leftover).is_ok(),
         (helper::SYNC, [dir, note]) => overlay::sync_and_clear(dir, note).is_ok(),

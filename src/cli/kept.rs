@@ -7,8 +7,9 @@ use super::Invocation;
 use crate::common::error::Result;
 use crate::common::text::{quote, show, size};
 use crate::common::tree::Tree;
-use crate::overlay::{Kept, StagedBox};
+use crate::overlay::{Kept, SYSTEM_LAYER, StagedBox};
 use crate::policy::spelling::abbreviate;
+use crate::system::{self, SystemLayer, images};
 
 const MOST_NAMED: usize = 8;
 
@@ -34,6 +35,11 @@ pub fn notes(invocation: &Invocation, staged: Option<&StagedBox>) -> Vec<String>
         places.map(|it| (kept.layer(&it), it)).collect(),
         "installed by runs, and kept with the project until `safebox gc`",
     );
+    if images::of(dirs, kept.project()).next().is_some() {
+        notes.push(
+            "container images and volumes are kept with the project until `safebox gc`".into(),
+        );
+    }
     let saved = kept.saved(&invocation.box_name);
     for (path, stored) in saved.iter().take(MOST_NAMED) {
         let path = abbreviate(path, &dirs.home);
@@ -49,10 +55,44 @@ pub fn notes(invocation: &Invocation, staged: Option<&StagedBox>) -> Vec<String>
     notes
 }
 
+/// For `status --json`.
+pub fn packages(invocation: &Invocation, staged: Option<&StagedBox>) -> Vec<String> {
+    let kept = Kept::of(
+        &invocation.dirs,
+        staged.map_or(&invocation.cwd, StagedBox::project),
+    );
+    SystemLayer::of(&kept, staged).packages()
+}
+
+/// The part of `gc` that must come before `gain_access`, which leaves subordinate ids behind.
+pub fn gc_images(invocation: &Invocation, without_asking: bool) -> Result<usize> {
+    let Invocation { ui, dirs, .. } = invocation;
+    let (stores, mut removed) = (images::each(dirs), 0);
+    let what = "runs with `--containers` have left images, containers and volumes";
+    if stores.is_empty() {
+    } else if without_asking || ui.confirm(format!("{what}. Remove them?")) {
+        for store in stores {
+            removed += usize::from(images::remove(&store)?);
+        }
+    } else {
+        ui.note(format!("{what}; `safebox gc --yes` removes them"));
+    }
+    Ok(removed)
+}
+
 /// `the programs ruff, tsc; ~/.cache/uv`, from each layer and its place.
 fn describe(layers: &[(PathBuf, PathBuf)], home: &Path) -> String {
     let (mut programs, mut places) = (BTreeSet::new(), BTreeSet::new());
+    let mut by_sudo = None;
     for (layer, place) in layers {
+        if place == SYSTEM_LAYER {
+            let packages = system::installed_packages(std::slice::from_ref(layer));
+            by_sudo = Some(match packages.is_empty() {
+                true => "system files, by sudo".to_owned(),
+                false => format!("the packages {}", packages.join(", ")),
+            });
+            continue;
+        }
         let bin = Path::new(if place.ends_with("bin") { "" } else { "bin" });
         let names = Tree::open(layer).ok().and_then(|it| it.names(bin).ok());
         match names.filter(|names| !names.is_empty()) {
@@ -61,7 +101,9 @@ fn describe(layers: &[(PathBuf, PathBuf)], home: &Path) -> String {
         }
     }
     let lists = [programs, places].into_iter().filter(|it| !it.is_empty());
-    lists.map(some_of).collect::<Vec<_>>().join("; ")
+    (by_sudo.into_iter().chain(lists.map(some_of)))
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 fn some_of(names: BTreeSet<String>) -> String {

@@ -16,6 +16,7 @@ mod policy;
 mod review;
 mod runs;
 mod standing;
+mod sudo;
 pub mod ui;
 
 use std::cell::Cell;

@@ -1,16 +1,24 @@
-//! Work that outlives a command, done by a fresh copy of safebox. `cli` knows each by its title.
+//! Work that needs a process of its own, done by a fresh copy of safebox. `cli` knows each by its title.
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
+use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
+use serde::{Serialize, de::DeserializeOwned};
 
+use super::channel::Channel;
 use crate::sys;
 
 pub const INIT: &str = "safebox-init";
 pub const DIAGNOSE: &str = "safebox-diagnose";
+pub const EXEC: &str = "safebox-exec";
+pub const MIRROR: &str = "safebox-mirror";
+pub const REMOVE_IMAGES: &str = "safebox-remove-images";
+pub const SIBLING: &str = "safebox-sibling";
+pub const WAIT: &str = "safebox-wait";
 pub const REMOVE: &str = "safebox-remove";
 pub const SYNC: &str = "safebox-syncfs";
 pub const TIDY_CGROUP: &str = "safebox-tidy-cgroup";
@@ -21,4 +29,27 @@ pub fn start_detached(title: &str, arguments: &[&OsStr]) -> io::Result<()> {
     }
     let null = File::options().read(true).write(true).open("/dev/null")?;
     sys::process::reexec(title, arguments, [null.as_fd(); 3], UnshareFlags::empty()).map(drop)
+}
+
+/// Starts a helper that calls `channel`.
+pub fn start_with_channel<Sent: Serialize, Received: DeserializeOwned>(
+    title: &str,
+    namespaces: UnshareFlags,
+) -> io::Result<(Pid, Channel<Sent, Received>)> {
+    let (channel, theirs) = Channel::new()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let streams = [theirs.as_fd(), null.as_fd(), null.as_fd()];
+    Ok((
+        sys::process::reexec(title, &[], streams, namespaces)?,
+        channel,
+    ))
+}
+
+/// In such a helper, its end of the channel. No program that it starts inherits that.
+pub fn channel<Sent, Received>() -> io::Result<Channel<Sent, Received>> {
+    let [input, null, _] = sys::standard_streams();
+    // Out of the way of the numbers that programs are given.
+    let socket = rustix::io::fcntl_dupfd_cloexec(input, 10)?;
+    sys::replace_streams([true, false, false], &null)?;
+    Ok(socket.into())
 }

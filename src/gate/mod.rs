@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 pub use entries::add_to;
 pub use passage::Gate;
+pub(crate) use replies::respond;
 use rustix::fs::Access;
 
 use crate::common::error::{Error, cause};
@@ -56,6 +57,13 @@ pub fn is_off(why: &io::Error) -> Error {
 /// A mount that mirrors the host's `/`, and the device that serves it. The kernel wants both
 /// made in one user namespace.
 pub fn mount(scratch: &ScratchMounts) -> io::Result<(OwnedFd, File)> {
+    let (mount, device) = mount_fuse()?;
+    scratch.hold(&mount)?;
+    Ok((mount, device))
+}
+
+/// A detached FUSE mount for the user alone, and its device.
+pub fn mount_fuse() -> io::Result<(OwnedFd, File)> {
     let device = File::options().read(true).write(true).open(DEVICE)?;
     let options = [
         ("fd", &*device.as_raw_fd().to_string()),
@@ -63,9 +71,7 @@ pub fn mount(scratch: &ScratchMounts) -> io::Result<(OwnedFd, File)> {
         ("user_id", &rustix::process::geteuid().as_raw().to_string()),
         ("group_id", &rustix::process::getegid().as_raw().to_string()),
     ];
-    let mount = new_mount("fuse", &options, PLAIN)?;
-    scratch.hold(&mount)?;
-    Ok((mount, device))
+    Ok((new_mount("fuse", &options, PLAIN)?, device))
 }
 
 /// Serves until the last mount is gone. If it fails, the device closes and every call fails.

@@ -18,7 +18,7 @@ macro_rules! respond {
         }
     }};
 }
-pub(super) use respond;
+pub(crate) use respond;
 
 pub fn send_entry(reply: ReplyEntry, entry: io::Result<FileAttr>) {
     respond!(reply, entry, |entry| reply.entry(

@@ -1,5 +1,6 @@
 //! The command's process, between the fork and `exec`.
 
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -58,12 +59,38 @@ fn execute(spec: &Spec) -> (u8, Error) {
     let Some((program, arguments)) = spec.command.split_first() else {
         return (FAILED, Error::usage("no command was given"));
     };
-    let error = Command::new(program)
+    let mut command = match spec.features.nested {
+        true => crate::system::program::command(program),
+        false => Command::new(program),
+    };
+    let error = (command
         .args(arguments)
         .env_clear()
-        .envs(spec.env.iter().cloned())
-        .exec();
-    if spec.judges_programs() && error.raw_os_error() == Some(libc::EPERM) {
+        .envs(spec.env.iter().cloned()))
+    .exec();
+    explain(&error, program, arguments, spec.judges_programs())
+}
+
+/// The second half of `system::program::command`. Returns only on failure.
+pub fn execute_from_view(words: &[OsString]) -> (u8, Error) {
+    let Some((program, arguments)) = words.split_first() else {
+        return (FAILED, Error::usage("no command was given"));
+    };
+    explain(
+        &Command::new(program).args(arguments).exec(),
+        program,
+        arguments,
+        true,
+    )
+}
+
+fn explain(
+    error: &io::Error,
+    program: &OsStr,
+    arguments: &[OsString],
+    may_be_judged: bool,
+) -> (u8, Error) {
+    if may_be_judged && error.raw_os_error() == Some(libc::EPERM) {
         // The supervisor names the rule.
         let message = format!(
             "cannot run {}: a rule on programs refuses it",
@@ -90,7 +117,7 @@ fn execute(spec: &Spec) -> (u8, Error) {
         ),
         _ => (
             NOT_EXECUTABLE,
-            cause(&error),
+            cause(error),
             "it must be an executable file (`chmod +x`)".into(),
         ),
     };

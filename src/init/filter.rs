@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use super::messages::Report;
 use crate::common::error::Error;
-use crate::isolation::seccomp;
+use crate::isolation::seccomp::{self, Nesting};
 use crate::sys;
 
 const NO_LISTENER: &str = "a program outside safebox holds the seccomp listener";
@@ -16,14 +16,20 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn install(paused: &[c_long]) -> io::Result<Self> {
-        let listener = match sys::seccomp::install_with_listener(&seccomp::filter(paused)) {
+    pub fn install(paused: &[c_long], nesting: Nesting) -> io::Result<Self> {
+        let listener = match sys::seccomp::install_with_listener(&seccomp::filter(paused, nesting))
+        {
             Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
                 if paused.contains(&libc::SYS_execve) {
                     let message = format!("{NO_LISTENER}, which rules on programs need");
                     return Err(io::Error::other(message));
                 }
-                sys::seccomp::install(&seccomp::filter(&[]))?;
+                let nesting = if nesting == Nesting::Reported {
+                    Nesting::Refused
+                } else {
+                    nesting
+                };
+                sys::seccomp::install(&seccomp::filter(&[], nesting))?;
                 None
             }
             other => Some(other?),

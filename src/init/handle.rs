@@ -10,6 +10,7 @@ use rustix::thread::UnshareFlags;
 use super::messages::{Order, Report, Spec, ToInit};
 use crate::common::error::{Context, Error, Result};
 use crate::common::helper;
+use crate::isolation::MountPlan;
 use crate::sys;
 
 /// Dropping it ends the run.
@@ -40,10 +41,14 @@ impl Init {
         })
     }
 
-    pub fn prepare(&self, spec: Spec) -> Result<()> {
-        self.channel
-            .send(&Order::Prepare(Box::new(spec)))
-            .map_err(unreachable)
+    /// Returns the plan, which the supervisor needs again for a sibling of the run.
+    pub fn prepare(&self, spec: Spec) -> Result<MountPlan> {
+        let order = Order::Prepare(Box::new(spec));
+        self.channel.send(&order).map_err(unreachable)?;
+        match order {
+            Order::Prepare(spec) => Ok(spec.view.plan),
+            _ => Err(Error::new("the run's init was not told what to prepare")),
+        }
     }
 
     /// An init that has gone is noticed by the next receive.

@@ -1,6 +1,6 @@
 //! All that passes between the supervisor and init.
 //!
-//! The supervisor orders `Prepare`. Init reports `Entered` and perhaps `Gate`, in either order, and
+//! The supervisor orders `Prepare`. Init reports `Entered` and perhaps `Gate` or `Mirror`, in any order, and
 //! then `Ready`. The supervisor orders `Start`. A message out of its turn ends the run.
 
 use std::ffi::{OsString, c_long};
@@ -18,6 +18,8 @@ use crate::common::error::Error;
 use crate::isolation::{MountPlan, Staging};
 use crate::limits::Confinement;
 use crate::net;
+use crate::policy::Features;
+use crate::system::mirror::Unserved;
 
 pub type ToInit = Channel<Order, Report>;
 pub type ToSupervisor = Channel<Report, Order>;
@@ -39,6 +41,7 @@ pub struct Spec {
     #[serde(with = "As::<Fd>")]
     pub mount_lock: File,
     pub paused_calls: Vec<c_long>,
+    pub features: Features,
     pub limits: Confinement,
     pub timeout: Option<Duration>,
     /// Whether to report each `Step`.
@@ -82,6 +85,7 @@ pub enum Report {
     Entered(Namespaces),
     /// The gate's FUSE device.
     Gate(#[serde(with = "As::<Fd>")] File),
+    Mirror(Unserved),
     /// The walls are up.
     Ready(Ready),
     Failed(Error),
@@ -119,6 +123,11 @@ pub struct Ready {
     pub overlays: Vec<OwnedFd>,
     #[serde(with = "As::<Option<Fd>>")]
     pub pty_master: Option<OwnedFd>,
+    /// The sockets at which the run calls `sudo` and the container engine.
+    #[serde(with = "As::<Option<Fd>>")]
+    pub sudo: Option<OwnedFd>,
+    #[serde(with = "As::<Option<Fd>>")]
+    pub engine: Option<OwnedFd>,
 }
 
 impl Report {

@@ -7,12 +7,14 @@ mod command;
 mod filter;
 mod handle;
 mod messages;
+mod nesting;
 mod pty;
 mod reaper;
 mod root;
 mod set_up;
 mod vanishing;
 
+pub use command::execute_from_view;
 pub use handle::{Init, no_namespaces};
 pub use messages::{Order, Ready, Report, Spec, ViewSpec};
 pub use pty::PtySettings;

@@ -7,9 +7,14 @@ use crate::common::error::{Context, Result};
 use crate::common::text::show;
 use crate::gate;
 use crate::isolation::{ScratchMounts, View};
+use crate::system::mirror::{self, Scope};
 
 pub fn enter(spec: &mut ViewSpec, supervisor: &ToSupervisor) -> Result<View> {
-    let scratch = ScratchMounts::open(&spec.scratch_mount_point)?;
+    let mirrors = |host: &std::path::Path| {
+        let (mount, unserved) = mirror::mount(Scope::of(host, &[]))?;
+        supervisor.send(&Report::Mirror(unserved)).map(|()| mount)
+    };
+    let scratch = ScratchMounts::open(&spec.scratch_mount_point)?.with(&mirrors);
     let gate = match spec.plan.has_gate() {
         true => mount_gate(&scratch, supervisor)?,
         false => None,

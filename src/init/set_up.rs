@@ -1,7 +1,7 @@
 //! Init from its start to its end, in order.
 
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc;
 
 use rustix::fs::{Mode, OFlags, openat};
@@ -11,6 +11,7 @@ use rustix::thread::UnshareFlags;
 use super::filter::Filter;
 use super::handle::no_namespaces;
 use super::messages::{Namespaces, Order, Ready, Report, Spec, ToSupervisor};
+use super::nesting::{self, Relays};
 use super::pty::Pty;
 use super::vanishing::Vanishing;
 use super::{command, reaper, root};
@@ -19,7 +20,7 @@ use crate::common::exit;
 use crate::isolation::{View, privileges};
 use crate::limits::Census;
 use crate::sys::signal::Mask;
-use crate::{net, sys};
+use crate::{net, sys, system};
 
 const NO_HANDLE: &str = "cannot open a namespace";
 const UNREACHABLE: &str = "cannot reach the supervisor";
@@ -78,13 +79,25 @@ fn run(supervisor: &ToSupervisor) -> Result<()> {
     // The run must not take init's channel, or its hold on the mounts.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .context("cannot protect init")?;
-    view.rules.enforce()?;
+    // A descriptor can be passed on to a container.
+    let replaced = spec.pty.map_or([false; 3], |pty| pty.replaces);
+    let relays = (spec.features.give_up_landlock())
+        .then(|| Relays::interpose(replaced))
+        .transpose();
+    let relays = relays
+        .context("cannot hand over a standard stream")?
+        .unwrap_or_default();
+    if !spec.features.nested {
+        view.rules.enforce()?;
+    }
     step("landlock");
 
     let overlays = view.overlays;
     (supervisor.send(&Report::Ready(Ready {
         overlays,
         pty_master,
+        sudo: offer(spec, spec.features.sudo, system::sudo::bind)?,
+        engine: offer(spec, spec.features.containers, system::engine::bind)?,
     })))
     .context(UNREACHABLE)?;
     let Some(Order::Start) = supervisor.receive().context(UNREACHABLE)? else {
@@ -99,6 +112,9 @@ fn run(supervisor: &ToSupervisor) -> Result<()> {
     let command = command::spawn(spec, pty.as_ref(), &inherited_mask, supervisor)?;
     // From here only the command keeps a pipe open.
     sys::replace_streams([true; 3], &children).context("cannot close the standard streams")?;
+    let relays = relays
+        .start()
+        .context("cannot relay the standard streams")?;
     let census = Census::new(spec.limits.cap);
     let status = reaper::serve(
         command,
@@ -108,11 +124,31 @@ fn run(supervisor: &ToSupervisor) -> Result<()> {
         census,
         supervisor,
     );
+    drop(relays);
     let vanishing = Vanishing::find(&spec.view.home, &spec.view.plan);
     (supervisor.send(&Report::Ended { status, vanishing })).context(UNREACHABLE)?;
     // Leaving last, init is the one that waits for the mounts to be torn down.
     while let Ok(Some(_)) = supervisor.receive() {}
     Ok(())
+}
+
+/// A socket for the supervisor to serve. If `listen` is paused, the supervisor calls that too.
+fn offer(
+    spec: &Spec,
+    is_wanted: bool,
+    bind: fn() -> std::io::Result<OwnedFd>,
+) -> Result<Option<OwnedFd>> {
+    let make = || {
+        let socket = bind()?;
+        if !spec.paused_calls.contains(&libc::SYS_listen) {
+            system::sibling::listen(&socket)?;
+        }
+        std::io::Result::Ok(socket)
+    };
+    is_wanted
+        .then(make)
+        .transpose()
+        .context("cannot make a socket")
 }
 
 /// The two take about as long, so a thread builds the view. The other namespaces, the filter and
@@ -128,12 +164,15 @@ fn build_view_and_confine(
     let ids = |(user, group)| (Uid::from_raw(user), Gid::from_raw(group));
     let (inner, outer, paused_calls) =
         (ids(spec.inner_ids), ids(spec.outer_ids), &spec.paused_calls);
+    let (is_nested, limits) = (spec.features.nested, &spec.limits);
     std::thread::scope(move |scope| {
         let builder = std::thread::Builder::new().spawn_scoped(scope, build);
         let builder = builder.context("cannot start a thread")?;
         // The thread needs the ids, and takes the host's /proc away.
         sys::map_ids(inner, outer).map_err(no_namespaces)?;
         let handles = File::open("/proc/self/ns").context(NO_HANDLE)?;
+        let proc = File::open("/proc").context(NO_HANDLE)?;
+        let nesting = is_nested.then(|| nesting::allow(limits)).transpose()?;
         let _ = release.send(());
 
         let namespaces = enter_other_namespaces(&handles)?;
@@ -142,7 +181,9 @@ fn build_view_and_confine(
             .context(UNREACHABLE)?;
         step("network");
 
-        let filter = Filter::install(paused_calls).context("cannot install the seccomp filter")?;
+        let nesting = nesting.unwrap_or_else(|| nesting::forbid(&proc));
+        let filter =
+            Filter::install(paused_calls, nesting).context("cannot install the seccomp filter")?;
         privileges::drop_all().context("cannot drop capabilities")?;
         step("seccomp");
 

@@ -1,12 +1,14 @@
 //! Landlock, the second wall behind the mounts: whatever has no rule is denied.
 
 use std::os::fd::AsFd;
+use std::path::Path;
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetStatus, Scope,
 };
 
+use crate::common::dir::Dir;
 use crate::common::error::{Error, Result};
 use crate::sys;
 
@@ -18,6 +20,9 @@ const NEWEST: ABI = ABI::V10;
 pub struct Abi(pub u32);
 
 impl Abi {
+    /// For a view that some process has with no Landlock behind it.
+    pub const NONE: Self = Self(0);
+
     pub fn probe() -> Result<Self> {
         sys::landlock_abi().map(Self).map_err(|error| {
             if error.raw_os_error() == Some(libc::EOPNOTSUPP) {
@@ -81,9 +86,13 @@ impl Rules {
     /// TCP and UDP are left to the network namespace, since a run may use any port on its own
     /// loopback.
     pub fn deny_all() -> Result<Self> {
+        Self::deny_files_and(Scope::from_all(NEWEST))
+    }
+
+    fn deny_files_and(scopes: BitFlags<Scope>) -> Result<Self> {
         Ruleset::default()
             .handle_access(AccessFs::from_all(NEWEST))
-            .and_then(|rules| rules.scope(Scope::from_all(NEWEST)))
+            .and_then(|rules| rules.scope(scopes))
             .and_then(Ruleset::create)
             .map(Self)
             .map_err(failure)
@@ -105,6 +114,27 @@ impl Rules {
         }
         Ok(())
     }
+}
+
+/// Keeps this thread, and its future children, to the view that it is in and to the sockets in
+/// `sockets`. What it may write there is left to the mounts.
+pub fn confine_to_view(sockets: Option<&Path>) -> Result<()> {
+    // The abstract sockets of its network are the run's, `sudo`'s among them.
+    let mut rules = Rules::deny_files_and(Scope::Signal.into())?;
+    let places = [
+        (Path::new("/"), Rights::Write),
+        (Path::new("/dev"), Rights::Device),
+    ];
+    for (place, rights) in places
+        .into_iter()
+        .chain(sockets.map(|it| (it, Rights::Socket)))
+    {
+        let place = Dir::HOST
+            .open(place, rustix::fs::OFlags::PATH)
+            .map_err(failure)?;
+        rules.allow(place, rights)?;
+    }
+    rules.enforce()
 }
 
 fn failure(cause: impl std::fmt::Display) -> Error {

@@ -8,13 +8,11 @@ use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
-use rustix::mount::{MountPropagationFlags, mount_change};
-use rustix::thread::UnshareFlags;
 
 use super::granted::Granted;
-use super::namespace::{enter_mount_namespace, in_mount_namespace, on_own_thread};
+use super::namespace::{enter_mount_namespace, in_mount_namespace};
 use super::plan::{MountPlan, Source};
-use super::scratch::{self, ScratchMounts};
+use super::scratch::{self, Mirrors, ScratchMounts};
 use super::staging::Staging;
 use super::tree::{Place, kind_of};
 use super::view::{SPARE_TREES, make_mount, spare_tree, top_level};
@@ -40,24 +38,42 @@ impl Additions {
         plan: &MountPlan,
         staging: Staging,
         scratch: &Path,
+        mirrors: Mirrors<'_>,
         only: Option<&Path>,
     ) -> Result<Self> {
-        let make = || {
-            // Real root's copy of the mounts is still shared with the host's.
-            mount_change(
-                "/",
-                MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
-            )?;
-            let namespace = Arc::new(File::open("/proc/thread-self/ns/mnt")?.into());
+        ScratchMounts::on_own_thread(scratch, mirrors, |scratch| {
+            let namespace =
+                File::open("/proc/thread-self/ns/mnt").context("cannot prepare a mount")?;
             let empty = Self {
                 mounts: Vec::new(),
                 overlays: Vec::new(),
-                namespace,
+                namespace: Arc::new(namespace.into()),
             };
-            Ok(ScratchMounts::open(scratch)
-                .and_then(|scratch| empty.fill(plan, staging, &scratch, only)))
+            empty.fill(plan, staging, scratch, only)
+        })
+    }
+
+    /// Once they are attached in the run's `namespace`, copies for another.
+    pub fn copy_from(&self, namespace: &OwnedFd) -> Result<Self> {
+        let is_topmost = |it: &&Granted| {
+            !(self.mounts.iter())
+                .any(|above| above.inside != it.inside && it.inside.starts_with(&above.inside))
         };
-        on_own_thread(UnshareFlags::NEWNS, make).context("cannot prepare a mount")?
+        let copy = |granted: &Granted| {
+            let mount = Arc::new(scratch::clone_whole(granted.mount.try_clone()?)?);
+            Ok(Granted {
+                mount,
+                ..granted.clone()
+            })
+        };
+        let mounts = in_mount_namespace(namespace, || {
+            self.mounts.iter().filter(is_topmost).map(copy).collect()
+        });
+        Ok(Self {
+            mounts: mounts.context("cannot copy a mount")?,
+            overlays: Vec::new(),
+            namespace: self.namespace.clone(),
+        })
     }
 
     fn fill(
@@ -143,11 +159,23 @@ fn attach(
 ) -> io::Result<()> {
     enter_mount_namespace(namespace)?;
     let root = &rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let attach = || Place::make(root, inside)?.attach(mount);
-    match attach() {
+    place_for(root, inside, mount)?.attach(mount)
+}
+
+/// Finds or makes the point for `mount` in the view whose root is `root`.
+pub(super) fn place_for<'a>(
+    root: &OwnedFd,
+    inside: &'a Path,
+    mount: &OwnedFd,
+) -> io::Result<Place<'a>> {
+    let make = || {
+        let place = Place::make(root, inside)?;
+        place.create(kind_of(mount)?).map(|()| place)
+    };
+    match make() {
         Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {
             make_mount_point(root, inside, mount)?;
-            attach()
+            make()
         }
         other => other,
     }

@@ -1,7 +1,9 @@
 //! The walls: a view made of mounts, Landlock behind it, seccomp, and no privileges.
 
+mod covers;
 mod granted;
 mod landlock;
+mod layered;
 mod live;
 mod namespace;
 mod patch;
@@ -14,11 +16,15 @@ mod staging;
 mod tree;
 mod view;
 
+pub use covers::{Covers, enter_with_own_proc};
 pub use granted::Granted;
-pub use landlock::Abi;
+pub use landlock::{Abi, confine_to_view};
 pub use live::{Additions, clone_without_submounts};
 pub use namespace::{enter_mount_namespace, in_mount_namespace};
-pub use plan::{MountPlan, Source};
-pub use scratch::{PLAIN, ScratchMounts, new_mount};
+pub use patch::{Entry, Patch};
+pub use plan::{DEVICES, MountPlan, Source};
+pub use scratch::{
+    DEVICE, Mirrors, PLAIN, ScratchMounts, clone_part, clone_tree, new_mount, new_mount_with,
+};
 pub use staging::{Exposure, Staging};
 pub use view::{View, can_become_writable};

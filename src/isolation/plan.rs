@@ -49,6 +49,14 @@ pub enum Source {
         patch: Patch,
         sealed: bool,
     },
+    /// Read-only: directories of the system layer, topmost first, over the host's if it is shown.
+    Layered {
+        #[serde(with = "As::<Vec<RawPath>>")]
+        layers: Vec<PathBuf>,
+        #[serde(with = "As::<Option<RawPath>>")]
+        host: Option<PathBuf>,
+        patch: Patch,
+    },
     Write {
         #[serde(with = "As::<RawPath>")]
         host: PathBuf,
@@ -261,7 +269,8 @@ fn source_of(grant: &FileGrant, abi: Abi) -> Source {
     match grant.access.clone() {
         Access::Read { host } => Source::Read {
             sealed: !abi.guards_sockets()
-                && !matches!(grant.origin, Origin::BuiltIn(part) if part != "repository")
+                && (abi.0 == Abi::NONE.0
+                    || !matches!(grant.origin, Origin::BuiltIn(part) if part != "repository"))
                 && host.is_dir(),
             host,
             patch: patch(),
@@ -293,7 +302,7 @@ impl Source {
         }
     }
 
-    fn mount_point(&self) -> Entry {
+    pub fn mount_point(&self) -> Entry {
         match self {
             Self::Read { host, .. }
             | Self::Write { host }
@@ -304,6 +313,7 @@ impl Source {
                 is_cache: false,
                 ..
             } if !host.is_dir() => Entry::File(Vec::new()),
+            Self::Cover { .. } => Entry::File(Vec::new()),
             _ => Entry::Directory,
         }
     }
@@ -316,6 +326,7 @@ impl Source {
             Self::Proc => ("proc", None, None),
             Self::Terminals => ("devpts", None, None),
             Self::Read { host, patch, .. } => ("read", Some(host), Some(patch)),
+            Self::Layered { host, patch, .. } => ("layered", host.as_deref(), Some(patch)),
             Self::Write { host } => ("write", Some(host), None),
             Self::Socket { host } => ("socket", Some(host), None),
             Self::Device { host } => ("device", Some(host), None),

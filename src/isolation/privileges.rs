@@ -13,14 +13,21 @@ pub fn drop_all() -> io::Result<()> {
     set_capabilities_secure_bits(
         CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
     )?;
+    drop_all_but(CapabilitySet::empty())
+}
+
+/// Leaves this thread `kept`, which as uid 0 it keeps across `exec`, and no way to any other.
+pub fn drop_all_but(kept: CapabilitySet) -> io::Result<()> {
     for bit in 0..u64::BITS {
-        match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+        let capability = CapabilitySet::from_bits_retain(1 << bit);
+        match (!kept.contains(capability)).then(|| remove_capability_from_bounding_set(capability))
+        {
             // Past the last that this kernel knows.
-            Err(Errno::INVAL) if bit > 0 => break,
-            other => other?,
+            Some(Err(Errno::INVAL)) if bit > 0 => break,
+            other => other.unwrap_or(Ok(()))?,
         }
     }
-    keep(CapabilitySet::empty(), CapabilitySet::empty())
+    keep(kept, CapabilitySet::empty())
 }
 
 /// Leaves this thread `in_use`, and `in_reserve` for a later call to bring into use.

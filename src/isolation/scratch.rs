@@ -9,15 +9,17 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, OFlags};
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create,
-    fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen,
+    mount_change, move_mount, open_tree,
 };
+use rustix::thread::UnshareFlags;
 
+use super::namespace::on_own_thread;
 use super::patch::{Patch, directory_mode};
 use crate::common::dir::Dir;
 use crate::common::error::{Context, Result};
-use crate::common::text::show;
-use crate::overlay::{self, Layers};
+use crate::overlay;
 use crate::sys::mount::restrict_tree;
 
 pub const NO_SUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
@@ -28,12 +30,39 @@ pub const DEVICE: MountAttrFlags = NO_SUID.union(MountAttrFlags::MOUNT_ATTR_RDON
 
 /// A tmpfs for what must be attached somewhere before the kernel will use it: an overlay's
 /// layers, and any mount that is to be cloned.
-pub struct ScratchMounts {
+pub struct ScratchMounts<'a> {
     path: PathBuf,
     places: Cell<usize>,
+    pub(super) mirrors: Mirrors<'a>,
 }
 
-impl ScratchMounts {
+/// Makes a detached mount that shows a host directory, and all beneath it, as the user's.
+pub type Mirrors<'a> = &'a (dyn Fn(&Path) -> io::Result<OwnedFd> + Sync);
+
+impl<'a> ScratchMounts<'a> {
+    pub const NO_MIRRORS: Mirrors<'static> = &|_| Err(io::ErrorKind::Unsupported.into());
+
+    pub fn with(self, mirrors: Mirrors<'a>) -> Self {
+        Self { mirrors, ..self }
+    }
+
+    /// Runs `work` in a copy of the host's mounts, in which `path` is covered.
+    pub fn on_own_thread<T: Send>(
+        path: &Path,
+        mirrors: Mirrors<'a>,
+        work: impl FnOnce(&Self) -> Result<T> + Send,
+    ) -> Result<T> {
+        let prepared = || Ok(Self::open_in_copy(path).and_then(|it| work(&it.with(mirrors))));
+        on_own_thread(UnshareFlags::NEWNS, prepared).context("cannot prepare a mount")?
+    }
+
+    /// The same as `open`, in a copy of the host's mounts. Real root's is still shared with them.
+    pub(super) fn open_in_copy(path: &Path) -> Result<Self> {
+        let private = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+        mount_change("/", private).context("cannot prepare a mount")?;
+        Self::open(path)
+    }
+
     /// Covers `path`, in this mount namespace alone.
     pub fn open(path: &Path) -> Result<Self> {
         tmpfs(0o700)
@@ -42,6 +71,7 @@ impl ScratchMounts {
         Ok(Self {
             path: path.to_owned(),
             places: Cell::new(0),
+            mirrors: Self::NO_MIRRORS,
         })
     }
 
@@ -63,7 +93,9 @@ impl ScratchMounts {
                 layers.push(File::open(self.directory_like(host)?)?.into());
             }
             // This fails where mounts lie beneath, as they do in a container's /etc.
-            match overlay::mount_read_only(&layers, host) {
+            match overlay::open_layer(host)
+                .and_then(|host| overlay::mount_read_only(&layers, &host))
+            {
                 Ok(mount) => return Ok(mount),
                 Err(_) if !patch.is_empty() => return self.rebuild(host, patch),
                 Err(_) => {}
@@ -72,14 +104,16 @@ impl ScratchMounts {
         clone_tree(host, READ_ONLY)
     }
 
-    pub fn overlay(&self, layers: &Layers, patch: &Patch) -> Result<OwnedFd> {
-        let patches = self.layers(patch, &layers.host);
-        layers.mount(
-            &patches.with_context(|| format!("cannot hide files in {}", show(&layers.host)))?,
-        )
+    /// An empty directory to write in, but for what `patch` adds.
+    pub fn writable(&self, patch: &Patch) -> io::Result<OwnedFd> {
+        let mount = tmpfs(0o755)?;
+        let place = self.directory()?;
+        attach(&mount, &place)?;
+        patch.write_additions(&place, &place)?;
+        clone_tree(&place, PLAIN)
     }
 
-    fn layers(&self, patch: &Patch, host: &Path) -> io::Result<Vec<OwnedFd>> {
+    pub(super) fn layers(&self, patch: &Patch, host: &Path) -> io::Result<Vec<OwnedFd>> {
         let mut layers = Vec::new();
         if !patch.added.is_empty() {
             let layer = self.directory_like(host)?;
@@ -98,7 +132,7 @@ impl ScratchMounts {
     fn rebuild(&self, host: &Path, patch: &Patch) -> io::Result<OwnedFd> {
         let copy = self.directory_like(host)?;
         patch.write_additions(&copy, host)?;
-        mirror(host, &copy, Path::new(""), patch)?;
+        bind_entries(host, &copy, Path::new(""), patch)?;
         clone_tree(&copy, READ_ONLY)
     }
 
@@ -110,7 +144,7 @@ impl ScratchMounts {
         Ok(path)
     }
 
-    fn directory(&self) -> io::Result<PathBuf> {
+    pub(super) fn directory(&self) -> io::Result<PathBuf> {
         let path = self.place();
         fs::create_dir(&path)?;
         Ok(path)
@@ -122,7 +156,7 @@ impl ScratchMounts {
     }
 }
 
-fn mirror(host: &Path, copy: &Path, within: &Path, patch: &Patch) -> io::Result<()> {
+fn bind_entries(host: &Path, copy: &Path, within: &Path, patch: &Patch) -> io::Result<()> {
     let entries = match fs::read_dir(host.join(within)) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
         other => other?,
@@ -136,13 +170,13 @@ fn mirror(host: &Path, copy: &Path, within: &Path, patch: &Patch) -> io::Result<
             continue;
         } else if let Some(added) = added {
             if added.is_dir() && kind.is_dir() {
-                mirror(host, copy, &path, patch)?;
+                bind_entries(host, copy, &path, patch)?;
             }
         } else if kind.is_symlink() {
             symlink(fs::read_link(entry.path())?, place)?;
         } else if kind.is_dir() && patch.hidden.iter().any(|hidden| hidden.starts_with(&path)) {
             fs::create_dir(place)?;
-            mirror(host, copy, &path, patch)?;
+            bind_entries(host, copy, &path, patch)?;
         } else if kind.is_dir() || kind.is_file() {
             if kind.is_dir() {
                 fs::create_dir(&place)
@@ -164,9 +198,25 @@ pub fn new_mount(
     options: &[(&str, &str)],
     flags: MountAttrFlags,
 ) -> io::Result<OwnedFd> {
+    new_mount_with(
+        kind,
+        options.iter().map(|&(key, value)| (key, Some(value))),
+        flags,
+    )
+}
+
+/// The same with options that may have no value.
+pub fn new_mount_with<'a>(
+    kind: &str,
+    options: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+    flags: MountAttrFlags,
+) -> io::Result<OwnedFd> {
     let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in options {
-        fsconfig_set_string(&context, *key, *value)?;
+        match value {
+            Some(value) => fsconfig_set_string(&context, key, value),
+            None => fsconfig_set_flag(&context, key),
+        }?;
     }
     fsconfig_create(&context)?;
     Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
@@ -187,6 +237,11 @@ pub fn clone_part(mount: impl AsFd, part: &Path) -> io::Result<OwnedFd> {
         .on_one_mount()
         .open(&super::tree::relative(part), OFlags::PATH)?;
     clone_mount(source, OpenTreeFlags::empty())
+}
+
+/// A copy of an attached mount and those beneath it, as they are.
+pub fn clone_whole(mount: OwnedFd) -> io::Result<OwnedFd> {
+    clone_mount(mount, OpenTreeFlags::AT_RECURSIVE)
 }
 
 fn clone_mount(source: OwnedFd, scope: OpenTreeFlags) -> io::Result<OwnedFd> {

@@ -52,7 +52,8 @@ const OPEN_TREE_ATTR: c_long = 467;
 /// could be a way past a wall, so it seems absent. So does the x32 interface, numbered far above.
 const NEWEST_KNOWN: u32 = 469;
 
-const REFUSED: &[c_long] = &[
+/// What another sandbox needs, besides a user namespace.
+const MOUNTS: &[c_long] = &[
     libc::SYS_setns,
     libc::SYS_mount,
     libc::SYS_umount2,
@@ -65,10 +66,12 @@ const REFUSED: &[c_long] = &[
     libc::SYS_open_tree,
     OPEN_TREE_ATTR,
     libc::SYS_mount_setattr,
+];
+
+const KEYRINGS: &[c_long] = &[libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl];
+
+const REFUSED: &[c_long] = &[
     libc::SYS_open_by_handle_at,
-    libc::SYS_add_key,
-    libc::SYS_request_key,
-    libc::SYS_keyctl,
     libc::SYS_bpf,
     libc::SYS_perf_event_open,
     libc::SYS_userfaultfd,
@@ -107,8 +110,20 @@ const ARCHITECTURE: u32 = 4;
 /// The low halves: the kernel ignores the high half of each argument that is tested here.
 const ARGUMENTS: [u32; 2] = [16, 24];
 
+/// Whether processes may make user namespaces, and mount in them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nesting {
+    Refused,
+    /// The attempt is paused, to be refused by name. Only for a user namespace whose own limit
+    /// allows no other within it, since a paused call is no wall.
+    Reported,
+    /// Allowed, but for cgroup namespaces.
+    WithoutCgroups,
+    Allowed,
+}
+
 /// The filter, pausing the calls in `paused`.
-pub fn filter(paused: &[c_long]) -> Vec<Instruction> {
+pub fn filter(paused: &[c_long], nesting: Nesting) -> Vec<Instruction> {
     let allow = give(libc::SECCOMP_RET_ALLOW);
     let mut program = vec![
         load(ARCHITECTURE),
@@ -131,16 +146,34 @@ pub fn filter(paused: &[c_long]) -> Vec<Instruction> {
         &[fail(libc::EAFNOSUPPORT)],
     ]
     .concat();
-    let new_user_namespace = [
+    let (namespaces, verdict, mounts) = match nesting {
+        Nesting::Refused => (libc::CLONE_NEWUSER, fail(libc::EPERM), MOUNTS),
+        Nesting::Reported => (
+            libc::CLONE_NEWUSER,
+            give(libc::SECCOMP_RET_USER_NOTIF),
+            MOUNTS,
+        ),
+        Nesting::WithoutCgroups => (libc::CLONE_NEWCGROUP, fail(libc::EPERM), &[][..]),
+        Nesting::Allowed => (0, allow, &[][..]),
+    };
+    let new_namespace = [
         load(ARGUMENTS[0]),
-        jump(BPF_JSET, libc::CLONE_NEWUSER as u32, 0, 1),
-        fail(libc::EPERM),
+        jump(BPF_JSET, namespaces as u32, 0, 1),
+        verdict,
         allow,
     ];
-    let rules: [(&[c_long], &[Instruction]); 7] = [
+    // A container runtime does without only if the kernel seems to lack them.
+    let no_keyrings = if mounts.is_empty() {
+        libc::ENOSYS
+    } else {
+        libc::EPERM
+    };
+    let rules: [(&[c_long], &[Instruction]); 9] = [
         (&[libc::SYS_ioctl], &ioctl),
         (&[libc::SYS_socket, libc::SYS_socketpair], &socket),
-        (&[libc::SYS_clone, libc::SYS_unshare], &new_user_namespace),
+        (&[libc::SYS_clone, libc::SYS_unshare], &new_namespace),
+        (mounts, &[fail(libc::EPERM)]),
+        (KEYRINGS, &[fail(no_keyrings)]),
         (REFUSED, &[fail(libc::EPERM)]),
         (native::REFUSED, &[fail(libc::EPERM)]),
         (ABSENT, &[fail(libc::ENOSYS)]),
@@ -191,7 +224,7 @@ mod tests {
 
     /// What the kernel would make of a native call whose arguments are all zero.
     fn verdict(number: u32) -> u32 {
-        let (program, mut next, mut word) = (filter(&[]), 0, 0);
+        let (program, mut next, mut word) = (filter(&[], Nesting::Refused), 0, 0);
         loop {
             let Instruction { code, jt, jf, k } = program[next];
             let skip = |holds| usize::from(if holds { jt } else { jf });

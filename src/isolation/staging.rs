@@ -120,6 +120,13 @@ impl Staging {
         Ok((staging, exposures))
     }
 
+    /// Puts a mirror beneath each staged directory that `has_other_owners`.
+    pub fn mirror_where(&mut self, has_other_owners: impl Fn(&Path) -> bool) {
+        for Overlay { layers, .. } in self.overlays.values_mut() {
+            layers.has_other_owners = has_other_owners(&layers.host);
+        }
+    }
+
     /// The detached mount for the step at `inside`.
     pub(super) fn take(&mut self, inside: &Path, scratch: &ScratchMounts) -> Result<OwnedFd> {
         let failure = || format!("cannot stage {}", show(inside));

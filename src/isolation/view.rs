@@ -189,6 +189,15 @@ pub(super) fn make_mount(
         Source::Overlay { host, patch, .. } => staging
             .take(inside, scratch)
             .or_else(|_| scratch.read_only(host, patch, false)),
+        Source::Layered {
+            layers,
+            host,
+            patch,
+        } => {
+            return scratch
+                .layered(inside, layers, host.as_deref(), patch)
+                .map(Some);
+        }
         Source::Proc => {
             return proc::mount().map(Some).context("cannot mount /proc");
         }

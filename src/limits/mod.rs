@@ -83,6 +83,18 @@ pub struct Confinement {
 }
 
 impl Confinement {
+    pub fn try_clone(&self) -> std::io::Result<Self> {
+        let members = self.members.as_ref().map(File::try_clone).transpose()?;
+        Ok(Self {
+            members,
+            cap: self.cap,
+        })
+    }
+
+    pub fn has_cgroup(&self) -> bool {
+        self.members.is_some()
+    }
+
     /// Binds the calling process, and all that it starts, for good.
     pub fn apply(&self) -> Result<()> {
         if let Some(members) = &self.members {

@@ -10,6 +10,9 @@ use super::store;
 use crate::common::dirs;
 use crate::common::error::Result;
 
+/// The place under which the system layer is kept. It is no toolchain's, and has its own mounts.
+pub const SYSTEM_LAYER: &str = "/";
+
 /// What a commit moves from the box to the project.
 pub struct Cache {
     /// Holds the upper, and the note that names its place.

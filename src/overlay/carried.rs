@@ -30,6 +30,9 @@ pub fn carried(dirs: &Dirs, project: &Path, name: &BoxName, staged: Option<&Stag
         }
     }
     carried
+        .layered
+        .retain(|place| place != super::caches::SYSTEM_LAYER);
+    carried
 }
 
 impl StagedBox {

@@ -16,9 +16,10 @@ mod store;
 mod upkeep;
 
 pub use at_risk::{forget_old_losses, sync_and_clear, take_loss};
+pub use caches::SYSTEM_LAYER;
 pub use carried::carried;
 pub use kept::Kept;
-pub use mount::{Layers, mount_read_only, refresh};
+pub use mount::{Layers, mount_read_only, open as open_layer, refresh};
 pub use mount_table::first_beneath as first_mount_beneath;
 pub use name::BoxName;
 pub use remove::remove_tree;

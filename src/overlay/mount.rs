@@ -31,23 +31,26 @@ pub struct Layers {
     pub upper: PathBuf,
     /// On disk, so that a run would otherwise end by syncing the whole file system.
     pub volatile: bool,
+    /// Whether the host has files that the kernel could not copy up, so that it needs a mirror.
+    pub has_other_owners: bool,
 }
 
 impl Layers {
     /// A detached mount, with `patches` between the host and the upper, topmost first.
     pub fn mount(&self, patches: &[OwnedFd]) -> Result<OwnedFd> {
-        self.try_mount(patches)
+        (open(&self.host).and_then(|host| self.mount_over(&host, patches)))
             .map_err(|error| self.explain(&error))
     }
 
-    fn try_mount(&self, patches: &[OwnedFd]) -> io::Result<OwnedFd> {
+    /// The same with `host` in place of the host's directory.
+    pub fn mount_over(&self, host: &OwnedFd, patches: &[OwnedFd]) -> io::Result<OwnedFd> {
         // A volatile mount leaves a mark in its work directory that blocks the next.
         let work = self.upper.with_file_name("work");
         if let Err(error) = fs::create_dir(&work) {
             super::remove_tree(&work).map_err(|_| error)?;
             fs::create_dir(&work)?;
         }
-        let (host, upper, work) = (open(&self.host)?, open(&self.upper)?, open(&work)?);
+        let (upper, work) = (open(&self.upper)?, open(&work)?);
         let kept = self.kept.as_deref().map(open).transpose()?;
         let context = begin(patches.iter().chain(&kept), host.as_fd())?;
         fsconfig_set_string(&context, "upperdir", link_to(&upper))?;
@@ -70,8 +73,8 @@ impl Layers {
         let refusal = |cause| Error::new(format!("cannot stage {}: {cause}", show(&self.host)));
         if let Some(beneath) = mount_table::first_beneath(&self.host) {
             return refusal(format!("{} is a separate mount", show(beneath))).hint(
-                "the kernel cannot overlay a directory with mounts beneath it; unmount it, \
-                 or start from a subdirectory",
+                "a directory with mounts beneath it needs /dev/fuse, whose cure `safebox doctor` \
+                 gives; or unmount it, or start from a subdirectory",
             );
         }
         refusal(cause(error))
@@ -79,9 +82,9 @@ impl Layers {
 }
 
 /// A detached, read-only overlay of `host` beneath one or more `patches`.
-pub fn mount_read_only(patches: &[OwnedFd], host: &Path) -> io::Result<OwnedFd> {
+pub fn mount_read_only(patches: &[OwnedFd], host: &OwnedFd) -> io::Result<OwnedFd> {
     finish(
-        &begin(patches, open(host)?.as_fd())?,
+        &begin(patches, host.as_fd())?,
         MountAttrFlags::MOUNT_ATTR_RDONLY,
     )
 }
@@ -111,6 +114,6 @@ fn finish(context: &OwnedFd, flags: MountAttrFlags) -> io::Result<OwnedFd> {
     Ok(fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
 }
 
-fn open(directory: &Path) -> io::Result<OwnedFd> {
+pub fn open(directory: &Path) -> io::Result<OwnedFd> {
     Ok(Dir::HOST.open(directory, OFlags::PATH | OFlags::DIRECTORY)?)
 }

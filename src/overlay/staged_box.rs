@@ -275,6 +275,7 @@ impl StagedBox {
             kept: None,
             upper,
             volatile: self.store.kind == StoreKind::Disk,
+            has_other_owners: false,
         }
     }
 

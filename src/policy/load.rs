@@ -7,8 +7,8 @@ use super::sources::{self, Gathered, Overrides};
 use super::tools::{SshAgent, search_path};
 use super::view::{Mode, View, system};
 use super::{
-    Access, Carried, ExecRules, FileGrant, Limits, Origin, Policy, Questions, Rule, Setting,
-    environment, profiles, tools,
+    Access, Carried, ExecRules, Features, FileGrant, Limits, Origin, Policy, Questions, Rule,
+    Setting, environment, profiles, tools,
 };
 use crate::common::dirs::Dirs;
 use crate::common::error::{Error, Result};
@@ -65,6 +65,8 @@ pub fn load(
     )?;
     tools.variables.extend(git.variables);
     (tools.variables).extend(ssh_agent.iter().flat_map(SshAgent::variables));
+    let features = Features::of(&rules);
+    tools.variables.extend(features.variables());
     if repository.as_ref().is_some_and(|top| top != project) {
         // The project is a mount, and git stops looking for its directory at one.
         (tools.variables).push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
@@ -91,6 +93,7 @@ pub fn load(
     }
     let of_runs = places_of_runs(carried, &mut view);
     *search_path = search_path::arrange(search_path, &tools.last_on_path, &of_runs);
+    *search_path = features.search_path(search_path);
     search_path::keep_in_login_shells(&mut view, search_path);
     if let Some(program) = command.first_mut() {
         search_path::pin_command(&mut view, program, search_path, agent.is_some(), &of_runs)?;
@@ -122,6 +125,7 @@ pub fn load(
         exec: ExecRules::default(),
         limits: Limits::default(),
         as_root: false,
+        features,
         questions: if reporter.can_take_screen() {
             Questions::Ask
         } else {

@@ -4,6 +4,7 @@ mod carried;
 pub mod credentials;
 mod environment;
 mod explain;
+mod features;
 pub mod file;
 mod grant;
 mod live;
@@ -28,6 +29,7 @@ use std::time::Duration;
 
 pub use carried::Carried;
 pub use environment::{dropped_variables, is_passed_by_name, matches as variable_matches};
+pub use features::{DOCKER_SOCKET, Features, OWN_PROGRAMS};
 pub use grant::{Access, FileGrant, Origin};
 pub use load::{is_hidden_by, load};
 pub use remember::{Remembered, remember};
@@ -52,6 +54,7 @@ pub struct Policy {
     pub exec: ExecRules,
     pub limits: Limits,
     pub as_root: bool,
+    pub features: Features,
     pub questions: Questions,
     pub store: Option<StoreKind>,
     /// `None` leaves the box as it is.
@@ -70,6 +73,14 @@ pub struct Policy {
     hidden: Vec<view::Hidden>,
     /// Where runs, or a cloned repository, could have planted a symlink.
     untrusted: Vec<PathBuf>,
+}
+
+impl Policy {
+    /// Secrets and safebox's own directories, which no mount may show at a second path.
+    pub fn withheld_paths(&self) -> Vec<PathBuf> {
+        let secrets = self.secrets.present().iter().map(PathBuf::as_path);
+        secrets.chain(self.dirs.own()).map(Path::to_owned).collect()
+    }
 }
 
 /// A program is a bare name, or an absolute path.

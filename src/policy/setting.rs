@@ -52,6 +52,9 @@ pub enum Setting {
     Follow(bool),
     Questions(Questions),
     Root(bool),
+    Sudo(bool),
+    Nested(bool),
+    Containers(bool),
     Audit(bool),
 }
 
@@ -70,6 +73,9 @@ impl Setting {
                 | Self::AllowNet(false)
                 | Self::KeepEnvironment(false)
                 | Self::Root(false)
+                | Self::Sudo(false)
+                | Self::Nested(false)
+                | Self::Containers(false)
                 | Self::Audit(true)
         )
     }
@@ -122,6 +128,9 @@ impl Setting {
             Self::Questions(questions) => ("run.questions", <&str>::from(questions).into()),
             Self::Follow(on) => ("run.follow", on.to_string()),
             Self::Root(on) => ("run.root", on.to_string()),
+            Self::Sudo(on) => ("run.sudo", on.to_string()),
+            Self::Nested(on) => ("run.nested", on.to_string()),
+            Self::Containers(on) => ("run.containers", on.to_string()),
             Self::Audit(on) => ("run.audit", on.to_string()),
         }
     }

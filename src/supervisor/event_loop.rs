@@ -10,6 +10,7 @@ use rustix::process::Signal;
 
 use super::calls::Calls;
 use super::session::Session;
+use super::siblings::{self, Shared};
 use super::start::Started;
 use super::terminal::{Choice, Relay};
 use super::{follow, requests};
@@ -74,6 +75,7 @@ impl<'a> EventLoop<'a> {
         let result = self.serve();
         self.session.refuse_all("the end of the run");
         self.run.init.end();
+        self.session.siblings.end();
         if let Some(relay) = self.run.relay.take() {
             relay.finish(self.ending.status >= exit::TIMED_OUT);
         }
@@ -93,6 +95,8 @@ impl<'a> EventLoop<'a> {
                 signals,
                 control,
                 activity_fd,
+                sudo,
+                engine,
                 ..
             } = &*self.run;
             let readable = |fd| Some((fd, PollFlags::IN));
@@ -105,6 +109,8 @@ impl<'a> EventLoop<'a> {
                 self.calls
                     .as_ref()
                     .and_then(|calls| readable(calls.as_fd())),
+                sudo.as_ref().and_then(|fd| readable(fd.as_fd())),
+                engine.as_ref().and_then(|fd| readable(fd.as_fd())),
                 readable(self.session.alarm.as_fd()),
                 readable(control.as_fd()),
                 readable(signals.as_fd()),
@@ -119,8 +125,16 @@ impl<'a> EventLoop<'a> {
             ];
             let [user, pty, listener, others @ ..] =
                 wait_for_any(interests, deadlines.into_iter().flatten().min());
-            let [activity_fd, notice, alarm, control, signals, init] =
-                others.map(|events| !events.is_empty());
+            let [
+                activity_fd,
+                notice,
+                sudo,
+                engine,
+                alarm,
+                control,
+                signals,
+                init,
+            ] = others.map(|events| !events.is_empty());
 
             self.pump([user, pty]);
             if let Some(fd) = self.listener.take_if(|_| !listener.is_empty())
@@ -139,6 +153,12 @@ impl<'a> EventLoop<'a> {
                 .take_if(|calls| notice && !calls.take_notice(self.session))
             {
                 calls.finish(self.session);
+            }
+            if let Some(socket) = self.run.sudo.take_if(|_| sudo) {
+                self.start_sibling(siblings::serve_sudo, socket);
+            }
+            if let Some(socket) = self.run.engine.take_if(|_| engine) {
+                self.start_sibling(siblings::serve_engine, socket);
             }
             if alarm {
                 self.on_alarm();
@@ -166,6 +186,11 @@ impl<'a> EventLoop<'a> {
             follow::start(self.session);
         }
         if self.settles_at.take_if(|time| now >= *time).is_some() {
+            self.session.in_background(|session| {
+                std::thread::sleep(super::owners::FULL_SEARCH_AFTER);
+                session.owners.search_all(&session.dirs);
+                Ok(())
+            });
             self.session.in_background(|session| {
                 session
                     .lock_box()
@@ -230,6 +255,11 @@ impl<'a> EventLoop<'a> {
         }
     }
 
+    fn start_sibling(&self, serve: fn(&Session, &Shared, OwnedFd) -> Result<()>, socket: OwnedFd) {
+        let shared = self.run.shared.clone();
+        (self.session).in_background(move |session| serve(session, &shared, socket));
+    }
+
     fn on_alarm(&self) {
         let _ = rustix::io::read(&self.session.alarm, &mut [0; 8]);
         if self.session.is_told_to_end.swap(false, Ordering::Relaxed) {
@@ -270,7 +300,11 @@ impl<'a> EventLoop<'a> {
                 self.run.init.has_reported_end = true;
             }
             Report::Ending => {}
-            Report::Step(_) | Report::Entered(_) | Report::Gate(_) | Report::Ready(_) => {
+            Report::Step(_)
+            | Report::Entered(_)
+            | Report::Gate(_)
+            | Report::Mirror(_)
+            | Report::Ready(_) => {
                 return Err(report.out_of_turn());
             }
         }

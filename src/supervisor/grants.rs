@@ -7,12 +7,13 @@ use super::asking::release;
 use super::session::{Session, has_ended};
 use super::{follow, start};
 use crate::audit::Event;
-use crate::common::error::{Error, Result};
+use crate::common::error::{Context, Error, Result};
 use crate::common::sync::lock;
 use crate::common::text::{quote, show};
 use crate::isolation::{Additions, Granted, MountPlan, Staging, can_become_writable};
 use crate::policy::{Access, FileGrant, Origin};
 use crate::questions::{Open, Outcome, Question, Subject};
+use crate::system::mirror::{self, Scope};
 use crate::wire::rules::{HostRule, Publish};
 
 impl Session {
@@ -55,6 +56,12 @@ impl Session {
             lock(&self.files).retain(|known| *known != grant);
             return Err(error);
         }
+        let shared = (self.mount_namespace())
+            .and_then(|namespace| self.siblings.grant(&additions, &namespace));
+        shared.unwrap_or_else(|error| {
+            self.reporter
+                .warn(format!("`sudo` and containers may not see it: {error}"))
+        });
         let access = if writable { "write" } else { "read" }.into();
         self.audit.record(Event::Grant {
             access,
@@ -150,10 +157,20 @@ impl Session {
         only: Option<&Path>,
     ) -> Result<Additions> {
         let mut staged = self.lock_box()?;
-        let plan = MountPlan::of_grants(grants, &start::roots_of(&staged), self.abi);
+        let plan = MountPlan::of_grants(
+            grants,
+            &start::roots_of(&staged),
+            super::features::abi_of_view(&self.policy, self.abi),
+        );
         let live = staged.live_runs()?;
-        let (staging, exposures) = Staging::prepare(&plan, &mut staged, &live)?;
-        let mut additions = Additions::make(&plan, staging, &self.runs_dir, only)?;
+        let (mut staging, exposures) = Staging::prepare(&plan, &mut staged, &live)?;
+        staging.mirror_where(|directory| super::owners::need_mirror(&self.dirs, directory));
+        let withheld = self.policy.withheld_paths();
+        let mut additions = mirror::with_server(
+            |host| mirror::mount(Scope::of(host, &withheld)),
+            |mirrors| Additions::make(&plan, staging, &self.runs_dir, mirrors, only),
+        )
+        .context("cannot start a thread")??;
         {
             let mut view = lock(&self.view);
             let view = view.as_mut().ok_or_else(has_ended)?;

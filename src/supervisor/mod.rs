@@ -3,14 +3,18 @@
 mod asking;
 mod calls;
 mod event_loop;
+mod features;
 mod follow;
 mod grants;
+mod live_siblings;
 mod outcome;
+mod owners;
 mod preflight;
 mod requests;
 mod room;
 mod salvage;
 mod session;
+mod siblings;
 mod start;
 pub mod terminal;
 
@@ -59,7 +63,7 @@ impl Run<'_> {
             Abi::probe()?,
             self.dirs,
             &*self.reporter,
-        );
+        )?;
         Ok(format!("{}{plan}", self.policy.describe()))
     }
 
@@ -101,7 +105,8 @@ impl Run<'_> {
             diagnose,
             trace,
         } = self;
-        preflight::check(&policy, abi, &*reporter)?;
+        preflight::check(abi, &*reporter)?;
+        features::check(&policy, &*reporter)?;
         let limits = Enforcement::prepare(&policy.limits, &policy.files, run_id)?;
         let agent = agent_state::State::prepare(&policy, &log, &*reporter)?;
         let mut staged =
@@ -156,6 +161,10 @@ impl Run<'_> {
         let status = ending.as_ref().map_or(exit::FAILED, |ending| ending.status);
         let wrote_to_home = ending.as_ref().map_or(true, |it| it.vanishing.is_any);
         let saved = salvage::salvage(&session, &staged, wrote_to_home);
+        (session.siblings.leave_box(&staged)).unwrap_or_else(|error| reporter.warn_of(&error));
+        session
+            .owners
+            .tell((1..exit::TIMED_OUT).contains(&status), dirs, &*reporter);
         let reading = leave_box(&session, &staged, run_id, status)
             .inspect_err(|error| reporter.warn_of(error));
         started.signal_mask.restore();

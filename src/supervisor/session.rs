@@ -40,6 +40,8 @@ pub struct Session {
     pub published: Mutex<Vec<u16>>,
     /// The `--ask-exec` rules that were answered with yes.
     pub allowed_programs: Mutex<Vec<Vec<String>>>,
+    pub owners: super::owners::Owners,
+    pub siblings: super::live_siblings::Siblings,
     pub is_told_to_end: AtomicBool,
     /// Whether the gate was planned, and could not be mounted or served.
     pub gate_has_failed: AtomicBool,
@@ -92,6 +94,7 @@ impl Session {
         audit: Arc<audit::Log>,
     ) -> Result<Self> {
         Ok(Self {
+            owners: super::owners::Owners::find(&policy, dirs, &*reporter),
             published: Mutex::new(
                 policy
                     .network
@@ -115,6 +118,7 @@ impl Session {
             questions: Mutex::default(),
             last_question: Mutex::default(),
             live_mounts: Mutex::default(),
+            siblings: super::live_siblings::Siblings::new(),
             is_told_to_end: AtomicBool::default(),
             gate_has_failed: AtomicBool::default(),
             alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)

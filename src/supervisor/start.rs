@@ -11,11 +11,12 @@ use std::sync::atomic::Ordering;
 use rustix::process::{Signal, getegid, geteuid};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::calls;
 use super::follow;
 use super::room::Room;
 use super::session::{LiveView, NetworkLink, Session};
+use super::siblings::Shared;
 use super::terminal::{Relay, UserTerminal};
+use super::{calls, features};
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
@@ -26,9 +27,10 @@ use crate::gate::{self, Gate};
 use crate::init::{self, Init, Order, PtySettings, Ready, Report, Spec, ViewSpec};
 use crate::isolation::{Abi, MountPlan, Staging};
 use crate::limits::Enforcement;
-use crate::overlay::{RunRecord, StagedBox};
+use crate::overlay::{Kept, RunRecord, StagedBox};
 use crate::policy::{Access, FileGrant, Origin, Policy, Questions};
 use crate::sys::signal::{Mask, Signals};
+use crate::system::{self, SystemLayer};
 use crate::{audit, control, net, sys};
 
 /// The signals that the supervisor passes on, or acts on.
@@ -55,6 +57,10 @@ pub struct Started {
     pub signal_mask: Mask,
     /// Readable once the run first uses the network.
     pub activity_fd: Option<OwnedFd>,
+    /// These two until the run first calls each.
+    pub sudo: Option<OwnedFd>,
+    pub engine: Option<OwnedFd>,
+    pub shared: Arc<Shared>,
 }
 
 pub fn start(
@@ -68,7 +74,7 @@ pub fn start(
 ) -> Result<Started> {
     let policy = &session.policy;
     let live = staged.live_runs()?;
-    enter_user_namespace(&live)?;
+    enter_user_namespace(&live, session)?;
     let init = Init::spawn()?;
     let mount_lock = staged.mount_lock(!live.is_empty())?;
     let plan = plan(
@@ -78,20 +84,22 @@ pub fn start(
         session.abi,
         &session.dirs,
         &*session.reporter,
-    );
-    let (staging, exposures) = Staging::prepare(&plan, staged, &live)?;
+    )?;
+    let (mut staging, exposures) = Staging::prepare(&plan, staged, &live)?;
+    staging.mirror_where(|directory| session.owners.need_mirror(directory));
     let beginning = follow::begin(session, staged, run_id, &exposures)?;
     let claim = staged.claim(RunRecord::new(run_id.into(), command_line(&policy.command)))?;
     trace.step("box");
 
     let signal_mask = Mask::of(&HANDLED).block();
-    let needs_serving = network.must_wait() || plan.has_gate();
+    let needs_serving = network.must_wait() || policy.questions != Questions::Off;
     let gate = Arc::new(Gate::new(session.clone(), &plan, policy.as_root));
     let ids = (geteuid().as_raw(), getegid().as_raw());
     let stdin = std::io::stdin().as_fd().try_clone_to_owned();
-    init.prepare(Spec {
+    let env = environment(policy, &network);
+    let plan = init.prepare(Spec {
         command: policy.command.clone(),
-        env: environment(policy, &network),
+        env: env.clone(),
         stdin: Some(stdin.context("cannot hand over standard input")?),
         pty: terminal.as_ref().map(|&(_, settings)| settings),
         inner_ids: if policy.as_root { (0, 0) } else { ids },
@@ -106,6 +114,7 @@ pub fn start(
         },
         mount_lock,
         paused_calls: calls::to_pause(policy),
+        features: policy.features,
         limits: limits.confinement()?,
         timeout: policy.limits.timeout,
         traces: trace.is_on(),
@@ -120,7 +129,10 @@ pub fn start(
     let control =
         control::listen(&staged.socket_of(run_id)).context("cannot make the run's socket")?;
     let room = Room::of(staged)?;
-    let (namespace, ready) = follow_set_up(session, &init, network, &gate, trace)?;
+    let (namespace, net_namespace, ready) = follow_set_up(session, &init, network, &gate, trace)?;
+    (ready.sudo.iter().chain(&ready.engine))
+        .try_for_each(system::sibling::listen)
+        .context("cannot make a socket")?;
     let relay = (terminal.zip(ready.pty_master))
         .map(|((user, settings), pty)| Relay::new(user, &settings, pty));
     let mut view = LiveView {
@@ -134,11 +146,7 @@ pub fn start(
     if needs_serving {
         init.order(&Order::Start);
     }
-    let walls = [
-        "namespaces".into(),
-        format!("Landlock ABI {}", session.abi.0),
-        "seccomp".into(),
-    ];
+    let walls = features::walls(policy, session.abi);
     let backend = lock(&session.network).as_ref().map(net::Network::backend);
     session.audit.record(audit::Event::Enforced {
         network: backend.map(|backend| backend.to_string()),
@@ -155,24 +163,36 @@ pub fn start(
         signals,
         signal_mask,
         activity_fd: activity_fd.transpose()?,
+        sudo: ready.sudo,
+        engine: ready.engine,
+        shared: Arc::new(Shared {
+            plan,
+            network: net_namespace,
+            limits: limits.confinement()?,
+            environment: env,
+        }),
     })
 }
 
-/// Does the host's part of each step. Returns the run's mount namespace too.
+/// Does the host's part of each step. Returns the run's mount and network namespaces too.
 fn follow_set_up(
     session: &Arc<Session>,
     init: &Init,
     network: net::Setup,
     gate: &Arc<Gate>,
     trace: &Trace,
-) -> Result<(Arc<OwnedFd>, Ready)> {
+) -> Result<(Arc<OwnedFd>, OwnedFd, Ready)> {
     let (mut network, mut mount_namespace) = (Some(network), None);
     loop {
         let report = init.receive()?;
         match report.ok_or_else(|| Error::new("the run's init died while it set up"))? {
             Report::Step(name) => trace.step(&name),
             Report::Entered(namespaces) if let Some(network) = network.take() => {
-                mount_namespace = Some(Arc::new(namespaces.mount));
+                let net = namespaces
+                    .net
+                    .try_clone()
+                    .context("cannot open a namespace")?;
+                mount_namespace = Some((Arc::new(namespaces.mount), net));
                 let attachment = net::Attachment {
                     sockets: namespaces.sockets,
                     net_namespace: namespaces.net,
@@ -192,13 +212,17 @@ fn follow_set_up(
                     _ => Ok(()),
                 });
             }
+            Report::Mirror(mut mirror) => {
+                mirror.scope.withheld = session.policy.withheld_paths();
+                mirror.serve().context("cannot start a process")?;
+            }
             Report::Missing(warning) => {
                 session.gate_has_failed.store(true, Ordering::Relaxed);
                 say_gate_is_off(&warning, &session.policy, &session.dirs, &*session.reporter)
             }
-            Report::Ready(ready) if let Some(namespace) = mount_namespace.take() => {
+            Report::Ready(ready) if let Some((namespace, net)) = mount_namespace.take() => {
                 gate.view_is_built();
-                return Ok((namespace, ready));
+                return Ok((namespace, net, ready));
             }
             Report::Failed(error) => return Err(error),
             other => return Err(other.out_of_turn()),
@@ -222,20 +246,36 @@ pub fn plan(
     abi: Abi,
     dirs: &Dirs,
     reporter: &dyn Reporter,
-) -> MountPlan {
+) -> Result<MountPlan> {
     let generated = network.files().into_iter();
     let mut grants = policy.files.clone();
     grants.extend(generated.map(|(path, contents)| {
         FileGrant::new(path, Access::File { contents }, Origin::BuiltIn("network"))
     }));
     let roots = staged.map_or_else(|| vec![policy.project.clone()], roots_of);
-    let mut plan = MountPlan::of_view(&policy.home, &grants, &roots, abi);
+    grants.extend(system::program::grants(policy));
+    let mut plan = MountPlan::of_view(
+        &policy.home,
+        &grants,
+        &roots,
+        features::abi_of_view(policy, abi),
+    );
+    if policy.features.sudo {
+        let layer = SystemLayer::of(&Kept::of(dirs, &policy.project), staged);
+        layer.add_to(&mut plan, policy)?;
+        let flag = staged
+            .map(|staged| staged.name().flag())
+            .unwrap_or_default();
+        layer
+            .check_host(&flag)
+            .inspect(|warning| reporter.warn_of(warning));
+    }
     match (policy.questions != Questions::Off).then(gate::probe) {
         Some(Ok(())) => gate::add_to(&mut plan, policy),
         Some(Err(error)) => say_gate_is_off(&gate::is_off(&error), policy, dirs, reporter),
         None => {}
     }
-    plan
+    Ok(plan)
 }
 
 /// Asking is the default on a terminal, so once is enough. But an explanation with no files in
@@ -270,8 +310,12 @@ fn environment(policy: &Policy, network: &net::Setup) -> Vec<(OsString, OsString
 
 /// The supervisor's namespace is the parent of the run's, which lets it add to the run later.
 /// Runs that share a box share it too, so that each can reach the others' overlays.
-fn enter_user_namespace(live: &[RunRecord]) -> Result<()> {
+fn enter_user_namespace(live: &[RunRecord], session: &Session) -> Result<()> {
+    let (policy, reporter) = (&session.policy, &*session.reporter);
     let Some(run) = live.first() else {
+        if features::enter_with_subordinate_ids(policy, reporter) {
+            return Ok(());
+        }
         return sys::enter_user_namespace().map_err(init::no_namespaces);
     };
     let join = || -> std::io::Result<()> {
@@ -281,7 +325,11 @@ fn enter_user_namespace(live: &[RunRecord]) -> Result<()> {
             Some(LinkNameSpaceType::User),
         )?)
     };
-    join().context("cannot join the live run").map_err(|error| {
-        Error::live(error.message).hint("let it finish, or use another box with `--box NAME`")
-    })
+    join()
+        .context("cannot join the live run")
+        .map_err(|error| {
+            Error::live(error.message).hint("let it finish, or use another box with `--box NAME`")
+        })?;
+    features::check_joined(policy, reporter);
+    Ok(())
 }

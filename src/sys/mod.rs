@@ -7,6 +7,7 @@ pub mod net;
 pub mod process;
 pub mod seccomp;
 pub mod signal;
+mod stat;
 mod streams;
 mod user_namespace;
 
@@ -14,6 +15,7 @@ use std::os::fd::{AsFd, AsRawFd};
 
 pub use landlock::landlock_abi;
 pub use lease::Lease;
+pub use stat::bytes_of;
 pub use streams::{is_piped, replace_streams, standard_streams};
 pub use user_namespace::{enter_user_namespace, gain_owner_access, map_ids};
 

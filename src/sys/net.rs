@@ -137,3 +137,25 @@ fn check(status: c_int) -> io::Result<()> {
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// The process at the other end of a unix socket, if this PID namespace has it.
+pub fn peer_process(socket: impl AsFd) -> Option<rustix::process::Pid> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let mut length = size_of_val(&peer) as libc::socklen_t;
+    let (socket, value) = (socket.as_fd().as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: the kernel writes at most `length` bytes to `peer`, for which any bits are valid.
+    let read = unsafe {
+        libc::getsockopt(
+            socket,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            value,
+            &mut length,
+        )
+    };
+    rustix::process::Pid::from_raw(peer.pid).filter(|_| read == 0)
+}

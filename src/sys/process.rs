@@ -44,7 +44,7 @@ fn await_single_thread() -> io::Result<()> {
 
 /// Starts this program afresh, with `title` for its `argv[0]`, in a session of its own and in new
 /// `namespaces`. It gets no memory, no descriptor but `streams`, and no variable but the loader's.
-/// In a new user namespace it has every capability.
+/// In new namespaces it keeps its capabilities, which in a new user namespace are all.
 pub fn reexec(
     title: &str,
     arguments: &[&OsStr],
@@ -67,7 +67,7 @@ pub fn reexec(
         arguments: pointers(&words),
         environment: pointers(libraries.as_slice()),
         streams: streams.map(|stream| stream.as_raw_fd()),
-        keeps_capabilities: namespaces.contains(UnshareFlags::NEWUSER),
+        keeps_capabilities: !namespaces.is_empty(),
         failure: None,
     };
     let mut stack = Vec::<u128>::with_capacity(4 << 10);
@@ -212,4 +212,37 @@ pub fn read_memory(pid: Pid, address: u64, buffer: &mut [u8]) -> io::Result<usiz
     // SAFETY: the kernel writes only within `buffer`; `address` is never read in this process.
     let copied = unsafe { libc::process_vm_readv(pid.as_raw_pid(), &local, 1, &remote, 1, 0) };
     checked(copied as i64).map(|copied| copied as usize)
+}
+
+/// The soft and the hard limit of another process.
+pub fn limit_of(process: Pid, resource: u32) -> rustix::io::Result<(u64, u64)> {
+    let mut limit = libc::rlimit64 {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the kernel sets no limit, and writes one `rlimit64` to a live local.
+    let read = unsafe {
+        libc::prlimit64(
+            process.as_raw_pid(),
+            resource as _,
+            std::ptr::null(),
+            &mut limit,
+        )
+    };
+    checked(read).map_err(|_| Errno::SRCH)?;
+    Ok((limit.rlim_cur, limit.rlim_max))
+}
+
+/// Has the program inherit `file` where systemd would put a socket.
+pub fn pass_as_descriptor_3(command: &mut std::process::Command, file: OwnedFd) {
+    use std::os::unix::process::CommandExt;
+    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock. It runs
+    // just before `exec`, so whatever owned descriptor 3 is not used again unless that fails, and
+    // then finds an open descriptor still.
+    unsafe {
+        command.pre_exec(move || {
+            checked(libc::dup2(file.as_raw_fd(), 3))?;
+            checked(libc::fcntl(3, libc::F_SETFD, 0)).map(drop)
+        })
+    };
 }

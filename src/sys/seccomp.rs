@@ -60,6 +60,8 @@ pub enum Verdict {
     Continue,
     /// Return 0 without running the call.
     Done,
+    /// Return this without running it.
+    Return(i64),
     Fail(Errno),
 }
 
@@ -96,12 +98,16 @@ impl Listener {
     pub fn answer(&self, call_id: u64, verdict: Verdict) {
         let (error, flags) = match verdict {
             Verdict::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Verdict::Done => (0, 0),
+            Verdict::Done | Verdict::Return(_) => (0, 0),
             Verdict::Fail(errno) => (-errno.raw_os_error(), 0),
         };
         let mut response = libc::seccomp_notif_resp {
             id: call_id,
-            val: 0,
+            val: if let Verdict::Return(value) = verdict {
+                value
+            } else {
+                0
+            },
             error,
             flags,
         };

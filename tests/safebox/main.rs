@@ -15,3 +15,4 @@ mod policy;
 mod review;
 mod run;
 mod sync;
+mod system;

@@ -7,7 +7,9 @@ use crate::policy::toolchains::{PUBLISH_WHEEL, publish_package, serve_file};
 
 const RECIPES: &str = include_str!("../../docs/recipes.md");
 /// The pages' names, and the test network's.
-const NAMES: [(&str, &str); 6] = [
+const NAMES: [(&str, &str); 8] = [
+    ("deb.debian.org", "api.test"),
+    ("registry.example.com", "api.test:5000"),
     ("https://git.example.com/shop.git", "~/origin/shop"),
     ("https://git.example.com/report.git", "~/origin/report"),
     ("git.example.com", "git.api.test"),
@@ -23,7 +25,7 @@ fn commands(text: &str) -> String {
     (NAMES.iter()).fold(script, |script, (old, new)| script.replace(old, new))
 }
 
-fn recipe(title: &str) -> String {
+pub fn recipe(title: &str) -> String {
     let mut sections = RECIPES.split("\n## ");
     commands(sections.find(|it| it.starts_with(title)).unwrap())
 }

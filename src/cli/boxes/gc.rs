@@ -21,6 +21,8 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let Invocation { ui, dirs, .. } = invocation;
+        let images = kept::gc_images(invocation, self.yes)?;
+        changes::gain_access();
         let leftovers = overlay::remove_leftovers(dirs)? + limits::gc();
         let (mut boxes, mut orphans) = (0, Vec::new());
         for staged in StagedBox::each(dirs)? {
@@ -66,6 +68,7 @@ impl Arguments {
                 let projects = count(projects, "project");
                 format!("what runs installed in {projects} ({})", size(installed))
             }),
+            (images > 0).then(|| count(images, "container store")),
             (records > 0).then(|| format!("{} ({})", count(records, "undo record"), size(bytes))),
         ];
         ui.say(match &Vec::from_iter(removed.into_iter().flatten())[..] {

@@ -21,7 +21,9 @@ pub enum Command {
 impl Command {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         // A run can leave directories that not even their owner may read.
-        crate::changes::gain_access();
+        if !matches!(self, Self::Gc(_)) {
+            crate::changes::gain_access();
+        }
         match self {
             Self::List(arguments) => arguments.run(invocation),
             Self::Save => save::run(invocation),

@@ -24,7 +24,12 @@ pub fn listener() -> Check {
     let listen = || {
         rustix::thread::set_no_new_privs(true)
             .map_err(io::Error::from)
-            .and_then(|()| sys::seccomp::install_with_listener(&seccomp::filter(&[])))
+            .and_then(|()| {
+                sys::seccomp::install_with_listener(&seccomp::filter(
+                    &[],
+                    seccomp::Nesting::Refused,
+                ))
+            })
             .map(|_| "free".to_owned())
             .context("cannot listen to paused system calls")
     };
@@ -66,7 +71,7 @@ pub fn fuse(can_mount: bool) -> Check {
     Check::optional(
         "fuse",
         in_child(|| in_namespaces(mount)),
-        "questions about files during a run; `safebox allow` and questions about hosts still work",
+        "questions about files during a run, `sudo`, and projects with mounts beneath them or files of other owners",
     )
 }
 

@@ -3,6 +3,7 @@
 mod check;
 mod cures;
 mod extras;
+mod features;
 mod storage;
 mod trial;
 mod walls;
@@ -27,9 +28,12 @@ pub fn examine(dirs: &Dirs, directory: &Path) -> Vec<Check> {
     checks.extend(storage::examine(dirs, directory, can_mount));
     checks.push(extras::run(all_work(&checks)));
     let can_run = all_work(&checks);
-    checks.extend([extras::listener(), extras::fuse(can_mount)]);
+    let fuse = extras::fuse(can_mount);
+    let features = features::examine(can_run, &fuse);
+    checks.extend([extras::listener(), fuse]);
     checks.extend(extras::limits());
     checks.extend(extras::network_back_ends(can_run));
+    checks.extend(features);
     // The run's walls are the cause, and nothing is wrong with the machine.
     if Surroundings::find() == Surroundings::Safebox {
         let cured = checks.iter_mut().filter(|check| check.lost.is_some());

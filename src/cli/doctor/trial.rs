@@ -6,10 +6,12 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{WaitOptions, waitpid};
 
+use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
-use crate::common::text::show;
+use crate::common::text::{command_line, show};
 use crate::overlay::remove_tree;
 use crate::sys;
+use crate::system::images;
 
 pub fn in_child(work: impl FnOnce() -> Result<String>) -> Result<String> {
     let (mut reader, mut writer) = std::io::pipe().context("cannot make a pipe")?;
@@ -31,21 +33,34 @@ pub fn in_child(work: impl FnOnce() -> Result<String>) -> Result<String> {
 
 /// A real run of `true`, with the user's own policy.
 pub fn run_with(flags: &[&str]) -> Result<()> {
+    run_command(flags, &["true"])
+}
+
+pub fn run_command(flags: &[&str], command: &[&str]) -> Result<()> {
     let project = EmptyProject::new()?;
     let output = Command::new(std::env::current_exe().context("cannot find safebox")?)
         .args(["--silent", "--color=never", "run", "--no-audit"])
         .args(flags)
-        .args(["--", "true"])
+        .arg("--")
+        .args(command)
         .current_dir(&project.0)
         .stdin(Stdio::null())
         .output()
         .context("cannot start safebox")?;
+    if let Ok(dirs) = Dirs::from_env() {
+        images::of(&dirs, &project.0).try_for_each(|store| images::remove(&store).map(drop))?;
+    }
     if output.status.success() {
         return Ok(());
     }
     let said = String::from_utf8_lossy(&output.stderr);
     let Some(said) = said.trim_end().strip_prefix("error: ") else {
-        return Err(Error::new(format!("`true` ended with {}", output.status)));
+        return Err(Error::new(format!(
+            "`{}` ended with {}: {}",
+            command_line(command),
+            output.status,
+            show(said.lines().last().unwrap_or_default())
+        )));
     };
     let mut parts = said.split("\nhint: ");
     let error = Error::new(parts.next().unwrap_or(said));

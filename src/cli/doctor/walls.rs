@@ -66,7 +66,7 @@ pub fn seccomp() -> Check {
     let install = || {
         rustix::thread::set_no_new_privs(true)
             .map_err(io::Error::from)
-            .and_then(|()| sys::seccomp::install(&seccomp::filter(&[])))
+            .and_then(|()| sys::seccomp::install(&seccomp::filter(&[], seccomp::Nesting::Refused)))
             .context("cannot install a filter")
             .map_err(|error| error.hint("use a kernel built with CONFIG_SECCOMP_FILTER"))?;
         Ok("the filter loads".into())

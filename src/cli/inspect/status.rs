@@ -30,7 +30,15 @@ impl Arguments {
         } = invocation;
         let Some(staged) = invocation.find_synced_box()? else {
             if self.json {
-                review::print_json(cwd, box_name, None, &Scope::default(), false, true)?
+                review::print_json(
+                    cwd,
+                    box_name,
+                    None,
+                    &Scope::default(),
+                    false,
+                    true,
+                    &kept::packages(invocation, None),
+                )?
             } else if !invocation.has_reported_loss.get() {
                 review::print_no_changes(ui)?
             }
@@ -42,6 +50,7 @@ impl Arguments {
         let (plan, filled_store) = (ChangePlan::of(&staged)?, staged.filled_store());
         let notes = kept::notes(invocation, Some(&staged));
         let standing = Standing::of(&staged)?;
+        let packages = kept::packages(invocation, Some(&staged));
         // A reader that is slow to drain the output must not hold up a run.
         drop(staged);
         let scope = self.places.scope(&plan, invocation);
@@ -54,6 +63,7 @@ impl Arguments {
                 &scope,
                 filled_store,
                 follows,
+                &packages,
             )?
         } else {
             review::print_status(&plan, &scope, box_name, filled_store, ui)?;

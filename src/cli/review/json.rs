@@ -25,6 +25,7 @@ pub fn print_json(
     scope: &Scope,
     filled_store: bool,
     following: bool,
+    packages: &[String],
 ) -> Result<()> {
     let changes = plan.iter().flat_map(|plan| &plan.changes);
     let only_in_commits = plan.map(ChangePlan::only_in_commits).unwrap_or_default();
@@ -34,6 +35,7 @@ pub fn print_json(
         live: plan.is_some_and(|plan| plan.live),
         following,
         filled_store,
+        packages,
         only_in_commits: (only_in_commits.paths.iter().filter(|path| scope.has(path)))
             .map(|path| Named(path.strip_prefix(project).unwrap_or(path)))
             .collect(),
@@ -56,6 +58,7 @@ struct Report<'a> {
     live: bool,
     following: bool,
     filled_store: bool,
+    packages: &'a [String],
     changes: Vec<Entry<'a>>,
     only_in_commits: Vec<Named<'a>>,
 }
@@ -70,6 +73,9 @@ impl Serialize for Report<'_> {
         map.serialize_entry("following", &self.following)?;
         if self.filled_store {
             map.serialize_entry("filled_store", &true)?;
+        }
+        if !self.packages.is_empty() {
+            map.serialize_entry("packages", self.packages)?;
         }
         map.serialize_entry("changes", &self.changes)?;
         if !self.only_in_commits.is_empty() {

@@ -11,6 +11,7 @@ use crate::common::trace::Trace;
 use crate::policy;
 use crate::supervisor::Run;
 use crate::supervisor::terminal::UserTerminal;
+use crate::system::SystemLayer;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -42,6 +43,9 @@ pub struct Options {
     /// Time each step of the set-up
     #[arg(long)]
     trace: bool,
+    /// First drop all that `sudo` has installed or written for this project
+    #[arg(long, conflicts_with = "probe")]
+    fresh_system: bool,
     #[command(flatten)]
     grants: Flags,
 }
@@ -78,6 +82,9 @@ impl Options {
             ui,
         )?;
         trace.step("policy");
+        if self.fresh_system {
+            SystemLayer::remove(dirs, &project, box_name)?;
+        }
         let run = Run {
             policy,
             dirs,

@@ -200,6 +200,21 @@ pub const KEYS: &[Entry] = &[
         shape: Switch(Setting::Root),
     },
     Entry {
+        section: "run", name: "sudo", example: "true",
+        help: "Offer `sudo`, and show what it has installed",
+        shape: Switch(Setting::Sudo),
+    },
+    Entry {
+        section: "run", name: "nested", example: "false",
+        help: "Let other sandboxes start inside, which gives up Landlock",
+        shape: Switch(Setting::Nested),
+    },
+    Entry {
+        section: "run", name: "containers", example: "false",
+        help: "Offer a Docker socket, served by Podman within the sandbox",
+        shape: Switch(Setting::Containers),
+    },
+    Entry {
         section: "run", name: "audit", example: "true",
         help: "Keep an audit record of each run",
         shape: Switch(Setting::Audit),

@@ -2,11 +2,14 @@
 //! call goes on, so no wall may rest on it.
 
 use std::ffi::OsString;
+use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::thread::CapabilitySet;
 
 use crate::common::dir::Dir;
@@ -64,8 +67,13 @@ impl Caller<'_> {
 
     /// A handle to `path` as the caller would find it from its descriptor `base`.
     pub fn open(&self, base: u64, path: &Path) -> Option<OwnedFd> {
+        self.open_with(base, path, OFlags::empty())
+    }
+
+    pub fn open_with(&self, base: u64, path: &Path, how: OFlags) -> Option<OwnedFd> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let find = |base: BorrowedFd<'_>| Dir::following_symlinks(&base).open(path, flags).ok();
+        let find =
+            |base: BorrowedFd<'_>| Dir::following_symlinks(&base).open(path, flags | how).ok();
         if path.is_absolute() {
             return find(CWD);
         }
@@ -79,9 +87,59 @@ impl Caller<'_> {
 
     /// Where `file` is in the view.
     pub fn path_of(&self, file: &OwnedFd) -> Option<PathBuf> {
-        let link = format!("thread-self/fd/{}", file.as_raw_fd());
+        let link = Self::own_link(file);
         let path = rustix::fs::readlinkat(self.proc, link, Vec::new()).ok()?;
         Some(OsString::from_vec(path.into_bytes()).into())
+    }
+
+    /// Names one of this thread's descriptors, from the host's `/proc`.
+    pub fn own_link(file: &OwnedFd) -> String {
+        format!("thread-self/fd/{}", file.as_raw_fd())
+    }
+
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> rustix::io::Result<()> {
+        let length = read_memory(self.call.thread, address, buffer).ok();
+        (length == Some(buffer.len()))
+            .then_some(())
+            .ok_or(Errno::FAULT)
+    }
+
+    /// The memory is opened before the caller is seen to wait, so it cannot be another process's.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> rustix::io::Result<()> {
+        let path = format!("{}/mem", self.call.thread.as_raw_pid());
+        let memory = rustix::fs::openat(
+            self.proc,
+            path,
+            OFlags::WRONLY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        let written = self
+            .is_waiting()
+            .then(|| rustix::io::pwrite(memory, bytes, address));
+        (written == Some(Ok(bytes.len())))
+            .then_some(())
+            .ok_or(Errno::FAULT)
+    }
+
+    /// A copy of one of the caller's descriptors.
+    pub fn descriptor(&self, number: u64) -> Option<OwnedFd> {
+        let process = Pid::from_raw(self.last_number(self.call.thread, "Tgid:")? as i32)?;
+        let process = pidfd_open(process, PidfdFlags::empty()).ok()?;
+        pidfd_getfd(process, number as i32, PidfdGetfdFlags::empty()).ok()
+    }
+
+    /// What a process is called in its own PID namespace.
+    pub fn id_inside(&self, process: Pid) -> Option<u32> {
+        self.last_number(process, "NSpid:")
+    }
+
+    fn last_number(&self, process: Pid, field: &str) -> Option<u32> {
+        let (path, mut status) = (format!("{}/status", process.as_raw_pid()), Vec::new());
+        let file = rustix::fs::openat(self.proc, path, OFlags::CLOEXEC, Mode::empty()).ok()?;
+        std::fs::File::from(file).read_to_end(&mut status).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let numbers = status.lines().find_map(|line| line.strip_prefix(field))?;
+        numbers.split_whitespace().last()?.parse().ok()
     }
 
     pub fn name(&self) -> String {

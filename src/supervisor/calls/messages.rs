@@ -20,6 +20,8 @@ pub struct Assignment {
     pub performs_moves: bool,
     /// Whether a file may have been granted by itself, to write to.
     pub replaces_files: bool,
+    /// For the calls of `sudo`'s processes, where the system layer lies.
+    pub pretended_root: Option<crate::system::Extent>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,5 +54,8 @@ pub enum Notice {
     /// The run connects to this port of its own loopback.
     Loopback(u16),
     AbsentSocket(OsString),
+    NoUserNamespace {
+        process: String,
+    },
     Failed(Error),
 }

@@ -2,9 +2,12 @@
 
 mod caller;
 mod connecting;
+mod identity;
 mod links;
 mod listening;
 mod messages;
+mod owners;
+mod pretence;
 mod programs;
 mod rename;
 mod replace;
@@ -29,6 +32,7 @@ use crate::policy::{Access, FileGrant, Policy, Questions};
 use crate::questions::{Outcome, Subject};
 use crate::sys;
 use crate::sys::seccomp::{Listener, Verdict};
+use crate::system::Extent;
 
 const NOT_GRANTED: &str = "not granted";
 /// From here up, ports are picked by the kernel, mostly for servers that only the run looks for.
@@ -66,9 +70,24 @@ fn may_have_granted_file(session: &Session) -> bool {
     session.policy.questions == Questions::Ask || lock(&session.files).iter().any(is_file)
 }
 
+pub fn to_pause_under_sudo(policy: &Policy) -> Vec<c_long> {
+    [to_pause(policy), pretence::calls()].concat()
+}
+
 impl Calls {
     pub fn serve(listener: OwnedFd, session: &Session) -> Result<Self> {
-        let (policy, namespace) = (&session.policy, session.mount_namespace()?);
+        Self::serve_in(&*session.mount_namespace()?, None, listener, session)
+    }
+
+    /// `pretended_root` is there for the calls of `sudo`'s processes, whose view is `namespace`.
+    pub fn serve_in(
+        namespace: &OwnedFd,
+        pretended_root: Option<Extent>,
+        listener: OwnedFd,
+        session: &Session,
+    ) -> Result<Self> {
+        let policy = &session.policy;
+        let has_landlock = !policy.features.nested || pretended_root.is_some();
         let path = policy.env.iter().find(|(name, _)| name == "PATH");
         let start = || {
             let (channel, theirs) = Channel::new()?;
@@ -82,8 +101,9 @@ impl Calls {
                     allow: policy.exec.allow.clone(),
                     search_path: path.map(|(_, value)| value.clone()).unwrap_or_default(),
                 },
-                performs_moves: !session.abi.allows_moves(),
                 replaces_files: may_have_granted_file(session),
+                performs_moves: has_landlock && !session.abi.allows_moves(),
+                pretended_root,
             })?;
             let listener = Arc::new(Listener::new(listener));
             std::io::Result::Ok(Self {
@@ -164,6 +184,13 @@ impl Calls {
                 session.note_refusal("connect", show(path), cure, NOT_GRANTED, None);
             }
             Notice::AbsentSocket(_) => {}
+            Notice::NoUserNamespace { process } => {
+                let (target, cure) = (
+                    format!("a user namespace for {process}"),
+                    "allow with --nested".into(),
+                );
+                session.note_refusal("make", target, cure, NOT_GRANTED, None);
+            }
             Notice::Failed(error) => session.reporter.warn_of(&error),
         }
         true

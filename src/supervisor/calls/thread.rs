@@ -12,6 +12,7 @@ use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, READING_MEMORY};
 use super::messages::{Assignment, Notice};
+use super::pretence::Pretence;
 use super::{connecting, links, listening, programs, rename};
 use crate::common::channel::Channel;
 use crate::common::error::Error;
@@ -40,6 +41,12 @@ fn answer_all(main: &ToMain) -> io::Result<()> {
     privileges::keep(READING_MEMORY, CapabilitySet::DAC_OVERRIDE)?;
 
     let (performs_moves, replaces_files) = (assignment.performs_moves, assignment.replaces_files);
+    let mut pretence = assignment.pretended_root.map(Pretence::new);
+    // The calls on attributes take no directory to start from.
+    pretence
+        .as_ref()
+        .map_or(Ok(()), |_| rustix::process::fchdir(&proc))?;
+
     let listener = Listener::new(assignment.listener);
     let interests = [listener.as_fd(), main.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
     while let [calls, shutdown] = wait_for_any(interests, None)
@@ -59,6 +66,16 @@ fn answer_all(main: &ToMain) -> io::Result<()> {
             proc: &proc,
         };
         let (verdict, notice) = match call.number {
+            _ if let Some(verdict) = pretence.as_mut().and_then(|it| it.answer(&caller)) => {
+                (Some(verdict), None)
+            }
+            libc::SYS_clone | libc::SYS_unshare => {
+                let process = caller.name();
+                (
+                    Some(Verdict::Fail(rustix::io::Errno::PERM)),
+                    Some(Notice::NoUserNamespace { process }),
+                )
+            }
             libc::SYS_execve | libc::SYS_execveat => programs::judge(&caller, &assignment.programs),
             libc::SYS_listen => (None, listening::notice(&caller)),
             libc::SYS_connect => (None, connecting::notice(&caller)),

@@ -1,0 +1,1 @@
+//! Projects with mounts beneath them, or with files of other owners.
