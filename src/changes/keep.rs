@@ -6,13 +6,14 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::{XattrFlags, fgetxattr, renameat};
+use rustix::fs::{AtFlags, XattrFlags, fgetxattr, renameat, unlinkat};
+use rustix::io::Errno;
 
 use super::copy::copy_tree;
 use crate::common::dirs;
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
-use crate::common::tree::{Node, names_in, open_directory};
+use crate::common::tree::{Node, names_in, now, open_directory};
 use crate::overlay::{StagedBox, remove_tree};
 use crate::sys::link_to;
 
@@ -26,7 +27,7 @@ pub fn keep_installs(staged: &StagedBox) -> Result<()> {
         dirs::create_private(&cache.kept)?;
         let kept = cache
             .pass_name_on()
-            .and_then(|()| merge_copy(&cache.upper, &cache.kept));
+            .and_then(|()| merge_copy(&cache.upper, &cache.kept, Replaced::Removed));
         kept.with_context(|| format!("cannot keep what runs installed in {}", show(&cache.kept)))
             .map_err(|error| error.hint("free some disk space; it is still in the box"))?;
         if !is_live {
@@ -37,9 +38,17 @@ pub fn keep_installs(staged: &StagedBox) -> Result<()> {
     Ok(())
 }
 
+/// What becomes of a directory that something else replaces.
+#[derive(Clone, Copy)]
+pub enum Replaced {
+    Removed,
+    /// For a tree that a live run may be writing to, and so could lead a removal out of.
+    Renamed,
+}
+
 /// Lays a copy of `from` over `to`, as an overlay would show them. The copy is whole before any
 /// of it moves.
-pub fn merge_copy(from: &Path, to: &Path) -> io::Result<()> {
+pub fn merge_copy(from: &Path, to: &Path, replaced: Replaced) -> io::Result<()> {
     let (parent, name) = to
         .parent()
         .zip(to.file_name())
@@ -50,18 +59,26 @@ pub fn merge_copy(from: &Path, to: &Path) -> io::Result<()> {
     let draft = OsStr::new(".safebox-draft");
     let path = Path::new(&link_to(&parent)).join(draft);
     remove_tree(&path)?;
-    let merged = copy_tree(from, &path).and_then(|()| merge(&parent, draft, &parent, name));
+    let merged =
+        copy_tree(from, &path).and_then(|()| merge(&parent, draft, &parent, name, replaced));
     remove_tree(&path).and(merged)
 }
 
 /// No deeper than `copy_tree` goes.
-fn merge(from: &dyn AsFd, name: &OsStr, to: &dyn AsFd, new_name: &OsStr) -> io::Result<()> {
+fn merge(
+    from: &dyn AsFd,
+    name: &OsStr,
+    to: &dyn AsFd,
+    new_name: &OsStr,
+    replaced: Replaced,
+) -> io::Result<()> {
     let (from, to) = (from.as_fd(), to.as_fd());
     let source = open_directory(from, name)?;
     let is_opaque = |dir| fgetxattr(dir, OPAQUE, &mut [0; 1]).is_ok();
     match (&source, open_directory(to, new_name)?) {
         (Some(source), Some(target)) if !is_opaque(source) => {
-            return (names_in(source)?.iter()).try_for_each(|it| merge(source, it, &target, it));
+            return (names_in(source)?.iter())
+                .try_for_each(|it| merge(source, it, &target, it, replaced));
         }
         (Some(source), None) if Node::at(to, new_name)?.is_some() => {
             // What it replaces hid the host's directory, and so must it.
@@ -69,6 +86,15 @@ fn merge(from: &dyn AsFd, name: &OsStr, to: &dyn AsFd, new_name: &OsStr) -> io::
         }
         _ => {}
     }
-    remove_tree(&Path::new(&link_to(to)).join(new_name))?;
+    match (unlinkat(to, new_name, AtFlags::empty()), replaced) {
+        (Ok(()) | Err(Errno::NOENT), _) => {}
+        (Err(Errno::ISDIR), Replaced::Removed) => {
+            remove_tree(&Path::new(&link_to(to)).join(new_name))?
+        }
+        (Err(Errno::ISDIR), Replaced::Renamed) => {
+            renameat(to, new_name, to, format!("replaced-{}", now()))?
+        }
+        (Err(error), _) => return Err(error.into()),
+    }
     Ok(renameat(from, name, to, new_name)?)
 }

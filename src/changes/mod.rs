@@ -46,7 +46,7 @@ pub use checkpoint::{
 };
 pub use copy::copy_tree;
 pub use hooks::{Beginning, Reading, after_run, before_run, sync_on_request};
-pub use keep::{keep_installs, merge_copy};
+pub use keep::{Replaced, keep_installs, merge_copy};
 pub use plan::git::{RefUpdate, Repository};
 pub use plan::{ChangePlan, read_file};
 pub use side::Side;

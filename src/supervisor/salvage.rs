@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use globset::{GlobBuilder, GlobSet};
 
 use super::session::Session;
-use crate::changes::merge_copy;
+use crate::changes::{Replaced, merge_copy};
 use crate::common::dirs;
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::sync::lock;
@@ -165,13 +165,15 @@ impl Salvage<'_> {
         }
         let upper = self.staged.cache_upper(place);
         dirs::create_private(&upper)?;
-        merge_copy(real, &upper).with_context(|| format!("cannot keep {}", show(place)))?;
+        merge_copy(real, &upper, Replaced::Renamed)
+            .with_context(|| format!("cannot keep {}", show(place)))?;
         self.staged.name_cache(place)
     }
 
     fn save(&mut self, path: &Path, real: &Path) -> Result<()> {
         let stored = self.staged.begin_saving(path)?;
-        merge_copy(real, &stored).with_context(|| format!("cannot save {}", show(path)))?;
+        merge_copy(real, &stored, Replaced::Renamed)
+            .with_context(|| format!("cannot save {}", show(path)))?;
         self.saved.push(path.to_owned());
         Ok(())
     }

@@ -126,7 +126,7 @@ impl Copier<'_, '_> {
             } else if let Some(value) = entry
                 .value
                 .as_deref()
-                .filter(|_| is_trusted && key.0 != "user")
+                .filter(|_| is_trusted && !matches!(key.0, "user" | "safe"))
             {
                 let value = String::from_utf8_lossy(value);
                 bring_for_setting(self.view, key.1, value.trim_start_matches('!'));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::programs::offer_executable;
+use crate::policy::credentials::{holds_credential, tokens_in};
 use crate::policy::read_small;
 use crate::policy::spelling::path_in_text;
 use crate::policy::view::{Resolved, View};
@@ -71,20 +72,17 @@ pub fn harmless_file(view: &mut View, path: &Path) -> Option<Resolved> {
         && !view.is_hidden(path)
         && !view.is_hidden(&found.path)
         && (view.showing(&found.path).is_some() || !looks_secret(&found.path));
+    if !is_harmless {
+        log::debug!("a setting names {path:?}, which is hidden or may be a secret");
+    }
     is_harmless.then_some(found)
 }
 
 fn looks_secret(path: &Path) -> bool {
-    const WORDS: [&str; 9] = [
-        "env",
-        "secret",
-        "secrets",
-        "credentials",
-        "password",
-        "token",
-        "tokens",
-        "key",
-        "keys",
+    #[rustfmt::skip]
+    const WORDS: [&str; 14] = [
+        "env", "secret", "secrets", "credentials", "password", "token", "tokens", "key", "keys",
+        "p12", "pfx", "jks", "ppk", "kdbx",
     ];
     const CODE: [&str; 8] = ["sh", "py", "js", "mjs", "cjs", "ts", "rb", "md"];
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -95,12 +93,22 @@ fn looks_secret(path: &Path) -> bool {
         true => WORDS.contains(&stem.trim_start_matches('.')),
         false => (name.split(['.', '-', '_'])).any(|word| WORDS.contains(&word)),
     };
-    let holds_key = |bytes: Vec<u8>| {
-        let is_boundary =
-            |line: &[u8]| line.starts_with(b"-----BEGIN") && line.ends_with(b"PRIVATE KEY-----");
-        (bytes.split(|&byte| byte == b'\n')).any(|line| is_boundary(line.trim_ascii()))
-    };
-    by_name || read_small(path).is_ok_and(holds_key)
+    let text = read_small(path)
+        .ok()
+        .and_then(|it| String::from_utf8(it).ok());
+    by_name || text.is_some_and(|text| holds_secret(&text, CODE.contains(&extension)))
+}
+
+/// Code speaks of tokens and passwords without holding any, and a certificate is random letters.
+fn holds_secret(text: &str, is_code: bool) -> bool {
+    let blocks: Vec<_> = (text.lines().map(str::trim))
+        .filter(|line| line.starts_with("-----BEGIN "))
+        .collect();
+    match (&blocks[..], is_code) {
+        ([], true) => tokens_in(text).next().is_some(),
+        ([], false) => holds_credential(text),
+        (blocks, _) => blocks.iter().any(|line| line.contains("PRIVATE KEY")),
+    }
 }
 
 /// The whole text as a path, and each of its words, but for what a shell would write to.

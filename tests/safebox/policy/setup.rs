@@ -41,11 +41,16 @@ fn a_setting_brings_the_files_that_it_names_unless_they_are_secret() {
     ] {
         world.write_home(name, CANARY);
     }
+    world.write_home("etc/npmrc-work", &format!("_authToken={CANARY}"));
+    world.write_home(
+        ".gitconfig",
+        "[safe]\ndirectory = ~/etc\n[alias]\nls = !ls ~/etc\n",
+    );
     let home = world.home.display();
     world.write_home(
         ".npmrc",
         "\u{feff}cafile=${HOME}/etc/npm ca.pem\r\ncert=~/etc/client.pem\r\na=~/.ssh/id\r\n\
-         b=~/etc/hidden\r\nc=~/etc/api-token\r\nd=~/etc\r\n",
+         b=~/etc/hidden\r\nc=~/etc/api-token\r\nd=~/etc\r\nglobalconfig=~/etc/npmrc-work\r\n",
     );
     world.write(".npmrc", "cafile=~/etc/chosen\nstore-dir=~/etc\n");
     world.write_home(
