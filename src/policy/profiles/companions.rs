@@ -74,13 +74,13 @@ fn follow(view: &mut View, mut pending: Vec<PathBuf>, state: Option<&Path>) -> V
 }
 
 fn named_in(view: &mut View, file: &Path) -> Vec<PathBuf> {
-    let is_readable = has_extension(file, &["md", "json", "jsonc", "toml"]);
+    let is_readable = has_extension(file, &["md", "json", "jsonc", "toml", "yaml", "yml"]);
     let is_followed = is_readable && view.is_trusted(file) && !view.is_hidden(file);
     let Some(text) = is_followed.then(|| view.read_settings(file)).flatten() else {
         return Vec::new();
     };
     let (home, mut paths) = (&view.dirs.home, Vec::new());
-    match document::parse(file, text.as_bytes()) {
+    match document::parse_hosts(file, &text) {
         Some(settings) => collect(home, &settings, false, &mut paths),
         None => paths.extend(imports(home, file, &text)),
     }
@@ -102,7 +102,12 @@ fn collect(home: &Path, value: &Value, is_named: bool, paths: &mut Vec<PathBuf>)
             for (key, value) in table {
                 let is_rule = key.starts_with("permission") || key == "sandbox";
                 if !is_rule && (value.is_object() || !is_credential_name(key)) {
-                    collect(home, value, NAMING_KEYS.contains(&&**key), paths);
+                    collect(
+                        home,
+                        value,
+                        NAMING_KEYS.contains(&&**key) || is_named && key.parse::<usize>().is_ok(),
+                        paths,
+                    );
                 }
             }
         }

@@ -1,10 +1,11 @@
-//! An agent's JSON and TOML files, and fields in them.
+//! An agent's JSON, TOML and YAML files, and fields in them.
 
 use std::io;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use yaml_rust2::{Yaml, YamlLoader};
 
 /// Keys separated by `/`. `*` stands for every key, and `{project}` for the project's path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -95,6 +96,34 @@ pub fn parse(file: &Path, bytes: &[u8]) -> Option<Value> {
         serde_json::from_slice(bytes).ok().or_else(relaxed)
     };
     document.filter(Value::is_object)
+}
+
+/// The same for a file of the host's, which may also be YAML. No run's file is parsed as that,
+/// since its aliases can grow without bound.
+pub fn parse_hosts(file: &Path, text: &str) -> Option<Value> {
+    if !file
+        .extension()
+        .is_some_and(|it| it == "yaml" || it == "yml")
+    {
+        return parse(file, text.as_bytes());
+    }
+    let documents = YamlLoader::load_from_str(text).ok()?;
+    documents.into_iter().next().map(from_yaml)
+}
+
+/// YAML is only searched for strings, and never written. So a list becomes a table of its
+/// positions, which `*` matches.
+fn from_yaml(yaml: Yaml) -> Value {
+    match yaml {
+        Yaml::String(text) => text.into(),
+        Yaml::Array(items) => (items.into_iter().enumerate())
+            .map(|(position, item)| (position.to_string(), from_yaml(item)))
+            .collect(),
+        Yaml::Hash(entries) => (entries.into_iter())
+            .filter_map(|(key, value)| Some((key.into_string()?, from_yaml(value))))
+            .collect(),
+        _ => Value::Null,
+    }
 }
 
 pub fn print(file: &Path, document: &Value) -> io::Result<Vec<u8>> {

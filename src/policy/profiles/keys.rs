@@ -164,14 +164,14 @@ fn read(plan: &AgentPlan, file: &Name, view: &mut View) -> Option<Value> {
     let text = view
         .read_settings(&path)
         .filter(|_| view.is_trusted(&path))?;
-    document::parse(&path, text.as_bytes())
+    document::parse_hosts(&path, &text)
 }
 
 fn warn_of_unparsed(plan: &AgentPlan, view: &mut View, reporter: &dyn Reporter) {
     let files = (plan.spec.providers.iter()).flat_map(|it| [&it.file].into_iter().chain(&it.also));
     for path in files.filter_map(|file| Some(plan.directories.first()?.host.join(file))) {
         let text = view.read_settings(&path).filter(|it| !it.trim().is_empty());
-        if text.is_some_and(|text| document::parse(&path, text.as_bytes()).is_none()) {
+        if text.is_some_and(|text| document::parse_hosts(&path, &text).is_none()) {
             let path = show(&path);
             reporter.warn(format!(
                 "{path} cannot be parsed, so no host that it names is granted"

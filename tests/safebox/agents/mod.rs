@@ -6,6 +6,8 @@ mod login;
 pub mod model;
 #[cfg(feature = "more-agents")]
 mod more;
+#[cfg(feature = "more-agents")]
+mod others;
 mod profiles;
 pub mod real;
 mod setup;

@@ -11,6 +11,9 @@ fn generate_content(request: &Value, script: &[Step]) -> String {
         Some(Step::Write { path, line }) => {
             json!({"functionCall": {"name": "write_file", "args": {"file_path": path, "content": format!("{line}\n")}}})
         }
+        Some(Step::Shell(url)) if url.starts_with("https://") => {
+            json!({"functionCall": {"name": "web_fetch", "args": {"url": url}}})
+        }
         Some(Step::Shell(command)) => {
             json!({"functionCall": {"name": "run_shell_command", "args": {"command": command}}})
         }
@@ -20,7 +23,7 @@ fn generate_content(request: &Value, script: &[Step]) -> String {
     format!("data: {}\n\n", json!({"candidates": [candidate]}))
 }
 
-fn chat_stream(delta: &Value, reason: &str) -> String {
+pub fn chat_stream(delta: &Value, reason: &str) -> String {
     let chunk = |delta: &Value, reason: Option<&str>| {
         let choice = json!({"index": 0, "delta": delta, "finish_reason": reason});
         json!({"id": "chat", "object": "chat.completion.chunk", "created": 1, "model": "scripted", "choices": [choice]})
@@ -70,18 +73,20 @@ fn chat_with_edits(request: &Value, script: &[Step]) -> String {
 }
 
 #[test]
-fn gemini_does_a_task() {
-    let task = Task::new(generate_content);
+fn gemini_does_a_task_and_fetches_a_granted_page() {
+    let task = Task::with_steps(generate_content, &["https://api.test/"]);
     let settings = json!({
         "security": {"auth": {"selectedType": "gemini-api-key"}}, "tools": {"sandbox": true},
+        "experimental": {"directWebFetch": true},
     });
     task.internet
         .write_home(".gemini/settings.json", &settings.to_string());
     task.complete(&format!(
         "{}; GEMINI_API_KEY={KEY} GOOGLE_GEMINI_BASE_URL=https://model.api.test \
-         safebox run -- gemini --yolo --skip-trust -m gemini-2.5-pro -p task",
+         safebox run --allow-host api.test -- gemini --yolo --skip-trust -m gemini-2.5-pro -p task",
         environment("more-agents")
     ));
+    assert!(task.model.transcript().contains("hello from 203.0.113.10"));
 }
 
 #[test]

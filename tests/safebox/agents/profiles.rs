@@ -7,7 +7,7 @@ use crate::policy::{CANARY, assert_no_canary};
 fn every_listed_command_chooses_its_profile_and_starts() {
     let world = World::new();
     let list = world.safebox(&["profile", "list"]).ok().stdout;
-    assert_eq!(list.matches("run with version").count(), 5, "{list}");
+    assert_eq!(list.matches("run with version").count(), 9, "{list}");
     let mut started = 0;
     for line in list.lines().skip(1) {
         for command in line[13..35]

@@ -131,8 +131,11 @@ fn pre_commit_runs_a_hook_from_its_cache() {
 #[ignore = "scripts/test-more-toolchains runs it"]
 fn conda_keeps_its_active_environment_and_makes_another() {
     let world = World::new();
-    let about = r#""name": "dep", "version": "1", "build": "0", "build_number": 0, "depends": [], "subdir": "noarch""#;
-    world.write_home("package/info/index.json", &format!("{{{about}}}"));
+    let about = r#""name": "dep", "version": "1", "build": "0", "build_number": 0, "size": SIZE, "depends": [], "subdir": "noarch""#;
+    world.write_home(
+        "package/info/index.json",
+        &format!("{{{about}}}").replace("SIZE", "0"),
+    );
     world.write_home("package/info/files", "bin/dep\n");
     world.write_script("package/bin/dep", "echo 42");
     let index = format!(r#"{{"packages": {{"dep-1-0.tar.bz2": {{{about}}}}}}}"#);
@@ -142,6 +145,7 @@ fn conda_keeps_its_active_environment_and_makes_another() {
     RoundTrip {
         setup: &active,
         warm: "tar -C ~/package -cjf ~/registry/ours/noarch/dep-1-0.tar.bz2 info bin
+            (cd ~/registry/ours/noarch; sed -i s/SIZE/$(wc -c < dep-1-0.tar.bz2)/ repodata.json)
             printf 'channels: [%s/ours]\\nsolver: classic\\nnumber_channel_notices: 0\\nnotify_outdated_conda: false\\n' $REGISTRY > ~/.condarc
             conda create -qy -n mine dep",
         inside: "dep >&2; conda list | grep dep >&2; conda create -qy --offline -p ./env dep >&2; env/bin/dep",
@@ -161,7 +165,7 @@ fn mise_picks_the_projects_version() {
     RoundTrip {
         setup: &path,
         warm: "mise settings set offline true; mise trust -q; mise reshim",
-        inside: "mise exec -- node >&2; mise set B=b; bash -lc node",
+        inside: "mise exec -- node >&2; bash -lc node",
         after: "node",
         cache: "~/.local/share/mise ~/.config/mise",
     }
