@@ -76,3 +76,41 @@ print(status, b'not told what to prepare' in ours.recv(999))";
         .finish()
         .prints("125 True\n");
 }
+
+#[test]
+#[ignore = "needs root; scripts/test runs it where it can"]
+fn with_root_a_panic_restores_the_terminal_and_keeps_the_box() {
+    assert!(is_root());
+    let world = World::new();
+    let mut terminal = world.terminal(
+        r#"modes=$(stty -g)
+        safebox run -- sh -c 'echo work > file; printf "\033[?1049hready"; sleep 600'
+        echo "status $?"; [ "$modes" = "$(stty -g)" ] && echo restored"#,
+    );
+    terminal.wait_for("ready");
+    let pid = world.safebox(&["ps", "--json"]).json()["runs"][0]["pid"].to_string();
+    // A function of the standard library that takes nothing, and panics.
+    let symbol = world
+        .sh("nm $(command -v safebox) | grep -o '[^ ]*panic_cannot_unwind[^ ]*'")
+        .ok()
+        .stdout;
+    let panic = &format!("call ((void (*)(void)) {})()", symbol.trim());
+    let mut gdb = world.command_as_caller("gdb");
+    gdb.args([
+        "-batch",
+        "-iex",
+        "set demangle-style none",
+        "-p",
+        &pid,
+        "-ex",
+        "set language c",
+        "-ex",
+        panic,
+    ]);
+    let gdb = gdb.finish();
+    gdb.says("exited");
+    assert_eq!(terminal.finish(), 0);
+    assert!(!terminal.screen().alternate_screen());
+    terminal.wait_for("status 125\nrestored");
+    world.safebox(&["cat", "file"]).prints("work\n");
+}
