@@ -34,6 +34,8 @@ pub enum Request {
         decision: Decision,
     },
     End,
+    /// Record how the run ends, for `wait`.
+    KeepResults,
     Sync(sync::Request),
 }
 

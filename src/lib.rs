@@ -18,6 +18,7 @@ mod changes;
 mod cli;
 mod common;
 mod control;
+mod detached;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gate;

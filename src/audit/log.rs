@@ -6,11 +6,13 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::{Arc, Mutex};
 
 use super::event::{Event, Record, Summary};
+use super::stream::Stream;
 use super::{FORMAT, GENERATIONS, file_of};
 use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, Result};
 use crate::common::report::Reporter;
 use crate::common::secret::SecretBytes;
+use crate::common::sync::lock;
 use crate::common::text::show;
 use crate::overlay::BoxName;
 use crate::policy::credentials::{credentials_in, is_credential_name, without_passwords};
@@ -27,7 +29,11 @@ const SHORTEST_SECRET: usize = 6;
 pub struct Log(Option<Mutex<Writer>>);
 
 struct Writer {
-    file: File,
+    /// The log, unless the policy turns it off.
+    file: Option<File>,
+    stream: Option<Stream>,
+    /// The lines that end the stream, which are never dropped.
+    last_lines: Vec<u8>,
     run: String,
     secrets: Vec<SecretBytes>,
     /// Bytes used of each share.
@@ -44,6 +50,7 @@ impl Log {
         policy: &Policy,
         box_name: &BoxName,
         run: &str,
+        events: Option<File>,
         reporter: &Arc<dyn Reporter>,
     ) -> Self {
         let file = policy
@@ -56,16 +63,23 @@ impl Log {
                 );
                 None
             });
-        Self(file.map(|file| {
+        Self((file.is_some() || events.is_some()).then(|| {
             let mut writer = Writer {
                 file,
+                stream: events.map(Stream::new),
+                last_lines: Vec::new(),
                 run: run.to_owned(),
                 secrets: secret_values(policy),
                 used: [0; 5],
                 dropped: 0,
                 reporter: Some(Arc::clone(reporter)),
             };
-            writer.write(start_of(policy, box_name));
+            let start = writer.line(start_of(policy, box_name));
+            writer.write(&start);
+            writer
+                .stream
+                .iter_mut()
+                .for_each(|stream| stream.push(start.clone()));
             Mutex::new(writer)
         }))
     }
@@ -82,22 +96,52 @@ impl Log {
             Event::Login { .. } => 3,
             _ => 4,
         };
-        if let Event::Exit { .. } = event {
-            if let count @ 1.. = std::mem::take(&mut writer.dropped) {
-                writer.write(Event::Dropped { count });
-            }
-            writer.write(event);
+        let is_last = matches!(event, Event::Exit { .. });
+        let line = writer.line(event);
+        if is_last {
+            let in_stream = writer.stream.as_ref().map_or(0, |stream| stream.dropped);
+            let [in_log, in_stream] = [writer.dropped, in_stream].map(|count| match count {
+                0 => line.clone(),
+                _ => [writer.line(Event::Dropped { count }), line.clone()].concat(),
+            });
+            writer.write(&in_log);
+            writer.last_lines = in_stream;
+            return;
         } else if writer.used[share] < SHARE_OF_A_RUN {
-            writer.used[share] += writer.write(event);
+            writer.used[share] += line.len();
+            writer.write(&line);
         } else {
             writer.dropped += 1;
+        }
+        if let Some(stream) = &mut writer.stream {
+            stream.push(line);
+        }
+    }
+
+    /// Lets `--events` flow. It takes a thread.
+    pub fn start_stream(&self) {
+        self.0
+            .as_ref()
+            .map(|writer| lock(writer).stream.as_mut().map(Stream::start));
+    }
+
+    /// After the exit has been recorded. It waits for the reader, so the box must not be locked.
+    pub fn finish_stream(&self) {
+        let take = |writer| {
+            let writer: &mut Writer = &mut lock(writer);
+            writer
+                .stream
+                .take()
+                .zip(Some(std::mem::take(&mut writer.last_lines)))
+        };
+        if let Some((stream, last_lines)) = self.0.as_ref().and_then(take) {
+            stream.finish(last_lines);
         }
     }
 }
 
 impl Writer {
-    /// Returns the length of the line.
-    fn write(&mut self, mut event: Event) -> usize {
+    fn line(&self, mut event: Event) -> Vec<u8> {
         for text in event.texts() {
             redact(text, &self.secrets);
         }
@@ -110,15 +154,16 @@ impl Writer {
         };
         let mut line = serde_json::to_vec(&record).unwrap_or_default();
         line.push(b'\n');
-        if let Err(error) = self
-            .file
-            .write_all(&line)
-            .context("cannot write the audit log")
+        line
+    }
+
+    fn write(&mut self, line: &[u8]) {
+        if let Some(file) = &mut self.file
+            && let Err(error) = file.write_all(line).context("cannot write the audit log")
             && let Some(reporter) = self.reporter.take()
         {
             reporter.warn(error);
         }
-        line.len()
     }
 }
 

@@ -3,6 +3,7 @@
 mod event;
 mod log;
 mod read;
+mod stream;
 
 use std::path::PathBuf;
 

@@ -115,6 +115,9 @@ struct Programs {
     /// Offer no `sudo`, and leave out what it has installed
     #[arg(long)]
     no_sudo: bool,
+    /// Let the run's output read and set your terminal's clipboard
+    #[arg(long)]
+    allow_clipboard: bool,
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -263,6 +266,12 @@ impl Flags {
             "--keep-env",
             programs.keep_env,
             Setting::KeepEnvironment(true),
+        );
+
+        rules.switch(
+            "--allow-clipboard",
+            programs.allow_clipboard,
+            Setting::Clipboard(true),
         );
 
         rules.all("--memory", &limits.memory, Setting::Memory);

@@ -1,16 +1,23 @@
 //! The run's own terminal.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::OwnedFd;
 
-use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{
-    OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetpgrp, tcsetwinsize,
+    OptionalActions, Winsize, tcgetattr, tcgetwinsize, tcsetattr, tcsetpgrp, tcsetwinsize,
 };
 
 use crate::sys;
+
+/// For a run that starts detached, with no terminal to copy.
+const USUAL_SIZE: Winsize = Winsize {
+    ws_row: 24,
+    ws_col: 80,
+    ws_xpixel: 0,
+    ws_ypixel: 0,
+};
 
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct PtySettings {
@@ -29,15 +36,15 @@ impl Pty {
     /// Makes the session's controlling terminal, like the user's, and returns its master too.
     pub fn open(settings: PtySettings) -> io::Result<(OwnedFd, Self)> {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let mut streams = sys::standard_streams().into_iter().zip(settings.replaces);
-        let (model, _) = streams
-            .find(|&(_, is_terminal)| is_terminal)
-            .ok_or(Errno::NOTTY)?;
+        let mut streams = sys::standard_streams().into_iter();
+        let model = streams.find(|stream| stream.is_terminal());
         let master = openpt(flags)?;
         unlockpt(&master)?;
         let slave = ioctl_tiocgptpeer(&master, flags)?;
-        tcsetattr(&slave, OptionalActions::Now, &tcgetattr(model)?)?;
-        tcsetwinsize(&slave, tcgetwinsize(model)?)?;
+        if let Some(model) = model {
+            tcsetattr(&slave, OptionalActions::Now, &tcgetattr(model)?)?;
+        }
+        tcsetwinsize(&slave, model.map_or(Ok(USUAL_SIZE), tcgetwinsize)?)?;
         rustix::process::ioctl_tiocsctty(&slave)?;
         Ok((master, Self { slave, settings }))
     }

@@ -59,6 +59,8 @@ pub struct Policy {
     pub store: Option<StoreKind>,
     /// `None` leaves the box as it is.
     pub follow: Option<bool>,
+    pub clipboard: bool,
+    pub on_hangup: OnHangup,
     pub audit: bool,
     /// What all of the above was resolved from, weakest first.
     pub rules: Vec<Rule>,
@@ -99,6 +101,14 @@ pub struct Limits {
     pub pids: Option<u64>,
     pub cpus: Option<f64>,
     pub timeout: Option<Duration>,
+}
+
+/// What becomes of a run whose terminal closes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum OnHangup {
+    End,
+    Detach,
 }
 
 /// What becomes of access that was not granted.

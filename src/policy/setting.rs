@@ -50,6 +50,8 @@ pub enum Setting {
     Timeout(Duration),
     Store(StoreKind),
     Follow(bool),
+    Clipboard(bool),
+    OnHangup(super::OnHangup),
     Questions(Questions),
     Root(bool),
     Sudo(bool),
@@ -76,6 +78,8 @@ impl Setting {
                 | Self::Sudo(false)
                 | Self::Nested(false)
                 | Self::Containers(false)
+                | Self::Clipboard(false)
+                | Self::OnHangup(super::OnHangup::End)
                 | Self::Audit(true)
         )
     }
@@ -126,6 +130,8 @@ impl Setting {
             Self::Timeout(time) => ("limits.timeout", format!("{time:?}")),
             Self::Store(kind) => ("run.store", <&str>::from(kind).into()),
             Self::Questions(questions) => ("run.questions", <&str>::from(questions).into()),
+            Self::Clipboard(on) => ("run.clipboard", on.to_string()),
+            Self::OnHangup(action) => ("run.on_hangup", <&str>::from(action).into()),
             Self::Follow(on) => ("run.follow", on.to_string()),
             Self::Root(on) => ("run.root", on.to_string()),
             Self::Sudo(on) => ("run.sudo", on.to_string()),

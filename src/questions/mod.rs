@@ -98,6 +98,13 @@ impl Question {
 }
 
 impl PendingQuestions {
+    /// Starts each question's time anew.
+    pub fn give_more_time(&mut self) {
+        for open in &mut self.open {
+            open.question.expires = Instant::now() + ANSWER_TIMEOUT;
+        }
+    }
+
     pub fn receive(&mut self, subject: &Subject, waiter: Waiter) -> Arrival {
         let was_answered = |refusal: &Refusal| {
             refusal

@@ -1,14 +1,17 @@
 //! The supervisor's main thread while the command runs. It waits for nothing but events.
 
+mod job;
+
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use rustix::event::PollFlags;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
 use super::calls::Calls;
+use super::detach::{Client, Detacher};
 use super::session::Session;
 use super::siblings::{self, Shared};
 use super::start::Started;
@@ -18,9 +21,8 @@ use crate::common::error::{Context, Error, Result};
 use crate::common::exit;
 use crate::common::sync::lock;
 use crate::common::wait::wait_for_any;
-use crate::init::{Init, Order, Report, Vanishing};
+use crate::init::{Order, Report, Vanishing};
 use crate::questions::Question;
-use crate::sys::signal::{Mask, Received};
 use crate::{control, net};
 
 const NOTED_AFTER: std::time::Duration = std::time::Duration::from_millis(500);
@@ -39,6 +41,10 @@ pub struct EventLoop<'a> {
     announced: u64,
     /// Whether safebox itself was told to stop, and waits for the command to.
     is_stopping: bool,
+    detacher: Detacher,
+    /// The process that the shell waits for, if that is not this one.
+    starter: Option<Pid>,
+    heard: Vec<job::Heard>,
     ending: Ending,
 }
 
@@ -49,10 +55,19 @@ pub struct Ending {
     pub failure: Option<Error>,
     pub timed_out: bool,
     pub vanishing: Vanishing,
+    pub interrupt: Option<Interrupt>,
+}
+
+/// How the user's Ctrl-C reached the run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Interrupt {
+    /// As a key, so that the rest of the user's job knows nothing of it.
+    Typed,
+    Signalled,
 }
 
 impl<'a> EventLoop<'a> {
-    pub fn new(session: &'a Arc<Session>, run: &'a mut Started) -> Self {
+    pub fn new(session: &'a Arc<Session>, run: &'a mut Started, starter: Option<Client>) -> Self {
         Self {
             session,
             run,
@@ -63,6 +78,9 @@ impl<'a> EventLoop<'a> {
             answered: 0,
             announced: 0,
             is_stopping: false,
+            starter: starter.as_ref().and_then(|_| rustix::process::getppid()),
+            detacher: Detacher::new(starter),
+            heard: Vec::new(),
             ending: Ending {
                 status: exit::FAILED,
                 ..Ending::default()
@@ -71,17 +89,31 @@ impl<'a> EventLoop<'a> {
     }
 
     /// Returns once no process of the run is left.
-    pub fn run(mut self) -> Result<Ending> {
-        let result = self.serve();
+    pub fn run(mut self, detaches_at_once: bool) -> Result<Ending> {
+        if let Some(relay) = &mut self.run.relay {
+            self.session
+                .policy
+                .clipboard
+                .then(|| relay.allow_clipboard());
+            self.detacher.can_detach().then(|| relay.allow_detaching());
+            relay.wants_to_detach = detaches_at_once;
+        }
+        let result = self.serve_clients([false; 3]).and_then(|()| self.serve());
         self.session.refuse_all("the end of the run");
         self.run.init.end();
         self.session.siblings.end();
-        if let Some(relay) = self.run.relay.take() {
+        if let Some(mut relay) = self.run.relay.take() {
             relay.finish(self.ending.status >= exit::TIMED_OUT);
+            note_clipboard(&mut relay, self.session);
+            self.session.keep_output(&mut relay);
+            if relay.was_interrupted {
+                self.ending.interrupt = Some(Interrupt::Typed);
+            }
         }
         if let Some(calls) = self.calls {
             calls.finish(self.session);
         }
+        self.detacher.finish();
         result.map(|()| self.ending)
     }
 
@@ -101,6 +133,7 @@ impl<'a> EventLoop<'a> {
             } = &*self.run;
             let readable = |fd| Some((fd, PollFlags::IN));
             let [user, pty] = relay.as_ref().map_or([None; 2], Relay::interests);
+            let [client, arriving, attaching] = self.detacher.interests().map(|fd| readable(fd?));
             let interests = [
                 user,
                 pty,
@@ -115,6 +148,9 @@ impl<'a> EventLoop<'a> {
                 readable(control.as_fd()),
                 readable(signals.as_fd()),
                 readable(init.channel.as_fd()),
+                client,
+                arriving,
+                attaching,
             ];
             let deadlines = [
                 Some(room.next_look),
@@ -134,6 +170,7 @@ impl<'a> EventLoop<'a> {
                 control,
                 signals,
                 init,
+                clients @ ..,
             ] = others.map(|events| !events.is_empty());
 
             self.pump([user, pty]);
@@ -169,6 +206,7 @@ impl<'a> EventLoop<'a> {
             if let Some(received) = signals.then(|| self.run.signals.take()).flatten() {
                 self.on_signal(&received);
             }
+            self.serve_clients(clients)?;
             if init {
                 self.on_report()?;
             }
@@ -197,6 +235,9 @@ impl<'a> EventLoop<'a> {
                     .map(|staged| staged.note_risk())
                     .or(Ok(()))
             });
+        }
+        if self.run.relay.as_ref().is_some_and(Relay::is_detached) {
+            lock(&self.session.questions).give_more_time();
         }
         self.session
             .refuse_where(|question| now >= question.expires, "no answer in time");
@@ -238,7 +279,9 @@ impl<'a> EventLoop<'a> {
         };
         let before = (relay.wants_keyboard(), relay.has_hung_up());
         let chosen = relay.pump(events);
+        note_clipboard(relay, self.session);
         match (before, (relay.wants_keyboard(), relay.has_hung_up())) {
+            ((_, false), (_, true)) if self.survives_hangup() => {}
             ((_, false), (_, true)) => self.interrupt(Signal::HUP, true),
             ((false, _), (true, _)) => self.run.init.order(&Order::Foreground),
             _ => {}
@@ -310,64 +353,11 @@ impl<'a> EventLoop<'a> {
         }
         Ok(())
     }
-
-    fn on_signal(&mut self, received: &Received) {
-        match (received.signal, &mut self.run.relay) {
-            (Signal::WINCH, Some(relay)) => relay.resize(),
-            (Signal::CONT, relay) => {
-                relay.as_mut().map(Relay::resume);
-                forward(&self.run.init, Signal::CONT, true);
-            }
-            (Signal::TSTP, _) => {
-                self.is_stopping = true;
-                forward(&self.run.init, Signal::TSTP, true);
-            }
-            (signal @ (Signal::HUP | Signal::INT | Signal::QUIT | Signal::TERM), _) => {
-                self.interrupt(signal, received.from_kernel)
-            }
-            (signal, _) => forward(&self.run.init, signal, received.from_kernel),
-        }
-    }
-
-    fn interrupt(&self, signal: Signal, whole_group: bool) {
-        forward(&self.run.init, signal, whole_group);
-        self.session.refuse_where(|_| true, "a signal");
-    }
-
-    /// The shell learns that a job has stopped from safebox stopping too.
-    fn on_stop(&mut self, signal: Option<Signal>) {
-        let was_told = std::mem::take(&mut self.is_stopping);
-        match (&mut self.run.relay, signal) {
-            (Some(relay), Some(Signal::TTIN | Signal::TTOU)) => {
-                relay.want_keyboard();
-                self.run.init.order(&Order::Foreground);
-            }
-            (Some(relay), _) => {
-                // In raw mode Ctrl-Z reached the pty alone, and not the rest of the job.
-                let whole_job = relay.has_keyboard() && !was_told && signal == Some(Signal::TSTP);
-                relay.suspend();
-                stop_until_continued(whole_job);
-                relay.resume();
-            }
-            (None, _) if was_told => stop_until_continued(false),
-            (None, _) => return,
-        }
-        forward(&self.run.init, Signal::CONT, true);
-    }
 }
 
-fn forward(init: &Init, signal: Signal, whole_group: bool) {
-    init.order(&Order::Signal {
-        number: signal.as_raw(),
-        whole_group,
-    });
-}
-
-/// Returns at once where there is no job control, as the command itself would have.
-fn stop_until_continued(whole_job: bool) {
-    let _ = match whole_job {
-        true => rustix::process::kill_current_process_group(Signal::TSTP),
-        false => rustix::process::kill_process(rustix::process::getpid(), Signal::TSTP),
-    };
-    Mask::of(&[Signal::TSTP]).unblock().restore();
+fn note_clipboard(relay: &mut Relay, session: &Session) {
+    if relay.take_clipboard_refusal() {
+        let cure = "allow with --allow-clipboard".into();
+        session.note_refusal("use", "the clipboard".into(), cure, "not granted", None);
+    }
 }

@@ -2,6 +2,7 @@
 
 mod asking;
 mod calls;
+mod detach;
 mod event_loop;
 mod features;
 mod follow;
@@ -22,10 +23,13 @@ use std::fs::File;
 use std::io::IsTerminal;
 use std::sync::Arc;
 
+pub use self::detach::Client;
 use self::event_loop::EventLoop;
+pub use self::event_loop::Interrupt;
 pub use self::outcome::Outcome;
 use self::outcome::{is_disposable, keep_or_discard};
 use self::session::Session;
+pub use self::start::HANDLED;
 use self::terminal::UserTerminal;
 use crate::common::dirs::{Dirs, StoreKind};
 use crate::common::error::{Context, Error, Result};
@@ -47,6 +51,11 @@ pub struct Run<'a> {
     pub reporter: Arc<dyn Reporter>,
     /// The user's, if the run is to have a terminal.
     pub terminal: Option<(UserTerminal, PtySettings)>,
+    /// With one, the run can detach.
+    pub starter: Option<Client>,
+    pub detaches_at_once: bool,
+    /// Where `--events` go.
+    pub events: Option<File>,
     /// Adds a cure to the error of a run that could not start.
     pub diagnose: fn(Error, &Dirs, StoreKind) -> Error,
     pub trace: &'a Trace,
@@ -67,13 +76,14 @@ impl Run<'_> {
         Ok(format!("{}{plan}", self.policy.describe()))
     }
 
-    pub fn supervise(self) -> Result<Outcome> {
+    pub fn supervise(mut self) -> Result<Outcome> {
         let run_id = new_run_id()?;
         let log = Arc::new(audit::Log::start(
             self.dirs,
             &self.policy,
             self.box_name,
             &run_id,
+            self.events.take(),
             &self.reporter,
         ));
         self.trace.step("audit");
@@ -83,7 +93,7 @@ impl Run<'_> {
                 .as_ref()
                 .map_or_else(Error::status_of_run, |it| it.ending.status),
         });
-        outcome
+        outcome.inspect_err(|_| log.finish_stream())
     }
 
     fn network(&self) -> Result<net::Setup> {
@@ -103,6 +113,9 @@ impl Run<'_> {
             reporter,
             terminal,
             diagnose,
+            starter,
+            detaches_at_once,
+            events: _,
             trace,
         } = self;
         preflight::check(abi, &*reporter)?;
@@ -117,6 +130,7 @@ impl Run<'_> {
             dirs,
             reporter.clone(),
             &staged,
+            run_id,
             abi,
             log,
         )?);
@@ -144,8 +158,9 @@ impl Run<'_> {
         drop(staged);
 
         let following = agent.follow(reporter.clone());
+        session.audit.start_stream();
         release_pipes();
-        let ending = EventLoop::new(&session, &mut started).run();
+        let ending = EventLoop::new(&session, &mut started, starter).run(detaches_at_once);
         trace.step("command");
         drop(following);
         follow::finish(&session);
@@ -159,6 +174,7 @@ impl Run<'_> {
                 .unwrap_or_else(|error| reporter.warn_of(&error));
         }
         let status = ending.as_ref().map_or(exit::FAILED, |ending| ending.status);
+        session.keep_status(status);
         let wrote_to_home = ending.as_ref().map_or(true, |it| it.vanishing.is_any);
         let saved = salvage::salvage(&session, &staged, wrote_to_home);
         (session.siblings.leave_box(&staged)).unwrap_or_else(|error| reporter.warn_of(&error));

@@ -39,7 +39,9 @@ impl Outcome {
 
     /// Lets go of the box, and removes it if it is empty.
     pub fn close(self) -> Result<()> {
-        keep_or_discard(self.staged)
+        let closed = keep_or_discard(self.staged);
+        self.session.audit.finish_stream();
+        closed
     }
 }
 

@@ -31,6 +31,7 @@ pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
         Request::Publish(port) => session.publish(port.parse()?)?,
         Request::Sync(request) => synced = Some(follow::sync(session, &request)?),
         Request::Questions => {}
+        Request::KeepResults => drop(session.keep_results()?),
         Request::Answer { id, decision } => answer(session, id, decision)?,
         Request::End => {
             session.is_told_to_end.store(true, Ordering::Relaxed);

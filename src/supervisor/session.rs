@@ -13,6 +13,7 @@ use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
 use crate::common::sync::lock;
 use crate::common::text::show;
+use crate::detached::Results;
 use crate::isolation::{Abi, Exposure, Granted, in_mount_namespace};
 use crate::overlay::{BoxName, Claim, StagedBox};
 use crate::policy::{FileGrant, Policy};
@@ -24,6 +25,8 @@ pub struct Session {
     pub dirs: Dirs,
     pub reporter: Arc<dyn Reporter>,
     pub box_name: BoxName,
+    pub run_id: String,
+    pub results: Mutex<Results>,
     pub runs_dir: PathBuf,
     pub abi: Abi,
     pub audit: Arc<audit::Log>,
@@ -90,6 +93,7 @@ impl Session {
         dirs: &Dirs,
         reporter: Arc<dyn Reporter>,
         staged: &StagedBox,
+        run_id: &str,
         abi: Abi,
         audit: Arc<audit::Log>,
     ) -> Result<Self> {
@@ -109,6 +113,8 @@ impl Session {
             dirs: dirs.clone(),
             reporter,
             box_name: staged.name().clone(),
+            run_id: run_id.into(),
+            results: Mutex::default(),
             runs_dir: staged.runs_dir(),
             abi,
             audit,

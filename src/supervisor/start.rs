@@ -34,7 +34,7 @@ use crate::system::{self, SystemLayer};
 use crate::{audit, control, net, sys};
 
 /// The signals that the supervisor passes on, or acts on.
-const HANDLED: [Signal; 10] = [
+pub const HANDLED: [Signal; 10] = [
     Signal::HUP,
     Signal::INT,
     Signal::QUIT,

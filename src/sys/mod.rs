@@ -16,7 +16,7 @@ use std::os::fd::{AsFd, AsRawFd};
 pub use landlock::landlock_abi;
 pub use lease::Lease;
 pub use stat::bytes_of;
-pub use streams::{is_piped, replace_streams, standard_streams};
+pub use streams::{copy_inherited, is_piped, replace_streams, standard_streams};
 pub use user_namespace::{enter_user_namespace, gain_owner_access, map_ids};
 
 /// Turns the C convention, -1 and `errno`, into a result.

@@ -4,7 +4,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
 use super::checked;
 
@@ -61,6 +61,7 @@ pub struct Received {
     pub signal: Signal,
     /// Sent by the terminal, which addresses a whole process group.
     pub from_kernel: bool,
+    pub sender: Option<Pid>,
 }
 
 impl Signals {
@@ -77,10 +78,12 @@ impl Signals {
         let mut record = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut record).ok()?;
         let (fields, _) = record.as_chunks::<4>();
-        let [number, _errno, code] = [0, 1, 2].map(|index| i32::from_ne_bytes(fields[index]));
+        let [number, _errno, code, sender] =
+            [0, 1, 2, 3].map(|index| i32::from_ne_bytes(fields[index]));
         Some(Received {
             signal: Signal::from_named_raw(number)?,
             from_kernel: code == libc::SI_KERNEL,
+            sender: Pid::from_raw(sender.max(0)),
         })
     }
 }
@@ -95,4 +98,11 @@ impl AsFd for Signals {
 pub fn use_default_action(signal: Signal) {
     // SAFETY: the default action runs no code in this process.
     unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
+}
+
+/// Ends this process as the signal would by default. Returns if that does not end it.
+pub fn die_of(signal: Signal) {
+    use_default_action(signal);
+    Mask::of(&[signal]).unblock();
+    let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
 }

@@ -7,6 +7,7 @@ mod branch;
 mod changes;
 mod cli;
 mod compat;
+mod detach;
 mod harness;
 mod machine;
 mod manual;

@@ -2,6 +2,7 @@
 //!
 //! Nothing here changes the host or the box, and nothing that waits for a person holds a lock.
 
+mod brief;
 mod canvas;
 mod commits;
 mod describe;
@@ -23,6 +24,7 @@ mod status;
 mod summary;
 mod words;
 
+pub use brief::{ChangeLine, change_lines};
 pub use commits::diff_commits;
 pub use diff::{DiffOptions, diff};
 pub use file::print_file;

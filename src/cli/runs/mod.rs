@@ -1,12 +1,17 @@
 //! Commands that start runs, and that talk to live ones.
 
 mod allow;
+mod attach;
 mod kill;
 mod live;
 mod ps;
 mod requests;
 mod run;
+mod starter;
 mod summary;
+mod supervise;
+mod wait;
+mod watch;
 
 use super::{Invocation, Status};
 use crate::common::error::Result;
@@ -27,6 +32,12 @@ pub enum Start {
 pub enum Command {
     /// List the live runs
     Ps(ps::Arguments),
+    /// Bring a detached run to this terminal
+    Attach(attach::Arguments),
+    /// Wait for runs to end, and exit with their status
+    Wait(wait::Arguments),
+    /// Show the project's boxes live, to attach, answer and review from
+    Watch(watch::Arguments),
     /// End live runs, keeping their changes
     Kill(kill::Arguments),
     /// Grant a path, a host or a port to a live run
@@ -50,6 +61,9 @@ impl Command {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         match self {
             Self::Ps(arguments) => arguments.run(invocation),
+            Self::Attach(arguments) => arguments.run(invocation),
+            Self::Wait(arguments) => arguments.run(invocation),
+            Self::Watch(arguments) => arguments.run(invocation),
             Self::Kill(arguments) => arguments.run(invocation),
             Self::Allow(arguments) => arguments.run(invocation),
             Self::Requests(arguments) => arguments.run(invocation),

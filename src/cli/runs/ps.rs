@@ -7,6 +7,7 @@ use crate::cli::{Invocation, Status, output};
 use crate::common::clock;
 use crate::common::error::Result;
 use crate::common::text::{age, show};
+use crate::detached::KeptRun;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,12 +19,17 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let runs = LiveRun::all(invocation)?;
+        let kept = KeptRun::all(&invocation.dirs);
+        let is_detached = |run: &LiveRun| {
+            kept.iter()
+                .any(|it| it.record.id == run.record.id && it.is_detached())
+        };
         if self.json {
             let entry = |run: &LiveRun| {
                 json!({
                     "id": run.record.id, "pid": run.record.supervisor, "project": run.project.to_string_lossy(),
                     "box": run.box_name, "started": run.record.started, "command": run.record.command,
-                    "suspended": run.is_suspended(),
+                    "suspended": run.is_suspended(), "detached": is_detached(run),
                 })
             };
             return output::json("runs", runs.iter().map(entry).collect());
@@ -32,6 +38,8 @@ impl Arguments {
             let record = &run.record;
             let suspended = if run.is_suspended() {
                 " (suspended)"
+            } else if is_detached(run) {
+                " (detached)"
             } else {
                 ""
             };

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use super::summary;
+use super::{summary, supervise};
 use crate::cli::flags::Flags;
 use crate::cli::{Invocation, Status, doctor, output};
 use crate::common::error::Result;
@@ -40,6 +40,12 @@ pub struct Options {
     /// Print the plan, and run nothing
     #[arg(long)]
     probe: bool,
+    /// Print the run's id and return; `safebox attach` and `wait` find it again
+    #[arg(short, long, conflicts_with = "probe")]
+    detach: bool,
+    /// Write the run's events to this descriptor, a line of JSON each
+    #[arg(long, value_name = "FD")]
+    events: Option<i32>,
     /// Time each step of the set-up
     #[arg(long)]
     trace: bool,
@@ -70,8 +76,10 @@ impl Options {
             box_name,
             ..
         } = invocation;
+        let events = self.events.map(supervise::events_file).transpose()?;
         let trace = Trace::new(self.trace);
         let (project, carried) = invocation.next_run()?;
+        let asking_later = supervise::AskingLater(ui);
         let policy = policy::load(
             &self.grants.overrides(invocation)?,
             command,
@@ -79,7 +87,7 @@ impl Options {
             &project,
             cwd,
             dirs,
-            ui,
+            if self.detach { &asking_later } else { ui },
         )?;
         trace.step("policy");
         if self.fresh_system {
@@ -90,18 +98,28 @@ impl Options {
             dirs,
             box_name,
             reporter: Arc::new(*ui),
-            terminal: UserTerminal::find(),
+            terminal: if self.detach {
+                Some(supervise::no_terminal_yet()?)
+            } else {
+                UserTerminal::find()
+            },
+            starter: None,
+            detaches_at_once: self.detach,
+            events,
             diagnose: doctor::diagnose,
             trace: &trace,
         };
         if self.probe {
             return output::print(&run.probe()?);
         }
-        let mut outcome = run.supervise()?;
-        summary::tell(&mut outcome, ui, self.quiet);
-        let status = outcome.ending.status;
-        outcome.close().unwrap_or_else(|error| ui.warn_of(&error));
-        trace.step("finish");
-        Ok(Status::Exit(status))
+        supervise::in_own_process_if_needed(run, ui, |run| {
+            let mut outcome = run.supervise()?;
+            summary::tell(&mut outcome, ui, self.quiet);
+            let (status, interrupt) = (outcome.ending.status, outcome.ending.interrupt);
+            outcome.close().unwrap_or_else(|error| ui.warn_of(&error));
+            trace.step("finish");
+            supervise::pass_on(interrupt, status);
+            Ok(status)
+        })
     }
 }

@@ -190,6 +190,16 @@ pub const KEYS: &[Entry] = &[
         shape: Switch(Setting::Follow),
     },
     Entry {
+        section: "run", name: "clipboard", example: "false",
+        help: "Let the run's output read and set the terminal's clipboard",
+        shape: Switch(Setting::Clipboard),
+    },
+    Entry {
+        section: "run", name: "on_hangup", example: "\"end\"",
+        help: "What becomes of a run whose terminal closes: end or detach",
+        shape: One(|text, _| choice(text).map(Setting::OnHangup)),
+    },
+    Entry {
         section: "run", name: "questions", example: r#""explain""#,
         help: "What becomes of access that was not granted: ask, explain or off",
         shape: One(|text, _| choice(text).map(Setting::Questions)),

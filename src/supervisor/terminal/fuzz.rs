@@ -19,9 +19,9 @@ pub fn terminal(bytes: &[u8]) {
     let (early, late) = output.split_at(output.len() / 2);
     early
         .chunks(usize::from(piece) + 1)
-        .for_each(|it| screen.observe(it));
+        .for_each(|it| screen.observe(it, None));
     screen.resize(size(columns, rows));
-    screen.observe(late);
+    screen.observe(late, None);
 
     let mut real = vt100::Parser::default();
     real.process(output);

@@ -7,8 +7,8 @@ use std::time::Instant;
 use rustix::event::PollFlags;
 use rustix::fs::{Mode, OFlags};
 use rustix::termios::{
-    LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp,
-    tcsetattr,
+    LocalModes, OptionalActions, OutputModes, QueueSelector, SpecialCodeIndex, Termios, tcflush,
+    tcgetattr, tcgetpgrp, tcsetattr,
 };
 
 use crate::common::wait::ready_by;
@@ -45,6 +45,22 @@ impl UserTerminal {
             },
             settings,
         ))
+    }
+
+    /// The terminal of a `safebox attach`.
+    pub fn lent(terminal: BorrowedFd<'_>) -> Option<Self> {
+        reopen(terminal)
+            .filter(IsTerminal::is_terminal)
+            .map(Self::of)
+    }
+
+    /// A terminal that no pipeline shares, or /dev/null for none.
+    pub fn of(fd: OwnedFd) -> Self {
+        Self {
+            fd,
+            is_shared: false,
+            saved: None,
+        }
     }
 
     /// Whether the run's output can reach it by way of another program.
@@ -95,6 +111,14 @@ impl UserTerminal {
     pub fn give_back(&mut self) {
         if let Some(modes) = self.saved.take().filter(|_| self.is_in_foreground()) {
             let _ = tcsetattr(&self.fd, OptionalActions::Flush, &modes);
+        }
+    }
+
+    /// The same without waiting for output to drain, which it may never do.
+    pub fn give_back_at_once(&mut self) {
+        if let Some(modes) = self.saved.take().filter(|_| self.is_in_foreground()) {
+            let _ = tcflush(&self.fd, QueueSelector::IFlush);
+            let _ = tcsetattr(&self.fd, OptionalActions::Now, &modes);
         }
     }
 

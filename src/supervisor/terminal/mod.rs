@@ -1,20 +1,31 @@
 //! The relay between the user's terminal and the run's pty.
 
+mod attachment;
+mod clipboard;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod history;
 mod keyboard;
+mod keys;
+mod modes;
 mod prompt;
 mod screen;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+pub use history::render;
 pub use keyboard::UserTerminal;
 pub use prompt::Choice;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
-use rustix::termios::{Winsize, tcgetwinsize, tcsetwinsize};
+use rustix::termios::{
+    LocalModes, SpecialCodeIndex, Winsize, tcgetattr, tcgetwinsize, tcsetwinsize,
+};
 
+use self::clipboard::ClipboardFilter;
+use self::history::History;
+use self::keys::DetachKey;
 use self::prompt::Prompt;
 use self::screen::Screen;
 use crate::common::wait::ready_by;
@@ -39,6 +50,7 @@ enum Keyboard {
     Watched,
     Wanted,
     HungUp,
+    Detached,
 }
 
 pub struct Relay {
@@ -50,6 +62,15 @@ pub struct Relay {
     screen: Screen,
     /// While there is one, the run gets no keys, and its output waits in the pty.
     prompt: Option<Prompt>,
+    /// There unless the clipboard is granted.
+    clipboard: Option<ClipboardFilter>,
+    /// These two are there if the run can detach.
+    detach_key: Option<DetachKey>,
+    history: Option<History>,
+    /// Whether the user has pressed the keys for it.
+    pub wants_to_detach: bool,
+    /// Whether the user has typed a Ctrl-C that the run's pty turned into a signal.
+    pub was_interrupted: bool,
 }
 
 impl Relay {
@@ -70,6 +91,11 @@ impl Relay {
             to_run: Vec::new(),
             screen,
             prompt: None,
+            clipboard: Some(ClipboardFilter::default()),
+            detach_key: None,
+            history: None,
+            wants_to_detach: false,
+            was_interrupted: false,
         };
         relay.resume();
         relay
@@ -88,14 +114,16 @@ impl Relay {
             PollFlags::IN,
         ) | when(!self.to_run.is_empty(), PollFlags::OUT);
         [
-            (!self.has_hung_up()).then(|| (self.user.as_fd(), user)),
+            self.has_user().then(|| (self.user.as_fd(), user)),
             (!pty.is_empty()).then(|| (self.pty.as_fd(), pty)),
         ]
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.waits_for_foreground()
-            .then(|| Instant::now() + FOREGROUND_CHECK)
+        let check = self
+            .waits_for_foreground()
+            .then(|| Instant::now() + FOREGROUND_CHECK);
+        check.or(self.detach_key.as_ref().and_then(|key| key.deadline))
     }
 
     /// Moves what can be moved, given the events on the user's terminal and on the pty. Returns
@@ -112,6 +140,11 @@ impl Relay {
         } else if user.contains(PollFlags::IN) {
             self.read_keys();
         }
+        if let Some(key) = &mut self.detach_key
+            && key.deadline.is_some_and(|it| it <= Instant::now())
+        {
+            key.release(&mut self.to_run);
+        }
         if pty.contains(PollFlags::IN) {
             self.read_output();
         }
@@ -124,7 +157,7 @@ impl Relay {
     /// through a pipeline, the run could draw over them.
     pub fn present(&mut self, questions: &[Question]) -> bool {
         let can_show =
-            || !self.has_hung_up() && !self.user.is_bypassed() && self.user.is_in_foreground();
+            || self.has_user() && !self.user.is_bypassed() && self.user.is_in_foreground();
         let Some((question, others)) = questions.split_first().filter(|_| can_show()) else {
             self.close_prompt();
             return questions.is_empty();
@@ -144,13 +177,14 @@ impl Relay {
     }
 
     /// With `was_killed`, also undoes the modes that the command had no chance to.
-    pub fn finish(mut self, was_killed: bool) {
+    pub fn finish(&mut self, was_killed: bool) {
         self.close_prompt();
         self.drain();
         if was_killed {
             self.to_screen.extend(self.screen.reset().bytes());
             self.drain();
         }
+        self.user.give_back();
     }
 
     pub fn wants_keyboard(&self) -> bool {
@@ -166,7 +200,7 @@ impl Relay {
     }
 
     pub fn want_keyboard(&mut self) {
-        if !self.has_hung_up() {
+        if self.has_user() {
             self.keyboard = Keyboard::Wanted;
             self.resume();
         }
@@ -219,9 +253,37 @@ impl Relay {
     fn read_answer(&mut self) -> Option<(Question, Choice)> {
         let (prompt, mut keys) = (self.prompt.as_mut()?, Vec::new());
         read_some(&self.user, &mut keys, 4096);
+        if let Some(key) = &mut self.detach_key
+            && key.feed(&keys, &mut Vec::new())
+        {
+            self.wants_to_detach = true;
+            return None;
+        }
         prompt
             .press(&keys)
             .map(|choice| (prompt.question.clone(), choice))
+    }
+
+    fn has_user(&self) -> bool {
+        !matches!(self.keyboard, Keyboard::HungUp | Keyboard::Detached)
+    }
+
+    fn is_interrupt_among(&self, keys: &[u8]) -> bool {
+        tcgetattr(&self.pty).is_ok_and(|modes| {
+            modes.local_modes.contains(LocalModes::ISIG)
+                && keys.contains(&modes.special_codes[SpecialCodeIndex::VINTR])
+        })
+    }
+
+    pub fn allow_clipboard(&mut self) {
+        self.clipboard = None;
+    }
+
+    /// Whether the run has tried to use the clipboard since this was last asked.
+    pub fn take_clipboard_refusal(&mut self) -> bool {
+        self.clipboard
+            .as_mut()
+            .is_some_and(|filter| std::mem::take(&mut filter.has_refused))
     }
 
     fn waits_for_foreground(&self) -> bool {
@@ -230,7 +292,13 @@ impl Relay {
 
     fn read_keys(&mut self) {
         if self.user.is_taken() {
-            read_some(&self.user, &mut self.to_run, 4096);
+            let mut keys = Vec::new();
+            read_some(&self.user, &mut keys, 4096);
+            self.was_interrupted |= self.is_interrupt_among(&keys);
+            match &mut self.detach_key {
+                Some(key) => self.wants_to_detach |= key.feed(&keys, &mut self.to_run),
+                None => self.to_run.extend(keys),
+            }
         } else if self.user.is_in_foreground() && self.user.edits_lines() {
             self.want_keyboard();
         } else if self.keyboard == Keyboard::Watched {
@@ -243,7 +311,17 @@ impl Relay {
         while self.to_screen.len() < BUFFER / 2
             && read_some(&self.pty, &mut self.to_screen, BUFFER / 2)
         {}
-        self.screen.observe(&self.to_screen[start..]);
+        if let Some(filter) = &mut self.clipboard {
+            filter.feed(&self.to_screen.split_off(start), &mut self.to_screen);
+        }
+        let output = &self.to_screen[start..];
+        // A run that never reads its replies must not pile them up.
+        let replies = (self.keyboard == Keyboard::Detached && self.to_run.is_empty())
+            .then_some(&mut self.to_run);
+        self.screen.observe(output, replies);
+        self.history
+            .iter_mut()
+            .for_each(|history| history.push(output));
         // The pty has put a return before each newline already.
         if self.to_screen.len() > start && self.user.adds_returns() {
             let output = self.to_screen.split_off(start);

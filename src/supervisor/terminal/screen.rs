@@ -4,6 +4,8 @@ use std::num::NonZeroU16;
 
 use rustix::termios::Winsize;
 
+use super::modes::{self, Modes};
+
 const ESCAPE: u8 = 0x1b;
 const LONGEST_SEQUENCE: usize = 4096;
 const LARGEST_SIDE: u16 = 1000;
@@ -19,6 +21,7 @@ pub struct Screen {
     model: Option<vt100::Parser>,
     /// The start of an escape sequence or character that the output so far ends in.
     unfinished: Vec<u8>,
+    modes: Modes,
 }
 
 impl Screen {
@@ -27,6 +30,7 @@ impl Screen {
             size: sides(size),
             model: None,
             unfinished: Vec::new(),
+            modes: Modes::default(),
         }
     }
 
@@ -42,7 +46,8 @@ impl Screen {
         (self.size.0.get().into(), self.size.1.get().into())
     }
 
-    pub fn observe(&mut self, output: &[u8]) {
+    /// With `replies`, also answers what the run asks of its terminal.
+    pub fn observe(&mut self, output: &[u8], replies: Option<&mut Vec<u8>>) {
         let mut joined = std::mem::take(&mut self.unfinished);
         let output = if joined.is_empty() {
             output
@@ -51,6 +56,10 @@ impl Screen {
             &joined
         };
         let (finished, unfinished) = output.split_at(finished_length(output));
+        self.modes.observe(finished);
+        if let Some(replies) = replies {
+            replies.extend(modes::replies(finished).flat_map(str::bytes));
+        }
         if self.is_alternate() || memchr::memmem::find(finished, b"\x1b[?").is_some() {
             let (rows, columns) = self.size;
             self.model
@@ -84,7 +93,7 @@ impl Screen {
     /// Switches off what a program that was killed left on.
     pub fn reset(&self) -> String {
         let Some(screen) = self.model.as_ref().map(vt100::Parser::screen) else {
-            return String::new();
+            return self.modes.switch(false);
         };
         let leave = if screen.alternate_screen() {
             "\x1b[r\x1b[?1049l"
@@ -92,10 +101,32 @@ impl Screen {
             ""
         };
         let input_modes = vt100::Parser::default().screen().input_mode_diff(screen);
-        format!("{INTERRUPT}{leave}\x1b[0m\x1b[?25h{input_modes}")
+        let others = self.modes.switch(false);
+        format!("{INTERRUPT}{others}{leave}\x1b[0m\x1b[?25h{input_modes}")
     }
 
-    fn is_alternate(&self) -> bool {
+    /// Puts a fresh terminal in the state in which the run believes its own to be.
+    pub fn restore(&self) -> Vec<u8> {
+        let state = match self.model.as_ref().map(vt100::Parser::screen) {
+            Some(screen) if screen.alternate_screen() => {
+                format!("\x1b[?1049h{}", screen.state_formatted())
+            }
+            Some(screen) if screen.hide_cursor() => screen.input_mode_formatted() + "\x1b[?25l",
+            Some(screen) => screen.input_mode_formatted(),
+            None => String::new(),
+        };
+        [
+            (state + &self.modes.switch(true)).as_bytes(),
+            &self.unfinished,
+        ]
+        .concat()
+    }
+
+    pub fn sides(&self) -> (NonZeroU16, NonZeroU16) {
+        self.size
+    }
+
+    pub fn is_alternate(&self) -> bool {
         self.model
             .as_ref()
             .is_some_and(|model| model.screen().alternate_screen())
@@ -179,7 +210,7 @@ mod tests {
             });
             before
                 .chunks(random.usize(1..20))
-                .for_each(|chunk| screen.observe(chunk));
+                .for_each(|chunk| screen.observe(chunk, None));
 
             let [mut undisturbed, mut asked] = [(); 2].map(|()| vt100::Parser::default());
             undisturbed.process(output.as_bytes());

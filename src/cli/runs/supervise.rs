@@ -1,0 +1,115 @@
+//! The client's part around a run: what it lends the supervisor, and how this process then ends.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::os::fd::RawFd;
+
+use rustix::fs::OFlags;
+use rustix::process::{Signal, kill_current_process_group};
+
+use super::attach::tell_of_detaching;
+use super::starter::{self, Parting};
+use crate::cli::ui::Ui;
+use crate::cli::{Status, output};
+use crate::common::error::{Context, Error, Result, cause};
+use crate::common::exit;
+use crate::common::report::{Level, Reporter};
+use crate::init::PtySettings;
+use crate::policy::OnHangup;
+use crate::supervisor::terminal::UserTerminal;
+use crate::supervisor::{Interrupt, Run};
+use crate::sys;
+
+/// Calls `supervise`, in a child if the run is to be able to detach.
+pub fn in_own_process_if_needed(
+    run: Run<'_>,
+    ui: &Ui,
+    supervise: impl FnOnce(Run<'_>) -> Result<u8>,
+) -> Result<Status> {
+    let has_whole_terminal = run
+        .terminal
+        .as_ref()
+        .is_some_and(|(_, pty)| pty.replaces == [true; 3]);
+    if !has_whole_terminal {
+        return supervise(run).map(Status::Exit);
+    }
+    let (at_once, outlives) = (
+        run.detaches_at_once,
+        run.policy.on_hangup == OnHangup::Detach,
+    );
+    let parting = starter::start(outlives, |starter| {
+        supervise(Run {
+            starter: Some(starter),
+            ..run
+        })
+        .unwrap_or_else(|error| {
+            ui.error(&error);
+            error.status_of_run()
+        })
+    });
+    match parting? {
+        Parting::Exited(status) => Ok(Status::Exit(status)),
+        Parting::Detached(released) => {
+            if at_once {
+                output::print(&format!("{}\n", released.run))?;
+            }
+            tell_of_detaching(&released, ui);
+            Ok(Status::Done)
+        }
+    }
+}
+
+/// For a run that starts detached: a pty for every stream, with nobody at its other end.
+pub fn no_terminal_yet() -> Result<(UserTerminal, PtySettings)> {
+    let null = File::open("/dev/null").context("cannot open /dev/null")?;
+    let pty = PtySettings {
+        replaces: [true; 3],
+        starts_in_foreground: true,
+    };
+    Ok((UserTerminal::of(null.into()), pty))
+}
+
+/// A run that starts detached can ask whoever attaches, even if its id goes into a pipe.
+pub struct AskingLater<'a>(pub &'a Ui);
+
+impl Reporter for AskingLater<'_> {
+    fn report(&self, level: Level, message: &dyn Display) {
+        self.0.report(level, message);
+    }
+
+    fn is_silent(&self) -> bool {
+        self.0.is_silent()
+    }
+
+    fn can_ask(&self) -> bool {
+        self.0.can_ask()
+    }
+
+    fn can_take_screen(&self) -> bool {
+        self.0.can_ask()
+    }
+}
+
+/// The descriptor of `--events`. Take it before safebox has any of its own open.
+pub fn events_file(number: RawFd) -> Result<File> {
+    let refusal = |why: &str| {
+        Error::usage(format!("cannot use --events {number}: {why}"))
+            .hint(format!("open it for writing, as in `safebox run --events {number} -- CMD {number}>events.jsonl`"))
+    };
+    let file = sys::copy_inherited(number).map_err(|error| refusal(&cause(&error)))?;
+    match rustix::fs::fcntl_getfl(&file).is_ok_and(|flags| flags & OFlags::RWMODE != OFlags::RDONLY)
+    {
+        true => Ok(file.into()),
+        false => Err(refusal("it is open only for reading")),
+    }
+}
+
+/// A shell ends a loop only if it got the interrupt itself, and its child then died of it.
+pub fn pass_on(interrupt: Option<Interrupt>, status: u8) {
+    if let Some(interrupt) = interrupt.filter(|_| status == exit::by_signal(libc::SIGINT)) {
+        if interrupt == Interrupt::Typed {
+            let _ = kill_current_process_group(Signal::INT);
+        }
+        sys::signal::die_of(Signal::INT);
+    }
+}
