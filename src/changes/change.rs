@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -58,6 +59,10 @@ pub enum Conflict {
     MissingObjects,
     /// They name more new objects than can be checked.
     TooManyObjects,
+    /// The host changed a database or one of its sidecars, and the box did too.
+    Database,
+    /// The box has a database's log, but no copy of the main file that it continues.
+    LoneLog,
     /// The store was full, and the file ends where a failed write would have left it.
     CutShort,
 }
@@ -83,7 +88,8 @@ impl Conflict {
 
     /// Whether the box's side must never be taken.
     pub fn admits_only_host(self) -> bool {
-        self == Self::Hidden || (self.is_of_repository() && self != Self::Repository)
+        matches!(self, Self::Hidden | Self::LoneLog)
+            || (self.is_of_repository() && self != Self::Repository)
     }
 }
 
@@ -108,7 +114,9 @@ impl fmt::Display for Conflict {
                 "it needs git objects that are damaged, or that `git gc` has pruned"
             }
             Self::TooManyObjects => "it has too many new git objects to check",
-            Self::CutShort => "the box was full, and this file looks cut short",
+            Self::Database => "the host changed this database too",
+            Self::LoneLog => "it is a database's log, and may not fit the host's database",
+            Self::CutShort => "the box was full or nearly so, and this file looks cut short",
         })
     }
 }
@@ -121,6 +129,14 @@ pub(in crate::changes) enum Role {
     File,
     /// Refs, HEAD, the index and their logs: all or none, under git's locks.
     GitState,
+}
+
+/// The member of a unit that holds the others back.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub held: Held,
+    /// Absolute.
+    pub path: Arc<Path>,
 }
 
 #[derive(Clone, Debug)]
@@ -151,6 +167,10 @@ pub struct Change {
     pub ignored: Option<usize>,
     /// The index in `ChangePlan::repositories` of the repository whose inert data this is.
     pub repository: Option<usize>,
+    /// The index in `ChangePlan::units` of the unit that this is part of.
+    pub unit: Option<usize>,
+    /// Set if this is held only because its unit is.
+    pub waits_for: Option<Wait>,
     pub(in crate::changes) role: Role,
 }
 
@@ -183,6 +203,8 @@ impl Change {
             merged: false,
             ignored: None,
             repository: None,
+            unit: None,
+            waits_for: None,
             role: Role::File,
         }
     }
@@ -199,7 +221,19 @@ impl Change {
 
     pub fn held(&self) -> Option<Held> {
         let runs_on_host = self.runs_on_host.map(|_| Held::RunsOnHost);
-        self.conflict.map(|_| Held::Conflict).or(runs_on_host)
+        self.conflict
+            .map(|_| Held::Conflict)
+            .or(runs_on_host)
+            .or(self.waits_for.as_ref().map(|wait| wait.held))
+    }
+
+    /// Whether only a mode changes, in place. A file with other hard links is replaced instead.
+    pub(in crate::changes) fn is_mere_chmod(&self) -> bool {
+        let links = || {
+            let old = self.old.as_ref()?.stored_file()?;
+            Some(old.tree.file(&old.path).ok()?.0.metadata().ok()?.nlink())
+        };
+        self.kind == Kind::Mode && links().is_none_or(|links| links == 1)
     }
 
     pub fn absolute(&self) -> PathBuf {

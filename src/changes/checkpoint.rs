@@ -187,6 +187,7 @@ impl ChangePlan {
             changes,
             repositories: Vec::new(),
             indivisible: Vec::new(),
+            wholes: Vec::new(),
         });
         let mut plan = Self::from_outlines(staged, outlines.collect(), &BaseContents::of(staged));
         plan.changes

@@ -220,7 +220,14 @@ impl World {
     }
 
     fn undo(&self) -> Result<()> {
-        undo::undo(&self.dirs, &Silent, &self.project, &self.name, false).map(drop)
+        undo::undo(
+            &self.dirs,
+            &Silent,
+            &self.project,
+            &self.name,
+            Default::default(),
+        )
+        .map(drop)
     }
 }
 

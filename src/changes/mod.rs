@@ -30,16 +30,17 @@ mod upper;
 pub use apply::commit::branch::{commit_branch, preview_branch};
 pub use apply::commit::{commit, preview};
 pub use apply::discard::discard_shown;
-pub use apply::history::{Event, events, gc, project_with_history};
+pub use apply::history::{Event, events, gc, last_committed_box, project_with_history};
 pub use apply::journal::{discard_if_spent, recover, recover_box};
 pub use apply::revert::revert_paths;
 pub use apply::selection::{Selection, Take, locate};
-pub use apply::undo::{nothing_to_undo, undo};
+pub use apply::undo::{Obstacle, UndoOptions, nothing_to_undo, undo};
+pub use apply::writers::look_for_writers;
 pub use base::collect::{collect_all_contents, collect_contents_if_due};
 pub use branch::commits::{BoxCommits, OnlyInCommits};
 pub use branch::uncommitted::Stays;
 pub use branch::{BranchPlan, BranchRequest};
-pub use change::{Change, Conflict, Kind, count};
+pub use change::{Change, Conflict, Kind, Wait, count};
 pub use checkpoint::{
     checkpoints, create_checkpoint, delete_checkpoint, has_checkpoints, no_such_checkpoint,
     revert_to,
@@ -48,6 +49,7 @@ pub use copy::copy_tree;
 pub use hooks::{Beginning, Reading, after_run, before_run, sync_on_request};
 pub use keep::{Replaced, keep_installs, merge_copy};
 pub use plan::git::{RefUpdate, Repository};
+pub use plan::units::UnitKind;
 pub use plan::{ChangePlan, read_file};
 pub use side::Side;
 

@@ -65,6 +65,7 @@ pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Ve
             if outline.scan.host.exists() {
                 was_pruned |= prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
                 was_pruned |= super::keep_objects::keep_objects(staged, outline);
+                was_pruned |= super::plan::units::database::hide_future_sidecars(staged, outline)?;
             }
         }
         match echoes.is_empty() {

@@ -55,9 +55,9 @@ Examples:
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 struct Global {
-    /// Use this box of the project
-    #[arg(long = "box", global = true, value_name = "NAME", default_value = BoxName::DEFAULT)]
-    box_name: BoxName,
+    /// Use this box of the project, and not the one named `default`
+    #[arg(long = "box", global = true, value_name = "NAME")]
+    box_name: Option<BoxName>,
     /// Act as if started in this directory
     #[arg(short = 'C', global = true, value_name = "DIR")]
     directory: Option<PathBuf>,
@@ -94,11 +94,17 @@ pub struct Invocation {
     /// The working directory, after `-C`, with no symlink in it.
     pub cwd: PathBuf,
     pub box_name: BoxName,
+    is_box_named: bool,
     /// Whether `find_box` has said that changes were lost, so that "no changes" would mislead.
     pub has_reported_loss: Cell<bool>,
 }
 
 impl Invocation {
+    /// The box that `--box` names.
+    pub fn named_box(&self) -> Option<&BoxName> {
+        self.is_box_named.then_some(&self.box_name)
+    }
+
     /// The box that this directory belongs to, locked until it is dropped.
     pub fn find_box(&self) -> Result<Option<StagedBox>> {
         let found = StagedBox::find(&self.dirs, &self.cwd, &self.box_name)?;
@@ -224,10 +230,11 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
         cwd: std::env::current_dir()
             .context("cannot find the working directory")
             .map_err(|error| error.hint("if it was deleted or replaced, `cd` to it again"))?,
-        box_name: global.box_name,
+        is_box_named: global.box_name.is_some(),
+        box_name: global.box_name.unwrap_or_default(),
         has_reported_loss: Cell::default(),
     };
-    crate::changes::recover(&invocation.dirs, &ui)?;
+    crate::changes::recover(&invocation.dirs, &invocation.cwd, &ui);
     match command {
         Command::Start(command) => command.run(&invocation),
         Command::Runs(command) => command.run(&invocation),

@@ -226,7 +226,6 @@ impl Index {
     }
 
     /// The paths that git does not expect in the work tree, as after a sparse checkout.
-    #[allow(dead_code)]
     pub fn skipped(&self) -> BTreeSet<PathBuf> {
         let skipped = (self.entries.iter()).filter(|entry| entry.flags & SKIP_WORKTREE != 0);
         skipped

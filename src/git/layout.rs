@@ -64,6 +64,7 @@ fn classify_per_work_tree(path: &[&str]) -> Class {
         ["config" | "config.worktree" | "commondir" | "gitdir"] | ["info", "attributes"] => {
             Class::Active("git configuration")
         }
+        ["info", "sparse-checkout"] => Class::Active("the patterns of a sparse checkout"),
         ["info", "exclude"] => Class::Active("git's private ignore rules"),
         ["rebase-merge" | "rebase-apply" | "sequencer", ..] => {
             Class::Active("an unfinished rebase, which can run commands")

@@ -26,6 +26,12 @@ impl BoxName {
     }
 }
 
+impl Default for BoxName {
+    fn default() -> Self {
+        Self(Self::DEFAULT.to_owned())
+    }
+}
+
 impl TryFrom<String> for BoxName {
     type Error = &'static str;
 

@@ -9,7 +9,7 @@
 //! records/       what `changes` knows about the uppers
 //! runs/          a locked file and a socket for each live run
 //! mounted        locked until the last run's mounts are gone
-//! filled         there once a run has run out of room
+//! filled, tight  there once a run has run out of room, or may have
 //! ```
 
 use std::collections::BTreeSet;
@@ -33,6 +33,7 @@ const FORMAT: u32 = 1;
 const MANIFEST: &str = "box.json";
 pub(super) const MOUNT_LOCK: &str = "mounted";
 const FILLED: &str = "filled";
+const TIGHT: &str = "tight";
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -333,6 +334,15 @@ impl StagedBox {
     /// Whether a run ran out of room, and so may have left files cut short.
     pub fn filled_store(&self) -> bool {
         self.dir.join(FILLED).exists()
+    }
+
+    /// The same, or the store was so small that it could have filled and emptied unseen.
+    pub fn may_have_filled_store(&self) -> bool {
+        self.filled_store() || self.dir.join(TIGHT).exists()
+    }
+
+    pub fn set_store_was_tight(&self) -> Result<()> {
+        fs::write(self.dir.join(TIGHT), "").context("cannot mark the box as short of room")
     }
 
     /// Renames a file, since the store has no room for another.

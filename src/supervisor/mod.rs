@@ -172,6 +172,10 @@ impl Run<'_> {
             staged
                 .set_filled_store()
                 .unwrap_or_else(|error| reporter.warn_of(&error));
+        } else if started.room.may_have_run_out {
+            staged
+                .set_store_was_tight()
+                .unwrap_or_else(|error| reporter.warn_of(&error));
         }
         let status = ending.as_ref().map_or(exit::FAILED, |ending| ending.status);
         session.keep_status(status);

@@ -17,7 +17,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Warn with less than this left, if that is also under a tenth of the store.
 const LOW_BYTES: u64 = 1 << 30;
 /// About as fast as a run can write, to judge when to look again.
-const BYTES_A_SECOND: f64 = 1e9;
+const BYTES_A_SECOND: f64 = 4e9;
+const SHORTEST_PAUSE: f64 = 0.1;
 
 pub struct Room {
     store: File,
@@ -25,19 +26,42 @@ pub struct Room {
     box_flag: String,
     has_warned: bool,
     pub ran_out: bool,
+    /// Whether it could have run out between two looks.
+    pub may_have_run_out: bool,
+    /// The count of `bytes_allocated` at which a store too small to watch could be full.
+    full_at: Option<u64>,
     pub next_look: Instant,
 }
 
 impl Room {
     pub fn of(staged: &StagedBox) -> Result<Self> {
-        Ok(Self {
+        let mut room = Self {
             store: File::open(staged.records_dir()).context("cannot open the box")?,
             kind: staged.store_kind(),
             box_flag: staged.name().flag(),
             has_warned: false,
             ran_out: false,
+            may_have_run_out: false,
+            full_at: None,
             next_look: Instant::now(),
-        })
+        };
+        if let Ok(store) = rustix::fs::fstatvfs(&room.store) {
+            room.judge_interval(&store);
+        }
+        Ok(room)
+    }
+
+    /// Nothing records a failed write, but filling a store takes as many pages as it has free.
+    fn judge_interval(&mut self, store: &StatVfs) {
+        let free = store.f_bavail.saturating_mul(store.f_frsize);
+        let is_small = store.f_blocks > 0 && (free as f64) < BYTES_A_SECOND * SHORTEST_PAUSE;
+        if is_small || self.full_at.is_some() {
+            let allocated = bytes_allocated();
+            self.may_have_run_out |= self
+                .full_at
+                .is_some_and(|full| allocated.is_none_or(|now| now >= full));
+            self.full_at = is_small.then(|| allocated.unwrap_or(0).saturating_add(free));
+        }
     }
 
     pub fn look(&mut self, reporter: &dyn Reporter) {
@@ -48,6 +72,7 @@ impl Room {
         let free = store.f_bavail.saturating_mul(store.f_frsize);
         let is_short_of = |left: u64, total: u64| total > 0 && left < total / 10;
         self.ran_out |= has_less_than(&store, FULL);
+        self.judge_interval(&store);
         let left = if free < LOW_BYTES && is_short_of(store.f_bavail, store.f_blocks) {
             Some(size(free))
         } else {
@@ -69,7 +94,7 @@ impl Room {
                 }
             });
         }
-        let pause = Duration::from_secs_f64((free as f64 / BYTES_A_SECOND).max(0.1));
+        let pause = Duration::from_secs_f64((free as f64 / BYTES_A_SECOND).max(SHORTEST_PAUSE));
         self.next_look = Instant::now() + pause.min(LONGEST_PAUSE);
     }
 }
@@ -83,6 +108,18 @@ pub fn blame(failure: &Error, staged: &StagedBox) -> Option<Error> {
             staged.name().flag()
         ))
     })
+}
+
+/// All the memory that the machine has handed out since it started.
+fn bytes_allocated() -> Option<u64> {
+    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
+    let zones = counters.lines().filter(|line| line.starts_with("pgalloc_"));
+    let pages = zones.filter_map(|line| line.split_once(' ')?.1.parse::<u64>().ok());
+    Some(
+        pages
+            .reduce(u64::saturating_add)?
+            .saturating_mul(rustix::param::page_size() as u64),
+    )
 }
 
 /// A total of zero means that there is no limit.

@@ -29,9 +29,12 @@ pub fn discard_shown(
             is_as_shown(change, &shown.changes[*index], committed.partial.get(index))
         })
     });
+    let spared_units: HashSet<_> = spared.iter().filter_map(|change| change.unit).collect();
+    let (split, doomed): (Vec<_>, Vec<_>) = (doomed.into_iter())
+        .partition(|change| change.unit.is_some_and(|unit| spared_units.contains(&unit)));
     // Reverting a path reverts all beneath it.
     let mut needed = HashSet::new();
-    for path in spared.into_iter().flat_map(names) {
+    for path in spared.into_iter().chain(split).flat_map(names) {
         needed.extend(path.ancestors().map(Path::to_owned));
     }
     let doomed: Vec<_> = (doomed.into_iter())

@@ -35,8 +35,15 @@ pub struct Summary {
 
 pub enum Event {
     Run(Run),
-    Commit { changes: usize, is_undone: bool },
-    Undo { changes: usize },
+    Commit {
+        name: BoxName,
+        changes: usize,
+        is_undone: bool,
+    },
+    Undo {
+        name: BoxName,
+        changes: usize,
+    },
 }
 
 pub fn pending_dir(dirs: &Dirs) -> PathBuf {
@@ -224,35 +231,86 @@ pub fn gc(dirs: &Dirs) -> Result<(usize, u64)> {
     Ok((removed.len(), removed.iter().map(|it| it.bytes).sum()))
 }
 
-/// The nearest project at or above `directory` that has a commit on record.
+/// The boxes of a project that have an entry in `directory`: all of them, or the `only` one.
+pub fn boxes_in(
+    directory: &Path,
+    project: &Path,
+    only: Option<&BoxName>,
+) -> Vec<(BoxName, PathBuf)> {
+    let prefix = format!("{}-", path_key(project));
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let named = entries.filter_map(|entry| {
+        Some((
+            entry
+                .file_name()
+                .to_str()?
+                .strip_prefix(&prefix)?
+                .parse()
+                .ok()?,
+            entry.path(),
+        ))
+    });
+    named
+        .filter(|(name, _)| only.is_none_or(|only| only == name))
+        .collect()
+}
+
+/// The nearest project at or above `directory` that has a commit on record, of the `only` box if
+/// one is named.
 pub fn project_with_history<'a>(
     dirs: &Dirs,
     directory: &'a Path,
-    name: &BoxName,
+    only: Option<&BoxName>,
 ) -> Option<&'a Path> {
-    let has_records =
-        |project: &&Path| !ids(&history_dir(dirs).join(key(project, name))).is_empty();
+    let has_records = |project: &&Path| {
+        (boxes_in(&history_dir(dirs), project, only).iter())
+            .any(|(_, records)| !ids(records).is_empty())
+    };
     directory.ancestors().find(has_records)
 }
 
-/// The runs and commits of a box, which may be gone, oldest first.
+/// The box of the project's newest commit that has not been undone.
+pub fn last_committed_box(dirs: &Dirs, project: &Path) -> Option<BoxName> {
+    let boxes = boxes_in(&history_dir(dirs), project, None).into_iter();
+    let commits = boxes.filter_map(|(name, records)| Some((last_commit(&records)?, name)));
+    commits.max().map(|(_, name)| name)
+}
+
+/// The commits of a project or of its `only` box, their runs, and those of `staged`, oldest first.
 pub fn events(
     dirs: &Dirs,
     project: &Path,
-    name: &BoxName,
+    only: Option<&BoxName>,
     staged: Option<&StagedBox>,
 ) -> Result<Vec<(SystemTime, Event)>> {
-    let directory = history_dir(dirs).join(key(project, name));
     let mut runs = std::collections::BTreeMap::new();
     let mut events = Vec::new();
-    for summary in ids(&directory)
-        .iter()
-        .filter_map(|id| summary_of(&directory.join(id)))
-    {
-        let (changes, is_undone) = (summary.changes, summary.undone.is_some());
-        events.push((summary.time, Event::Commit { changes, is_undone }));
-        events.extend(summary.undone.map(|time| (time, Event::Undo { changes })));
-        runs.extend(summary.runs.into_iter().map(|run| (run.id.clone(), run)));
+    for (name, directory) in boxes_in(&history_dir(dirs), project, only) {
+        for summary in ids(&directory)
+            .iter()
+            .filter_map(|id| summary_of(&directory.join(id)))
+        {
+            let (name, changes, is_undone) =
+                (name.clone(), summary.changes, summary.undone.is_some());
+            events.extend(summary.undone.map(|time| {
+                (
+                    time,
+                    Event::Undo {
+                        name: name.clone(),
+                        changes,
+                    },
+                )
+            }));
+            events.push((
+                summary.time,
+                Event::Commit {
+                    name,
+                    changes,
+                    is_undone,
+                },
+            ));
+            runs.extend(summary.runs.into_iter().map(|run| (run.id.clone(), run)));
+        }
     }
     let current = staged.map(Runs::load).transpose()?.into_iter();
     runs.extend(

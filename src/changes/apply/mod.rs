@@ -7,3 +7,4 @@ pub mod journal;
 pub mod revert;
 pub mod selection;
 pub mod undo;
+pub mod writers;

@@ -52,18 +52,38 @@ pub fn revert_paths(staged: &StagedBox, paths: &[PathBuf]) -> Result<()> {
 }
 
 impl ChangePlan {
-    /// What has to go if `paths` do: the other name of a rename, and all of a repository's data.
-    pub fn inseparable_from(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
-        let named = self
-            .changes
+    /// The changes that have to go if those within `paths` do.
+    pub fn inseparable_from(&self, paths: &[PathBuf]) -> BTreeSet<usize> {
+        let is_named = |index: &usize| {
+            paths
+                .iter()
+                .any(|path| self.changes[*index].is_within(path))
+        };
+        let named: Vec<_> = (0..self.changes.len()).filter(is_named).collect();
+        let units: BTreeSet<_> = named
             .iter()
-            .filter(|change| paths.iter().any(|path| change.is_within(path)));
+            .filter_map(|&index| self.changes[index].unit)
+            .collect();
+        let is_of_git = |index: &usize| {
+            self.changes[*index].repository.is_some() && !self.is_of_work_tree(*index)
+        };
+        let members = units.into_iter().flat_map(|unit| &self.units[unit].members);
+        let found: BTreeSet<_> = members.chain(&named).copied().collect();
+        // A work tree can go without the branch that it is on.
+        match found.iter().any(is_of_git) {
+            true => self.with_units(found),
+            false => found,
+        }
+    }
+
+    /// The absolute paths to revert, to be rid of these changes.
+    pub fn places_of(&self, indexes: &BTreeSet<usize>) -> Vec<PathBuf> {
         let mut found = BTreeSet::new();
-        for change in named {
-            if let Some(repository) = change.repository {
-                found.insert(self.repositories[repository].git_dir.clone());
-            } else if change.from.is_some() {
-                found.extend(change.paths().map(|path| change.root.join(path)));
+        for &index in indexes {
+            let change = &self.changes[index];
+            match change.repository.filter(|_| !self.is_of_work_tree(index)) {
+                Some(repository) => _ = found.insert(self.repositories[repository].git_dir.clone()),
+                None => found.extend(change.paths().map(|path| change.root.join(path))),
             }
         }
         found.into_iter().collect()

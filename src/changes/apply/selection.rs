@@ -35,6 +35,8 @@ pub struct Selection {
     pub take_each: BTreeMap<usize, Take>,
     /// Leave ignored files in the box.
     pub no_ignored: bool,
+    /// Replace files that a process of the host has open for writing.
+    pub even_if_open: bool,
     /// All of `ChangePlan::history` or none of it, to be dropped instead of applied.
     pub history: BTreeSet<usize>,
 }
@@ -44,10 +46,16 @@ impl Selection {
     pub fn includes(&self, index: usize, change: &Change) -> bool {
         let is_named = self.paths.is_empty()
             || (self.paths.iter().chain(&self.accept)).any(|path| change.is_within(path));
-        is_named
-            && self.only.as_ref().is_none_or(|only| only.contains(&index))
-            && !(self.no_ignored && change.ignored.is_some())
-            && !self.history.contains(&index)
+        is_named && !self.leaves_out(index, change)
+    }
+
+    /// Whether the user ruled the change out, and did not merely name other paths.
+    pub fn leaves_out(&self, index: usize, change: &Change) -> bool {
+        self.only
+            .as_ref()
+            .is_some_and(|only| !only.contains(&index))
+            || (self.no_ignored && change.ignored.is_some())
+            || self.history.contains(&index)
     }
 
     pub fn accepts(&self, change: &Change) -> bool {

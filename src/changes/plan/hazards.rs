@@ -2,8 +2,9 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::verdicts::HeldBefore;
 use crate::changes::change::Change;
 use crate::changes::side::Side;
 use crate::common::tree::{FileKind, split};
@@ -71,7 +72,7 @@ impl Hazards {
     }
 
     /// `changes` are of one root, in sorted order.
-    pub fn mark(&self, changes: &mut [Change]) {
+    pub fn mark(&self, virtualenvs: &[PathBuf], held_before: &HeldBefore, changes: &mut [Change]) {
         let mut last: Option<(std::sync::Arc<Path>, Option<&Rule>)> = None;
         for change in changes {
             if change.repository.is_some() || change.runs_on_host.is_some() {
@@ -88,7 +89,10 @@ impl Hazards {
             let Some(rule) = rule.max_by_key(|rule| rule.level) else {
                 continue;
             };
-            let is_package = change.ignored.is_some()
+            let is_installed = change.ignored.is_some()
+                || virtualenvs.iter().any(|top| change.path.starts_with(top));
+            let is_package = is_installed
+                && !held_before.includes(change)
                 && change
                     .path
                     .iter()
@@ -99,7 +103,7 @@ impl Hazards {
                     .any(|name| name.eq_ignore_ascii_case(".git"));
             match rule.level {
                 Level::Hold if !is_package => change.runs_on_host = Some(rule.what),
-                _ if change.ignored.is_some() => {}
+                _ if change.ignored.is_some() || is_package => {}
                 Level::Scripts if !changes_install_scripts(change) => {}
                 _ => change.attention = Some(rule.what),
             }

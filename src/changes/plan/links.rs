@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::hazards::{Hazards, matches};
 use super::outline::Outline;
+use super::units::virtualenv::is_interpreter;
+use super::verdicts::HeldBefore;
 use crate::changes::change::Change;
 use crate::changes::limits::MAX_DEPTH;
 use crate::changes::side::Side;
@@ -76,7 +78,7 @@ fn involves_link(change: &Change) -> bool {
     (change.old.iter().chain(&change.new)).any(|side| side.kind == FileKind::Symlink)
 }
 
-pub fn mark(outlines: &mut [Outline], hazards: &Hazards) {
+pub fn mark(outlines: &mut [Outline], hazards: &Hazards, held_before: &HeldBefore) {
     let after = Links::after(outlines.iter().flat_map(|outline| &outline.changes));
     let mut places = Places {
         views: [&Links::on_host(), &after],
@@ -123,19 +125,16 @@ pub fn mark(outlines: &mut [Outline], hazards: &Hazards) {
                     .get_or_insert("a script that git's configuration runs");
             }
         }
+        let virtualenvs = outline.virtualenvs();
         for change in &mut outline.changes {
-            let in_ignored_directory =
+            let is_link = (change.new.as_ref()).is_some_and(|new| new.kind == FileKind::Symlink);
+            let is_output =
                 (change.ignored).is_some_and(|depth| depth < change.path.iter().count());
-            if change
-                .new
-                .as_ref()
-                .is_some_and(|new| new.kind == FileKind::Symlink)
-                && !in_ignored_directory
-                && !after
-                    .trail(&change.absolute())
-                    .last()
-                    .is_some_and(|end| is_staged(end))
-            {
+            if !is_link || (is_output && !held_before.includes(change)) {
+                continue;
+            }
+            let end = after.trail(&change.absolute()).pop().unwrap_or_default();
+            if !is_staged(&end) && !is_interpreter(&virtualenvs, &change.path, &end) {
                 change
                     .runs_on_host
                     .get_or_insert("a symlink that leaves the project");

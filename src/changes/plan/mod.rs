@@ -8,7 +8,10 @@ pub mod outline;
 mod renames;
 pub mod resolve;
 pub mod scan_upper;
+pub mod units;
+mod verdicts;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,10 +20,14 @@ use self::git::Repository;
 use self::hazards::Hazards;
 use self::outline::Outline;
 use self::scan_upper::UpperScan;
+use self::units::{Unit, virtualenv};
+use self::verdicts::HeldBefore;
 use crate::changes::base::base_index::Layer;
 use crate::changes::base::runs::Runs;
 use crate::changes::base::version::BaseContents;
+use crate::changes::base::version::Digest;
 use crate::changes::change::{Change, Conflict, Kind, Role};
+use crate::changes::limits::MERGED_SIZE;
 use crate::changes::side::Side;
 use crate::changes::upper::{Seen, look_up};
 use crate::common::error::{Context, Result};
@@ -43,6 +50,11 @@ pub struct ChangePlan {
     /// By root, then by path. A directory is here only if it is empty or its mode or type changed.
     pub changes: Vec<Change>,
     pub repositories: Vec<Repository>,
+    pub units: Vec<Unit>,
+    /// When the reading of the host began.
+    started: Time,
+    /// By change, what the host had in the files that differ from their bases.
+    pub(in crate::changes) host_digests: BTreeMap<usize, Digest>,
     pub(in crate::changes) roots: Vec<PlannedRoot>,
     /// For each repository, the place of its root in `roots`, and its path there.
     pub(in crate::changes) git_dirs: Vec<(usize, Arc<Path>)>,
@@ -62,7 +74,7 @@ impl ChangePlan {
     pub fn of(staged: &StagedBox) -> Result<Self> {
         let (runs, base_contents) = (Runs::load(staged)?, BaseContents::of(staged));
         let live = staged.is_live();
-        let mut attempt = 1;
+        let (first_started, mut attempt) = (now(), 1);
         let (outlines, git_is_steady) = loop {
             let started = now();
             let layers = Layer::all_of(staged).into_iter();
@@ -85,6 +97,7 @@ impl ChangePlan {
         Ok(Self {
             live,
             git_is_steady,
+            started: first_started,
             ..Self::of_idle(staged, outlines, &base_contents)
         })
     }
@@ -92,13 +105,28 @@ impl ChangePlan {
     /// From outlines of the box as it is now.
     pub(in crate::changes) fn of_idle(
         staged: &StagedBox,
-        outlines: Vec<Outline>,
+        mut outlines: Vec<Outline>,
         base_contents: &BaseContents,
     ) -> Self {
+        let wholes = outlines.iter_mut().enumerate().flat_map(|(root, outline)| {
+            virtualenv::note(outline);
+            (outline.wholes.iter()).map(move |(kind, path)| (root, *kind, path.clone()))
+        });
+        let wholes = wholes.collect();
         let mut plan = Self::from_outlines(staged, outlines, base_contents);
-        if staged.filled_store() {
+        if staged.may_have_filled_store() {
             plan.changes.iter_mut().for_each(hold_if_cut_short);
         }
+        plan.find_units(wholes);
+        let digest = |(index, change): (usize, &Change)| {
+            let differs = change.role == Role::File && (change.merged || change.conflict.is_some());
+            let old = change
+                .old
+                .as_ref()
+                .filter(|old| differs && old.size <= MERGED_SIZE)?;
+            Some((index, Digest::of(old, &change.absolute())?))
+        };
+        plan.host_digests = plan.changes.iter().enumerate().filter_map(digest).collect();
         Self {
             records: records_node(staged),
             ..plan
@@ -114,18 +142,21 @@ impl ChangePlan {
             for outline in &mut outlines {
                 moved::follow_host_renames(staged, outline, base_contents);
             }
-            let hazards = Hazards::load();
+            let (hazards, held_before) = (Hazards::load(), HeldBefore::load(staged));
             for outline in &mut outlines {
                 mark_ignored(outline);
-                hazards.mark(&mut outline.changes);
+                hazards.mark(&outline.virtualenvs(), &held_before, &mut outline.changes);
             }
-            links::mark(&mut outlines, &hazards);
+            links::mark(&mut outlines, &hazards, &held_before);
         }
         let mut plan = Self {
             project: staged.project().to_owned(),
             live: false,
             changes: Vec::new(),
             repositories: Vec::new(),
+            units: Vec::new(),
+            started: Time::MIN,
+            host_digests: BTreeMap::new(),
             roots: Vec::new(),
             git_dirs: Vec::new(),
             git_is_steady: true,
@@ -176,6 +207,11 @@ impl ChangePlan {
 
     pub(in crate::changes) fn scan_of(&self, change: &Change) -> &UpperScan {
         &self.roots[self.root_of(change)].scan
+    }
+
+    /// Whether a host file could have been written since it was read, and still have these times.
+    pub(in crate::changes) fn is_racy(&self, node: &Node) -> bool {
+        !node.predates(self.started.saturating_sub(TICK.as_nanos() as Time))
     }
 
     /// Whether nothing can have happened to the box since this plan was made.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::git::{GitDir, Repository};
 use super::resolve::resolve;
 use super::scan_upper::{Item, UpperScan};
+use super::units::{UnitKind, database};
 use crate::changes::base::base_index::Layer;
 use crate::changes::base::runs::Runs;
 use crate::changes::base::version::BaseContents;
@@ -20,8 +21,11 @@ pub struct Outline {
     pub changes: Vec<Change>,
     /// Each git directory with changes to its inert data; `Change::repository` counts in these.
     pub repositories: Vec<(Arc<Path>, Repository)>,
-    /// Those, and the ones that the box deleted, sorted. Their files make sense only together.
+    /// Those, the ones that the box deleted, and the files of databases, sorted. They make sense
+    /// only together, so the box keeps even those that it did not change.
     pub indivisible: Vec<Arc<Path>>,
+    /// Each deleted repository, database and virtualenv.
+    pub wholes: Vec<(UnitKind, Arc<Path>)>,
 }
 
 impl Outline {
@@ -38,6 +42,7 @@ impl Outline {
             let changes = outline.changes.iter_mut();
             changes.for_each(|change| change.conflict = Some(Conflict::HostDeleted));
         }
+        database::settle(&mut outline);
         outline.hold_obstructed();
         outline.keep_occupied_directories()?;
         outline.hold_repositories();
@@ -77,6 +82,7 @@ impl Outline {
         }
         let (mut repositories, mut indivisible, mut consulted) =
             (Vec::new(), Vec::new(), Vec::new());
+        let mut wholes = Vec::new();
         for (git_dir, items) in git_dirs {
             let resolved = git_dir.resolve(&scan, &items, base_contents, repositories.len());
             let has_inert = resolved
@@ -85,6 +91,9 @@ impl Outline {
                 .any(|change| change.repository.is_some());
             if has_inert || (git_dir.is_deleted() && !resolved.changes.is_empty()) {
                 indivisible.push(git_dir.path.clone());
+            }
+            if git_dir.is_deleted() {
+                wholes.push((UnitKind::Repository, git_dir.path.clone()));
             }
             if has_inert {
                 repositories.push((git_dir.path, resolved.repository));
@@ -98,6 +107,7 @@ impl Outline {
             changes,
             repositories,
             indivisible,
+            wholes,
         }
     }
 

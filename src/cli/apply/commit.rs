@@ -42,6 +42,9 @@ pub struct Commit {
     /// Leave what git ignores in the box
     #[arg(long)]
     no_ignored: bool,
+    /// Also replace files that a process has open for writing; what it writes later is lost
+    #[arg(long)]
+    even_if_open: bool,
     /// Make the box's commits, and one more of its uncommitted files, a new branch
     #[arg(long, value_name = "NAME", conflicts_with_all = ["paths", "patch", "take", "no_git"])]
     branch: Option<String>,
@@ -59,6 +62,7 @@ pub struct Commit {
 impl Commit {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let ui = &invocation.ui;
+        changes::look_for_writers();
         changes::gain_access();
         let Some(mut staged) = open(invocation)? else {
             if let Some(path) = self.paths.first() {
@@ -73,6 +77,7 @@ impl Commit {
             accept: locate(invocation, &staged, &self.accept),
             take: self.take,
             no_ignored: self.no_ignored,
+            even_if_open: self.even_if_open,
             history: if self.no_git {
                 plan.history()
             } else {

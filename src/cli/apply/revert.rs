@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{locate, no_change_in, require_changes};
-use crate::changes::{self, ChangePlan};
+use crate::changes::{self, Change, ChangePlan};
 use crate::cli::ui::Ui;
 use crate::cli::{Invocation, Status, review};
 use crate::common::error::{Error, Result};
@@ -89,7 +89,7 @@ impl Revert {
             parts.collect::<Vec<_>>().join(" and ")
         };
         self.confirm(ui, || {
-            let amount = amount(ChangePlan::of(&staged).ok().as_ref(), &[]);
+            let amount = amount(ChangePlan::of(&staged).ok().as_ref());
             format!("Discard {} in {project}?", with_others(&amount))
         })?;
         staged.drop_newly_saved()?;
@@ -102,10 +102,26 @@ impl Revert {
         let mut paths = locate(invocation, &staged, &self.paths);
         // A box that is too large to plan can still lose a part.
         let plan = ChangePlan::of(&staged).ok();
-        let amount = amount(plan.as_ref(), &paths);
+        let mut amount = amount(None);
         if let Some(plan) = plan {
             require_changes(invocation, &plan, &paths)?;
-            paths.extend(plan.inseparable_from(&paths));
+            let doomed = plan.inseparable_from(&paths);
+            let changes = || doomed.iter().map(|&index| &plan.changes[index]);
+            amount = count(changes::count(changes()), "change");
+            let is_named = |change: &&Change| paths.iter().any(|path| change.is_within(path));
+            if let Some(unit) = changes()
+                .filter(|change| !is_named(change))
+                .find_map(|change| change.unit)
+            {
+                let unit = &plan.units[unit];
+                let name = show(
+                    unit.place
+                        .strip_prefix(&plan.project)
+                        .unwrap_or(&unit.place),
+                );
+                amount += &format!(", with the rest of the {} {name}", unit.kind);
+            }
+            paths.extend(plan.places_of(&doomed));
         }
         self.confirm(&invocation.ui, || format!("Discard {amount}?"))?;
         changes::revert_paths(&staged, &paths)?;
@@ -125,7 +141,7 @@ impl Revert {
             return Err(changes::no_such_checkpoint(checkpoint, &known));
         }
         self.confirm(ui, || {
-            let amount = amount(ChangePlan::since(staged, checkpoint).ok().as_ref(), &[]);
+            let amount = amount(ChangePlan::since(staged, checkpoint).ok().as_ref());
             format!("Discard {amount} made since checkpoint {checkpoint}?")
         })?;
         changes::revert_to(staged, checkpoint)?;
@@ -148,11 +164,8 @@ impl Revert {
     }
 }
 
-fn amount(plan: Option<&ChangePlan>, paths: &[PathBuf]) -> String {
+fn amount(plan: Option<&ChangePlan>) -> String {
     plan.map_or("the changes".to_owned(), |plan| {
-        let changes = plan.changes.iter();
-        let named = changes
-            .filter(|change| paths.is_empty() || paths.iter().any(|path| change.is_within(path)));
-        count(changes::count(named), "change")
+        count(changes::count(plan.changes.iter()), "change")
     })
 }

@@ -28,6 +28,9 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        if matches!(self, Self::Review(_)) {
+            changes::look_for_writers();
+        }
         changes::gain_access();
         invocation.noting_boxes_beneath(match self {
             Self::Status(arguments) => arguments.run(invocation),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::canvas::{Canvas, Style};
 use super::outline::Item;
 use super::repository;
-use crate::changes::{Change, ChangePlan, Conflict, Kind, Side};
+use crate::changes::{Change, ChangePlan, Conflict, Kind, Side, Wait};
 use crate::common::error::Result;
 use crate::common::text::{self, count, show};
 use crate::common::tree::FileKind;
@@ -98,7 +98,7 @@ impl<'a> Describer<'a> {
         match item {
             Item::Change(index) => {
                 let change = &self.plan.changes[*index];
-                [details(change), cautions(change)].concat()
+                [details(change), cautions(change), self.wait(change)].concat()
             }
             Item::Ignored { members, .. } => self.tally(members),
             Item::Added { members, .. } => {
@@ -122,6 +122,16 @@ impl<'a> Describer<'a> {
                 facts.map(|text| (text, Style::Faint)).chain(held).collect()
             }
         }
+    }
+
+    fn wait(&self, change: &Change) -> Vec<Remark> {
+        let held_with = |wait: &Wait| {
+            (
+                format!("held with {}", self.path(&wait.path)),
+                Style::Attention,
+            )
+        };
+        change.waits_for.iter().map(held_with).collect()
     }
 
     fn tally(&self, members: &[usize]) -> Vec<Remark> {

@@ -1,6 +1,6 @@
 //! `commit -p`: a question for each hunk, as `git add -p` asks them.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, BufRead, IsTerminal, Write};
 
 use super::canvas::{Canvas, Style};
@@ -11,7 +11,7 @@ use super::output::{Output, reader_of, to_stdout};
 use super::paint;
 use super::patch::{Body, FilePatch, Format};
 use super::status::MAX_SUBJECTS;
-use crate::changes::{Change, ChangePlan, Selection};
+use crate::changes::{Change, ChangePlan, Selection, UnitKind};
 use crate::cli::ui::Ui;
 use crate::common::error::{Context, Error, Result};
 
@@ -39,8 +39,10 @@ pub fn pick_hunks(plan: &ChangePlan, selection: &mut Selection, ui: &Ui) -> Resu
         paths: selection.paths.clone(),
         all: false,
     };
-    let offered =
+    let named =
         (0..plan.changes.len()).filter(|&index| selection.includes(index, &plan.changes[index]));
+    let offered = plan.with_units(named).into_iter();
+    let offered = offered.filter(|&index| !selection.leaves_out(index, &plan.changes[index]));
     let items = outline(plan, offered, &scope);
     to_stdout(reader_of(&io::stdout(), ui), |out| {
         let mut picker = Picker {
@@ -50,11 +52,24 @@ pub fn pick_hunks(plan: &ChangePlan, selection: &mut Selection, ui: &Ui) -> Resu
             has_quit: false,
         };
         let mut chosen = BTreeSet::new();
+        let mut answers = BTreeMap::new();
         for item in &items {
             let index = item.members()[0];
+            let unit = unit_of(plan, item);
             let choice = if stays_held(plan, selection, item) {
                 // `commit` goes on holding it, and says so.
                 Choice::All
+            } else if let Some(unit) = unit {
+                let is_chosen = match answers.get(&unit) {
+                    Some(&answer) => answer,
+                    None => !picker.has_quit && picker.unit(unit, &items)?,
+                };
+                answers.insert(unit, is_chosen);
+                if is_chosen {
+                    Choice::All
+                } else {
+                    Choice::Nothing
+                }
             } else if picker.has_quit {
                 Choice::Nothing
             } else {
@@ -77,6 +92,15 @@ fn stays_held(plan: &ChangePlan, selection: &Selection, item: &Item) -> bool {
         |change: &Change| change.runs_on_host.is_some() && !selection.accepts(change);
     (item.conflict(plan).is_some() && selection.take.is_none())
         || item.change(plan).is_some_and(needs_accepting)
+}
+
+/// The unit that all of an item is part of. A repository's data gets a question of its own.
+fn unit_of(plan: &ChangePlan, item: &Item) -> Option<usize> {
+    let mut changes = item.members().iter().map(|&index| &plan.changes[index]);
+    let unit = changes.clone().next()?.unit?;
+    (changes.all(|change| change.unit == Some(unit))
+        && plan.units[unit].kind != UnitKind::Repository)
+        .then_some(unit)
 }
 
 enum Choice {
@@ -112,6 +136,24 @@ impl Picker<'_> {
             'y' | 'a' => Choice::All,
             _ => Choice::Nothing,
         })
+    }
+
+    /// One question for all of a unit's items.
+    fn unit(&mut self, number: usize, items: &[Item]) -> Result<bool> {
+        let plan = self.describer.plan;
+        for item in items
+            .iter()
+            .filter(|item| unit_of(plan, item) == Some(number))
+        {
+            self.describer.write(self.out, item, MAX_SUBJECTS)?;
+        }
+        let unit = &plan.units[number];
+        let question = format!(
+            "Commit the {} {}, which goes only whole",
+            unit.kind,
+            self.describer.path(&unit.place)
+        );
+        Ok(matches!(self.ask(&question, "ynadq")?, 'y' | 'a'))
     }
 
     fn hunks(&mut self, diff: &LineDiff) -> Result<Choice> {

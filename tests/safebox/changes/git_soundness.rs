@@ -21,7 +21,7 @@ fn assert_history(world: &World, revision: &str, subjects: &str) {
 
 #[test]
 fn a_box_keeps_its_objects_through_undo_and_pruning() {
-    for packing in ["true", "git repack -qd"] {
+    for packing in ["true", "git gc -q"] {
         let world = repository();
         world
             .run("echo 2 > f; git commit -qam second; echo 3 > g; git add g")

@@ -1,5 +1,6 @@
 //! `undo`, `log`, and the bounds on their records.
 
+use super::git_soundness::{FSCK, PRUNE, repository};
 use crate::harness::World;
 
 const RECORDS: &str = "ls -d ~/.local/state/safebox/history/*/*/ 2>/dev/null | wc -l";
@@ -134,4 +135,137 @@ fn a_record_of_a_newer_format_is_refused() {
         .ok();
     world.safebox(&["undo"]).exits(1).says("has format 9");
     assert!(world.exists("f"));
+}
+
+#[test]
+fn the_projects_last_commit_is_undone_whichever_box_it_came_from() {
+    let world = World::with("true");
+    world.sh("safebox run -q -- touch a; safebox run -q --box b -- touch b; safebox commit; safebox commit --box b").ok();
+    let log = world.safebox(&["log"]).ok().stdout;
+    assert!(
+        log.contains("commit  1 change\n") && log.contains("commit  1 change from box b\n"),
+        "{log}"
+    );
+    world.safebox(&["undo"]).ok().says("from box b");
+    world.sh("ls").prints("a\n");
+    world.commit(&["--box", "b"]).ok();
+    world
+        .safebox(&["undo", "--box", "default"])
+        .ok()
+        .says("from box default");
+    world.sh("ls").prints("b\n");
+}
+
+#[test]
+fn refs_that_git_has_only_packed_are_undone() {
+    const STATE: &str = "git fsck --no-dangling; git for-each-ref; git status -sb";
+    for before in [
+        "true",
+        "git gc -q",
+        "git config core.splitIndex true; git update-index --split-index",
+    ] {
+        let world = repository();
+        world.sh(&format!("git branch deep/doomed; {before}")).ok();
+        let first = world.sh(STATE).ok().stdout;
+        world.run("echo 2 > f; git commit -qam second; git branch -qD deep/doomed; git checkout -qb new/one").ok();
+        world.commit(&[]).ok();
+        let second = world.sh(&format!("git gc -q; {STATE}")).ok().stdout;
+        world.safebox(&["undo"]).ok();
+        world.sh(STATE).ok().prints(&first);
+        world.run(STATE).ok().prints(&second);
+        world.commit(&[]).ok();
+        world.sh(STATE).ok().prints(&second);
+    }
+}
+
+#[test]
+fn no_ref_goes_back_to_what_git_has_pruned_or_from_under_a_work_tree() {
+    for (in_box, on_host, obstacle) in [
+        ("git commit -q --amend -am better", PRUNE, "git has pruned"),
+        (
+            "git branch new",
+            "git worktree add -q ../new new",
+            "a work tree is on this branch",
+        ),
+    ] {
+        let world = repository();
+        world.run(&format!("echo 2 > f; touch file; {in_box}")).ok();
+        let refs = world
+            .sh(&format!("safebox commit; {on_host}; git for-each-ref"))
+            .ok()
+            .stdout;
+        world.safebox(&["undo"]).exits(1).says(obstacle);
+        world.safebox(&["undo", "--keep-edits"]).exits(4);
+        world
+            .sh(&format!("{FSCK}; test ! -e file; git for-each-ref"))
+            .ok()
+            .prints(&refs);
+    }
+}
+
+#[test]
+fn a_file_too_large_to_hash_is_committed_again_after_an_undo() {
+    let world = World::with("truncate -s 65M big");
+    world.run("echo more >> big").ok();
+    world
+        .sh("safebox commit; safebox undo; safebox commit; tail -c 5 big")
+        .ok()
+        .prints("more\n");
+}
+
+fn undo_killed_midway() -> World {
+    let world = World::with("echo 1 | tee a b > c; mkdir ../elsewhere");
+    world.run("echo 2 | tee a b > c").ok();
+    world.commit(&[]).ok();
+    world
+        .injecting("renameat2", "signal=KILL", "3", &["undo"])
+        .unwrap();
+    world
+}
+
+#[test]
+fn a_killed_undo_finishes_around_later_edits() {
+    let world = undo_killed_midway();
+    world
+        .sh("echo host | tee a > c; cd ../elsewhere; safebox status")
+        .ok()
+        .never_says("undo");
+    world
+        .safebox(&["log"])
+        .ok()
+        .says("finished an interrupted undo")
+        .says("kept as edited: a");
+    world.sh("cat a b c").prints("host\n1\nhost\n");
+    assert_eq!(world.changes(), ["modified b", "modified c (conflict)"]);
+    world.commit(&["b"]).ok();
+}
+
+#[test]
+fn a_journal_that_cannot_be_finished_is_set_aside_and_blocks_nothing() {
+    for damage in [
+        "echo junk > journal",
+        "rm header",
+        "rm -r slots",
+        "echo junk > outcome",
+        "echo junk > guards",
+    ] {
+        let world = undo_killed_midway();
+        world
+            .sh(&format!("cd ~/.local/state/safebox/journal/*; {damage}"))
+            .ok();
+        world
+            .sh("cd ../elsewhere; safebox status")
+            .ok()
+            .never_says("warning");
+        world
+            .safebox(&["status"])
+            .ok()
+            .says("cannot be finished")
+            .says("safebox/unfinished/");
+        world.run("touch new").ok().never_says("warning");
+        world
+            .sh("safebox commit; safebox undo; safebox undo --keep-edits || cat a b c")
+            .ok()
+            .prints("1\n1\n1\n");
+    }
 }

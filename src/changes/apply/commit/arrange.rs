@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::choose::{Choice, Choices, Reason};
-use crate::changes::change::{Change, Kind, Role};
+use crate::changes::change::{Change, Role};
 use crate::changes::limits::MAX_DEPTH;
 use crate::changes::plan::{ChangePlan, PlannedRoot};
 use crate::changes::side::Side;
@@ -53,6 +53,13 @@ pub fn arrange(plan: &ChangePlan, choices: &mut Choices) -> Result<Vec<Wishes>> 
             wish_for(&mut all[plan.root_of(change)], index, change, choice);
         }
         add_git_wishes(plan, choices, &mut all)?;
+        for (root, path) in choices
+            .applied_units(plan)
+            .flat_map(|(_, unit)| &unit.companions)
+        {
+            let check = Wish::new(Target::Keep, Role::File, false);
+            all[*root].entry(path.clone()).or_insert(check);
+        }
         let mut blocked = Vec::new();
         for (root, wishes) in plan.roots.iter().zip(&mut all) {
             let mut arranger = Arranger { plan, root, wishes };
@@ -75,7 +82,7 @@ fn wish_for(wishes: &mut Wishes, index: usize, change: &Change, choice: &Choice)
         (Choice::KeepHost, _) => Target::Keep,
         (Choice::Part(side) | Choice::Markers(side), _) => Target::Put(side.clone()),
         (Choice::Apply, None) => Target::Remove,
-        (Choice::Apply, Some(new)) if change.kind == Kind::Mode => Target::Chmod(new.mode),
+        (Choice::Apply, Some(new)) if change.is_mere_chmod() => Target::Chmod(new.mode),
         (Choice::Apply, Some(new)) if new.is_directory() => Target::Directory(new.mode),
         (Choice::Apply, Some(new)) => Target::Put(new.clone()),
     };
@@ -212,7 +219,7 @@ impl Arranger<'_> {
             }
             let is_clean = self
                 .change_at(parent)
-                .is_some_and(|change| change.held().is_none());
+                .is_some_and(|change| change.conflict.is_none() && change.runs_on_host.is_none());
             if host.is_some() && !is_clean && !(contested && self.may_force(parent)) {
                 return Ok(false);
             }

@@ -110,6 +110,7 @@ pub fn commit_branch(
     });
     steps.append(&mut set_aside_steps);
     let journal = Journal {
+        guards: Default::default(),
         steps,
         is_all_or_nothing: true,
     };

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use super::whole::Asked;
 use crate::changes::apply::selection::{Selection, Take};
 use crate::changes::base::base_index::Base;
 use crate::changes::base::shown::Shown;
@@ -39,8 +40,12 @@ pub enum Reason {
     HostChanged,
     NeedsAnother,
     GitAtWork,
-    /// A repository's refs are held, or a part of it is.
-    WithRepository,
+    /// Another change of its unit is held, or a part of its repository is.
+    WithUnit,
+    /// The user left out all or part of this other change of its unit.
+    Split(usize),
+    /// `Choices::writers` says by whom.
+    OpenForWriting,
     /// A git object does not hold what its name says.
     Damaged,
 }
@@ -61,6 +66,9 @@ pub struct Choices {
     pub chosen: BTreeMap<usize, Choice>,
     pub left: BTreeMap<usize, Reason>,
     pub refuges: Vec<Refuge>,
+    pub writers: BTreeMap<usize, String>,
+    /// The units of which more was chosen than was named.
+    pub widened: BTreeSet<usize>,
 }
 
 impl Choices {
@@ -71,19 +79,18 @@ impl Choices {
         base_contents: &BaseContents,
     ) -> Self {
         let mut choices = Self::default();
-        // Asking for any of a repository's data asks for all of it.
-        let mut repositories = BTreeMap::new();
-        for (index, change) in plan.changes.iter().enumerate() {
-            if !selection.includes(index, change) {
-                continue;
-            }
-            if let Some(repository) = change.repository {
-                let take: &mut Option<Take> = repositories.entry(repository).or_default();
-                *take = take.or(selection.take_for(index));
-            } else if selection.only.is_none() && shown.is_outdated(plan, change) {
+        let asked = Asked::new(plan, selection);
+        let take = |index| asked.take(plan, selection, index);
+        let (of_git, files): (Vec<usize>, Vec<_>) =
+            (asked.changes.iter()).partition(|&&index| plan.changes[index].repository.is_some());
+        for index in files {
+            if selection.only.is_none() && shown.is_outdated(plan, &plan.changes[index]) {
                 choices.left.insert(index, Reason::NewerThanDiff);
             } else {
-                choices.enter(index, choose(plan, selection, index, base_contents));
+                choices.enter(
+                    index,
+                    choose(plan, selection, index, take(index), base_contents),
+                );
             }
         }
         // The run's commits may hold what the user has not seen.
@@ -92,24 +99,28 @@ impl Choices {
                 .left
                 .values()
                 .any(|left| *left == Reason::NewerThanDiff);
-        for (index, change) in plan.changes.iter().enumerate() {
-            let Some(take) = change.repository.and_then(|index| repositories.get(&index)) else {
-                continue;
+        for index in of_git {
+            let change = &plan.changes[index];
+            let decision = match (change.conflict, take(index)) {
+                _ if git_waits && change.role == Role::GitState => Err(Reason::GitAtWork),
+                (_, Some(Take::Host)) => Ok(Choice::KeepHost),
+                (None, _) => Ok(Choice::Apply),
+                (Some(conflict), Some(Take::Box)) if !conflict.admits_only_host() => {
+                    Ok(Choice::Apply)
+                }
+                (Some(conflict), _) => Err(Reason::Conflict(conflict)),
             };
-            choices.enter(
-                index,
-                match (change.conflict, take) {
-                    _ if git_waits && change.role == Role::GitState => Err(Reason::GitAtWork),
-                    (None, _) => Ok(Choice::Apply),
-                    (Some(conflict), Some(Take::Box)) if !conflict.admits_only_host() => {
-                        Ok(Choice::Apply)
-                    }
-                    (_, Some(Take::Host)) => Ok(Choice::KeepHost),
-                    (Some(conflict), _) => Err(Reason::Conflict(conflict)),
-                },
-            );
+            choices.enter(index, decision);
         }
-        for (repository, take) in repositories.into_iter().filter(|_| !git_waits) {
+        choices.hold_split_units(plan, &asked);
+        choices.hold_units(plan);
+        if !selection.even_if_open {
+            choices.hold_open_files(plan);
+            choices.hold_units(plan);
+        }
+        choices.log_holds(plan);
+        choices.widened = asked.widened;
+        for (repository, take) in asked.repositories.into_iter().filter(|_| !git_waits) {
             let is_taken =
                 take == Some(Take::Box) && plan.repositories[repository].unsound.is_empty();
             choices.find_refuges(plan, repository, is_taken);
@@ -179,26 +190,21 @@ impl Choices {
         }
     }
 
-    /// Leaves these in the box after all, and with them the refs of any repository they are of.
+    /// Leaves these in the box after all, with their units and the refs of their repositories.
     pub fn withdraw(&mut self, plan: &ChangePlan, indices: &[usize], reason: Reason) {
         for index in indices {
             self.chosen.remove(index);
             self.left.insert(*index, reason);
         }
-        let broken: BTreeSet<_> = indices
+        let own = indices
             .iter()
+            .filter(|&&index| !plan.is_of_work_tree(index));
+        let broken: BTreeSet<_> = own
             .filter_map(|&index| plan.changes[index].repository)
             .collect();
         self.refuges
             .retain(|refuge| !broken.contains(&refuge.repository));
-        let is_broken = |index: &usize, _: &mut Choice| {
-            let change = &plan.changes[*index];
-            change.role == Role::GitState
-                && change.repository.is_some_and(|of| broken.contains(&of))
-        };
-        let withdrawn = self.chosen.extract_if(.., is_broken);
-        self.left
-            .extend(withdrawn.map(|(index, _)| (index, Reason::WithRepository)));
+        self.hold_units(plan);
     }
 }
 
@@ -206,18 +212,20 @@ fn choose(
     plan: &ChangePlan,
     selection: &Selection,
     index: usize,
+    take: Option<Take>,
     base_contents: &BaseContents,
 ) -> Result<Choice, Reason> {
     let change = &plan.changes[index];
-    let choice = match (change.conflict, selection.take_for(index)) {
+    let choice = match (change.conflict, take) {
+        (_, Some(Take::Host)) => return Ok(Choice::KeepHost),
         (None, _) => match (selection.partial.get(&index), &change.new) {
             (Some(bytes), Some(new)) if new.kind == FileKind::File => {
                 Choice::Part(Side::file(new.mode, &bytes[..]))
             }
             _ => Choice::Apply,
         },
-        (Some(_), Some(Take::Host)) => return Ok(Choice::KeepHost),
-        (Some(conflict @ Conflict::Hidden), _) | (Some(conflict), None) => {
+        (Some(conflict), None) => return Err(Reason::Conflict(conflict)),
+        (Some(conflict), _) if conflict.admits_only_host() => {
             return Err(Reason::Conflict(conflict));
         }
         (Some(_), Some(Take::Box)) => Choice::Apply,
@@ -235,7 +243,10 @@ fn choose(
 fn with_markers(plan: &ChangePlan, change: &Change, base_contents: &BaseContents) -> Option<Side> {
     let (host, own) = (change.old.as_ref()?, change.new.as_ref()?);
     if (host.kind, own.kind) != (FileKind::File, FileKind::File)
-        || change.conflict == Some(Conflict::CutShort)
+        || matches!(
+            change.conflict,
+            Some(Conflict::CutShort | Conflict::Database)
+        )
     {
         return None;
     }

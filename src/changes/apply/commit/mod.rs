@@ -7,6 +7,7 @@ mod outcome;
 mod set_aside;
 mod stage;
 mod steps;
+mod whole;
 
 use std::collections::BTreeSet;
 
@@ -26,7 +27,7 @@ use crate::changes::format;
 use crate::changes::plan::ChangePlan;
 use crate::changes::tidy::tidy;
 use crate::common::dirs::Dirs;
-use crate::common::error::{Error, Result};
+use crate::common::error::{Error, OrLog, Result};
 use crate::common::report::Reporter;
 use crate::common::tree::{Node, now};
 use crate::overlay::StagedBox;
@@ -84,6 +85,8 @@ pub fn commit(
         return Ok(outcome);
     }
 
+    plan.remember_verdicts(&staged)
+        .or_log("a held path may be judged afresh");
     let transaction = begin(dirs, &staged, plan, &choices)?;
     let versions = stage::stage_all(plan, &mut choices, &transaction, reporter)?;
     let wishes = arrange(plan, &mut choices)?;
@@ -116,10 +119,14 @@ pub fn commit(
         undone: None,
     };
     format::write(&transaction.directory().join("summary"), &summary)?;
-    let journal = Journal {
-        steps,
-        is_all_or_nothing: false,
-    };
+    let mut journal = Journal::new(steps);
+    whole::guard(
+        &mut journal,
+        plan,
+        &choices,
+        &owners,
+        selection.only.is_some(),
+    );
     let applied = transaction.carry_out(&journal, reporter)?;
 
     let skipped = owners

@@ -7,8 +7,10 @@ use super::choose::{Choice, Choices, Reason, Refuge};
 use crate::changes::change::{self, Change, Conflict};
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::links::Links;
+use crate::changes::plan::units::{Unit, UnitKind};
 use crate::common::report::Reporter;
 use crate::common::text::{count, quote, show};
+use crate::common::tree::is_top;
 use crate::overlay::StagedBox;
 
 const LISTED: usize = 20;
@@ -34,6 +36,7 @@ impl Outcome {
             hints: Vec::new(),
             left_pending: !choices.left.is_empty(),
         };
+        outcome.name_widened(plan, choices);
         outcome.list_left(plan, choices, &staged.name().flag());
         if !is_preview {
             outcome.name_refuges(&choices.refuges);
@@ -55,32 +58,48 @@ impl Outcome {
         self.hints.iter().for_each(|hint| reporter.hint(hint));
     }
 
+    fn name_widened(&mut self, plan: &ChangePlan, choices: &Choices) {
+        let units = choices.widened.iter().map(|&unit| &plan.units[unit]);
+        for unit in units
+            .filter(|unit| choices.chosen.contains_key(&unit.members[0]))
+            .take(LISTED)
+        {
+            let name = name_in(plan, &unit.place);
+            self.lines.push(format!(
+                "that includes the rest of the {} {name}",
+                unit.kind
+            ));
+        }
+    }
+
     fn list_left(&mut self, plan: &ChangePlan, choices: &Choices, flag: &str) {
-        let mut repositories = BTreeSet::new();
-        let left = choices
+        let (mut repositories, mut units) = (BTreeSet::new(), BTreeSet::new());
+        let mut left: Vec<_> = choices
             .left
             .iter()
-            .map(|(&index, &reason)| (&plan.changes[index], reason));
-        let left: Vec<_> = left
-            .filter(|(change, reason)| {
-                *reason != Reason::WithRepository
-                    && change.repository.is_none_or(|of| repositories.insert(of))
-            })
+            .map(|(&index, &reason)| (index, reason))
             .collect();
+        left.retain(|&(index, reason)| {
+            reason != Reason::WithUnit
+                && plan.changes[index]
+                    .repository
+                    .is_none_or(|of| repositories.insert(of))
+        });
         if !left.is_empty() {
             self.lines
                 .push(format!("{} held in the box:", count(left.len(), "change")));
         }
         let mut kinds = Vec::new();
-        for (number, &(change, reason)) in left.iter().enumerate() {
-            let path = change.repository.map_or_else(
-                || change.absolute(),
-                |of| plan.repositories[of].git_dir.clone(),
-            );
+        for (number, &(index, reason)) in left.iter().enumerate() {
+            let change = &plan.changes[index];
+            let path = plan.place_of(change);
             if number < LISTED {
-                let name = show(path.strip_prefix(&plan.project).unwrap_or(&path));
+                let why = explain(plan, choices, index, reason);
                 self.lines
-                    .push(format!("  {name}: {}", explain(reason, change)));
+                    .push(format!("  {}: {why}", name_in(plan, &path)));
+                let unit = change.unit.filter(|&unit| units.insert(unit));
+                self.lines
+                    .extend(unit.and_then(|unit| those_waiting(plan, choices, &plan.units[unit])));
             }
             let (kind, hint) = next_step(
                 reason,
@@ -208,7 +227,40 @@ fn headline(plan: &ChangePlan, choices: &Choices, is_preview: bool) -> String {
     line
 }
 
-fn explain(reason: Reason, change: &Change) -> String {
+fn name_in(plan: &ChangePlan, path: &Path) -> String {
+    let within = path.strip_prefix(&plan.project).unwrap_or(path);
+    show(if is_top(within) {
+        Path::new(".")
+    } else {
+        within
+    })
+}
+
+/// A line for the changes that are held only because they are of this unit.
+fn those_waiting(plan: &ChangePlan, choices: &Choices, unit: &Unit) -> Option<String> {
+    let waiting = unit
+        .members
+        .iter()
+        .filter(|index| choices.left.get(index) == Some(&Reason::WithUnit));
+    let mut waiting = waiting.map(|&index| &plan.changes[index]).peekable();
+    let first = *waiting
+        .peek()
+        .filter(|_| unit.kind != UnitKind::Repository)?;
+    Some(match (unit.kind, change::count(waiting)) {
+        (UnitKind::Move, 1) => format!(
+            "    and with it {}, the other end of a move",
+            name_in(plan, &first.absolute())
+        ),
+        (kind, number) => format!(
+            "    and with it {} of the {kind} {}",
+            count(number, "more change"),
+            name_in(plan, &unit.place)
+        ),
+    })
+}
+
+fn explain(plan: &ChangePlan, choices: &Choices, index: usize, reason: Reason) -> String {
+    let change = &plan.changes[index];
     match reason {
         Reason::Conflict(conflict) => match &change.from {
             Some(from) => format!("conflict: renamed from {}, but {conflict}", show(&**from)),
@@ -223,7 +275,18 @@ fn explain(reason: Reason, change: &Change) -> String {
         Reason::HostChanged => "the host changed it just now".to_owned(),
         Reason::Damaged => "a git object in it is damaged".to_owned(),
         Reason::NeedsAnother => "a file or directory that stays is in its way".to_owned(),
-        Reason::GitAtWork | Reason::WithRepository => "the run is still at work on it".to_owned(),
+        Reason::Split(missing) if missing == index => {
+            "it is part of a whole, and cannot go by hunks".to_owned()
+        }
+        Reason::Split(missing) => {
+            let kind = change
+                .unit
+                .map_or(UnitKind::Move, |unit| plan.units[unit].kind);
+            let other = name_in(plan, &plan.place_of(&plan.changes[missing]));
+            format!("it is one {kind} with {other}, which was left out")
+        }
+        Reason::OpenForWriting => format!("{} has it open for writing", choices.writers[&index]),
+        Reason::GitAtWork | Reason::WithUnit => "the run is still at work on it".to_owned(),
     }
 }
 
@@ -245,6 +308,13 @@ impl Conflict {
                      and `safebox commit{flag} box.bundle`; {host} then drops its refs"
                 ),
             ),
+            Self::Database => (
+                12,
+                format!(
+                    "a database does not merge: {host} drops the box's writes to it, and {own} yours"
+                ),
+            ),
+            Self::LoneLog => (13, format!("drop the box's with {host}")),
             Self::MissingObjects => (
                 8,
                 format!("{host} drops the box's commits, and leaves its files as they are"),
@@ -279,6 +349,13 @@ fn next_step(reason: Reason, commit: &str, path: &str, flag: &str) -> (u8, Strin
             9,
             format!(
                 "`safebox run{flag} -- git fsck` names it; `safebox revert{flag} {path}` drops the box's commits"
+            ),
+        ),
+        Reason::Split(_) => (10, format!("`{commit} {path}` applies all of it")),
+        Reason::OpenForWriting => (
+            11,
+            format!(
+                "stop that process and commit again; with `{commit} {path} --even-if-open`, what it writes later is lost"
             ),
         ),
         Reason::NeedsAnother => (

@@ -109,7 +109,7 @@ fn stage_change(
             change
                 .new
                 .as_ref()
-                .filter(|new| change.kind != Kind::Mode && !new.is_directory()),
+                .filter(|new| !change.is_mere_chmod() && !new.is_directory()),
             None,
         ),
         Choice::Part(side) => (Some(side), None),

@@ -119,9 +119,13 @@ impl Builder<'_> {
             .and_then(|owner| self.plan.changes[owner].conflict);
         let base = match conflict {
             None
-            | Some(Conflict::Type | Conflict::Hidden | Conflict::Repository | Conflict::CutShort) => {
-                None
-            }
+            | Some(
+                Conflict::Type
+                | Conflict::Hidden
+                | Conflict::Repository
+                | Conflict::Reftable
+                | Conflict::CutShort,
+            ) => None,
             Some(_) => scan.item(path).map(Item::base),
         };
         PackedBase::of(base.unwrap_or(&Base::Unknown), self.base_contents)

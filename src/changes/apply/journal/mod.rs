@@ -4,17 +4,18 @@
 //! STATE/journal/BOX/    a transaction under way; it becomes STATE/history/BOX/ID when done
 //!     header            the box and its roots, written first
 //!     slots/            what is about to go onto the host, and then what came off it
+//!     guards, git       what the steps depend on, and what they mean to git
 //!     journal           the steps; the host changes only once this exists and all is synced
 //!     outcome           which steps took effect, once that is synced too
 //! ```
 
 mod apply;
+pub mod git_state;
+mod guards;
 mod recover;
-pub mod soundness;
 pub mod step;
 mod update_box;
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -27,6 +28,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use self::apply::Hand;
+use self::guards::Guards;
 pub use self::recover::{recover, recover_box};
 use self::step::{Step, reserve, slot_name};
 pub use self::update_box::{discard_if_spent, discard_if_unused, return_undone, settle};
@@ -38,7 +40,6 @@ use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
 use crate::common::tree::{Node, Tree, now};
-use crate::git::Gap;
 use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
 
 #[derive(Serialize, Deserialize)]
@@ -67,6 +68,31 @@ pub struct Journal {
     pub steps: Vec<Step>,
     /// Whether to retract everything if the host has changed under any step.
     pub is_all_or_nothing: bool,
+    #[serde(skip)]
+    pub guards: Guards,
+}
+
+impl Journal {
+    pub fn new(steps: Vec<Step>) -> Self {
+        Self {
+            steps,
+            is_all_or_nothing: false,
+            guards: Guards::default(),
+        }
+    }
+
+    /// From a transaction's directory.
+    pub fn load(directory: &Path) -> Result<Option<Self>> {
+        let Some(mut journal) = format::read::<Self>(&directory.join("journal"))? else {
+            return Ok(None);
+        };
+        journal.guards = format::read(&directory.join("guards"))?.unwrap_or_default();
+        journal
+            .guards
+            .units
+            .retain(|&number, _| number < journal.steps.len());
+        Ok(Some(journal))
+    }
 }
 
 pub enum Ending {
@@ -176,20 +202,13 @@ impl Transaction {
         own.unwrap_or(&self.shared_slots).as_fd()
     }
 
-    /// The absolute paths that these steps would leave naming a git object that is missing.
-    pub fn gaps(&self, steps: &[&Step]) -> Result<Vec<(PathBuf, Gap)>> {
-        let mut found = Vec::new();
-        for root in steps.iter().map(|step| step.root).collect::<BTreeSet<_>>() {
-            let host = self.host(root)?;
-            let own = steps.iter().copied().filter(|step| step.root == root);
-            let gaps = soundness::gaps(host, self.slots(root), own).into_iter();
-            found.extend(gaps.map(|(path, gap)| (host.path.join(path), gap)));
-        }
-        Ok(found)
-    }
-
     /// Makes the journal durable, and carries it out. After an error, the host is as it was.
     pub fn carry_out(&self, journal: &Journal, reporter: &dyn Reporter) -> Result<Vec<bool>> {
+        format::write(&self.directory.join("guards"), &journal.guards)?;
+        format::write(
+            &self.directory.join("git"),
+            &self.git_values(&journal.steps)?,
+        )?;
         let draft = Draft::write(&self.directory.join("journal"), journal)?;
         self.sync()?;
         draft.publish()?;
@@ -211,12 +230,14 @@ impl Transaction {
                 .and_then(|directory| directory.sync_all())
                 .with_context(|| format!("cannot sync {}", show(&self.directory)))?;
             let progress = reporter.progress("applying", Some(steps.len() as u64));
-            let applied = Hand::new(self).advance(steps, resumed, &*progress)?;
+            let applied = Hand::new(self).advance(journal, resumed, &*progress)?;
             let mut skipped = steps
                 .iter()
                 .zip(&applied)
                 .filter(|(step, taken)| !**taken && !step.is_incidental());
-            if let Some((step, _)) = skipped.next().filter(|_| journal.is_all_or_nothing) {
+            // After a kill the user may have edited what is already done, so there is no way back.
+            let must_be_whole = journal.is_all_or_nothing && !resumed;
+            if let Some((step, _)) = skipped.next().filter(|_| must_be_whole) {
                 let path = self.host(step.root)?.path.join(&step.path);
                 return Err(Error::new(format!(
                     "{} has changed on the host, or git has it locked",

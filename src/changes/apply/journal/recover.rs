@@ -1,40 +1,53 @@
 //! Finishes what a killed commit or undo left, or clears it away if it never touched the host.
 
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
+use std::{fs, io};
 
 use super::apply::Hand;
 use super::update_box::{discard_if_unused, return_unapplied, return_undone, settle};
 use super::{Ending, Header, Journal, Transaction, clear};
-use crate::changes::apply::history::{History, pending_dir};
+use crate::changes::apply::history::{History, boxes_in, pending_dir};
 use crate::changes::{format, gain_access};
-use crate::common::dirs::Dirs;
-use crate::common::error::{Error, Result};
+use crate::common::dirs::{Dirs, create_private};
+use crate::common::error::{Context, Error, Kind, OrLog, Result};
 use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
-use crate::overlay::{StagedBox, StoreKind};
+use crate::common::tree::now;
+use crate::overlay::{BoxName, StagedBox, StoreKind};
 
-/// For the start of every command, with no box locked. What cannot be finished yet is a warning,
-/// since it may be another project's.
-pub fn recover(dirs: &Dirs, reporter: &dyn Reporter) -> Result<()> {
-    for entry in fs::read_dir(pending_dir(dirs))
+const NAMED_EDITS: usize = 20;
+
+/// For the start of every command, with no box locked. It is for the projects that `cwd` is in.
+pub fn recover(dirs: &Dirs, cwd: &Path, reporter: &dyn Reporter) {
+    let pending = pending_dir(dirs);
+    if fs::read_dir(&pending)
         .into_iter()
         .flatten()
-        .flatten()
+        .next()
+        .is_none()
     {
-        if let Err(error) = recover_at(dirs, &entry.path(), reporter) {
-            let hint = format!(
-                "an interrupted commit or undo is waiting in {}",
-                quote(entry.path())
-            );
-            reporter.warn_of(&error.hint(hint));
+        return;
+    }
+    for project in cwd.ancestors() {
+        for (name, directory) in boxes_in(&pending, project, None) {
+            if let Err(error) = recover_at(dirs, &directory, (project, &name), reporter) {
+                let hint = format!(
+                    "an interrupted commit or undo is waiting in {}",
+                    quote(directory)
+                );
+                reporter.warn_of(&error.hint(hint));
+            }
         }
     }
-    Ok(())
 }
 
-fn recover_at(dirs: &Dirs, directory: &Path, reporter: &dyn Reporter) -> Result<()> {
+fn recover_at(
+    dirs: &Dirs,
+    directory: &Path,
+    (project, name): (&Path, &BoxName),
+    reporter: &dyn Reporter,
+) -> Result<()> {
     let Some(history) = History::unless_busy(dirs, directory)? else {
         return Ok(());
     };
@@ -42,12 +55,11 @@ fn recover_at(dirs: &Dirs, directory: &Path, reporter: &dyn Reporter) -> Result<
     if !directory.join("journal").exists() {
         return clear_unsealed(directory, reporter);
     }
-    let header = read::<Header>(directory, "header")?;
     // A box is always locked before its history.
     drop(history);
-    let store = header.was_on_disk.then_some(StoreKind::Disk);
-    let mut staged =
-        StagedBox::open_or_create(dirs, &header.project, &header.name, store, reporter)?;
+    let was_on_disk = read::<Header>(directory, "header").is_ok_and(|header| header.was_on_disk);
+    let store = was_on_disk.then_some(StoreKind::Disk);
+    let mut staged = StagedBox::open_or_create(dirs, project, name, store, reporter)?;
     let recovered = recover_box(dirs, &mut staged, reporter);
     discard_if_unused(staged).and(recovered)
 }
@@ -58,8 +70,77 @@ pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, reporter: &dyn Reporter)
     if !directory.exists() {
         return Ok(());
     }
+    // A newer safebox can still finish its own.
+    format::find::<Header>(&directory.join("header"))?;
+    match finish(dirs, directory.clone(), staged, reporter) {
+        Err(error) if directory.exists() && !will_pass(&error) => {
+            set_aside(dirs, &directory, staged, &error, reporter)
+        }
+        other => other,
+    }
+}
+
+/// Whether it is for a live run or for lack of room, which the user can see to.
+fn will_pass(error: &Error) -> bool {
+    let cause =
+        std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<io::Error>());
+    error.kind == Kind::Live
+        || cause.is_some_and(|cause| {
+            matches!(
+                cause.kind(),
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+            )
+        })
+}
+
+/// Moves a transaction that can be neither finished nor rolled back out of every command's way.
+fn set_aside(
+    dirs: &Dirs,
+    directory: &Path,
+    staged: &StagedBox,
+    cause: &Error,
+    reporter: &dyn Reporter,
+) -> Result<()> {
     let history = History::lock(dirs, staged)?;
-    let Some(journal) = format::read::<Journal>(&directory.join("journal"))? else {
+    let header = read::<Header>(directory, "header").ok();
+    let (what, shelf) = (describe(header.as_ref()), dirs.state.join("unfinished"));
+    let place = shelf.join(history.next_id(now()));
+    let in_project: Vec<_> = header
+        .iter()
+        .flat_map(Header::own_slots)
+        .filter(|slots| slots.exists())
+        .collect();
+    create_private(&shelf)?;
+    let steps = format::read::<Journal>(&directory.join("journal"));
+    // Kept until the move, since it holds the lock.
+    let transaction =
+        header.map(|header| Transaction::open(history, directory.to_owned(), header, false));
+    if let (Some(Ok(transaction)), Ok(Some(journal))) = (&transaction, steps) {
+        Hand::new(transaction)
+            .unlock_all(&journal.steps)
+            .or_log("git's locks stay");
+    }
+    fs::rename(directory, &place).with_context(|| format!("cannot move {}", show(directory)))?;
+    reporter.warn(format!(
+        "{what} cannot be finished, and may be half done: {cause}"
+    ));
+    let places: Vec<_> = in_project.iter().chain([&place]).map(quote).collect();
+    reporter.hint(format!(
+        "the files that it was moving are kept, under numbers, in {}; `safebox status{}` shows what is pending",
+        places.join(" and "),
+        staged.name().flag()
+    ));
+    Ok(())
+}
+
+fn finish(
+    dirs: &Dirs,
+    directory: PathBuf,
+    staged: &mut StagedBox,
+    reporter: &dyn Reporter,
+) -> Result<()> {
+    let history = History::lock(dirs, staged)?;
+    let Some(journal) = Journal::load(&directory)? else {
         return clear_unsealed(&directory, reporter);
     };
     let header = read::<Header>(&directory, "header")?;
@@ -92,6 +173,12 @@ pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, reporter: &dyn Reporter)
             }
             transaction.close(&journal, &applied)?;
             reporter.note(format!("finished {what}"));
+            let skipped = journal.steps.iter().zip(applied);
+            let skipped = skipped
+                .filter(|(step, taken)| !taken && step.can_be_undone() && !step.is_incidental());
+            for (step, _) in skipped.take(NAMED_EDITS) {
+                reporter.say(format!("  kept as edited: {}", show(&*step.path)));
+            }
         }
         Ending::RolledBack(cause) => {
             if !is_undo {

@@ -112,6 +112,11 @@ impl Step {
             && (!matches!(self.action, Action::Keep(_)) || self.dropped.is_some())
     }
 
+    /// Whether it adds a ref that only keeps commits reachable, and so comes with the objects.
+    pub fn shelters_commits(&self) -> bool {
+        self.role == Role::GitObject && self.path.iter().any(|name| name == "refs")
+    }
+
     pub fn involves_directory(&self) -> bool {
         [self.old(), self.result()]
             .iter()
@@ -276,7 +281,9 @@ fn chmod((directory, name): Place, old: &Node, mode: u32) -> io::Result<bool> {
         return Ok(false);
     };
     let found = Node::of(file.as_fd())?;
-    if (found.kind, found.mode) != (old.kind, old.mode) {
+    // The mode would change under the file's other names too.
+    let is_shared = !found.is_directory() && rustix::fs::fstat(&file)?.st_nlink > 1;
+    if (found.kind, found.mode) != (old.kind, old.mode) || is_shared {
         return Ok(false);
     }
     // The one way to change a mode that neither follows a symlink nor opens a FIFO.

@@ -90,11 +90,12 @@ pub fn return_undone(
         .zip(applied)
         .filter(|(_, taken)| **taken);
     let returns = undone.map(|(step, _)| Return::new(step, step.old(), step.result()));
+    // First, since removing the record's links to the restored files changes their ctimes.
+    let undoes = transaction.header.undoes.as_deref();
+    undoes.map_or(Ok(()), |id| transaction.history.mark_undone(id))?;
     put_back(staged, transaction, returns.collect(), true).map_err(|error| {
         error.hint("the changes are safe: make room, or move the box to disk with `safebox save`")
-    })?;
-    let undoes = transaction.header.undoes.as_deref();
-    undoes.map_or(Ok(()), |id| transaction.history.mark_undone(id))
+    })
 }
 
 /// After a commit that outlived its box: what did not reach the host is pending again.

@@ -17,7 +17,7 @@ use crate::changes::plan::scan_upper::{Item, UpperScan};
 use crate::changes::side::Side;
 use crate::common::tree::{FileKind, Node, is_top, split};
 use crate::git::layout::{Class, UNKNOWN, WORK_TREES, classify, has_incidental_directories};
-use crate::git::{GitFiles, StoredGitDir, refs, reftable};
+use crate::git::{GitFiles, Index, StoredGitDir, refs, reftable};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
@@ -260,13 +260,29 @@ fn state(
         let digest =
             |files: &dyn GitFiles| Some(Digest::Index(files.index(name.as_ref())?.digest()));
         let own = digest(&BoxGitDir { scan, path });
-        let base = item.base().version().and_then(|base| base.digest);
-        let tree = &scan.host;
-        if own.is_some()
-            && item.host.is_some()
-            && (own == base || own == digest(&StoredGitDir { tree, path }))
-        {
+        let host = StoredGitDir {
+            tree: &scan.host,
+            path,
+        };
+        let hosts = digest(&host);
+        // A split index is recorded by its bytes, which every `git status` changes.
+        let base = item.base().version().and_then(|base| match base.digest? {
+            entries @ Digest::Index(_) => Some(entries),
+            Digest::Bytes(_) => {
+                let index =
+                    Index::parse(&base.contents(base_contents)?, |shared| host.read(shared))?;
+                Some(Digest::Index(index.digest()))
+            }
+        });
+        if own.is_some() && item.host.is_some() && (own == base || own == hosts) {
             return None;
+        } else if base.is_some() && base == hosts {
+            return Some(Change::new(
+                &change.root,
+                &change.path,
+                change.old,
+                scan.box_side(item),
+            ));
         }
     }
     if change.conflict.is_none() && !change.merged {
