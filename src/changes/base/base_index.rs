@@ -99,6 +99,17 @@ pub struct HostEdit {
     pub was_exposed: bool,
 }
 
+impl HostEdit {
+    pub fn unread(before: Base, after: Base) -> Self {
+        Self {
+            before,
+            after,
+            is_read: false,
+            was_exposed: true,
+        }
+    }
+}
+
 /// A base with its contents, so that it can outlast the box's base contents.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PackedBase {

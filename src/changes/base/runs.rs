@@ -60,6 +60,12 @@ impl Runs {
         Ok(runs)
     }
 
+    /// Whether one of the latest runs has not been seen to end. It may also be live.
+    pub fn has_killed_run(&self) -> bool {
+        !self.settled
+            && (self.list.iter()).any(|run| run.started >= self.since && run.ended.is_none())
+    }
+
     /// When the oldest run on record began.
     pub fn first_start(&self) -> Time {
         self.list

@@ -32,6 +32,24 @@ pub fn forget(staged: &StagedBox) -> Result<()> {
     format::remove(&path(staged))
 }
 
+/// A file that was shown as `before` counts as shown once a sync has made it `after`.
+pub fn carry_over(staged: &StagedBox, rewritten: &[(PathBuf, Node, Node)]) -> Result<()> {
+    let read = (!rewritten.is_empty()).then(|| format::read::<Shown>(&path(staged)));
+    let Some(mut shown) = read.transpose()?.flatten() else {
+        return Ok(());
+    };
+    for (file, before, after) in rewritten {
+        if let Some(node) = shown
+            .files
+            .get_mut(file.as_os_str())
+            .filter(|it| **it == Some(*before))
+        {
+            *node = Some(*after);
+        }
+    }
+    format::write(&path(staged), &shown)
+}
+
 impl Shown {
     /// What binds a commit of `plan`. After a run that no `diff` interrupted, nothing does.
     pub fn load(staged: &StagedBox, plan: &ChangePlan) -> Result<Self> {

@@ -1,5 +1,7 @@
 //! One walk of an upper beside the host and the base index. It gives each new path its base.
 
+mod synced;
+
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -13,7 +15,6 @@ use crate::changes::base::runs::Runs;
 use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::unscanned::{Evidence, FirstBases};
 use crate::changes::base::version::BaseContents;
-use crate::changes::base::{stale_ref, stale_write};
 use crate::changes::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_PATHS};
 use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
@@ -21,7 +22,6 @@ use crate::changes::upper::is_opaque;
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::{quote, show};
 use crate::common::tree::{FileKind, Node, Time, Tree, names_in, open_directory, parents};
-use crate::git::layout::in_git_dir;
 use crate::overlay::StagedBox;
 
 /// A path where a run would not simply see the host's file.
@@ -68,7 +68,7 @@ impl UpperScan {
         base_contents: &BaseContents,
     ) -> Result<Self> {
         finish_interrupted(&staged.records_dir());
-        let snapshot = Snapshot::load(&staged.records_dir())?;
+        let mut snapshot = Snapshot::load(&staged.records_dir())?;
         let host = Tree::open_or_empty(&layer.root.host)?;
         let upper = Tree::open(&layer.root.upper)?;
         let records = layer.read_records()?;
@@ -117,38 +117,11 @@ impl UpperScan {
             consulted: BTreeMap::new(),
             is_news,
         };
+        if runs.has_killed_run() && !staged.is_live() {
+            synced::note_unheard_edits(&mut snapshot, &scan);
+        }
         scan.apply_syncs(&snapshot, base_contents);
         Ok(scan)
-    }
-
-    fn apply_syncs(&mut self, snapshot: &Snapshot, contents: &BaseContents) {
-        for (absolute, entry) in snapshot.within(&self.host.path) {
-            let path = absolute.strip_prefix(&self.host.path).unwrap_or(absolute);
-            let place = (entry.is_synced || entry.replaces_host_lines).then(|| {
-                self.items
-                    .binary_search_by(|item| (**item.path()).cmp(path))
-            });
-            let Some(Ok(place)) = place else { continue };
-            let own = self.box_side(&self.items[place]);
-            let item = &mut self.items[place];
-            item.replaces_host_lines = entry.replaces_host_lines;
-            if !entry.is_synced {
-                continue;
-            }
-            item.synced = Some(if in_git_dir(&self.host.path, path) {
-                stale_ref::judge(
-                    path,
-                    entry,
-                    own.as_ref(),
-                    [&self.upper, &self.host],
-                    contents,
-                )
-            } else {
-                let verdict = stale_write::judge(absolute, entry, own.as_ref(), contents);
-                item.replaces_host_lines = verdict.replaces_host_lines;
-                verdict.base
-            });
-        }
     }
 
     pub fn save(&self) -> Result<()> {

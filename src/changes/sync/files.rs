@@ -1,10 +1,13 @@
 //! Bringing one version of one path into a box. Its base advances only once the box has it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::databases::is_part_of_own_database;
+use super::hint::Hint;
+use super::summary::Report;
 use super::trees::{Incoming, Trees};
 use super::writer::{BoxWriter, Refusal, Slot};
 use crate::changes::base::base_index::{Base, HostEdit};
@@ -23,29 +26,6 @@ use crate::common::tree::{FileKind, TICK, Time, free_space, now, parents};
 const ANNOUNCED_FILES: usize = 2000;
 const ANNOUNCED_SIZE: u64 = 1 << 20;
 const ROOM_FOR_THE_RUN: u64 = 16 << 20;
-const DATABASE_SUFFIXES: [&str; 3] = ["-wal", "-shm", "-journal"];
-
-/// Why a path is looked at.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Hint {
-    /// At some time after this, the host had a version that it no longer has.
-    pub missed_since: Option<Time>,
-    /// A save came as the last sync read the file. If it read that one, it missed the one before.
-    pub was_overtaken: bool,
-    /// It has only just happened, and may be one step of a save.
-    pub is_fresh: bool,
-    /// An earlier sync found it in use.
-    pub is_retry: bool,
-}
-
-impl Hint {
-    fn has_missed(self, base: &Base, incoming: &Incoming) -> bool {
-        let node = |base: &Base| base.version().map(|version| version.node);
-        self.missed_since.is_some() || (self.was_overtaken && node(base) == node(&incoming.base))
-    }
-}
-
-pub type Hints = BTreeMap<PathBuf, Hint>;
 
 /// Who wins a conflict of a sync.
 #[derive(
@@ -66,18 +46,6 @@ pub enum Winner {
     Host,
     /// The box keeps its version, and the next commit replaces the host's
     Box,
-}
-
-#[derive(Debug, Default)]
-pub struct Report {
-    /// Where the box now has a change of the host's.
-    pub brought: Vec<PathBuf>,
-    /// Where the box keeps its version and its old base.
-    pub conflicts: Vec<(PathBuf, Conflict)>,
-    pub in_use: Vec<PathBuf>,
-    /// Where more is to be done once the host has left them alone for a moment.
-    pub unsettled: Vec<PathBuf>,
-    pub failed: Vec<(PathBuf, String)>,
 }
 
 pub struct FileSync<'a> {
@@ -122,7 +90,7 @@ impl<'a> FileSync<'a> {
         let (seen, base) = (self.trees.seen(path)?, self.trees.base(path));
         let is_exposed = seen == Seen::Host && !self.trees.has_vanished(path);
         match base {
-            _ if self.is_part_of_own_database(path) => Ok(()),
+            _ if is_part_of_own_database(self.trees, path) => Ok(()),
             _ if !incoming.is_hosts
                 && (is_exposed || self.is_hosts_alone(path, seen, incoming)) =>
             {
@@ -160,7 +128,7 @@ impl<'a> FileSync<'a> {
         let is_news = !base.is_alike(&incoming.base);
         let has_missed = hint.has_missed(&base, incoming);
         if has_missed {
-            self.note_missed_version(path, &base);
+            self.note_missed_version(path);
         }
         self.advance(path, &base, incoming, true);
         if is_news {
@@ -271,7 +239,7 @@ impl<'a> FileSync<'a> {
                 .missed_since
                 .is_some_and(|since| self.was_covered(path, seen, since))
         {
-            self.note_missed_version(path, &base);
+            self.note_missed_version(path);
         }
         let entry = self.trees.snapshot.entry(path).filter(|it| it.is_synced);
         let is_unread = entry.is_some_and(|it| it.edits.iter().any(|edit| !edit.is_read));
@@ -316,6 +284,12 @@ impl<'a> FileSync<'a> {
             // What the box has put in a directory keeps it, and its base.
             Err(Refusal::NotEmpty) if theirs.is_none() => return Ok(()),
             other => other?,
+        }
+        if let (Some((Some(merged), None)), Seen::Own(before)) = (&new, seen)
+            && let now @ Seen::Own(after) = self.trees.seen(path)?
+            && Side::are_same(self.trees.own_side(path, now)?.as_ref(), Some(merged))
+        {
+            self.report.rewritten.push((path.to_owned(), before, after));
         }
         match own {
             _ if is_written => self.report.brought.push(path.to_owned()),
@@ -429,31 +403,10 @@ impl<'a> FileSync<'a> {
         root.upper.birth(within).unwrap_or(own.ctime) < since.saturating_sub(TICK)
     }
 
-    fn note_missed_version(&mut self, path: &Path, base: &Base) {
-        let missed = HostEdit {
-            before: Base::Unknown,
-            after: base.clone(),
-            is_read: false,
-            was_exposed: false,
-        };
+    fn note_missed_version(&mut self, path: &Path) {
         if self.writer.is_live() {
-            (self.trees.snapshot).advance(path, base.clone(), vec![missed]);
+            self.trees.note_passing_version(path, Base::Unknown);
         }
-    }
-
-    /// A database and its journals are sound only together, so the box has all of them or none.
-    fn is_part_of_own_database(&self, path: &Path) -> bool {
-        let members = database_members(path);
-        let is_own = |member: &PathBuf| matches!(self.trees.seen(member), Ok(Seen::Own(_)));
-        let exists = |member: &PathBuf| matches!(self.trees.host_node(member), Ok(Some(_)));
-        let is_changed = |member: &PathBuf| {
-            let own = (self.trees.seen(member)).and_then(|seen| self.trees.own_side(member, seen));
-            is_own(member)
-                && !(self.trees.base(member))
-                    .is_some_and(|base| own.is_ok_and(|own| base.matches(own.as_ref())))
-        };
-        (members[1..].iter()).any(|it| it == path || is_own(it) || exists(it))
-            && members.iter().any(is_changed)
     }
 
     /// Whether `own` can have been made from `candidate`, which then takes the place of `base`.
@@ -470,22 +423,6 @@ impl<'a> FileSync<'a> {
         };
         (judge(path, &entry, own, &self.trees.contents).base).is_alike(candidate)
     }
-}
-
-/// The database that `path` would be or belong to, and then its journals.
-fn database_members(path: &Path) -> Vec<PathBuf> {
-    let name = path.to_str().unwrap_or_default();
-    let mut stems = DATABASE_SUFFIXES.iter();
-    let main = (stems.find_map(|suffix| name.strip_suffix(suffix))).map_or(path, Path::new);
-    let named = |suffix: &str| {
-        let mut name = main.as_os_str().to_owned();
-        name.push(suffix);
-        PathBuf::from(name)
-    };
-    [""].into_iter()
-        .chain(DATABASE_SUFFIXES)
-        .map(named)
-        .collect()
 }
 
 /// Sources and images are watched. Other binary files are mostly a program's own, and change often.

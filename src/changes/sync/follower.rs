@@ -10,19 +10,22 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 
-use super::files::{Hint, Hints, Report};
+use super::hint::{Hint, Hints};
 use super::idle::changed_beneath_the_box;
 use super::live_writer::{LiveWriter, Mount};
 use super::pass::{Request, sync};
 use super::read_watches::ReadWatches;
 use super::scan::{Found, Scan};
+use super::summary::Report;
 use super::trees::Trees;
 use super::watches::{Activity, News, Watches};
 use super::writer::{BoxWriter, Slot};
+use crate::changes::base::base_index::Base;
+use crate::changes::base::shown;
 use crate::changes::base::stat_cache::StatCache;
 use crate::changes::base::version::BaseContents;
 use crate::changes::upper::Seen;
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, OrLog, Result};
 use crate::common::tree::{self, Time};
 use crate::common::wait::ready_by;
 use crate::overlay::StagedBox;
@@ -35,6 +38,8 @@ const SETTLING: Duration = Duration::from_millis(15);
 const SLOW: Duration = Duration::from_millis(400);
 /// The pace of scans where inotify does not tell all, and of retries at their slowest.
 const POLLING: Duration = Duration::from_secs(1);
+/// Past this many in one git command, versions count as missed.
+const PASSING_VERSIONS: usize = 2000;
 /// NFS, SMB, CIFS, SMB2, 9P, FUSE and Ceph: others change them, and no event says so.
 const REMOTE: [u32; 7] = [
     0x6969,
@@ -67,6 +72,10 @@ pub struct Follower {
     news_span: Option<(Instant, Instant)>,
     /// The git directories in which the host's git holds the index's lock.
     locked: BTreeSet<PathBuf>,
+    /// The paths of the step that is under way.
+    synced: Vec<PathBuf>,
+    /// Versions that the news brought, which may be gone again by the time of their sync.
+    passing: Vec<(PathBuf, Base)>,
     retries: Hints,
     next_retry: Option<Instant>,
     backoff: Duration,
@@ -91,6 +100,8 @@ impl Follower {
             news: News::default(),
             news_span: None,
             locked: BTreeSet::new(),
+            synced: Vec::new(),
+            passing: Vec::new(),
             retries: Hints::new(),
             next_retry: None,
             backoff: SETTLING,
@@ -125,14 +136,10 @@ impl Follower {
         if ready_by(self.watches.fd(), PollFlags::IN, Some(now)).is_empty() {
             self.slept_until(time);
         } else {
-            self.watches.add_to(&mut self.news);
-            self.news_span = Some((self.news_span.map_or(now, |(first, _)| first), now));
-            let locks = self
-                .news
-                .paths
-                .keys()
-                .filter(|it| it.ends_with("index.lock"));
-            self.locked.extend(locks.cloned());
+            self.read_events();
+        }
+        if !self.locked.is_empty() {
+            self.record_passing_versions();
         }
         let is_working =
             !(self.unscanned.is_empty() && self.scan.is_done() && self.ignored.is_empty());
@@ -144,6 +151,55 @@ impl Follower {
             self.next_scan,
         ];
         due.into_iter().flatten().min()
+    }
+
+    fn read_events(&mut self) {
+        let (trees, scan, now) = (self.trees.as_ref(), &mut self.scan, Instant::now());
+        let is_output = |path: &Path| trees.is_some_and(|trees| scan.is_output(trees, path));
+        self.watches.add_to(&mut self.news, is_output);
+        self.news_span = Some((self.news_span.map_or(now, |(first, _)| first), now));
+        let locks = self
+            .news
+            .paths
+            .keys()
+            .filter(|it| it.ends_with("index.lock"));
+        self.locked.extend(locks.cloned());
+    }
+
+    /// While the sync waits for the host's git, a run can read each version that git writes.
+    fn record_passing_versions(&mut self) {
+        let Some(trees) = &self.trees else { return };
+        let is_shown = |path: &Path| {
+            trees
+                .locate(path)
+                .is_some_and(|(root, within)| !root.is_git_data(within))
+                && matches!(trees.seen(path), Ok(Seen::Host))
+        };
+        let saved = self
+            .news
+            .paths
+            .iter()
+            .filter(|(_, it)| it.is_unrecorded && !it.is_ignored);
+        let record = |(path, activity): (&PathBuf, &Activity)| {
+            let version = is_shown(path).then(|| trees.record_host(path).ok())??.base;
+            Some((path.clone(), activity.events, version))
+        };
+        let room = PASSING_VERSIONS.saturating_sub(self.passing.len());
+        let recorded: Vec<_> = saved.filter_map(record).take(room).collect();
+        if !recorded.is_empty() {
+            self.read_events();
+        }
+        for (path, events, version) in recorded {
+            if let Some(activity) = self
+                .news
+                .paths
+                .get_mut(&path)
+                .filter(|it| it.events == events)
+            {
+                activity.is_unrecorded = false;
+                self.passing.push((path, version));
+            }
+        }
     }
 
     fn news_due(&self) -> Option<Instant> {
@@ -170,6 +226,7 @@ impl Follower {
         refresh: &dyn Fn() -> io::Result<()>,
         must_stop: &dyn Fn() -> bool,
     ) -> Result<Report> {
+        self.listen();
         let mut trees = match self.trees.take() {
             Some(trees) => trees,
             None => Trees::open(staged)?,
@@ -178,6 +235,7 @@ impl Follower {
         // This lets go of the content store, so that it can be collected.
         trees.contents = BaseContents::of(staged);
         self.trees = Some(trees);
+        self.note_overtaken();
         report
     }
 
@@ -195,7 +253,6 @@ impl Follower {
         let uses = self.reads.take_uses();
         uses.read.iter().for_each(|it| trees.snapshot.mark_read(it));
         hints.extend(uses.written.into_iter().map(|it| (it, Hint::default())));
-        self.listen();
         let mut needs_refresh = false;
         if request.is_some() || self.news_due().is_some_and(|due| due <= now) {
             needs_refresh = self.take_news(trees, &mut hints, request.is_some());
@@ -222,7 +279,7 @@ impl Follower {
         if hints.is_empty() && request.is_none() {
             return trees.snapshot.save().map(|()| Report::default());
         }
-        let synced: Vec<_> = hints.keys().cloned().collect();
+        self.synced = hints.keys().cloned().collect();
         let mut writer = LiveWriter {
             mounts: &self.mounts,
             records_dir: staged.records_dir(),
@@ -242,18 +299,21 @@ impl Follower {
         }
         let due = Instant::now() + SLOW / 2;
         (self.unsettled).extend(report.unsettled.iter().map(|path| (due, path.clone())));
-        self.note_overtaken(&synced);
         self.plan_retries(&report);
+        shown::carry_over(staged, &report.rewritten).or_log("a synced file awaits a new diff");
         Ok(report)
     }
 
     /// Says whether the overlays need a refresh.
-    fn take_news(&mut self, trees: &Trees, hints: &mut Hints, takes_all: bool) -> bool {
+    fn take_news(&mut self, trees: &mut Trees, hints: &mut Hints, takes_all: bool) -> bool {
         let news = std::mem::take(&mut self.news);
         let (first, last) = self.news_span.take().unzip();
         let has_settled = last.is_none_or(|last| last.elapsed() >= SETTLING)
             || first.is_none_or(|first| first.elapsed() >= SLOW);
         self.locked.clear();
+        for (path, version) in std::mem::take(&mut self.passing) {
+            trees.note_passing_version(&path, version);
+        }
         if news.has_overflowed {
             log::debug!("inotify lost events, so the project is scanned again");
             self.lost_since.get_or_insert(self.quiet_until);
@@ -265,14 +325,23 @@ impl Follower {
                 self.news_span = first.zip(last);
                 continue;
             }
-            match (activity.is_ignored, activity.is_new_directory) {
+            match (activity.is_in_ignored_directory, activity.is_new_directory) {
                 (true, true) => self.ignored.push_back(path.clone()),
                 (false, true) => self.scan.add(trees, &path),
                 _ => {}
             }
-            if !activity.is_ignored || trees.has_record(&path) {
+            // Logs and build output change all day. The run sees them as they are, and their
+            // older bases lose nothing.
+            let is_wanted = match () {
+                () if activity.is_in_ignored_directory => trees.has_record(&path),
+                () if activity.is_ignored || activity.is_open => {
+                    !trees.follows || !matches!(trees.seen(&path), Ok(Seen::Host))
+                }
+                () => true,
+            };
+            if is_wanted {
                 let hint = hints.entry(path).or_default();
-                hint.missed_since = (activity.saves > 1).then_some(self.quiet_until);
+                hint.missed_since = activity.has_missed.then_some(self.quiet_until);
                 hint.is_fresh = !takes_all;
                 hint.was_overtaken = activity.was_overtaken;
             }
@@ -365,12 +434,18 @@ impl Follower {
     }
 
     /// A save that came during a sync may have replaced a version before the sync could read it.
-    fn note_overtaken(&mut self, synced: &[PathBuf]) {
-        let saves = |news: &News, path| news.paths.get(path).map_or(0, |it| it.saves);
-        let before: Vec<_> = synced.iter().map(|path| saves(&self.news, path)).collect();
+    fn note_overtaken(&mut self) {
+        let synced = std::mem::take(&mut self.synced);
+        let events = |news: &News, path| news.paths.get(path).map_or(0, |it| it.events);
+        let before: Vec<_> = synced.iter().map(|path| events(&self.news, path)).collect();
         self.listen();
         for (path, before) in synced.iter().zip(before) {
-            if let Some(activity) = self.news.paths.get_mut(path).filter(|it| it.saves > before) {
+            if let Some(activity) = self
+                .news
+                .paths
+                .get_mut(path)
+                .filter(|it| it.events > before)
+            {
                 activity.was_overtaken = true;
             }
         }

@@ -5,7 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::files::{FileSync, Hint, Hints};
+use super::files::FileSync;
+use super::hint::{Hint, Hints};
 use super::kept_out::KeptOut;
 use super::refs::{alias_of, sync_refs};
 use super::repository::{Head, Repository, Source};

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::files::{Hints, Report};
+use super::hint::Hints;
 use super::pass::{Repositories, Request, sync};
 use super::scan::{Found, Scan};
+use super::summary::Report;
 use super::trees::Trees;
 use super::writer::IdleWriter;
 use crate::changes::base::base_index::Layer;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::files::{FileSync, Hint};
+use super::files::FileSync;
+use super::hint::Hint;
 use super::history::Histories;
 use super::repository::Repository;
 use super::trees::{Incoming, Trees};

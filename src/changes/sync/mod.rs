@@ -4,8 +4,10 @@
 //! decides by git's `history` what of each the box is to have, and `files` merges that in through
 //! a `writer`.
 
+mod databases;
 mod files;
 mod follower;
+mod hint;
 mod history;
 mod idle;
 mod kept_out;

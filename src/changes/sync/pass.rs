@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::files::{FileSync, Hint, Hints, Report, Winner};
+use super::files::{FileSync, Winner};
+use super::hint::{Hint, Hints};
 use super::history::{Files, sync_history};
 use super::kept_out::KeptOut;
 use super::renames::follow_renames;
 use super::repository::Repository;
 use super::scan::is_followed;
+use super::summary::Report;
 use super::trees::{Incoming, Trees};
 use super::writer::{BoxWriter, Refusal};
 use crate::changes::base::base_index::Base;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::files::{FileSync, Hints};
+use super::files::FileSync;
+use super::hint::Hints;
 use super::history::Histories;
 use super::repository::{Repository, Source};
 use super::writer::Refusal;

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::trees::{OpenRoot, Trees};
 use crate::changes::base::base_index::Base;
@@ -187,16 +188,30 @@ impl Scan {
         Ok(())
     }
 
-    fn is_skipped(&mut self, root: &OpenRoot, within: &Path) -> bool {
-        if is_top(within) {
-            return false;
-        } else if root.is_git_data(within) {
-            return is_bulk(within);
+    /// Whether git ignores a file. The settings in `.env` are edited by hand all the same.
+    pub fn is_output(&mut self, trees: &Trees, file: &Path) -> bool {
+        let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+        if name == b".gitignore" {
+            self.rules = None;
         }
+        let is_ignored = |(root, within): (Arc<OpenRoot>, _)| {
+            !root.is_git_data(within) && self.rules(&root).covering(within, false).is_some()
+        };
+        !name.starts_with(b".env") && trees.locate(file).is_some_and(is_ignored)
+    }
+
+    fn is_skipped(&mut self, root: &OpenRoot, within: &Path) -> bool {
+        match root.is_git_data(within) {
+            _ if is_top(within) => false,
+            true => is_bulk(within),
+            false => self.rules(root).covering(within, true).is_some(),
+        }
+    }
+
+    fn rules(&mut self, root: &OpenRoot) -> &mut IgnoreRules {
         (self.rules).take_if(|(host, _)| **host != *root.host.path);
         let load = || (root.host.path.to_path_buf(), IgnoreRules::of(&root.host));
-        let (_, rules) = self.rules.get_or_insert_with(load);
-        rules.covering(within, true).is_some()
+        &mut self.rules.get_or_insert_with(load).1
     }
 
     /// Records the base of `path` if it has none, and says whether the host still has it.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::files::Hints;
+use super::hint::Hints;
 use super::history::Histories;
 use super::idle::find_changed;
 use super::pass::{Repositories, add_former_contents};

@@ -1,15 +1,31 @@
-//! What a sync tells the user. It is small enough for a live run's socket.
+//! What a sync did, in full and as the user is told.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::files::Report;
+use crate::changes::change::Conflict;
 use crate::common::stored;
+use crate::common::tree::Node;
 use crate::git::layout::in_git_dir;
 
 const MOST_LISTED: usize = 200;
 
+#[derive(Debug, Default)]
+pub struct Report {
+    /// Where the box now has a change of the host's.
+    pub brought: Vec<PathBuf>,
+    /// Where the box keeps its version and its old base.
+    pub conflicts: Vec<(PathBuf, Conflict)>,
+    /// The box's files that got nothing but the host's edits, as they were and as they are.
+    pub rewritten: Vec<(PathBuf, Node, Node)>,
+    pub in_use: Vec<PathBuf>,
+    /// Where more is to be done once the host has left them alone for a moment.
+    pub unsettled: Vec<PathBuf>,
+    pub failed: Vec<(PathBuf, String)>,
+}
+
+/// It is small enough for a live run's socket.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
     /// How many files got a change of the host's.

@@ -6,7 +6,7 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::changes::base::base_index::{Base, BaseIndex, Layer, Record};
+use crate::changes::base::base_index::{Base, BaseIndex, HostEdit, Layer, Record};
 use crate::changes::base::runs::Runs;
 use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::version::{BaseContents, Version};
@@ -196,6 +196,19 @@ impl Trees {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         Ok(hosts(Version::new(node, None).into(), Some(side?)))
+    }
+
+    /// Notes that the run could see `version` for a moment, though the base never had it.
+    /// `Base::Unknown` is one that went unrecorded.
+    pub fn note_passing_version(&mut self, path: &Path, version: Base) {
+        let is_current = version.version().map(|it| it.node) == self.host_node(path).ok().flatten();
+        let is_news = |base: &Base| {
+            matches!(version, Base::Unknown) || !(is_current || version.is_alike(base))
+        };
+        if let Some(base) = self.base(path).filter(is_news) {
+            let edit = HostEdit::unread(version, base.clone());
+            self.snapshot.advance(path, base, vec![edit]);
+        }
     }
 
     /// A base as something to write into the box. `None` if the store does not have it.

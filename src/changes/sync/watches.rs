@@ -6,6 +6,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -26,14 +27,20 @@ const CHANGES: WatchFlags = WatchFlags::CREATE
 /// What has happened to one path.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
-    /// How many whole versions it has had.
-    pub saves: usize,
+    pub events: usize,
+    /// Whether it has been saved since it was last recorded.
+    pub is_unrecorded: bool,
+    /// Whether such a version was replaced.
+    pub has_missed: bool,
     /// Whether the last thing heard leaves it half done: created, written to or removed.
     pub is_unfinished: bool,
     pub was_overtaken: bool,
     pub is_new_directory: bool,
-    /// Whether it lies in a directory that git ignores.
+    /// Whether it was last heard of being written to, as a log is all day.
+    pub is_open: bool,
+    /// Whether git ignores it, or the directory that it lies in.
     pub is_ignored: bool,
+    pub is_in_ignored_directory: bool,
 }
 
 #[derive(Default)]
@@ -103,7 +110,7 @@ impl Watches {
         queue.extend(beneath.map(|entry| entry.path()));
     }
 
-    pub fn add_to(&mut self, news: &mut News) {
+    pub fn add_to(&mut self, news: &mut News, mut is_ignored_file: impl FnMut(&Path) -> bool) {
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
         while let Ok(event) = events.next() {
@@ -120,17 +127,31 @@ impl Watches {
                 continue;
             };
             let path = parent.join(OsStr::from_bytes(name.to_bytes()));
-            let activity = news.paths.entry(path).or_default();
             let is_directory = kind.contains(ReadFlags::ISDIR);
-            activity.is_ignored = *is_ignored;
-            activity.is_new_directory |=
-                is_directory && kind.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO);
-            if kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MOVED_TO) {
-                activity.saves += usize::from(!is_directory);
-                activity.is_unfinished = false;
-            } else if !kind.contains(ReadFlags::ATTRIB) {
-                activity.is_unfinished = !activity.is_new_directory;
+            // A link is made whole, and is never closed.
+            let is_new_file = kind.contains(ReadFlags::CREATE)
+                && (path.symlink_metadata()).is_ok_and(|it| it.is_file() && it.nlink() == 1);
+            let activity = news.paths.entry(path).or_insert_with_key(|path| Activity {
+                is_ignored: *is_ignored || (!is_directory && is_ignored_file(path)),
+                is_in_ignored_directory: *is_ignored,
+                ..Activity::default()
+            });
+            if !kind.contains(ReadFlags::ATTRIB) {
+                activity.note(kind, is_new_file);
             }
         }
+    }
+}
+
+impl Activity {
+    fn note(&mut self, kind: ReadFlags, is_new_file: bool) {
+        let is_directory = kind.contains(ReadFlags::ISDIR);
+        let is_whole = kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MOVED_TO);
+        self.events += 1;
+        self.has_missed |= self.is_unrecorded;
+        self.is_unrecorded = is_whole && !is_directory;
+        self.is_open = is_new_file || kind.contains(ReadFlags::MODIFY);
+        self.is_new_directory |= is_directory && (is_whole || kind.contains(ReadFlags::CREATE));
+        self.is_unfinished = !is_whole && !self.is_new_directory;
     }
 }

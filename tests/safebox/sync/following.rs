@@ -185,3 +185,28 @@ fn a_sync_leaves_the_box_by_no_symlink_or_mount_and_brings_in_nothing_hidden() {
         .exits(1);
     world.sh("grep -rlx 2 ~/.local/state/safebox/contents").ok();
 }
+
+#[test]
+fn the_hosts_edit_of_a_file_that_was_reviewed_needs_no_second_diff() {
+    let world = repository();
+    let turns = [
+        "in: sed -i 1s/.*/BOX/ f",
+        "host: safebox diff",
+        "host: echo HOST >> f",
+    ];
+    let _run = play_in(&world, &turns);
+    world.commit(&[]).ok();
+    world.sh(WORDS).prints("BOX\nHOST\n");
+}
+
+#[test]
+fn a_log_that_the_host_keeps_writing_is_seen_and_not_stored() {
+    let world = World::with("echo ignored.log > .gitignore; git init -q");
+    let mut run = world.start_scanned(&[]);
+    let logging = "exec 3> open.log; for n in 1 2 3; do echo LINE | tee -a ignored.log >&3; safebox status; done";
+    world.sh(logging).ok();
+    comes_to_print(&mut run, "cat ignored.log open.log | wc -l", "6\n");
+    world.catch_up(&[]);
+    let versions = "grep -rhc LINE ~/.local/state/safebox/contents | grep -v '^0'";
+    world.sh(versions).prints("3\n");
+}

@@ -1,5 +1,6 @@
 //! A box beside a host that goes on changing.
 
+mod claude;
 mod following;
 mod git;
 mod not_following;

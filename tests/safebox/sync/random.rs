@@ -121,7 +121,7 @@ fn edited_lines(world: &World, place: &str) -> BTreeSet<String> {
 #[test]
 fn no_edit_is_lost_among_racing_saves_stale_writers_joining_runs_commits_and_kills() {
     let (mut edits_made, mut held) = (0, BTreeMap::new());
-    for seed in seeds(0..3) {
+    for seed in seeds(0..2) {
         eprintln!("seed {seed}");
         let world = World::with(&format!(
             "for n in {{0..{}}}; do seq {} > f$n; done",

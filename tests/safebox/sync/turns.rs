@@ -255,3 +255,18 @@ fn large_files_and_other_line_ends_merge() {
         .sh("grep -h '[A-Z]' f big")
         .prints("BOX1\r\nHOST25\r\nBOX1\nHOST900\n");
 }
+
+#[test]
+fn a_version_that_a_killed_run_saw_in_passing_makes_a_hold() {
+    let world = repository();
+    world.sh("sed -i 5s/.*/MINE/ f").ok();
+    let mut run = world.start_scanned(&[]);
+    run.signal(rustix::process::Signal::STOP);
+    world.sh("git stash -q").ok();
+    run.sh("sed 20s/.*/BOX/ f > /tmp/f; cat /tmp/f > f").ok();
+    world.sh("git stash pop -q").ok();
+    run.signal(rustix::process::Signal::KILL);
+    run.finish();
+    world.commit(&[]).exits(4);
+    world.sh(WORDS).prints("MINE\n");
+}

@@ -1,0 +1,71 @@
+//! The bases that syncs have given a box's paths since its runs began.
+
+use std::path::Path;
+
+use super::UpperScan;
+use crate::changes::base::base_index::{Base, HostEdit};
+use crate::changes::base::snapshot::Snapshot;
+use crate::changes::base::version::BaseContents;
+use crate::changes::base::{stale_ref, stale_write};
+use crate::common::tree::{FileKind, Node};
+use crate::git::layout::{in_git_dir, is_index};
+
+impl UpperScan {
+    pub(super) fn apply_syncs(&mut self, snapshot: &Snapshot, contents: &BaseContents) {
+        for (absolute, entry) in snapshot.within(&self.host.path) {
+            let path = absolute.strip_prefix(&self.host.path).unwrap_or(absolute);
+            let place = (entry.is_synced || entry.replaces_host_lines).then(|| {
+                self.items
+                    .binary_search_by(|item| (**item.path()).cmp(path))
+            });
+            let Some(Ok(place)) = place else { continue };
+            let own = self.box_side(&self.items[place]);
+            let item = &mut self.items[place];
+            item.replaces_host_lines = entry.replaces_host_lines;
+            if !entry.is_synced {
+                continue;
+            }
+            item.synced = Some(if in_git_dir(&self.host.path, path) {
+                stale_ref::judge(
+                    path,
+                    entry,
+                    own.as_ref(),
+                    [&self.upper, &self.host],
+                    contents,
+                )
+            } else {
+                let verdict = stale_write::judge(absolute, entry, own.as_ref(), contents);
+                item.replaces_host_lines = verdict.replaces_host_lines;
+                verdict.base
+            });
+        }
+    }
+}
+
+/// A killed run never heard of the host's last changes. If those may have come and gone, as they
+/// do under git, the run may have read a version that nobody recorded.
+pub(super) fn note_unheard_edits(snapshot: &mut Snapshot, scan: &UpperScan) {
+    let is_unheard =
+        |path: &Path| Node::at(rustix::fs::CWD, path).ok() != Some(snapshot.node(path));
+    let git_was_at_work = (snapshot.entries()).any(|(path, _)| is_index(path) && is_unheard(path));
+    for item in &scan.items {
+        let path = scan.host.path.join(item.path());
+        let Some(base) = snapshot.entry(&path).map(|entry| entry.base.clone()) else {
+            continue;
+        };
+        let is_rewritten = |host: Node| {
+            host.kind == FileKind::File
+                && base
+                    .version()
+                    .is_some_and(|it| it.node.mtime != host.mtime && it.node.inode != 0)
+                && (git_was_at_work || base.matches(scan.host_side(item).as_ref()))
+        };
+        if item.host.is_some_and(is_rewritten) && !in_git_dir(&scan.host.path, item.path()) {
+            snapshot.advance(
+                &path,
+                base.clone(),
+                vec![HostEdit::unread(Base::Unknown, base)],
+            );
+        }
+    }
+}
