@@ -10,7 +10,7 @@ fn without_a_box_nothing_is_pending() {
     let world = World::new();
     world.safebox(&["status"]).ok().prints("no changes\n");
     world.safebox(&["diff"]).ok().prints("");
-    let expected = json!({"version": 1, "project": world.project, "box": "default", "live": false, "changes": []});
+    let expected = json!({"version": 1, "project": world.project, "box": "default", "live": false, "following": true, "changes": []});
     assert_eq!(world.safebox(&["status", "--json"]).ok().json(), expected);
 }
 
