@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::dir::Dir;
 use super::error::{Context, Result};
 use super::text::show;
-use crate::changes::limits::MAX_PATHS;
+
+/// As many as a whole box may have.
+const MAX_ENTRIES: usize = 400_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileKind {
@@ -216,8 +218,8 @@ pub fn open_directory(parent: impl AsFd, name: &OsStr) -> io::Result<Option<Owne
 
 /// The sorted names in a directory that was just opened.
 pub fn names_in(directory: impl AsFd) -> io::Result<Vec<OsString>> {
-    let entries = entries_in(directory, MAX_PATHS)?;
-    let too_many = || io::Error::other(format!("it has more than {MAX_PATHS} entries"));
+    let entries = entries_in(directory, MAX_ENTRIES)?;
+    let too_many = || io::Error::other(format!("it has more than {MAX_ENTRIES} entries"));
     let names = entries.ok_or_else(too_many)?.into_iter();
     Ok(names.map(|(name, _)| name).collect())
 }

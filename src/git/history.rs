@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::path::Path;
 
-use super::objects::{COMMIT, Objects, TAG};
+use super::id::{COMMIT, TAG};
+use super::objects::Objects;
 
 const MAX_SUBJECTS: usize = 10;
 const MAX_SUBJECT_BYTES: usize = 200;

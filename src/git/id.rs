@@ -77,3 +77,10 @@ pub fn to_hex(id: &[u8]) -> String {
 pub fn from_hex(hex: &str) -> Option<Vec<u8>> {
     hex::decode(hex).ok()
 }
+
+pub(super) const COMMIT: &str = "commit";
+pub(super) const TAG: &str = "tag";
+pub(super) const TREE: &str = "tree";
+pub(super) const BLOB: &str = "blob";
+/// In the order of their numbers in a pack.
+pub(super) const KINDS: [&str; 4] = [COMMIT, TREE, BLOB, TAG];

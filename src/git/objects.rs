@@ -14,7 +14,9 @@ use flate2::read::ZlibDecoder;
 use rustix::fs::{Mode, OFlags};
 
 use super::Cursor;
+use super::id::{BLOB, KINDS};
 use super::id::{ObjectFormat, from_hex, to_hex};
+use super::pack::compressed_bound;
 use super::pack::{Entry, Pack, apply_delta};
 use crate::common::dir::Dir;
 use crate::common::tree::{Tree, names_in, read_up_to};
@@ -31,13 +33,6 @@ const CACHED_BYTES: usize = 32 << 20;
 const BUDGET: u64 = 2 << 30;
 /// What a step costs beside its bytes: opening, searching and starting to inflate.
 const STEP_COST: u64 = 2 << 10;
-
-pub(super) const COMMIT: &str = "commit";
-pub(super) const TAG: &str = "tag";
-pub(super) const TREE: &str = "tree";
-pub(super) const BLOB: &str = "blob";
-/// In the order of their numbers in a pack.
-pub(super) const KINDS: [&str; 4] = [COMMIT, TREE, BLOB, TAG];
 
 pub(super) struct Object {
     pub kind: &'static str,
@@ -283,11 +278,6 @@ pub fn is_sound_loose_object(file: impl Read, id: &str) -> bool {
         Some(hasher.finish())
     };
     hash().is_some_and(|hash| hash == id)
-}
-
-/// More than zlib ever needs for `size` bytes. A stream could otherwise go on saying nothing.
-pub(super) fn compressed_bound(size: u64) -> u64 {
-    size.saturating_mul(2).saturating_add(1024)
 }
 
 fn open_regular(directory: &OwnedFd, path: &Path) -> Option<File> {

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use flate2::bufread::ZlibDecoder;
 
 use super::Cursor;
-use super::objects::{KINDS, compressed_bound};
+use super::id::KINDS;
 use crate::common::tree::read_up_to;
 
 const INDEX_HEADER: &[u8; 8] = b"\xfftOc\0\0\0\x02";
@@ -149,4 +149,9 @@ fn read_u32(file: &File, at: u64) -> Option<u64> {
 fn read_array<const N: usize>(file: &File, at: u64) -> Option<[u8; N]> {
     let mut bytes = [0; N];
     file.read_exact_at(&mut bytes, at).ok().map(|()| bytes)
+}
+
+/// More than zlib ever needs for `size` bytes. A stream could otherwise go on saying nothing.
+pub(super) fn compressed_bound(size: u64) -> u64 {
+    size.saturating_mul(2).saturating_add(1024)
 }

@@ -9,10 +9,10 @@ use std::path::Path;
 
 use super::git_dir::GitFiles;
 use super::history::{Commit, ids};
-use super::id::{ObjectFormat, to_hex};
+use super::id::{BLOB, COMMIT, ObjectFormat, TAG, TREE, to_hex};
 use super::index::Index;
 use super::layout::{Class, classify};
-use super::objects::{BLOB, COMMIT, Objects, TAG, TREE};
+use super::objects::Objects;
 use super::refs::{PackedRefs, is_id};
 use super::tree::TreeEntry;
 use super::{Cursor, reftable};

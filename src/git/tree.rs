@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Cursor;
-use super::id::{ObjectFormat, from_hex, to_hex};
-use super::objects::{Objects, TREE};
+use super::id::{ObjectFormat, TREE, from_hex, to_hex};
+use super::objects::Objects;
 
 const MAX_TREE_BYTES: u64 = 16 << 20;
 const MAX_DEPTH: usize = 256;

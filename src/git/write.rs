@@ -9,8 +9,8 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 
 use super::Config;
-use super::id::{ObjectFormat, from_hex};
-use super::objects::{COMMIT, Objects, TREE};
+use super::id::{COMMIT, ObjectFormat, TREE, from_hex};
+use super::objects::Objects;
 use super::tree::{Listing, TreeEntry, is_entry_name};
 use crate::common::tree::{is_top, split};
 

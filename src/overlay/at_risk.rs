@@ -3,11 +3,12 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::store::notes_dir;
 use super::{BoxName, StagedBox, store};
 use crate::common::dirs::{self, Dirs, StoreKind};
 use crate::common::error::Error;
@@ -138,10 +139,6 @@ pub fn forget_old_losses(dirs: &Dirs) {
             let _ = fs::remove_file(note.path());
         }
     }
-}
-
-pub(super) fn notes_dir(dirs: &Dirs) -> PathBuf {
-    dirs.state.join("at-risk")
 }
 
 fn this_boot() -> String {

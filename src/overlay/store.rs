@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::at_risk::notes_dir;
 use super::{BoxName, remove_tree};
 use crate::common::dirs::{self, Dirs, StoreKind};
 use crate::common::error::{Context, OrLog, Result};
@@ -163,4 +162,8 @@ pub fn lock_directory(path: &Path) -> io::Result<Option<File>> {
             return Ok(Some(directory));
         }
     }
+}
+
+pub(super) fn notes_dir(dirs: &Dirs) -> PathBuf {
+    dirs.state.join("at-risk")
 }

@@ -2,8 +2,8 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFlags, eventfd};
@@ -22,15 +22,6 @@ pub const DELAY: Duration = Duration::from_millis(5);
 /// Lets other commands have the box between two steps.
 const PAUSE: Duration = Duration::from_millis(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
-
-#[derive(Default)]
-pub struct Following {
-    /// With how many of the view's overlays it has been given. It is locked before the box.
-    follower: Mutex<Option<(Follower, usize)>>,
-    /// Wakes the thread, once there is one.
-    alarm: OnceLock<Option<OwnedFd>>,
-    is_over: AtomicBool,
-}
 
 /// Brings the box up to date for a run that is about to see `exposures`.
 pub fn begin(

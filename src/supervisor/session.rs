@@ -3,11 +3,12 @@
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{Mode, OFlags};
 
+use crate::changes::sync::Follower;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
@@ -32,7 +33,7 @@ pub struct Session {
     pub audit: Arc<audit::Log>,
     /// This and `network` are there from when init reports them until the run ends.
     pub view: Mutex<Option<LiveView>>,
-    pub following: super::follow::Following,
+    pub following: Following,
     pub network: Mutex<Option<net::Network>>,
     pub questions: Mutex<PendingQuestions>,
     pub last_question: Mutex<u64>,
@@ -237,4 +238,13 @@ impl gate::Keeper for Session {
 
 pub fn has_ended() -> Error {
     Error::new("the run has ended")
+}
+
+#[derive(Default)]
+pub struct Following {
+    /// With how many of the view's overlays it has been given. It is locked before the box.
+    pub follower: Mutex<Option<(Follower, usize)>>,
+    /// Wakes the thread, once there is one.
+    pub alarm: OnceLock<Option<OwnedFd>>,
+    pub is_over: AtomicBool,
 }

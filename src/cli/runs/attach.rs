@@ -119,7 +119,7 @@ pub fn tell_of_detaching(Released { run, is_taken_over }: &Released, ui: &Ui) {
     match is_taken_over {
         true => ui.note(format!("run {run} is now attached to another terminal")),
         false => ui.note(format!(
-            "run {run} goes on, detached: `safebox attach {run}`, `wait` or `kill`"
+            "the run is detached; to come back: `safebox attach {run}`"
         )),
     }
 }

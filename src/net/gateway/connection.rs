@@ -12,7 +12,7 @@ use super::relay::{Sending, read_more, relay, write_all};
 use super::trap::{self, Trap};
 use super::{Gateway, Upstream};
 use crate::net::access::Verdict;
-use crate::net::inspect::{self, Scheme};
+use crate::net::inspect::Scheme;
 use crate::net::lock;
 use crate::net::report::{Event, Refusal};
 use crate::wire::address;
@@ -125,7 +125,7 @@ impl Gateway {
         if let Some(scheme) = scheme.or(upstream.forwarding.as_ref().map(|_| Scheme::Http)) {
             drop(sending);
             // Boxed, so that plain connections do not carry the size of this future.
-            return Box::pin(inspect::serve(
+            return Box::pin(super::inspected::serve(
                 self.clone(),
                 inner,
                 upstream,

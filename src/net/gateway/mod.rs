@@ -2,6 +2,7 @@
 
 mod connection;
 mod dial;
+mod inspected;
 mod lookups;
 mod names;
 mod ports;

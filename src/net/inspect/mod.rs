@@ -2,20 +2,16 @@
 
 mod authority;
 mod credentials;
-mod exchange;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod mask;
-mod server;
+pub mod mask;
 mod verifier;
-mod vet;
-mod watched;
+pub mod vet;
 
 use std::ffi::OsString;
 
-use authority::Authority;
+pub use authority::Authority;
 use credentials::Key;
-pub use exchange::serve;
 use tokio::net::TcpStream;
 
 use crate::common::error::Result;

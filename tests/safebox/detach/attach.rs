@@ -22,7 +22,7 @@ fn an_ordinary_run_detaches_by_its_key_and_attaches_elsewhere() {
     first.wait_for("got one");
     first.press(DETACH_KEYS);
     first.wait_for("status 0\nrestored");
-    first.wait_for("goes on, detached");
+    first.wait_for("the run is detached");
     drop(first);
 
     let mut second = world.terminal(&format!("{KEEPS_MODES}; safebox attach; echo status $?"));

@@ -9,10 +9,10 @@ use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::Authority;
 use super::watched::Watched;
 use crate::common::error::cause;
 use crate::net::gateway::{Forwarding, Upstream, in_time};
+use crate::net::inspect::Authority;
 use crate::net::report::Refusal;
 use crate::wire::rules::Target;
 

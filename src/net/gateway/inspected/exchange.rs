@@ -14,13 +14,13 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
 use tokio::net::TcpStream;
 
-use super::mask::{Mask, MaskedBody};
 use super::server::{MAX_BUFFER, MAX_HEADERS, Server};
-use super::vet::Destination;
 use super::watched::Watched;
-use super::{Authority, Scheme};
 use crate::common::secret::SecretBytes;
 use crate::net::gateway::{Gateway, Upstream};
+use crate::net::inspect::mask::{Mask, MaskedBody};
+use crate::net::inspect::vet::Destination;
+use crate::net::inspect::{Authority, Scheme};
 use crate::net::lock;
 use crate::net::report::{Event, Refusal};
 use crate::wire::rules::Target;
