@@ -10,6 +10,7 @@ mod helpers;
 mod inspect;
 mod kept;
 mod machine;
+mod misses;
 mod output;
 mod panic;
 mod policy;
@@ -32,7 +33,7 @@ use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Kind, Result};
 use crate::common::exit;
 use crate::common::machine::Surroundings;
-use crate::common::text::{quote, show};
+use crate::common::text::show;
 use crate::overlay::{self, BoxName, StagedBox};
 use crate::policy::Carried;
 
@@ -97,6 +98,8 @@ pub struct Invocation {
     is_box_named: bool,
     /// Whether `find_box` has said that changes were lost, so that "no changes" would mislead.
     pub has_reported_loss: Cell<bool>,
+    /// Whether it has found a box, which the command may since have removed.
+    has_found_box: Cell<bool>,
 }
 
 impl Invocation {
@@ -108,6 +111,9 @@ impl Invocation {
     /// The box that this directory belongs to, locked until it is dropped.
     pub fn find_box(&self) -> Result<Option<StagedBox>> {
         let found = StagedBox::find(&self.dirs, &self.cwd, &self.box_name)?;
+        if found.is_some() {
+            self.has_found_box.set(true);
+        }
         if found.is_none() && is_in_a_run() {
             self.ui
                 .warn("this is inside a run, which cannot see its own box");
@@ -131,24 +137,10 @@ impl Invocation {
         Ok((project.to_owned(), carried))
     }
 
-    /// Passes a command's result on, after naming the boxes that it could not have found: those
-    /// of runs that were started further down.
+    /// Passes a command's result on, after naming the boxes that it did not look at.
     pub fn noting_boxes_beneath(&self, result: Result<Status>) -> Result<Status> {
-        const LISTED: usize = 5;
-        if self.ui.silent || result.as_ref().is_err_and(|it| it.kind != Kind::Failed) {
-            return result;
-        }
-        let boxes = StagedBox::pending_beneath(&self.dirs, &self.cwd);
-        for (project, name) in boxes.iter().take(LISTED) {
-            self.ui.note(format!(
-                "{} has a box of its own, with pending changes: `safebox -C {}{} status`",
-                show(project.strip_prefix(&self.cwd).unwrap_or(project)),
-                quote(project),
-                name.flag()
-            ));
-        }
-        if let rest @ 1.. = boxes.len().saturating_sub(LISTED) {
-            self.ui.note(format!("and {rest} more: `safebox list`"));
+        if !self.ui.silent && !result.as_ref().is_err_and(|it| it.kind != Kind::Failed) {
+            misses::note_other_boxes(self);
         }
         result
     }
@@ -213,7 +205,13 @@ fn parse() -> Arguments {
             .find(|&at| words[at] == "--color" && !words.get(at + 1).is_some_and(is_choice));
         match bare {
             Some(at) if error.kind() == ErrorKind::InvalidValue => words[at].push("=always"),
-            _ => error.exit(),
+            _ => {
+                if let Some(error) = misses::forgot_run(&error, &words) {
+                    Ui::default().error(&error);
+                    std::process::exit(error.status().into());
+                }
+                error.exit()
+            }
         }
     }
 }
@@ -233,6 +231,7 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
         is_box_named: global.box_name.is_some(),
         box_name: global.box_name.unwrap_or_default(),
         has_reported_loss: Cell::default(),
+        has_found_box: Cell::default(),
     };
     crate::changes::recover(&invocation.dirs, &invocation.cwd, &ui);
     match command {

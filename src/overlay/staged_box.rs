@@ -103,16 +103,17 @@ impl StagedBox {
         Ok(places.filter_map(|(store, path)| Self::open_at(&store, path).transpose()))
     }
 
-    /// The project and name of each box with changes strictly beneath `directory`. It takes no
-    /// lock, so that another project's commit holds nobody up.
-    pub fn pending_beneath(dirs: &Dirs, directory: &Path) -> BTreeSet<(PathBuf, BoxName)> {
+    /// The project and name of each box with changes. It takes no lock, so
+    /// that another project's commit holds nobody up.
+    pub fn pending(dirs: &Dirs) -> BTreeSet<(PathBuf, BoxName)> {
         let stores = Store::existing(dirs).unwrap_or_default();
         let pending = |dir: PathBuf| {
             let manifest: Manifest = stored::read(&dir.join(MANIFEST), FORMAT).ok()??;
             let is_touched = |root: &Root| !is_empty(&upper_of(&dir, &root.host));
-            let is_beneath =
-                manifest.project != directory && manifest.project.starts_with(directory);
-            (is_beneath && manifest.roots.iter().any(is_touched))
+            manifest
+                .roots
+                .iter()
+                .any(is_touched)
                 .then_some((manifest.project, manifest.name))
         };
         let entries = stores.iter().flat_map(Store::entries);

@@ -31,7 +31,6 @@ pub fn recipe(title: &str) -> String {
 }
 
 #[test]
-#[ignore = "commit still holds a virtual environment's python"]
 fn the_tutorial_leads_from_clone_to_commit() {
     let net = Internet::new();
     net.point("registry.test", "203.0.113.30");

@@ -1,4 +1,5 @@
 //! The command line itself: options, exit statuses, and what messages claim and advise.
 
 mod messages;
+mod misses;
 mod options;

@@ -216,13 +216,17 @@ fn headline(plan: &ChangePlan, choices: &Choices, is_preview: bool) -> String {
             those(&|_, choice| matches!(choice, Choice::Markers(_))),
             "with conflict markers to resolve",
         ),
-        (
-            those(&|_, choice| matches!(choice, Choice::KeepHost)),
-            "dropped in favour of the host's",
-        ),
     ];
     for (number, what) in details.iter().filter(|(number, _)| *number > 0) {
         line += &format!(", {number} {what}");
+    }
+    if let kept @ 1.. = those(&|_, choice| matches!(choice, Choice::KeepHost)) {
+        let (stays, goes) = match is_preview {
+            true => ("would stay", "would be discarded"),
+            false => ("stays", "is discarded (`safebox undo` brings it back)"),
+        };
+        let conflicts = count(kept, "conflict");
+        line += &format!("; in {conflicts} your version {stays}, and the box's {goes}");
     }
     line
 }
@@ -327,7 +331,9 @@ impl Conflict {
             ),
             _ => (
                 2,
-                format!("settle a conflict with {own} (or host, or markers)"),
+                format!(
+                    "in a conflict, {own} replaces your version with the box's; --take host keeps yours and discards the box's; --take markers puts both in the file"
+                ),
             ),
         }
     }
