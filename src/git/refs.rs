@@ -11,6 +11,13 @@ pub const PACKED: &str = "packed-refs";
 /// Where a box has the host's value of each ref that both have moved. These never cross.
 pub const HOST_REFS: &str = "refs/safebox/host";
 
+/// The ref under which a box has the host's value of one that both have moved.
+pub fn host_alias(name: &Path) -> Option<PathBuf> {
+    let mut prefixes = ["refs/heads", "refs"].iter();
+    let short = prefixes.find_map(|prefix| name.strip_prefix(prefix).ok())?;
+    Some(Path::new(HOST_REFS).join(short))
+}
+
 pub fn is_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'))
 }

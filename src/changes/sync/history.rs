@@ -3,20 +3,18 @@
 //! If only one side has moved, the other's state is simply taken. Once both have, the box stays at
 //! their fork point, as a clone would, until its own history contains the host's.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::files::FileSync;
+use super::heads::{Histories, merged_index};
 use super::hint::{Hint, Hints};
 use super::kept_out::KeptOut;
-use super::refs::{alias_of, sync_refs};
-use super::repository::{Head, Repository, Source};
-use super::trees::Trees;
+use super::refs::sync_refs;
+use super::repository::{Repository, Source};
 use super::writer::Refusal;
-use crate::changes::limits::HASHED_SIZE;
 use crate::changes::side::Side;
 use crate::changes::upper::Seen;
-use crate::git::tree::TreeChange;
-use crate::git::{index_digest, merge_indexes};
+use crate::git::{merge_indexes, reset_entries};
 
 /// What the files of a work tree get.
 pub enum Files {
@@ -24,68 +22,6 @@ pub enum Files {
     /// Git is at work in the box, and its HEAD is about to move.
     Wait,
     KeepOut(KeptOut),
-}
-
-pub struct Histories {
-    pub base: Head,
-    pub host: Head,
-    pub own: Head,
-    has_operation: bool,
-    pub box_has_moved: bool,
-    /// The host's last commit that the box's files have, if both have moved since. It is empty
-    /// if there was none.
-    pub fork_point: Option<String>,
-}
-
-impl Histories {
-    pub fn of(repository: &Repository, trees: &Trees) -> Self {
-        let [base, host, own] =
-            [Source::Base, Source::Host, Source::Own].map(|it| repository.head(trees, it));
-        let has_operation = repository.has_operation(trees);
-        let has_stuck_index = || matches!(merged_index(repository, trees), Err(Unmergeable));
-        let box_has_moved = own != base || has_operation || (host != base && has_stuck_index());
-        let recorded = trees.snapshot.fork_point(&repository.git_dir);
-        let fresh =
-            (box_has_moved && host != base).then(|| base.commit.clone().unwrap_or_default());
-        Self {
-            fork_point: recorded.map(str::to_owned).or(fresh),
-            base,
-            host,
-            own,
-            has_operation,
-            box_has_moved,
-        }
-    }
-
-    /// What to give `git rebase` in the box, to get the host's commits.
-    pub fn upstream(&self) -> Option<PathBuf> {
-        match &self.host.branch {
-            Some(branch) if self.own.branch.as_ref() == Some(branch) => alias_of(branch),
-            Some(branch) => Some(branch.clone()),
-            None => self.host.commit.as_ref().map(PathBuf::from),
-        }
-    }
-
-    /// Whether the box's history has the host's commits since `fork`, which made `changes`.
-    fn has_caught_up(
-        &self,
-        repository: &Repository,
-        trees: &Trees,
-        changes: &[TreeChange],
-    ) -> bool {
-        let objects = repository.objects(trees);
-        let (Some(host), Some(own), Some(fork)) =
-            (&self.host.commit, &self.own.commit, &self.fork_point)
-        else {
-            return false;
-        };
-        // A commit that was made from an older index follows the host's, and yet undoes it.
-        let is_undone = |it: &TreeChange| objects.tree_entry(own, &it.path) == it.old;
-        !self.has_operation
-            && objects.leads_to(host, own)
-            && (self.own == self.host || !objects.leads_to(host, fork))
-            && !changes.iter().any(is_undone)
-    }
 }
 
 /// Syncs the `hints` that lie in a repository's git directory, and adds to `files` the paths of the
@@ -136,6 +72,12 @@ pub fn sync_history(
     let snapshot = &mut sync.trees.snapshot;
     snapshot.set_fork_point(&repository.git_dir, histories.fork_point.as_deref());
     sync_refs(sync, repository, &histories, &mut hints);
+    let index = repository.git_dir.join("index");
+    if let Some(kept_out) = kept_out.as_ref().filter(|_| hints.contains_key(&index)) {
+        sync.attempt(&index, |sync| {
+            unstage_hosts_commits(sync, repository, kept_out)
+        });
+    }
     // What leads to a commit goes last, so that it never names a state that is not there yet.
     let mut hints: Vec<_> = hints.into_iter().collect();
     hints.sort_by_key(|(path, _)| path.ends_with("HEAD"));
@@ -182,6 +124,29 @@ fn rejoin(
     histories.fork_point.is_some()
 }
 
+/// What the host had staged reached the box's index. Once the host has committed it, it goes again.
+fn unstage_hosts_commits(
+    sync: &mut FileSync,
+    repository: &Repository,
+    kept_out: &KeptOut,
+) -> Result<(), Refusal> {
+    let (trees, path) = (&*sync.trees, repository.git_dir.join("index"));
+    let seen = trees.seen(&path)?;
+    let indexes = || {
+        let base = repository.read(trees, Source::Base, &path)?;
+        let reset = reset_entries(&base, kept_out.unchanged_by_the_box(repository, trees))?;
+        let own = merge_indexes(&base, &reset, &repository.read(trees, Source::Own, &path)?)?;
+        Some([reset, own].map(|bytes| Side::file(0o644, bytes)))
+    };
+    let Some([base, own]) = indexes() else {
+        return Ok(());
+    };
+    let base = trees.record_made(&path, Some(base));
+    sync.withdraw(&path, &base, |sync| {
+        sync.write(&path, seen, Some(&own), None)
+    })
+}
+
 fn sync_data(
     sync: &mut FileSync,
     repository: &Repository,
@@ -207,28 +172,4 @@ fn sync_data(
         sync.advance(path, &base, &host, false);
     }
     Ok(())
-}
-
-struct Unmergeable;
-
-/// The box's index with the host's changes in it. `None` if it needs none.
-fn merged_index(repository: &Repository, trees: &Trees) -> Result<Option<Vec<u8>>, Unmergeable> {
-    let path = repository.git_dir.join("index");
-    if !matches!(trees.seen(&path), Ok(Seen::Own(own)) if own.size <= HASHED_SIZE) {
-        return Ok(None);
-    }
-    let [host, own] = [Source::Host, Source::Own].map(|it| repository.read(trees, it, &path));
-    let (host, own) = host.zip(own).ok_or(Unmergeable)?;
-    let version = trees.base(&path).and_then(|base| base.version().cloned());
-    let is_base = |bytes: &[u8]| {
-        (version.as_ref()).is_some_and(|it| it.has_contents_of(&Side::file(0, bytes)))
-    };
-    if is_base(&host) || index_digest(&own).is_some_and(|it| Some(it) == index_digest(&host)) {
-        return Ok(None);
-    } else if is_base(&own) {
-        return Ok(Some(host));
-    }
-    let base = version.and_then(|it| it.contents(&trees.contents));
-    let merged = base.and_then(|base| merge_indexes(&base, &host, &own));
-    merged.map(Some).ok_or(Unmergeable)
 }

@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::files::FileSync;
+use super::heads::Histories;
 use super::hint::Hint;
-use super::history::Histories;
 use super::repository::Repository;
 use super::trees::{Incoming, Trees};
 use crate::changes::base::base_index::Base;
@@ -24,6 +24,8 @@ pub struct KeptOut {
     /// then all of the host's changes stay out.
     changes: Option<Vec<TreeChange>>,
     own_commit: Option<String>,
+    /// Those that only the host's commits brought.
+    new_directories: BTreeSet<PathBuf>,
 }
 
 impl KeptOut {
@@ -41,7 +43,15 @@ impl KeptOut {
             changes.retain(|it| !it.old.iter().chain(&it.new).any(is_gitlink));
             changes.sort_by(|a, b| a.path.cmp(&b.path));
         }
+        let added = changes.iter().flatten().filter(|it| it.old.is_none());
+        let mut directories: BTreeSet<_> = added.flat_map(|it| parents(&it.path)).collect();
+        let boxs = [from, histories.own.commit.as_deref()];
+        let objects = repository.objects(trees);
+        directories.retain(|path| {
+            (boxs.iter().flatten()).all(|commit| objects.tree_entry(commit, path).is_none())
+        });
         Self {
+            new_directories: (directories.iter().map(|it| repository.top.join(it))).collect(),
             fork_point: fork.to_owned(),
             top: repository.top.clone(),
             changes,
@@ -63,8 +73,23 @@ impl KeptOut {
         found.ok().map(|index| &changes[index])
     }
 
+    /// The entries that the fork point has, where the box's own commits have them too.
+    pub fn unchanged_by_the_box(
+        &self,
+        repository: &Repository,
+        trees: &Trees,
+    ) -> impl Iterator<Item = (&Path, Option<&TreeEntry>)> {
+        let objects = repository.objects(trees);
+        let own = |path| objects.tree_entry(self.own_commit.as_deref()?, path);
+        let changes = self.changes.iter().flatten();
+        let unchanged = changes.filter(move |change| own(&change.path) == change.old);
+        unchanged.map(|change| (&*change.path, change.old.as_ref()))
+    }
+
     pub fn bears_on(&self, path: &Path) -> bool {
-        self.changes.is_none() || self.change_at(path).is_some()
+        self.changes.is_none()
+            || self.change_at(path).is_some()
+            || self.new_directories.contains(path)
     }
 
     /// What the box is to have of the host's at `path`. `None` if that cannot be told.
@@ -118,18 +143,12 @@ impl KeptOut {
     }
 
     /// Hides the directories that only the host's commits brought, once they show nothing.
-    pub fn hide_new_directories(&self, sync: &mut FileSync, repository: &Repository) {
-        let added = self.changes.iter().flatten().filter(|it| it.old.is_none());
-        let directories: BTreeSet<_> = added.flat_map(|it| parents(&it.path)).collect();
-        for directory in directories.into_iter().rev() {
-            let objects = repository.objects(sync.trees);
-            let has_it = |commit: &String| objects.tree_entry(commit, directory).is_some();
-            let path = self.top.join(directory);
-            let is_hosts = !self.own_commit.iter().chain([&self.fork_point]).any(has_it);
-            if is_hosts && sync.trees.seen(&path).is_ok_and(|it| it != Seen::Nothing) {
-                let nothing = sync.trees.record_made(&path, None);
+    pub fn hide_new_directories(&self, sync: &mut FileSync) {
+        for path in self.new_directories.iter().rev() {
+            if sync.trees.seen(path).is_ok_and(|it| it != Seen::Nothing) {
+                let nothing = sync.trees.record_made(path, None);
                 // One with anything in it stays.
-                let _ = sync.bring(&path, Hint::default(), &nothing);
+                let _ = sync.bring(path, Hint::default(), &nothing);
             }
         }
     }

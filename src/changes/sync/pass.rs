@@ -97,9 +97,9 @@ pub fn sync(
             pending = std::mem::take(&mut later);
         }
     }
-    for (repository, verdict) in repositories.all.iter().zip(&verdicts) {
+    for verdict in &verdicts {
         if let Files::KeepOut(kept_out) = verdict {
-            kept_out.hide_new_directories(&mut sync, repository);
+            kept_out.hide_new_directories(&mut sync);
         }
     }
     follow_renames(&mut sync, &fresh);

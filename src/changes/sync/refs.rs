@@ -4,21 +4,14 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::files::FileSync;
+use super::heads::Histories;
 use super::hint::Hints;
-use super::history::Histories;
 use super::repository::{Repository, Source};
 use super::writer::Refusal;
 use crate::changes::base::base_index::Base;
 use crate::changes::side::Side;
 use crate::changes::upper::Seen;
 use crate::git::refs::{self, HOST_REFS};
-
-/// The ref under which a box has the host's value of one that both have moved.
-pub fn alias_of(name: &Path) -> Option<PathBuf> {
-    let mut prefixes = ["refs/heads", "refs"].iter();
-    let short = prefixes.find_map(|prefix| name.strip_prefix(prefix).ok())?;
-    Some(Path::new(HOST_REFS).join(short))
-}
 
 /// Takes the refs out of `hints`, and syncs them.
 pub fn sync_refs(
@@ -104,7 +97,7 @@ fn sync_ref(
     } else if has_hosts && matches!(sync.trees.base(&path), Some(Base::Unknown)) && own == host {
         sync.trees.snapshot.advance(&path, new.base, Vec::new());
     }
-    let Some(alias) = alias_of(name) else {
+    let Some(alias) = refs::host_alias(name) else {
         return Ok(());
     };
     let seen = sync.trees.seen(&repository.common_dir.join(&alias))?;

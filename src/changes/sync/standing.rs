@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::heads::Histories;
 use super::hint::Hints;
-use super::history::Histories;
 use super::idle::find_changed;
 use super::pass::{Repositories, add_former_contents};
 use super::trees::Trees;

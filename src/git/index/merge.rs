@@ -1,6 +1,7 @@
 //! Merging two indexes that were made from one, entry by entry.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::{EXTENDED, NAME_LENGTH, SPLIT, STAGE, fold};
 use crate::git::id::{ObjectFormat, from_hex};
@@ -34,6 +35,28 @@ pub fn merge_indexes(base: &[u8], theirs: &[u8], ours: &[u8]) -> Option<Vec<u8>>
         (merged.range(prefix.clone()..).next()).is_some_and(|(next, _)| next.starts_with(&prefix))
     };
     (!merged.keys().any(is_directory_too)).then(|| write(&merged, format))?
+}
+
+/// The index with these paths as a tree has them. `None` if it has them so already.
+pub fn reset_entries<'a>(
+    index: &[u8],
+    wanted: impl Iterator<Item = (&'a Path, Option<&'a TreeEntry>)>,
+) -> Option<Vec<u8>> {
+    let ((mut entries, format), mut has_changed) = (read(index)?, false);
+    for (path, wanted) in wanted {
+        let path = path.as_os_str().as_encoded_bytes();
+        let wanted = wanted.and_then(|it| Some((it.mode, from_hex(&it.id)?)));
+        if entries.get(path).map(|it| (it.stat[6], it.id.clone())) == wanted {
+            continue;
+        }
+        has_changed = true;
+        let flags = entries.remove(path).map_or(0, |entry| entry.flags);
+        if let Some((mode, id)) = wanted {
+            let stat = std::array::from_fn(|field| if field == 6 { mode } else { 0 });
+            entries.insert(path.to_vec(), Entry { stat, id, flags });
+        }
+    }
+    has_changed.then(|| write(&entries, format))?
 }
 
 fn read(bytes: &[u8]) -> Option<(Entries, ObjectFormat)> {

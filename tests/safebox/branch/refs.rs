@@ -215,7 +215,7 @@ fn a_linked_work_tree_and_a_subdirectory_are_projects_too() {
 #[test]
 fn a_live_box_keeps_its_work_and_its_branch_advances() {
     let world = repository();
-    let mut live = world.start(&[]);
+    let mut live = world.start_scanned(&[]);
     live.sh(&format!(
         "{TOOLS}; git checkout -qb feat; edit a one; echo loose > c"
     ))

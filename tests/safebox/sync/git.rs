@@ -157,6 +157,27 @@ fn once_both_have_moved_the_hosts_commits_wait_for_a_rebase_and_its_edits_arrive
 }
 
 #[test]
+fn what_the_host_staged_and_then_committed_leaves_the_boxs_index_again() {
+    let (stage, branch) = (
+        "host: echo HOST >> g; echo 1 > new; git add -A",
+        "in: git checkout -qb feat",
+    );
+    for [first, second] in [[stage, branch], [branch, stage]] {
+        let turns = [
+            first,
+            second,
+            "in: git status",
+            "host: git commit -qm host",
+            "in: echo BOX >> f; git commit -qm box f",
+        ];
+        check("true", &turns, STATE, "feat\nbox\nstart\n", |world| {
+            world.commit(&[]).ok();
+            world.sh(STATE).prints("main\nhost\nstart\n");
+        });
+    }
+}
+
+#[test]
 fn a_conflict_that_a_live_rebase_resolved_is_none_at_the_commit() {
     let world = repository();
     let mut run = play_in(

@@ -1,0 +1,101 @@
+//! Where a repository's HEAD is for its base, the host and the box, and so who has moved.
+
+use std::path::PathBuf;
+
+use super::repository::{Head, Repository, Source};
+use super::trees::Trees;
+use crate::changes::limits::HASHED_SIZE;
+use crate::changes::side::Side;
+use crate::changes::upper::Seen;
+use crate::git::refs::host_alias;
+use crate::git::tree::TreeChange;
+use crate::git::{index_digest, merge_indexes};
+
+pub struct Histories {
+    pub base: Head,
+    pub host: Head,
+    pub own: Head,
+    pub has_operation: bool,
+    pub box_has_moved: bool,
+    /// The host's last commit that the box's files have, if both have moved since. It is empty
+    /// if there was none.
+    pub fork_point: Option<String>,
+}
+
+impl Histories {
+    pub fn of(repository: &Repository, trees: &Trees) -> Self {
+        let [base, host, own] =
+            [Source::Base, Source::Host, Source::Own].map(|it| repository.head(trees, it));
+        let has_operation = repository.has_operation(trees);
+        let has_stuck_index = || matches!(merged_index(repository, trees), Err(Unmergeable));
+        let box_has_moved = own != base || has_operation || (host != base && has_stuck_index());
+        let recorded = trees.snapshot.fork_point(&repository.git_dir);
+        let fresh =
+            (box_has_moved && host != base).then(|| base.commit.clone().unwrap_or_default());
+        Self {
+            fork_point: recorded.map(str::to_owned).or(fresh),
+            base,
+            host,
+            own,
+            has_operation,
+            box_has_moved,
+        }
+    }
+
+    /// What to give `git rebase` in the box, to get the host's commits.
+    pub fn upstream(&self) -> Option<PathBuf> {
+        match &self.host.branch {
+            Some(branch) if self.own.branch.as_ref() == Some(branch) => host_alias(branch),
+            Some(branch) => Some(branch.clone()),
+            None => self.host.commit.as_ref().map(PathBuf::from),
+        }
+    }
+
+    /// Whether the box's history has the host's commits since `fork`, which made `changes`.
+    pub fn has_caught_up(
+        &self,
+        repository: &Repository,
+        trees: &Trees,
+        changes: &[TreeChange],
+    ) -> bool {
+        let objects = repository.objects(trees);
+        let (Some(host), Some(own), Some(fork)) =
+            (&self.host.commit, &self.own.commit, &self.fork_point)
+        else {
+            return false;
+        };
+        // A commit that was made from an older index follows the host's, and yet undoes it.
+        let is_undone = |it: &TreeChange| objects.tree_entry(own, &it.path) == it.old;
+        !self.has_operation
+            && objects.leads_to(host, own)
+            && (self.own == self.host || !objects.leads_to(host, fork))
+            && !changes.iter().any(is_undone)
+    }
+}
+
+pub struct Unmergeable;
+
+/// The box's index with the host's changes in it. `None` if it needs none.
+pub fn merged_index(
+    repository: &Repository,
+    trees: &Trees,
+) -> Result<Option<Vec<u8>>, Unmergeable> {
+    let path = repository.git_dir.join("index");
+    if !matches!(trees.seen(&path), Ok(Seen::Own(own)) if own.size <= HASHED_SIZE) {
+        return Ok(None);
+    }
+    let [host, own] = [Source::Host, Source::Own].map(|it| repository.read(trees, it, &path));
+    let (host, own) = host.zip(own).ok_or(Unmergeable)?;
+    let version = trees.base(&path).and_then(|base| base.version().cloned());
+    let is_base = |bytes: &[u8]| {
+        (version.as_ref()).is_some_and(|it| it.has_contents_of(&Side::file(0, bytes)))
+    };
+    if is_base(&host) || index_digest(&own).is_some_and(|it| Some(it) == index_digest(&host)) {
+        return Ok(None);
+    } else if is_base(&own) {
+        return Ok(Some(host));
+    }
+    let base = version.and_then(|it| it.contents(&trees.contents));
+    let merged = base.and_then(|base| merge_indexes(&base, &host, &own));
+    merged.map(Some).ok_or(Unmergeable)
+}
