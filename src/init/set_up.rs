@@ -87,8 +87,9 @@ fn run(supervisor: &ToSupervisor) -> Result<()> {
     let relays = relays
         .context("cannot hand over a standard stream")?
         .unwrap_or_default();
-    if !spec.features.nested {
-        view.rules.enforce()?;
+    match spec.features.nested {
+        true => rustix::thread::set_no_new_privs(true).context("cannot set NO_NEW_PRIVS")?,
+        false => view.rules.enforce()?,
     }
     step("landlock");
 

@@ -120,6 +120,12 @@ impl World {
             _dirs: dirs,
         };
         world.mkdir("");
+        if let Ok(feature) = std::env::var("SAFEBOX_TEST_FEATURE") {
+            world.write(
+                "../.config/safebox/config.toml",
+                format!("[run]\n{feature} = true\n"),
+            );
+        }
         world
     }
 

@@ -59,6 +59,14 @@ fn the_walls_hold_against_root_of_a_nested_namespace() {
 }
 
 #[test]
+fn no_program_gains_privileges() {
+    let script = "grep -h NoNewPrivs /proc/{1,self}/status | cut -f2";
+    World::new()
+        .run_with(&["--nested"], script)
+        .prints("1\n1\n");
+}
+
+#[test]
 fn a_redirected_file_cannot_be_opened_again() {
     let world = World::new();
     world.write("../notes", "milk\n");
