@@ -140,8 +140,7 @@ fn command_for(
     }
     words.extend(invocation.command.iter().cloned());
     let (program, arguments) = (words.split_first()).ok_or_else(|| Error::new("no command"))?;
-    let home = Some(Path::new(&account.home))
-        .filter(|home| invocation.shell == Some(Shell::Login) && home.is_dir());
+    let home = home_of(account).filter(|_| invocation.shell == Some(Shell::Login));
     let asked = invocation.directory.as_ref().map(Path::new);
     let directory = directory.join(asked.or(home).unwrap_or(Path::new("")));
     std::env::set_current_dir(&directory)
@@ -149,6 +148,11 @@ fn command_for(
     let mut command = Command::new(program);
     command.args(arguments);
     Ok(command)
+}
+
+/// Root keeps the caller's. A run that asks can see that `/root` exists, but cannot enter it.
+fn home_of(account: &Account) -> Option<&Path> {
+    Some(Path::new(&account.home)).filter(|home| account.uid != 0 && home.is_dir())
 }
 
 fn compose(
@@ -179,10 +183,8 @@ fn compose(
         ("SUDO_COMMAND", command_line(&invocation.command).into()),
     ];
     own.extend(caller.ok().map(|name| ("SUDO_USER", name.into())));
-    // Root has no home in the view, and keeps the caller's.
-    if Path::new(&account.home).is_dir() && !invocation.keeps_environment {
-        own.push(("HOME", account.home.clone().into()));
-    }
+    let home = home_of(account).filter(|_| !invocation.keeps_environment);
+    own.extend(home.map(|home| ("HOME", home.into())));
     environment.extend(own.into_iter().map(|(name, value)| (name.into(), value)));
     environment.extend(invocation.variables.iter().cloned());
     environment

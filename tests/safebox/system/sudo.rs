@@ -148,6 +148,18 @@ fn it_takes_the_options_and_gives_the_statuses_of_the_real_one() {
 }
 
 #[test]
+fn root_has_a_home_to_write_in_whether_or_not_the_run_has_a_gate() {
+    for flags in [&[][..], &["--explain"]] {
+        run(
+            &World::new(),
+            flags,
+            "sudo -i sh -c 'touch ~/made'; ls ~/made",
+        )
+        .ok();
+    }
+}
+
+#[test]
 fn ctrl_c_reaches_the_command() {
     let world = World::new();
     let mut command = world.command_with_fuse("setsid");
