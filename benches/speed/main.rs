@@ -5,6 +5,7 @@
 mod changes;
 mod place;
 mod start;
+mod system;
 mod timing;
 mod work;
 
@@ -18,7 +19,7 @@ const USER: u32 = 54321;
 
 type Group = (&'static str, fn(&Place));
 
-const GROUPS: [Group; 8] = [
+const GROUPS: [Group; 10] = [
     ("start", start::compare),
     ("revert", changes::revert),
     ("status", changes::status),
@@ -27,6 +28,8 @@ const GROUPS: [Group; 8] = [
     ("builds", work::builds),
     ("open", work::opens),
     ("pty", work::terminal),
+    ("packages", system::packages),
+    ("mounts", system::mounts),
 ];
 
 fn main() -> ExitCode {

@@ -12,8 +12,8 @@ use crate::timing::{Sampler, compare, medians, report, time};
 
 const OPENS: usize = 50_000;
 
-pub fn builds(place: &Place) {
-    let project = place.empty("c");
+pub fn c_project(place: &Place, name: &str) -> std::path::PathBuf {
+    let project = place.empty(name);
     for number in 0..40 {
         let functions = (0..30).map(|n| format!("int f{number}_{n}(char *s) {{ int t = 0; while (*s) t += printf(\"%d\", *s++ * {n}); return t; }}\n"));
         fs::write(
@@ -27,6 +27,11 @@ pub fn builds(place: &Place) {
         "CFLAGS = -O2\nall.a: $(patsubst %.c,%.o,$(wildcard *.c))\n\tar rc $@ $^\n",
     )
     .unwrap();
+    project
+}
+
+pub fn builds(place: &Place) {
+    let project = c_project(place, "c");
     against_bare(&project, "a C build, 40 files", "make -sj2", "rm *.o all.a");
 
     let project = place.empty("unpack");
@@ -70,7 +75,7 @@ pub fn builds(place: &Place) {
 }
 
 /// `script` may begin by setting PATH, up to a semicolon.
-fn against_bare(project: &Path, work: &str, script: &str, clean: &str) {
+pub fn against_bare(project: &Path, work: &str, script: &str, clean: &str) {
     let (set_up, script) = script.split_once(';').unwrap_or((":", script));
     let sample = |prefix: &'static str, clean: String| -> Sampler<'_> {
         Box::new(move || {

@@ -65,6 +65,17 @@ pub enum Conflict {
     LoneLog,
     /// The store was full, and the file ends where a failed write would have left it.
     CutShort,
+    /// The user could not make this change on the host.
+    Unwritable(Obstacle),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    File,
+    Directory,
+    Owner,
+    ReadOnly,
+    MountPoint,
 }
 
 impl Conflict {
@@ -88,7 +99,7 @@ impl Conflict {
 
     /// Whether the box's side must never be taken.
     pub fn admits_only_host(self) -> bool {
-        matches!(self, Self::Hidden | Self::LoneLog)
+        matches!(self, Self::Hidden | Self::LoneLog | Self::Unwritable(_))
             || (self.is_of_repository() && self != Self::Repository)
     }
 }
@@ -107,6 +118,11 @@ impl fmt::Display for Conflict {
             Self::HostChanged => "the host changed it",
             Self::Type => "the host has something else in the way",
             Self::NoBase => "the host changed it, or its directory, during the run",
+            Self::Unwritable(Obstacle::File) => "it is another user's, and you may not write to it",
+            Self::Unwritable(Obstacle::Directory) => "you may not write to its directory",
+            Self::Unwritable(Obstacle::Owner) => "only its owner may do that",
+            Self::Unwritable(Obstacle::ReadOnly) => "it is on a read-only mount",
+            Self::Unwritable(Obstacle::MountPoint) => "it is a mount point",
             Self::Hidden => "it would replace a hidden file",
             Self::Repository => "the host's repository has moved too",
             Self::Reftable => "the host has moved refs too, and reftables do not merge",

@@ -30,6 +30,7 @@ mod upper;
 pub use apply::commit::branch::{commit_branch, preview_branch};
 pub use apply::commit::{commit, preview};
 pub use apply::discard::discard_shown;
+pub use apply::groups::{prepare_to_keep_groups, serve_groups};
 pub use apply::history::{Event, events, gc, last_committed_box, project_with_history};
 pub use apply::journal::{discard_if_spent, recover, recover_box};
 pub use apply::revert::revert_paths;

@@ -36,8 +36,10 @@ pub fn run() -> Option<u8> {
         (helper::REMOVE_IMAGES, [storage]) => {
             system::images::remove_as_every_owner(storage).is_ok()
         }
+        (helper::RELAY, []) => system::exit_status::relay().is_ok(),
         (helper::SIBLING, []) => system::sibling::main().is_ok(),
         (helper::WAIT, []) => system::subordinate::wait().is_ok(),
+        (helper::CHGRP, []) => crate::changes::serve_groups().is_ok(),
         (helper::DIAGNOSE, []) => doctor::print_cure().is_ok(),
         (helper::REMOVE, [leftover]) => overlay::remove_leftover(leftover).is_ok(),
         (helper::SYNC, [dir, note]) => overlay::sync_and_clear(dir, note).is_ok(),

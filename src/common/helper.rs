@@ -13,10 +13,12 @@ use super::channel::Channel;
 use crate::sys;
 
 pub const INIT: &str = "safebox-init";
+pub const CHGRP: &str = "safebox-chgrp";
 pub const DIAGNOSE: &str = "safebox-diagnose";
 pub const EXEC: &str = "safebox-exec";
 pub const MIRROR: &str = "safebox-mirror";
 pub const REMOVE_IMAGES: &str = "safebox-remove-images";
+pub const RELAY: &str = "safebox-relay";
 pub const SIBLING: &str = "safebox-sibling";
 pub const WAIT: &str = "safebox-wait";
 pub const REMOVE: &str = "safebox-remove";

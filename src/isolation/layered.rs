@@ -20,9 +20,10 @@ impl ScratchMounts<'_> {
             Some(other) => return other,
             None => None,
         };
-        let mirror = self
-            .mirror(host)
-            .map_err(|error| refusal.unwrap_or(error))?;
+        let Ok(mirror) = self.mirror(host) else {
+            // The user's own files can still be staged, if the kernel allows.
+            return refusal.map_or_else(|| layers.mount(&patches), Err);
+        };
         (layers.mount_over(&mirror, &patches))
             .with_context(|| format!("cannot stage {}", show(host)))
     }

@@ -20,7 +20,7 @@ pub use caches::SYSTEM_LAYER;
 pub use carried::carried;
 pub use kept::Kept;
 pub use mount::{Layers, mount_read_only, open as open_layer, refresh};
-pub use mount_table::first_beneath as first_mount_beneath;
+pub use mount_table::{all_beneath as mounts_beneath, first_beneath as first_mount_beneath};
 pub use name::BoxName;
 pub use remove::remove_tree;
 pub use runs::{Claim, LiveMount, RunRecord};

@@ -1,4 +1,4 @@
-//! The host's mount table. It can be long, so it is read only to explain a failure.
+//! The host's mount table. It can be long, so a run's start reads it only after a failure.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -6,12 +6,17 @@ use std::path::{Path, PathBuf};
 
 /// A mount point strictly beneath `directory`, relative to it.
 pub fn first_beneath(directory: &Path) -> Option<PathBuf> {
-    let table = std::fs::read("/proc/thread-self/mountinfo").ok()?;
+    all_beneath(directory).into_iter().next()
+}
+
+pub fn all_beneath(directory: &Path) -> Vec<PathBuf> {
+    let table = std::fs::read("/proc/thread-self/mountinfo").unwrap_or_default();
     table
         .split(|&byte| byte == b'\n')
         .filter_map(|line| line.split(|&byte| byte == b' ').nth(4))
         .filter_map(|point| Some(unescape(point).strip_prefix(directory).ok()?.to_owned()))
-        .find(|relative| !relative.as_os_str().is_empty())
+        .filter(|relative| !relative.as_os_str().is_empty())
+        .collect()
 }
 
 /// The kernel writes a space, tab, newline or backslash as three octal digits.

@@ -39,9 +39,11 @@ impl Features {
         self.nested || self.containers
     }
 
-    pub(super) fn variables(self) -> Option<(&'static str, OsString)> {
-        self.containers
-            .then(|| ("DOCKER_HOST", format!("unix://{DOCKER_SOCKET}").into()))
+    /// Where Docker's clients look for an engine, and Podman's.
+    pub(super) fn variables(self) -> impl Iterator<Item = (&'static str, OsString)> {
+        (["DOCKER_HOST", "CONTAINER_HOST"].into_iter())
+            .filter(move |_| self.containers)
+            .map(|name| (name, format!("unix://{DOCKER_SOCKET}").into()))
     }
 
     /// Puts safebox's `sudo` ahead of any that a package brings.

@@ -135,6 +135,10 @@ pub(super) fn execute(
         Ok(command) => command,
         Err(error) => return error,
     };
+    let socket = match super::exit_status::keep(socket, podman) {
+        Ok(socket) => socket,
+        Err(error) => return error,
+    };
     command
         .env("LISTEN_FDS", "1")
         .env("LISTEN_PID", getpid().as_raw_pid().to_string());

@@ -3,6 +3,7 @@
 
 pub mod cgroups;
 pub mod engine;
+pub mod exit_status;
 mod extent;
 pub mod images;
 mod layer;

@@ -63,7 +63,14 @@ pub fn grants(policy: &Policy) -> Vec<FileGrant> {
 /// Landlock that is still safebox: its `/proc/self/exe` is the host's file, and a script could name
 /// that as its interpreter to get hold of it.
 pub fn command(program: &OsStr) -> Command {
+    let mut command = helper(helper::EXEC);
+    command.arg(program);
+    command
+}
+
+/// One of safebox's helpers, from that copy.
+pub(super) fn helper(name: &str) -> Command {
     let mut command = Command::new(PROGRAM);
-    command.arg0(helper::EXEC).arg(program);
+    command.arg0(name);
     command
 }

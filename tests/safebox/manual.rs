@@ -8,7 +8,7 @@ use crate::policy::toolchains::{PUBLISH_WHEEL, publish_package, serve_file};
 const RECIPES: &str = include_str!("../../docs/recipes.md");
 /// The pages' names, and the test network's.
 const NAMES: [(&str, &str); 8] = [
-    ("deb.debian.org", "api.test"),
+    ("mirror.example.com", "api.test"),
     ("registry.example.com", "api.test:5000"),
     ("https://git.example.com/shop.git", "~/origin/shop"),
     ("https://git.example.com/report.git", "~/origin/report"),

@@ -2,6 +2,7 @@
 
 pub mod commit;
 pub mod discard;
+pub mod groups;
 pub mod history;
 pub mod journal;
 pub mod revert;

@@ -9,6 +9,7 @@ mod renames;
 pub mod resolve;
 pub mod scan_upper;
 pub mod units;
+mod unwritable;
 mod verdicts;
 
 use std::collections::BTreeMap;
@@ -116,6 +117,14 @@ impl ChangePlan {
         let mut plan = Self::from_outlines(staged, outlines, base_contents);
         if staged.may_have_filled_store() {
             plan.changes.iter_mut().for_each(hold_if_cut_short);
+        }
+        for root in &plan.roots {
+            let mut rights = unwritable::Rights::in_tree(&root.scan.host);
+            let changes = plan
+                .changes
+                .iter_mut()
+                .filter(|change| change.root == root.scan.host.path);
+            changes.for_each(|change| rights.hold(change));
         }
         plan.find_units(wholes);
         let digest = |(index, change): (usize, &Change)| {

@@ -63,6 +63,7 @@ impl Commit {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let ui = &invocation.ui;
         changes::look_for_writers();
+        changes::prepare_to_keep_groups();
         changes::gain_access();
         let Some(mut staged) = open(invocation)? else {
             if let Some(path) = self.paths.first() {

@@ -38,6 +38,7 @@ impl Undo {
             .or_else(|| changes::last_committed_box(dirs, project))
             .unwrap_or_else(|| invocation.box_name.clone());
         changes::look_for_writers();
+        changes::prepare_to_keep_groups();
         changes::gain_access();
         let options = UndoOptions {
             keep_edits: self.keep_edits,

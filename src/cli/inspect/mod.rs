@@ -30,6 +30,7 @@ impl Command {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         if matches!(self, Self::Review(_)) {
             changes::look_for_writers();
+            changes::prepare_to_keep_groups();
         }
         changes::gain_access();
         invocation.noting_boxes_beneath(match self {

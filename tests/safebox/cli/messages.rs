@@ -105,7 +105,10 @@ fn with_root_a_mount_of_roots_is_not_to_be_chowned() {
     let world = World::new();
     world.mkdir("data");
     world
-        .command_after_mounting("mount -t tmpfs none data", binary())
+        .command_after_mounting(
+            "mount -t tmpfs none data; mount --bind /dev/null /dev/fuse",
+            binary(),
+        )
         .args(["run", "true"])
         .finish()
         .exits(125)

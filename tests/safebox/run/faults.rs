@@ -46,12 +46,12 @@ fn without_user_namespaces_nothing_runs() {
 }
 
 #[test]
-fn a_mount_beneath_the_project_is_named() {
+fn without_fuse_a_mount_beneath_the_project_is_named() {
     let world = World::new();
     world.mkdir("node modules");
     let outcome = sh_after_mounting(
         &world,
-        "mount -t tmpfs none 'node modules'",
+        "mount -t tmpfs none 'node modules'; mount --bind /dev/null /dev/fuse",
         "safebox run true",
     );
     outcome

@@ -139,6 +139,10 @@ fn with_root_a_privileged_container_gets_no_more_than_the_run_has() {
         .exits(1))
     .prints("hello from 203.0.113.10\n");
     live.sh("sudo docker images -q | wc -l").prints("1\n");
+    for client in ["docker", "podman"] {
+        let failing = format!("echo in | {client} run --rm -i {IMAGE} sh -c 'cat; exit 3'");
+        live.sh(&failing).exits(3).prints("in\n");
+    }
     live.finish().says("other.test:80");
 }
 
@@ -167,4 +171,26 @@ fn a_missing_program_is_an_error_before_the_command_starts() {
         .exits(125))
     .prints("")
     .says("lacks netavark, aardvark-dns");
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it where it can"]
+fn with_root_doctor_tries_each_feature_and_says_what_is_lost() {
+    let machine = Machine::new();
+    let statuses = || {
+        let report = machine.sh("safebox doctor --json").ok().json();
+        ["sudo", "nested", "containers", "subordinate-ids"].map(|name| {
+            let mut checks = report["checks"].as_array().unwrap().iter();
+            let check = checks.find(|check| check["name"] == name).unwrap();
+            match check["status"] == "ok" {
+                true => "ok".to_owned(),
+                false => check.to_string(),
+            }
+        })
+    };
+    assert_eq!(statuses(), ["ok"; 4]);
+    machine.administer(": > subids");
+    let [.., containers, ids] = statuses();
+    assert_eq!(containers, "ok");
+    assert!(ids.contains("usermod"), "{ids}");
 }

@@ -69,10 +69,11 @@ pub fn commit_branch(
         .map(|(index, root)| (&*root.scan.host.path, used.contains(&index)))
         .collect();
     let transaction =
-        Transaction::begin(dirs, &staged, History::lock(dirs, &staged)?, &roots, None)?;
+        Transaction::begin(dirs, &staged, History::lock(dirs, &staged)?, &roots, None)?
+            .reach([(repository.root, &*repository.path)].into_iter())?;
     let mut arrivals = Arrivals {
         repository: &repository,
-        slots: transaction.slots(repository.root),
+        slots: transaction.slots(repository.root, &repository.path),
         steps: BTreeMap::new(),
         slots_used: 0,
     };

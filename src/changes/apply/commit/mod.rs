@@ -202,13 +202,27 @@ fn begin(
     let used: BTreeSet<_> = changed.chain(sheltering).collect();
     let roots = plan.roots.iter().enumerate();
     let roots = roots.map(|(index, root)| (&*root.scan.host.path, used.contains(&index)));
+    let applied = choices
+        .chosen
+        .iter()
+        .filter(|(_, choice)| !matches!(choice, Choice::KeepHost));
+    let directories = applied.flat_map(|(&index, _)| {
+        let change = &plan.changes[index];
+        (change.paths()).map(move |path| (plan.root_of(change), crate::common::tree::split(path).0))
+    });
+    let git_dirs = choices
+        .refuges
+        .iter()
+        .map(|refuge| &plan.git_dirs[refuge.repository]);
+    let git_dirs = git_dirs.map(|(root, git_dir)| (*root, &**git_dir));
     Transaction::begin(
         dirs,
         staged,
         History::lock(dirs, staged)?,
         &roots.collect::<Vec<_>>(),
         None,
-    )
+    )?
+    .reach(directories.chain(git_dirs))
 }
 
 fn replaced_bytes(step: &Step) -> u64 {

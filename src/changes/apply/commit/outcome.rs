@@ -301,6 +301,10 @@ impl Conflict {
         let take = |side| format!("`safebox commit{flag} {path} --take {side}`");
         let (host, own) = (take("host"), take("box"));
         match self {
+            Self::Unwritable(_) => (
+                13,
+                format!("once you can write there, commit again; or drop the box's with {host}"),
+            ),
             Self::Hidden => (
                 0,
                 format!("a hidden file is never replaced; drop the box's with {host}"),

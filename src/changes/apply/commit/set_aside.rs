@@ -34,7 +34,7 @@ pub fn set_aside(
         Some(node) => {
             let changed = || Error::new(format!("the box's {} changed just now", show(&**path)));
             let own = scan.box_side(item).ok_or_else(changed)?;
-            let kept = stage(&own, transaction.slots(root), slot, None);
+            let kept = stage(&own, transaction.slots(root, path), slot, None);
             let kept = kept.with_context(|| scan.host.cannot("keep", path))?;
             let digest = kept.ok_or_else(changed)?.digest;
             let version = match crate::git::layout::in_git_dir(&scan.host.path, path) {

@@ -49,9 +49,14 @@ pub fn stage_all(
         let take_batch = || work.chunks(SLOTS_PER_RACK).nth(next.fetch_add(1, Relaxed));
         for &(&index, choice) in std::iter::from_fn(take_batch).flatten() {
             let change = &plan.changes[index];
-            let staged = stage_change(plan, index, choice, transaction.slots(plan.root_of(change)))
-                .with_context(|| plan.scan_of(change).host.cannot("commit", &change.path))
-                .inspect_err(|_| next.store(work.len(), Relaxed))?;
+            let staged = stage_change(
+                plan,
+                index,
+                choice,
+                transaction.slots(plan.root_of(change), &change.path),
+            )
+            .with_context(|| plan.scan_of(change).host.cannot("commit", &change.path))
+            .inspect_err(|_| next.store(work.len(), Relaxed))?;
             done.push((index, staged));
             progress.advance(1);
         }

@@ -68,7 +68,7 @@ impl Builder<'_> {
             .filter(|&index| self.plan.changes[index].path == *path);
         let staged = index.and_then(|index| self.versions[index].take());
         let slot = index.filter(|_| staged.is_some()).unwrap_or(spare_slot);
-        let slots = self.transaction.slots(root);
+        let slots = self.transaction.slots(root, path);
         let new = || -> io::Result<_> {
             Ok(match &wish.target {
                 Target::Put(_) if staged.is_some() => staged,

@@ -209,7 +209,7 @@ impl<'a> Hand<'a> {
                 .parent
                 .as_ref()
                 .map(|(.., found)| (found.as_fd(), name));
-            work(self.transaction.slots(step.root), place)
+            work(self.transaction.slots(step.root, &step.path), place)
         };
         attempt().with_context(|| host.cannot("change", &step.path))
     }

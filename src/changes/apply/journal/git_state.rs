@@ -94,7 +94,7 @@ impl Transaction {
                 let after = found.entry((root, host.path)).or_insert(Afterwards {
                     root,
                     host,
-                    slots: self.slots(root),
+                    slots: self.slots(root, host.path),
                     steps: BTreeMap::new(),
                 });
                 after.steps.insert(name, step);

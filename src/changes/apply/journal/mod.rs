@@ -12,6 +12,7 @@
 mod apply;
 pub mod git_state;
 mod guards;
+mod mounts;
 mod recover;
 pub mod step;
 mod update_box;
@@ -33,6 +34,8 @@ pub use self::recover::{recover, recover_box};
 use self::step::{Step, reserve, slot_name};
 pub use self::update_box::{discard_if_spent, discard_if_unused, return_undone, settle};
 use super::history::History;
+use crate::changes::apply::groups;
+use crate::changes::apply::journal::mounts::Mount;
 use crate::changes::copy::copy_entry;
 use crate::changes::format::{self, Draft};
 use crate::common::dirs::{Dirs, create_private};
@@ -52,6 +55,9 @@ pub struct Header {
     /// The id of the commit that this undoes, if it is no commit itself.
     undoes: Option<String>,
     pub roots: Vec<HostRoot>,
+    /// They have a record of their own.
+    #[serde(skip)]
+    mounts: Vec<Mount>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,6 +113,8 @@ pub struct Transaction {
     directory: PathBuf,
     shared_slots: OwnedFd,
     roots: Vec<(Result<Arc<Tree>>, Option<OwnedFd>)>,
+    /// The slots of each of the header's mounts, while they are in use.
+    mount_slots: Vec<OwnedFd>,
     /// Whether the host may have changed. Until then, dropping this removes every trace of it.
     is_sealed: AtomicBool,
 }
@@ -150,6 +158,7 @@ impl Transaction {
                 was_on_disk: staged.store_kind() == StoreKind::Disk,
                 undoes,
                 roots: roots.collect(),
+                mounts: Vec::new(),
             };
             format::write(&directory.join("header"), &header)?;
             header
@@ -173,6 +182,9 @@ impl Transaction {
         });
         Ok(Self {
             roots: roots.collect::<Result<_>>()?,
+            mount_slots: (header.slots_on_mounts().filter(|_| uses_own_slots))
+                .map(|path| open(&path))
+                .collect::<Result<_>>()?,
             shared_slots: open(&directory.join("slots"))?,
             is_sealed: directory.join("journal").exists().into(),
             history,
@@ -197,13 +209,60 @@ impl Transaction {
         found.0.as_ref().map_err(Error::clone)
     }
 
-    pub fn slots(&self, root: usize) -> BorrowedFd<'_> {
-        let own = self.roots.get(root).and_then(|(_, slots)| slots.as_ref());
-        own.unwrap_or(&self.shared_slots).as_fd()
+    /// Gives slots to the mounts that hold `directories`, in which steps are to work.
+    pub fn reach<'a>(
+        mut self,
+        directories: impl Iterator<Item = (usize, &'a Path)>,
+    ) -> Result<Self> {
+        let roots: Vec<_> = self.header.roots.iter().map(|root| &*root.path).collect();
+        self.header.mounts = mounts::holding(&roots, directories);
+        if !self.header.mounts.is_empty() {
+            mounts::record(&self.directory, &self.header.mounts)?;
+            let make = |path: PathBuf| create_private(&path).and_then(|()| open(&path));
+            self.mount_slots = self
+                .header
+                .slots_on_mounts()
+                .map(make)
+                .collect::<Result<_>>()?;
+        }
+        Ok(self)
+    }
+
+    /// The slots from which a rename reaches `path`.
+    pub fn slots(&self, root: usize, path: &Path) -> BorrowedFd<'_> {
+        self.own_slots(root, path)
+            .unwrap_or(&self.shared_slots)
+            .as_fd()
+    }
+
+    fn own_slots(&self, root: usize, path: &Path) -> Option<&OwnedFd> {
+        let mut mounts = self.header.mounts.iter().zip(&self.mount_slots);
+        let on_mount = mounts.find_map(|(mount, slots)| mount.holds(root, path).then_some(slots));
+        on_mount.or_else(|| self.roots.get(root)?.1.as_ref())
+    }
+
+    /// An undo brings back what it can as it was.
+    fn keep_groups(&self, steps: &[Step]) {
+        for step in steps.iter().take_while(|_| groups::are_kept()) {
+            let replaces = step.old().is_some();
+            if step.is_swap()
+                && step.result().is_some()
+                && (replaces || self.header.undoes.is_none())
+                && let Ok(host) = self.host(step.root)
+            {
+                let (slots, name) = (self.slots(step.root, &step.path), slot_name(step.slot));
+                let kept = groups::keep((slots, &name), host, &step.path, replaces);
+                crate::common::error::OrLog::or_log(
+                    kept,
+                    "a committed file has another group than it had",
+                );
+            }
+        }
     }
 
     /// Makes the journal durable, and carries it out. After an error, the host is as it was.
     pub fn carry_out(&self, journal: &Journal, reporter: &dyn Reporter) -> Result<Vec<bool>> {
+        self.keep_groups(&journal.steps);
         format::write(&self.directory.join("guards"), &journal.guards)?;
         format::write(
             &self.directory.join("git"),
@@ -270,7 +329,7 @@ impl Transaction {
     fn sync(&self) -> Result<()> {
         let own = self.roots.iter().filter_map(|(_, slots)| slots.as_ref());
         let mut devices = Vec::new();
-        for slots in own.chain([&self.shared_slots]) {
+        for slots in own.chain(&self.mount_slots).chain([&self.shared_slots]) {
             let device = rustix::fs::fstat(slots).context("cannot sync")?.st_dev;
             if !devices.contains(&device) {
                 devices.push(device);
@@ -284,7 +343,7 @@ impl Transaction {
     fn gather_slots(&self, steps: &[Step]) -> io::Result<()> {
         let shared = self.shared_slots.as_fd();
         for step in steps {
-            let Some((_, Some(own))) = self.roots.get(step.root) else {
+            let Some(own) = self.own_slots(step.root, &step.path) else {
                 continue;
             };
             for slot in std::iter::once(step.slot).chain(step.dropped_slot()) {
@@ -324,7 +383,30 @@ impl Header {
 
     fn own_slots(&self) -> impl Iterator<Item = PathBuf> {
         let roots = self.roots.iter().filter(|root| root.has_own_slots);
-        roots.map(|root| self.slots_in(root))
+        roots
+            .map(|root| self.slots_in(root))
+            .chain(self.slots_on_mounts())
+    }
+
+    fn slots_on_mounts(&self) -> impl Iterator<Item = PathBuf> {
+        let name = format!(".safebox-journal-{}", self.id);
+        (self.mounts.iter()).filter_map(move |mount| {
+            Some(
+                self.roots
+                    .get(mount.root)?
+                    .path
+                    .join(&mount.path)
+                    .join(&name),
+            )
+        })
+    }
+
+    /// With the mounts of the transaction in `directory`.
+    pub(super) fn with_mounts(self, directory: &Path) -> Result<Self> {
+        Ok(Self {
+            mounts: mounts::recorded(directory)?,
+            ..self
+        })
     }
 
     fn remove_own_slots(&self) -> Result<()> {
@@ -339,7 +421,7 @@ impl Header {
 fn clear(directory: &Path) -> Result<()> {
     format::remove(&directory.join("journal"))?;
     if let Ok(Some(header)) = format::read::<Header>(&directory.join("header")) {
-        header.remove_own_slots()?;
+        header.with_mounts(directory)?.remove_own_slots()?;
     }
     remove_tree(directory).with_context(|| format!("cannot remove {}", show(directory)))
 }

@@ -143,7 +143,7 @@ fn finish(
     let Some(journal) = Journal::load(&directory)? else {
         return clear_unsealed(&directory, reporter);
     };
-    let header = read::<Header>(&directory, "header")?;
+    let header = read::<Header>(&directory, "header")?.with_mounts(&directory)?;
     let what = describe(Some(&header));
     let outcome = format::read::<Vec<bool>>(&directory.join("outcome"))?;
     let has_slots = header.own_slots().all(|slots| slots.exists());

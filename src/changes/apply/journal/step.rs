@@ -219,6 +219,17 @@ fn swap(slot: Place, host: Place, old: Option<Node>, has_new: bool) -> io::Resul
     };
     match moved {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        // A mount point stays, emptied, as does a directory that only another user can move.
+        Err(error)
+            if old.is_directory()
+                && !has_new
+                && matches!(
+                    Errno::from_io_error(&error),
+                    Some(Errno::BUSY | Errno::XDEV | Errno::ACCESS)
+                ) =>
+        {
+            return Ok(false);
+        }
         other => other?,
     };
     // An editor may have saved between the check and the rename; then its file goes back.

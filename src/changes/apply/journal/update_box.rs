@@ -283,7 +283,9 @@ fn put(editor: &mut Editor, transaction: &Transaction, path: &Path, entry: &Retu
         Own::Unchanged => return Ok(()),
         Own::Deletion => return editor.delete(path),
         Own::Slot(slot) => {
-            let slots = transaction.slots(entry.step.root).try_clone_to_owned();
+            let slots = transaction
+                .slots(entry.step.root, &entry.step.path)
+                .try_clone_to_owned();
             (slots.with_context(failure)?, slot_name(slot), None)
         }
         Own::Mode(mode) => match host.parent(path).with_context(failure)? {

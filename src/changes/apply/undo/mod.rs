@@ -94,7 +94,12 @@ fn undo_in(
     let roots: Vec<_> = roots
         .map(|(index, root)| (&*root.path, is_used(index)))
         .collect();
-    let transaction = Transaction::begin(dirs, staged, history, &roots, Some(id))?;
+    let transaction = Transaction::begin(dirs, staged, history, &roots, Some(id))?.reach(
+        taken
+            .iter()
+            .filter(|it| it.step.is_swap())
+            .map(|it| (it.step.root, crate::common::tree::split(&it.step.path).0)),
+    )?;
     let mut sorted = Sorted::new(&transaction, &taken, &values, options.even_if_open)?;
     if !sorted.obstacles.is_empty() && !options.keep_edits {
         return Err(refusal(staged, &sorted.obstacles));
@@ -150,7 +155,12 @@ fn reversal(
     }
     for &(Taken { step, unit }, now) in &sorted.reversible {
         let host = transaction.host(step.root)?;
-        let reversed = reverse(step, now, kept.as_fd(), transaction.slots(step.root));
+        let reversed = reverse(
+            step,
+            now,
+            kept.as_fd(),
+            transaction.slots(step.root, &step.path),
+        );
         steps.push((
             reversed.with_context(|| host.cannot("restore", &step.path))?,
             unit,

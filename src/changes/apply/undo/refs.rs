@@ -181,7 +181,9 @@ impl Builder<'_> {
                 new => Action::Swap { old, new },
             };
             reserve(
-                self.refs.transaction.slots(self.refs.record.root),
+                self.refs
+                    .transaction
+                    .slots(self.refs.record.root, &self.refs.record.git_dir),
                 *self.slot,
             )?;
             self.add(&path, action, dropped).base = Some(left);
@@ -191,7 +193,10 @@ impl Builder<'_> {
 
     /// Puts a file, or else a directory, in the next slot.
     fn fill(&self, bytes: Option<&[u8]>) -> io::Result<Box<Version>> {
-        let slots = self.refs.transaction.slots(self.refs.record.root);
+        let slots = self
+            .refs
+            .transaction
+            .slots(self.refs.record.root, &self.refs.record.git_dir);
         let name = reserve(slots, *self.slot)?;
         match bytes {
             Some(bytes) => drop(write_file(slots, &name, 0o644, bytes)?),

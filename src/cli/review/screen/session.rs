@@ -315,6 +315,9 @@ impl<'a> Session<'a> {
     fn take(&mut self, take: Take) {
         self.notice = match (self.conflict(), take) {
             (None, _) => Some("This is no conflict"),
+            (Some(Conflict::Unwritable(_)), Take::Box | Take::Markers) => {
+                Some("You cannot write this on the host")
+            }
             (Some(Conflict::Hidden), Take::Box | Take::Markers) => {
                 Some("A hidden file is never replaced")
             }
