@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::changes::sync;
+use crate::changes::{steps, sync};
 use crate::common::error::{Context, Error, Result};
 use crate::common::stored;
 use crate::questions::{Decision, Listing};
@@ -37,6 +37,7 @@ pub enum Request {
     /// Record how the run ends, for `wait`.
     KeepResults,
     Sync(sync::Request),
+    Rewind(steps::RewindRequest),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +48,8 @@ pub struct Response {
     pub had_already: bool,
     #[serde(default)]
     pub synced: Option<sync::Summary>,
+    #[serde(default)]
+    pub rewound: Option<steps::Rewound>,
 }
 
 pub type Reply = Result<Response>;

@@ -5,6 +5,7 @@
 mod changes;
 mod place;
 mod start;
+mod steps;
 mod system;
 mod timing;
 mod work;
@@ -19,13 +20,14 @@ const USER: u32 = 54321;
 
 type Group = (&'static str, fn(&Place));
 
-const GROUPS: [Group; 10] = [
+const GROUPS: [Group; 11] = [
     ("start", start::compare),
     ("revert", changes::revert),
     ("status", changes::status),
     ("diff", changes::diff),
     ("commit", changes::commit),
     ("builds", work::builds),
+    ("steps", steps::compare_all),
     ("open", work::opens),
     ("pty", work::terminal),
     ("packages", system::packages),

@@ -57,6 +57,12 @@ pub enum Event {
         file: String,
         outcome: String,
     },
+    /// The box has a new step, which changed so many paths.
+    Step {
+        id: u64,
+        label: String,
+        paths: usize,
+    },
     /// Events that came after the run had used up its share of the log.
     Dropped {
         count: u64,
@@ -105,6 +111,7 @@ impl Event {
             Self::Connection { target }
             | Self::SecretUsed { target, .. }
             | Self::Grant { target, .. } => vec![target],
+            Self::Step { label, .. } => vec![label],
             Self::Refusal { target, reason, .. } => vec![target, reason],
             Self::Question {
                 process, target, ..

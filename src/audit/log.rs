@@ -24,7 +24,7 @@ const SHARE_OF_A_RUN: usize = 512 << 10;
 const LONGEST_TEXT: usize = 2048;
 const LONGEST_LIST: usize = 256;
 /// A shorter value would be found in innocent words.
-const SHORTEST_SECRET: usize = 6;
+pub(super) const SHORTEST_SECRET: usize = 6;
 
 pub struct Log(Option<Mutex<Writer>>);
 
@@ -37,7 +37,7 @@ struct Writer {
     run: String,
     secrets: Vec<SecretBytes>,
     /// Bytes used of each share.
-    used: [usize; 5],
+    used: [usize; 6],
     dropped: u64,
     /// Taken by the first failure.
     reporter: Option<Arc<dyn Reporter>>,
@@ -70,7 +70,7 @@ impl Log {
                 last_lines: Vec::new(),
                 run: run.to_owned(),
                 secrets: secret_values(policy),
-                used: [0; 5],
+                used: [0; 6],
                 dropped: 0,
                 reporter: Some(Arc::clone(reporter)),
             };
@@ -94,7 +94,8 @@ impl Log {
             Event::Connection { .. } => 1,
             Event::SecretUsed { .. } => 2,
             Event::Login { .. } => 3,
-            _ => 4,
+            Event::Step { .. } => 4,
+            _ => 5,
         };
         let is_last = matches!(event, Event::Exit { .. });
         let line = writer.line(event);
@@ -167,7 +168,7 @@ impl Writer {
     }
 }
 
-fn redact(text: &mut String, secrets: &[SecretBytes]) {
+pub(super) fn redact(text: &mut String, secrets: &[SecretBytes]) {
     for secret in secrets.iter().flat_map(|it| str::from_utf8(it.expose())) {
         if text.contains(secret) {
             *text = text.replace(secret, "[redacted]");
@@ -183,7 +184,7 @@ fn redact(text: &mut String, secrets: &[SecretBytes]) {
 }
 
 /// The values, as events would spell them, of secret variables and of credentials in the command.
-fn secret_values(policy: &Policy) -> Vec<SecretBytes> {
+pub(super) fn secret_values(policy: &Policy) -> Vec<SecretBytes> {
     let is_secret = |name: &str| {
         is_credential_name(name)
             || policy.rules.iter().any(|rule| match &rule.setting {

@@ -3,6 +3,7 @@
 mod event;
 mod log;
 mod read;
+mod redactor;
 mod stream;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 pub use event::Event;
 pub use log::Log;
 pub use read::{RecordedRun, read};
+pub use redactor::Redactor;
 
 use crate::common::dirs::Dirs;
 

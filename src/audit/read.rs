@@ -138,6 +138,7 @@ fn lines_of(event: &Event) -> Vec<(&'static str, String)> {
         Event::Answer { id, answer, by } => ("answered", format!("#{id}: {answer} ({by})")),
         Event::Grant { access, target } => ("granted", format!("{access} {target}")),
         Event::Login { file, outcome } => ("login", format!("{file}: {outcome}")),
+        Event::Step { id, label, .. } => ("step", format!("{id}: {label}")),
         Event::Dropped { count } => (
             "dropped",
             format!("{count} more, past the run's share of the log"),

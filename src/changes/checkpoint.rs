@@ -1,4 +1,5 @@
-//! Copies of a box as it was, and comparisons between two boxes.
+//! Checkpoints, and comparisons between two boxes. A checkpoint is a named step; one that an older
+//! safebox made is a copy of the box.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -17,6 +18,7 @@ use super::plan::ChangePlan;
 use super::plan::outline::Outline;
 use super::plan::scan_upper::UpperScan;
 use super::side::Side;
+use super::steps;
 use super::tidy::tidy;
 use crate::common::dirs::create_private;
 use crate::common::error::{Context, Error, Result};
@@ -34,8 +36,13 @@ pub fn has_checkpoints(staged: &StagedBox) -> bool {
 
 pub fn checkpoints(staged: &StagedBox) -> Vec<BoxName> {
     let entries = fs::read_dir(shelf(staged)).into_iter().flatten().flatten();
-    let names = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let copies = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let names = copies.chain(steps::names(&staged.steps_dir()).into_keys());
     names.collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+pub fn is_copied_checkpoint(staged: &StagedBox, name: &BoxName) -> bool {
+    shelf(staged).join(name.as_str()).exists()
 }
 
 fn layer_in(directory: &Path, root: &Root) -> Layer {
@@ -56,35 +63,12 @@ fn draft(staged: &StagedBox) -> Result<PathBuf> {
     create_private(&draft).map(|()| draft)
 }
 
-/// Remembers the box as it is. A live run may go on meanwhile.
-pub fn create_checkpoint(staged: &StagedBox, name: &BoxName) -> Result<()> {
-    let place = shelf(staged).join(name.as_str());
-    if place.exists() {
-        let flag = staged.name().flag();
-        return Err(
-            Error::new(format!("there is already a checkpoint named {name}")).hint(format!(
-                "choose another name, or remove it with `safebox checkpoint{flag} --delete {name}`"
-            )),
-        );
-    }
-    let draft = draft(staged)?;
-    let failure = || format!("cannot make checkpoint {name}");
-    let (runs, base_contents) = (Runs::load(staged)?, BaseContents::of(staged));
-    let build = || {
-        for own in Layer::all_of(staged) {
-            let copy = layer_in(&draft, &own.root);
-            copy_tree(&own.root.upper, &copy.root.upper).with_context(failure)?;
-            copy_tree(&own.base_index, &copy.base_index).with_context(failure)?;
-            UpperScan::take(staged, copy, &runs, &base_contents)?.save_for_good()?;
-        }
-        create_private(&shelf(staged))?;
-        fs::rename(&draft, &place).with_context(failure)
-    };
-    build().inspect_err(|_| drop(remove_tree(&draft)))
-}
-
 pub fn delete_checkpoint(staged: &StagedBox, name: &BoxName) -> Result<()> {
-    staged.throw_away(&find(staged, name)?)
+    let place = find(staged, name)?;
+    match is_copied_checkpoint(staged, name) {
+        true => staged.throw_away(&place),
+        false => steps::forget_name(staged, name),
+    }
 }
 
 fn find(staged: &StagedBox, name: &BoxName) -> Result<PathBuf> {

@@ -206,7 +206,7 @@ impl World {
 
         let staged =
             StagedBox::open_or_create(dirs, project, name, Some(StoreKind::Disk), &Silent).unwrap();
-        let beginning = before_run(&staged, "run", &["true".into()], Vec::new()).unwrap();
+        let beginning = before_run(&staged, "run", "true".into(), Vec::new()).unwrap();
         beginning.record(&staged).unwrap();
         write(&staged.roots()[0].upper, upper);
         after_run(&staged, "run", 0).unwrap();

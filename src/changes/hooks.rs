@@ -1,6 +1,5 @@
 //! What the supervisor calls around a run, with the box locked. All is cheap if it is empty.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::base::runs::Runs;
@@ -26,7 +25,7 @@ pub struct Beginning {
 pub fn before_run(
     staged: &StagedBox,
     run_id: &str,
-    command: &[OsString],
+    command: String,
     shown: Vec<PathBuf>,
 ) -> Result<Beginning> {
     let mut runs = Runs::load(staged)?;

@@ -22,6 +22,7 @@ mod overwrite;
 mod plan;
 mod settle_snapshot;
 mod side;
+pub mod steps;
 pub mod sync;
 mod three_way;
 mod tidy;
@@ -32,18 +33,19 @@ pub use apply::commit::{commit, preview};
 pub use apply::discard::discard_shown;
 pub use apply::groups::{prepare_to_keep_groups, serve_groups};
 pub use apply::history::{Event, events, gc, last_committed_box, project_with_history};
-pub use apply::journal::{discard_if_spent, recover, recover_box};
+pub use apply::journal::{discard_if_spent, discard_if_unused, recover, recover_box};
 pub use apply::revert::revert_paths;
 pub use apply::selection::{Selection, Take, locate};
 pub use apply::undo::{Obstacle, UndoOptions, nothing_to_undo, undo};
 pub use apply::writers::look_for_writers;
 pub use base::collect::{collect_all_contents, collect_contents_if_due};
+pub use base::version::BaseContents;
 pub use branch::commits::{BoxCommits, OnlyInCommits};
 pub use branch::uncommitted::Stays;
 pub use branch::{BranchPlan, BranchRequest};
 pub use change::{Change, Conflict, Kind, Wait, count};
 pub use checkpoint::{
-    checkpoints, create_checkpoint, delete_checkpoint, has_checkpoints, no_such_checkpoint,
+    checkpoints, delete_checkpoint, has_checkpoints, is_copied_checkpoint, no_such_checkpoint,
     revert_to,
 };
 pub use copy::copy_tree;

@@ -161,6 +161,9 @@ struct RunOptions {
     /// Bring the host's edits in again, as a new box does
     #[arg(long, conflicts_with = "no_follow")]
     follow: bool,
+    /// Record no steps, so that a reboot loses a box in memory
+    #[arg(long)]
+    no_steps: bool,
     /// Be uid 0 inside, with no privileges
     #[arg(long)]
     root: bool,
@@ -295,6 +298,7 @@ impl Flags {
         );
         rules.switch("--nested", programs.nested, Setting::Nested(true));
         rules.switch("--no-sudo", programs.no_sudo, Setting::Sudo(false));
+        rules.switch("--no-steps", options.no_steps, Setting::Steps(false));
         rules.switch("--root", options.root, Setting::Root(true));
         rules.switch("--no-audit", options.no_audit, Setting::Audit(false));
         Ok(rules.0)

@@ -17,6 +17,7 @@ mod policy;
 mod review;
 mod runs;
 mod standing;
+mod steps;
 mod sudo;
 pub mod ui;
 
@@ -78,6 +79,8 @@ enum Command {
     Inspect(inspect::Command),
     #[command(flatten)]
     Apply(apply::Command),
+    #[command(flatten)]
+    Steps(steps::Command),
     #[command(flatten)]
     Boxes(boxes::Command),
     #[command(flatten)]
@@ -233,12 +236,14 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
         has_reported_loss: Cell::default(),
         has_found_box: Cell::default(),
     };
+    invocation.restore_lost_box();
     crate::changes::recover(&invocation.dirs, &invocation.cwd, &ui);
     match command {
         Command::Start(command) => command.run(&invocation),
         Command::Runs(command) => command.run(&invocation),
         Command::Inspect(command) => command.run(&invocation),
         Command::Apply(command) => command.run(&invocation),
+        Command::Steps(command) => command.run(&invocation),
         Command::Boxes(command) => command.run(&invocation),
         Command::Policy(command) => command.run(&invocation),
         Command::Machine(command) => command.run(&invocation),

@@ -79,6 +79,10 @@ impl Dirs {
         self.state.join("contents")
     }
 
+    pub fn steps(&self) -> PathBuf {
+        self.state.join("steps")
+    }
+
     pub fn own(&self) -> impl Iterator<Item = &Path> {
         [Some(&self.config), Some(&self.state), self.memory.as_ref()]
             .into_iter()

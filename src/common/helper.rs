@@ -26,11 +26,16 @@ pub const SYNC: &str = "safebox-syncfs";
 pub const TIDY_CGROUP: &str = "safebox-tidy-cgroup";
 
 pub fn start_detached(title: &str, arguments: &[&OsStr]) -> io::Result<()> {
+    start(title, arguments).map(drop)
+}
+
+/// For a caller that lives on, and so must reap it.
+pub fn start(title: &str, arguments: &[&OsStr]) -> io::Result<Pid> {
     if cfg!(any(test, fuzzing)) {
         return Err(io::Error::other("this program is not safebox"));
     }
     let null = File::options().read(true).write(true).open("/dev/null")?;
-    sys::process::reexec(title, arguments, [null.as_fd(); 3], UnshareFlags::empty()).map(drop)
+    sys::process::reexec(title, arguments, [null.as_fd(); 3], UnshareFlags::empty())
 }
 
 /// Starts a helper that calls `channel`.

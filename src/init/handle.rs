@@ -16,7 +16,7 @@ use crate::sys;
 /// Dropping it ends the run.
 pub struct Init {
     /// Until it has been reaped.
-    pid: Option<Pid>,
+    pub pid: Option<Pid>,
     pub channel: ToInit,
     pub has_reported_end: bool,
 }

@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::store::notes_dir;
 use super::{BoxName, StagedBox, store};
 use crate::common::dirs::{self, Dirs, StoreKind};
-use crate::common::error::Error;
-use crate::common::error::OrLog;
+use crate::common::error::{Error, OrLog, Result};
 use crate::common::helper;
 use crate::common::text::{age, show};
 use crate::common::{clock, stored};
@@ -49,6 +48,26 @@ impl StagedBox {
                 .or_log("the box is not synced to disk");
         }
     }
+
+    /// For a live box, which is at risk from its first change on.
+    pub fn note_risk_once(&self) {
+        if !self.risk_note().exists() {
+            self.note_risk();
+        }
+    }
+
+    /// Drops the box and leaves its note, so that it still counts as lost.
+    pub fn discard_as_lost(self) -> Result<()> {
+        self.throw_away(self.dir())
+    }
+}
+
+/// Whether the box had changes in memory, and is gone.
+pub fn is_lost(dirs: &Dirs, project: &Path, name: &BoxName) -> bool {
+    notes_dir(dirs)
+        .join(store::entry_name(project, name))
+        .exists()
+        && !super::exists(dirs, project, name)
 }
 
 /// The process that `note_risk` starts. A note that was written meanwhile stays.

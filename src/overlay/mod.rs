@@ -15,7 +15,7 @@ mod staged_box;
 mod store;
 mod upkeep;
 
-pub use at_risk::{forget_old_losses, sync_and_clear, take_loss};
+pub use at_risk::{forget_old_losses, is_lost, sync_and_clear, take_loss};
 pub use caches::SYSTEM_LAYER;
 pub use carried::carried;
 pub use kept::Kept;
@@ -24,7 +24,10 @@ pub use mount_table::{all_beneath as mounts_beneath, first_beneath as first_moun
 pub use name::BoxName;
 pub use remove::remove_tree;
 pub use runs::{Claim, LiveMount, RunRecord};
-pub use siblings::{contents_dir, contents_dirs, live_siblings, records_dirs};
+pub use siblings::{
+    contents_dir, contents_dirs, exists, live_siblings, records_dirs, steps_dir, steps_dirs,
+    steps_dirs_using,
+};
 pub use staged_box::{Root, StagedBox};
 pub use store::remove_leftover;
 pub use store::{key as path_key, lock_directory};

@@ -81,6 +81,7 @@ impl Claim {
     pub fn release(&self, _locked: &StagedBox) {
         let _ = fs::remove_file(&self.path);
         let _ = fs::remove_file(socket_beside(&self.path));
+        let _ = fs::remove_file(inner_socket_beside(&self.path));
     }
 }
 
@@ -102,6 +103,7 @@ impl StagedBox {
     pub fn forget_dead_runs(&self) {
         for stale in self.run_files().filter(|path| !is_claimed(path)) {
             let _ = fs::remove_file(socket_beside(&stale));
+            let _ = fs::remove_file(inner_socket_beside(&stale));
             let _ = fs::remove_file(stale);
         }
     }
@@ -139,6 +141,11 @@ impl StagedBox {
         socket_beside(&self.runs_dir().join(run_id))
     }
 
+    /// Where it takes those of its own processes.
+    pub fn inner_socket_of(&self, run_id: &str) -> PathBuf {
+        inner_socket_beside(&self.runs_dir().join(run_id))
+    }
+
     fn run_files(&self) -> impl Iterator<Item = PathBuf> {
         let entries = fs::read_dir(self.runs_dir())
             .into_iter()
@@ -153,6 +160,12 @@ impl StagedBox {
 fn is_claimed(path: &Path) -> bool {
     File::open(path)
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// It is outside the claims' directory, which init covers with its scratch space.
+fn inner_socket_beside(claim: &Path) -> PathBuf {
+    let runs = claim.parent().unwrap_or(claim);
+    runs.with_file_name(socket_beside(claim).file_name().unwrap_or_default())
 }
 
 fn socket_beside(claim: &Path) -> PathBuf {

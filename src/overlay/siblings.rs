@@ -17,6 +17,37 @@ pub fn contents_dirs(dirs: &Dirs) -> impl Iterator<Item = PathBuf> + use<> {
     entries.flatten().map(|entry| entry.path())
 }
 
+/// Where a box's steps are. They outlast it.
+pub fn steps_dir(dirs: &Dirs, project: &Path, name: &BoxName) -> PathBuf {
+    dirs.steps().join(store::entry_name(project, name))
+}
+
+/// Those of every box.
+pub fn steps_dirs(dirs: &Dirs) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(dirs.steps()).into_iter().flatten();
+    entries.flatten().map(|entry| entry.path())
+}
+
+/// Those of the boxes that use a directory of contents.
+pub fn steps_dirs_using(dirs: &Dirs, contents_dir: &Path) -> impl Iterator<Item = PathBuf> {
+    let name = |path: &Path| {
+        path.file_name()
+            .unwrap_or_default()
+            .as_encoded_bytes()
+            .to_vec()
+    };
+    let key = name(contents_dir);
+    steps_dirs(dirs).filter(move |steps| name(steps).starts_with(&key))
+}
+
+/// It takes no lock.
+pub fn exists(dirs: &Dirs, project: &Path, name: &BoxName) -> bool {
+    let stores = Store::existing(dirs).unwrap_or_default();
+    stores
+        .iter()
+        .any(|store| store.place_of(project, name).exists())
+}
+
 /// The records of each box that uses a directory of contents. No box is locked.
 pub fn records_dirs(dirs: &Dirs, contents_dir: &Path) -> Option<Vec<PathBuf>> {
     let key = contents_dir.file_name()?.as_encoded_bytes();

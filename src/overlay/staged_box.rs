@@ -8,6 +8,7 @@
 //! granted.json   the paths that the user let runs stage
 //! records/       what `changes` knows about the uppers
 //! runs/          a locked file and a socket for each live run
+//! RUN.socket     where a live run's own processes reach its supervisor
 //! mounted        locked until the last run's mounts are gone
 //! filled, tight  there once a run has run out of room, or may have
 //! ```
@@ -312,6 +313,12 @@ impl StagedBox {
     /// Where the project's boxes keep the contents of their bases.
     pub fn contents_dir(&self) -> PathBuf {
         self.store.contents.join(store::key(self.project()))
+    }
+
+    pub fn steps_dir(&self) -> PathBuf {
+        self.store
+            .steps
+            .join(store::entry_name(self.project(), self.name()))
     }
 
     pub fn records_dir(&self) -> PathBuf {

@@ -21,6 +21,7 @@ pub struct Store {
     pub risk_notes: PathBuf,
     pub kept: PathBuf,
     pub contents: PathBuf,
+    pub steps: PathBuf,
 }
 
 impl Store {
@@ -32,6 +33,7 @@ impl Store {
                 risk_notes: notes_dir(dirs),
                 kept: dirs.kept(),
                 contents: dirs.contents(),
+                steps: dirs.steps(),
             }),
             StoreKind::Disk => Some(Self::disk(dirs)),
         }
@@ -44,6 +46,7 @@ impl Store {
             risk_notes: notes_dir(dirs),
             kept: dirs.kept(),
             contents: dirs.contents(),
+            steps: dirs.steps(),
         }
     }
 

@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use super::kept::PLACE;
 use super::store::{self, Store};
 use super::{StagedBox, remove_tree};
-use crate::common::dirs::Dirs;
+use crate::common::dirs::{Dirs, create_private};
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
 
@@ -60,6 +61,39 @@ impl StagedBox {
             error.hint("it is still in memory; free some disk space, or commit it")
         })?;
         self.discard()
+    }
+
+    /// Gives an empty box the changes, records and caches of another of its project.
+    pub fn copy_from(
+        &mut self,
+        source: &Self,
+        copy_tree: fn(&Path, &Path) -> io::Result<()>,
+    ) -> Result<()> {
+        let replace = |from: &Path, to: &Path| {
+            (remove_tree(to).and_then(|()| copy_tree(from, to)))
+                .with_context(|| format!("cannot copy the box {}", source.name()))
+        };
+        // The deepest first, since a directory within a root does not become one.
+        let mut roots: Vec<_> = source.roots().iter().collect();
+        roots.sort_by_key(|root| std::cmp::Reverse(root.host.as_os_str().len()));
+        for root in roots {
+            let own = self.stage(&root.host, &root.hidden)?;
+            replace(&root.upper, &own.upper)?;
+        }
+        for cache in source.filled_caches() {
+            let own = self
+                .dir()
+                .join(cache.dir.strip_prefix(source.dir()).unwrap_or(&cache.dir));
+            create_private(&own)?;
+            replace(&cache.upper, &own.join("upper"))?;
+            replace(&cache.dir.join(PLACE), &own.join(PLACE))?;
+        }
+        replace(&source.records_dir(), &self.records_dir())?;
+        replace(
+            &source.dir().join("granted.json"),
+            &self.dir().join("granted.json"),
+        )?;
+        self.set_follows(source.follows())
     }
 
     /// Whether `store` holds this very box, as it is now, and not another of the same name.

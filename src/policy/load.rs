@@ -135,6 +135,7 @@ pub fn load(
         follow: None,
         clipboard: false,
         on_hangup: super::OnHangup::End,
+        steps: true,
         audit: true,
         rules: Vec::new(),
         dirs: dirs.clone(),
@@ -331,6 +332,7 @@ impl Policy {
             Setting::Clipboard(on) => self.clipboard = *on,
             Setting::OnHangup(action) => self.on_hangup = *action,
             Setting::Follow(on) => self.follow = Some(*on),
+            Setting::Steps(on) => self.steps = *on,
             Setting::Root(on) => self.as_root = *on,
             Setting::Audit(on) => self.audit = *on,
             _ => {}

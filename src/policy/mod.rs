@@ -61,6 +61,7 @@ pub struct Policy {
     pub follow: Option<bool>,
     pub clipboard: bool,
     pub on_hangup: OnHangup,
+    pub steps: bool,
     pub audit: bool,
     /// What all of the above was resolved from, weakest first.
     pub rules: Vec<Rule>,

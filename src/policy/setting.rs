@@ -52,6 +52,7 @@ pub enum Setting {
     Follow(bool),
     Clipboard(bool),
     OnHangup(super::OnHangup),
+    Steps(bool),
     Questions(Questions),
     Root(bool),
     Sudo(bool),
@@ -81,6 +82,7 @@ impl Setting {
                 | Self::Clipboard(false)
                 | Self::OnHangup(super::OnHangup::End)
                 | Self::Audit(true)
+                | Self::Steps(true)
         )
     }
 
@@ -133,6 +135,7 @@ impl Setting {
             Self::Clipboard(on) => ("run.clipboard", on.to_string()),
             Self::OnHangup(action) => ("run.on_hangup", <&str>::from(action).into()),
             Self::Follow(on) => ("run.follow", on.to_string()),
+            Self::Steps(on) => ("run.steps", on.to_string()),
             Self::Root(on) => ("run.root", on.to_string()),
             Self::Sudo(on) => ("run.sudo", on.to_string()),
             Self::Nested(on) => ("run.nested", on.to_string()),

@@ -97,7 +97,7 @@ impl Session {
         answered: Option<&Subject>,
     ) {
         if lock(&self.questions).note_refusal(access, &target, cure, answered) {
-            self.audit.record(Event::Refusal {
+            self.record(Event::Refusal {
                 access: access.into(),
                 target,
                 reason: reason.into(),

@@ -16,7 +16,7 @@ use super::session::Session;
 use super::siblings::{self, Shared};
 use super::start::Started;
 use super::terminal::{Choice, Relay};
-use super::{follow, requests};
+use super::{follow, requests, steps};
 use crate::common::error::{Context, Error, Result};
 use crate::common::exit;
 use crate::common::sync::lock;
@@ -221,6 +221,7 @@ impl<'a> EventLoop<'a> {
             self.run.room.look(&*self.session.reporter);
         }
         if self.follows_from.take_if(|time| now >= *time).is_some() {
+            steps::start(self.session, self.run.init.pid);
             follow::start(self.session);
         }
         if self.settles_at.take_if(|time| now >= *time).is_some() {

@@ -36,7 +36,8 @@ pub fn begin(
     policy.follow.map_or(Ok(()), |on| staged.set_follows(on))?;
     let shown = exposures.iter().filter(|exposure| !exposure.is_cache);
     let shown = shown.map(|exposure| exposure.host.clone()).collect();
-    let beginning = changes::before_run(staged, run_id, &policy.command, shown)?;
+    let command = super::steps::begin(session, staged, run_id);
+    let beginning = changes::before_run(staged, run_id, command, shown)?;
     let flag = staged.name().flag();
     if !staged.follows() && policy.follow.is_none() {
         reporter.note(format!(
@@ -173,7 +174,7 @@ fn step(session: &Session, request: Option<&Request>) -> Result<Summary> {
 }
 
 /// An overlay caches the names that it has looked up, and must be told to forget them.
-fn refresh(session: &Session) -> io::Result<()> {
+pub fn refresh(session: &Session) -> io::Result<()> {
     let view = lock(&session.view);
     let overlays = view.iter().flat_map(|view| &view.overlays);
     (overlays.filter(|overlay| !overlay.exposure.is_cache))

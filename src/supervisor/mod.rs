@@ -17,6 +17,7 @@ mod salvage;
 mod session;
 mod siblings;
 mod start;
+mod steps;
 pub mod terminal;
 
 use std::fs::File;
@@ -30,6 +31,7 @@ pub use self::outcome::Outcome;
 use self::outcome::{is_disposable, keep_or_discard};
 use self::session::Session;
 pub use self::start::HANDLED;
+pub use self::steps::inside;
 use self::terminal::UserTerminal;
 use crate::common::dirs::{Dirs, StoreKind};
 use crate::common::error::{Context, Error, Result};
@@ -69,6 +71,7 @@ impl Run<'_> {
             &self.policy,
             &self.network()?,
             staged.as_ref(),
+            "(the run's own socket)".as_ref(),
             Abi::probe()?,
             self.dirs,
             &*self.reporter,
@@ -164,6 +167,7 @@ impl Run<'_> {
         trace.step("command");
         drop(following);
         follow::finish(&session);
+        let label = steps::finish(&session);
         let refusals = end_network(&session);
 
         let staged = session.lock_box()?;
@@ -187,6 +191,9 @@ impl Run<'_> {
             .tell((1..exit::TIMED_OUT).contains(&status), dirs, &*reporter);
         let reading = leave_box(&session, &staged, run_id, status)
             .inspect_err(|error| reporter.warn_of(error));
+        label
+            .into_iter()
+            .for_each(|label| steps::record_end(&session, &staged, label));
         started.signal_mask.restore();
         drop(started);
 

@@ -1,18 +1,18 @@
-//! What the supervisor does for `allow`, `requests`, `answer`, `sync` and `kill`.
+//! What the supervisor does for `allow`, `requests`, `answer`, `sync`, `rewind` and `kill`.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::asking::release;
-use super::follow;
 use super::session::Session;
+use super::{follow, steps};
 use crate::common::error::{Error, Result};
 use crate::common::sync::lock;
 use crate::control::{Reply, Request, Response};
 use crate::questions::{Decision, Outcome, Question, Subject};
 
 pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
-    let (mut had_already, mut synced) = (false, None);
+    let (mut had_already, mut synced, mut rewound) = (false, None, None);
     match request {
         Request::AllowPath { path, writable } => {
             let mut covered = Vec::new();
@@ -30,6 +30,7 @@ pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
         Request::AllowHost(rule) => session.grant_host(&rule.parse()?)?,
         Request::Publish(port) => session.publish(port.parse()?)?,
         Request::Sync(request) => synced = Some(follow::sync(session, &request)?),
+        Request::Rewind(request) => rewound = Some(steps::rewind(session, &request, false)?),
         Request::Questions => {}
         Request::KeepResults => drop(session.keep_results()?),
         Request::Answer { id, decision } => answer(session, id, decision)?,
@@ -46,6 +47,7 @@ pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
         questions,
         had_already,
         synced,
+        rewound,
     })
 }
 

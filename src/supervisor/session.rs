@@ -34,6 +34,8 @@ pub struct Session {
     /// This and `network` are there from when init reports them until the run ends.
     pub view: Mutex<Option<LiveView>>,
     pub following: Following,
+    pub stepping: super::steps::Stepping,
+    pub redactor: audit::Redactor,
     pub network: Mutex<Option<net::Network>>,
     pub questions: Mutex<PendingQuestions>,
     pub last_question: Mutex<u64>,
@@ -110,6 +112,8 @@ impl Session {
             ),
             allowed_programs: Mutex::default(),
             files: Mutex::new(policy.files.clone()),
+            redactor: audit::Redactor::of(&policy),
+            stepping: Default::default(),
             policy,
             dirs: dirs.clone(),
             reporter,
@@ -148,6 +152,12 @@ impl Session {
             .as_ref()
             .map(|view| view.namespace.clone())
             .ok_or_else(has_ended)
+    }
+
+    /// For the audit log, and for the agent if it is a refusal.
+    pub fn record(&self, event: audit::Event) {
+        self.stepping.overhear(&event);
+        self.audit.record(event);
     }
 
     pub fn wake(&self) {
@@ -190,7 +200,7 @@ pub struct NetworkLink(pub Arc<Session>);
 
 impl net::Supervisor for NetworkLink {
     fn record(&self, event: net::Event) {
-        self.0.audit.record(event.into());
+        self.0.record(event.into());
     }
 
     fn ask(&self, question: net::Question, reply: Box<dyn FnOnce(net::Answer) + Send>) {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -15,6 +15,7 @@ use super::follow;
 use super::room::Room;
 use super::session::{LiveView, NetworkLink, Session};
 use super::siblings::Shared;
+use super::steps;
 use super::terminal::{Relay, UserTerminal};
 use super::{calls, features};
 use crate::common::dirs::Dirs;
@@ -28,7 +29,7 @@ use crate::init::{self, Init, Order, PtySettings, Ready, Report, Spec, ViewSpec}
 use crate::isolation::{Abi, MountPlan, Staging};
 use crate::limits::Enforcement;
 use crate::overlay::{Kept, RunRecord, StagedBox};
-use crate::policy::{Access, FileGrant, Origin, Policy, Questions};
+use crate::policy::{Access, FileGrant, OWN_PROGRAMS, Origin, Policy, Questions};
 use crate::sys::signal::{Mask, Signals};
 use crate::system::{self, SystemLayer};
 use crate::{audit, control, net, sys};
@@ -81,6 +82,7 @@ pub fn start(
         policy,
         &network,
         Some(staged),
+        &staged.inner_socket_of(run_id),
         session.abi,
         &session.dirs,
         &*session.reporter,
@@ -89,6 +91,7 @@ pub fn start(
     staging.mirror_where(|directory| session.owners.need_mirror(directory));
     let beginning = follow::begin(session, staged, run_id, &exposures)?;
     let claim = staged.claim(RunRecord::new(run_id.into(), command_line(&policy.command)))?;
+    steps::listen(session, staged, run_id)?;
     trace.step("box");
 
     let signal_mask = Mask::of(&HANDLED).block();
@@ -243,6 +246,7 @@ pub fn plan(
     policy: &Policy,
     network: &net::Setup,
     staged: Option<&StagedBox>,
+    inner_socket: &Path,
     abi: Abi,
     dirs: &Dirs,
     reporter: &dyn Reporter,
@@ -252,6 +256,7 @@ pub fn plan(
     grants.extend(generated.map(|(path, contents)| {
         FileGrant::new(path, Access::File { contents }, Origin::BuiltIn("network"))
     }));
+    grants.extend(policy.steps.then(|| steps::inside::grant(inner_socket)));
     let roots = staged.map_or_else(|| vec![policy.project.clone()], roots_of);
     grants.extend(system::program::grants(policy));
     let mut plan = MountPlan::of_view(
@@ -304,6 +309,11 @@ fn environment(policy: &Policy, network: &net::Setup) -> Vec<(OsString, OsString
     for (name, value) in network.env() {
         env.retain(|(set, _)| *set != name);
         env.extend(value.map(|value| (name, value)));
+    }
+    if let Some((_, path)) =
+        (env.iter_mut()).find(|(name, _)| name == "PATH" && policy.steps && !policy.features.sudo)
+    {
+        path.push(format!(":{OWN_PROGRAMS}"));
     }
     env
 }

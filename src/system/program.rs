@@ -16,7 +16,8 @@ pub(super) const SYSTEMS_SUDO: &str = "/usr/bin/sudo";
 /// What the view needs for `policy`'s features.
 pub fn grants(policy: &Policy) -> Vec<FileGrant> {
     let features = policy.features;
-    let own = (features.sudo || features.nested || features.containers).then(std::env::current_exe);
+    let is_needed = features.sudo || features.nested || features.containers || policy.steps;
+    let own = is_needed.then(std::env::current_exe);
     // It may have been replaced since it started.
     let Some(own) = own
         .and_then(|own| own.or_log("safebox is not in the view"))
@@ -35,6 +36,9 @@ pub fn grants(policy: &Policy) -> Vec<FileGrant> {
         )
     };
     let mut grants = vec![program(PROGRAM)];
+    if policy.steps {
+        grants.push(link(&Path::new(OWN_PROGRAMS).join("safebox"), PROGRAM));
+    }
     if features.sudo {
         grants.push(link(&Path::new(OWN_PROGRAMS).join("sudo"), PROGRAM));
         let is_hidden = || {

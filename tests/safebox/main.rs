@@ -15,5 +15,6 @@ mod net;
 mod policy;
 mod review;
 mod run;
+mod steps;
 mod sync;
 mod system;

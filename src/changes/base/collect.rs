@@ -10,8 +10,9 @@ use crate::changes::base::stat_cache::StatCache;
 use crate::changes::base::store::{ContentStore, Hash};
 use crate::changes::format;
 use crate::changes::limits::STORE_BYTES;
+use crate::changes::steps::hashes_in;
 use crate::common::dirs::Dirs;
-use crate::overlay::{contents_dir, contents_dirs, records_dirs, remove_tree};
+use crate::overlay::{contents_dir, contents_dirs, records_dirs, remove_tree, steps_dirs_using};
 
 /// Does nothing until the store has grown well past what was needed the last time.
 pub fn collect_contents_if_due(dirs: &Dirs, project: &Path) {
@@ -75,6 +76,9 @@ fn needed(dirs: &Dirs, store: &Path, with_earlier: bool) -> Option<HashSet<Hash>
                 records.iter().flatten().for_each(|it| keep(&it.base));
             }
         }
+    }
+    for steps in steps_dirs_using(dirs, store) {
+        needed.extend(hashes_in(&steps)?);
     }
     Some(needed)
 }

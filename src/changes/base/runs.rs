@@ -1,6 +1,5 @@
 //! A box's runs, and since when their work has had no recorded bases.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use crate::changes::base::base_index::Layer;
 use crate::changes::format::{self, Found};
 use crate::common::error::Result;
-use crate::common::text::command_line;
 use crate::common::tree::{Node, Time, now};
 use crate::overlay::StagedBox;
 
@@ -93,8 +91,7 @@ impl Runs {
             .collect();
     }
 
-    pub fn add(&mut self, id: &str, command: &[OsString]) {
-        let mut command = command_line(command);
+    pub fn add(&mut self, id: &str, mut command: String) {
         if let Some((end, _)) = command.char_indices().nth(REMEMBERED_CHARACTERS) {
             command.replace_range(end.., "...");
         }

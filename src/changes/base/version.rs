@@ -11,10 +11,11 @@ use crate::changes::copy::is_cheap_to_hash;
 use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::merge::is_text;
 use crate::changes::side::Side;
+use crate::common::dirs::Dirs;
 use crate::common::tree::{FileKind, Node, now};
 use crate::git::index_digest;
 use crate::git::layout::is_index;
-use crate::overlay::StagedBox;
+use crate::overlay::{StagedBox, contents_dir};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Digest {
@@ -192,6 +193,14 @@ impl BaseContents {
         Self {
             store: ContentStore::at(&staged.contents_dir()),
             saved: staged.records_dir().join("bases"),
+        }
+    }
+
+    /// For a project that may have no box.
+    pub fn of_project(dirs: &Dirs, project: &Path) -> Self {
+        Self {
+            store: ContentStore::at(&contents_dir(dirs, project)),
+            saved: PathBuf::new(),
         }
     }
 

@@ -153,13 +153,36 @@ impl ChangePlan {
             }
             let (hazards, held_before) = (Hazards::load(), HeldBefore::load(staged));
             for outline in &mut outlines {
-                mark_ignored(outline);
+                mark_ignored(&outline.scan.host, &mut outline.changes);
                 hazards.mark(&outline.virtualenvs(), &held_before, &mut outline.changes);
             }
             links::mark(&mut outlines, &hazards, &held_before);
         }
-        let mut plan = Self {
-            project: staged.project().to_owned(),
+        let mut plan = Self::empty(staged.project());
+        outlines
+            .into_iter()
+            .for_each(|outline| plan.add(outline, base_contents));
+        plan
+    }
+
+    /// Changes that no box holds, by root and sorted by path. It is only for showing.
+    pub(in crate::changes) fn of_differences(
+        project: &Path,
+        roots: Vec<(Arc<Tree>, Vec<Change>)>,
+    ) -> Self {
+        let mut plan = Self::empty(project);
+        for (host, mut changes) in roots {
+            mark_ignored(&host, &mut changes);
+            take_implied(&mut changes);
+            join_renames(None, &mut changes);
+            plan.changes.append(&mut changes);
+        }
+        plan
+    }
+
+    fn empty(project: &Path) -> Self {
+        Self {
+            project: project.to_owned(),
             live: false,
             changes: Vec::new(),
             repositories: Vec::new(),
@@ -170,11 +193,7 @@ impl ChangePlan {
             git_dirs: Vec::new(),
             git_is_steady: true,
             records: None,
-        };
-        outlines
-            .into_iter()
-            .for_each(|outline| plan.add(outline, base_contents));
-        plan
+        }
     }
 
     fn add(&mut self, outline: Outline, base_contents: &BaseContents) {
@@ -199,7 +218,7 @@ impl ChangePlan {
             self.git_dirs.push((self.roots.len(), git_dir));
         }
         let implied = take_implied(&mut changes);
-        join_renames(&scan, &mut changes, base_contents);
+        join_renames(Some((&scan, base_contents)), &mut changes);
         if self.changes.is_empty() {
             self.changes = changes;
         } else {
@@ -264,9 +283,9 @@ fn hold_if_cut_short(change: &mut Change) {
     }
 }
 
-fn mark_ignored(outline: &mut Outline) {
-    let mut rules = IgnoreRules::of(&outline.scan.host);
-    for change in &mut outline.changes {
+fn mark_ignored(host: &Arc<Tree>, changes: &mut [Change]) {
+    let mut rules = IgnoreRules::of(host);
+    for change in changes {
         change.ignored = rules.covering(&change.path, change.is_directory());
     }
 }
@@ -285,7 +304,7 @@ fn take_implied(changes: &mut Vec<Change>) -> Vec<Change> {
 
 /// Folds each deletion that has a like addition into it. What the host changed in the deleted
 /// file is merged into the added one, or else the pair is held as one.
-fn join_renames(scan: &UpperScan, changes: &mut Vec<Change>, base_contents: &BaseContents) {
+fn join_renames(bases: Option<(&UpperScan, &BaseContents)>, changes: &mut Vec<Change>) {
     let candidates = |kind| {
         changes.iter().enumerate().filter(move |(_, change)| {
             let is_file = |side: &Side| matches!(side.kind, FileKind::File | FileKind::Symlink);
@@ -296,6 +315,7 @@ fn join_renames(scan: &UpperScan, changes: &mut Vec<Change>, base_contents: &Bas
         })
     };
     let as_deleted = |change: &Change| {
+        let (scan, base_contents) = bases?;
         let base = scan
             .item(&change.path)?
             .base()
@@ -326,7 +346,9 @@ fn join_renames(scan: &UpperScan, changes: &mut Vec<Change>, base_contents: &Bas
             attention: changes[to].attention.or(changes[from].attention),
             ..changes[to].clone()
         };
-        moved::merge_across_rename(scan, &mut changes[to], base_contents);
+        if let Some((scan, base_contents)) = bases {
+            moved::merge_across_rename(scan, &mut changes[to], base_contents);
+        }
     }
     let mut is_joined = is_joined.into_iter();
     changes.retain(|_| is_joined.next() == Some(false));

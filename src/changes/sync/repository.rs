@@ -120,6 +120,9 @@ impl Repository {
     /// An object id or `ref: NAME`, loose or packed.
     pub fn value(&self, trees: &Trees, source: Source, name: &Path) -> Option<String> {
         let path = self.common_dir.join(name);
+        if matches!(source, Source::Own) && self.has_packed_anew(trees, name) {
+            return self.packed(trees, source).get(name);
+        }
         let loose = self.read(trees, source, &path);
         // A sync records a ref's value, wherever the host keeps it.
         let is_recorded = matches!(source, Source::Base)
@@ -128,6 +131,22 @@ impl Repository {
             None if !is_recorded => self.packed(trees, source).get(name),
             value => value,
         }
+    }
+
+    /// Whether the box has moved a ref into its own `packed-refs`. Where the host had packed it too,
+    /// removing the loose file left no whiteout to tell of that.
+    fn has_packed_anew(&self, trees: &Trees, name: &Path) -> bool {
+        let path = self.common_dir.join(name);
+        matches!(trees.seen(&self.packed_path()), Ok(Seen::Own(_)))
+            && matches!(
+                (trees.seen(&path), trees.host_node(&path)),
+                (Ok(Seen::Host), Ok(None))
+            )
+            && (self.packed(trees, Source::Own).get(name)).is_some_and(|own| {
+                [Source::Base, Source::Host]
+                    .iter()
+                    .all(|&it| self.packed(trees, it).get(name).as_ref() != Some(&own))
+            })
     }
 
     pub fn head(&self, trees: &Trees, source: Source) -> Head {

@@ -64,6 +64,9 @@ pub fn commit_chosen(
             selection,
         )?
     };
+    if !is_preview {
+        invocation.record_command(box_name, None);
+    }
     outcome.report(ui);
     match (selection.history.is_empty(), can_drop, is_preview) {
         (true, ..) => {}

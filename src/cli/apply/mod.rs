@@ -1,9 +1,7 @@
-//! The commands that apply or drop a box's changes, and look back on that.
+//! The commands that apply or drop a box's changes.
 
 mod branch;
-mod checkpoint;
 mod commit;
-mod log;
 mod revert;
 mod sync;
 mod undo;
@@ -29,10 +27,6 @@ pub enum Command {
     Revert(revert::Revert),
     /// Take the last commit off the host and put it back in the box
     Undo(undo::Undo),
-    /// List a box's runs and commits
-    Log(log::Log),
-    /// Remember the box as it is, or list its checkpoints
-    Checkpoint(checkpoint::Checkpoint),
 }
 
 impl Command {
@@ -42,8 +36,6 @@ impl Command {
             Self::Revert(command) => invocation.noting_boxes_beneath(command.run(invocation)),
             Self::Sync(command) => command.run(invocation),
             Self::Undo(command) => command.run(invocation),
-            Self::Log(command) => command.run(invocation),
-            Self::Checkpoint(command) => command.run(invocation),
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use super::{locate, no_change_in, require_changes};
+use crate::changes::steps::{self, Cause, Label};
 use crate::changes::{self, Change, ChangePlan};
+use crate::cli::steps::rewind;
 use crate::cli::ui::Ui;
 use crate::cli::{Invocation, Status, review};
 use crate::common::error::{Error, Result};
@@ -13,9 +15,10 @@ use crate::overlay::{BoxName, StagedBox};
 
 const EXAMPLES: &str = "\
 Examples:
-  safebox revert                    everything, checkpoints included
+  safebox revert                    everything, and the checkpoints' names
   safebox revert --yes docs .env    only these, without asking
-  safebox revert --to green         what has happened since that checkpoint";
+
+`safebox log` lists the step to rewind to, until `safebox gc`. What git ignores is gone for good.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -26,7 +29,7 @@ pub struct Revert {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
-    /// Discard only what has happened since this checkpoint
+    /// The same as `safebox rewind CHECKPOINT`
     #[arg(long, value_name = "CHECKPOINT", conflicts_with = "paths")]
     to: Option<BoxName>,
     /// Time each step
@@ -37,11 +40,16 @@ pub struct Revert {
 impl Revert {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let (ui, trace) = (&invocation.ui, Trace::new(self.trace));
+        if let Some(checkpoint) = &self.to {
+            if !invocation.is_about_own_run() {
+                changes::gain_access();
+            }
+            return rewind(invocation, checkpoint, &[]);
+        }
         let Some(staged) = invocation.find_box()? else {
-            return match (self.paths.first(), &self.to) {
-                (Some(path), _) => Err(no_change_in(invocation, path)),
-                (_, Some(name)) => Err(changes::no_such_checkpoint(name, &[])),
-                _ => {
+            return match self.paths.first() {
+                Some(path) => Err(no_change_in(invocation, path)),
+                None => {
                     ui.say("nothing to revert");
                     Ok(Status::Done)
                 }
@@ -50,13 +58,12 @@ impl Revert {
         staged.require_idle("revert")?;
         trace.step("find box");
         // Dropping the whole box reads nothing in it.
-        if !self.yes || self.to.is_some() || !self.paths.is_empty() {
+        if !self.yes || !self.paths.is_empty() {
             changes::gain_access();
         }
-        let done = match &self.to {
-            Some(checkpoint) => self.back_to(checkpoint, &staged, ui)?,
-            None if self.paths.is_empty() => self.whole(staged, ui)?,
-            None => self.part(staged, invocation)?,
+        let done = match self.paths.is_empty() {
+            true => self.whole(staged, ui)?,
+            false => self.part(staged, invocation)?,
         };
         trace.step("revert");
         ui.say(done);
@@ -93,6 +100,7 @@ impl Revert {
             format!("Discard {} in {project}?", with_others(&amount))
         })?;
         staged.drop_newly_saved()?;
+        steps::note_revert(&staged);
         staged.discard()?;
         let discarded = with_others("the pending changes");
         Ok(format!("discarded {discarded} in {project}"))
@@ -124,7 +132,9 @@ impl Revert {
             paths.extend(plan.places_of(&doomed));
         }
         self.confirm(&invocation.ui, || format!("Discard {amount}?"))?;
+        steps::catch_up(&staged);
         changes::revert_paths(&staged, &paths)?;
+        steps::record_command(&staged, Some(Label::new(Cause::Revert, "revert, in part")));
         if let Ok(left) = ChangePlan::of(&staged) {
             let flag = staged.name().flag();
             review::warn_of_commits(&left, &left.only_in_commits(), Some(&flag), &invocation.ui);
@@ -135,25 +145,12 @@ impl Revert {
         Ok(format!("discarded {amount}"))
     }
 
-    fn back_to(&self, checkpoint: &BoxName, staged: &StagedBox, ui: &Ui) -> Result<String> {
-        let known = changes::checkpoints(staged);
-        if !known.contains(checkpoint) {
-            return Err(changes::no_such_checkpoint(checkpoint, &known));
-        }
-        self.confirm(ui, || {
-            let amount = amount(ChangePlan::since(staged, checkpoint).ok().as_ref());
-            format!("Discard {amount} made since checkpoint {checkpoint}?")
-        })?;
-        changes::revert_to(staged, checkpoint)?;
-        Ok(format!("the box is as it was at checkpoint {checkpoint}"))
-    }
-
     fn confirm(&self, ui: &Ui, question: impl FnOnce() -> String) -> Result<()> {
         if self.yes {
             Ok(())
         } else if !ui.can_ask() {
             Err(
-                Error::usage("revert discards work for good, and there is no terminal to ask on")
+                Error::usage("revert discards work, and there is no terminal to ask on")
                     .hint("pass `--yes` to go ahead"),
             )
         } else if ui.confirm(question()) {

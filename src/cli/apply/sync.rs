@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::locate;
+use crate::changes::steps::{self, Cause, Label};
 use crate::changes::sync::{Request, Standing, Summary, Winner};
 use crate::changes::{self};
 use crate::cli::runs::LiveRun;
@@ -52,7 +53,9 @@ impl Sync {
         let (project, runs) = (staged.project().to_owned(), LiveRun::of(&staged)?);
         let mut summary = Summary::default();
         if runs.is_empty() {
+            steps::catch_up(&staged);
             summary = changes::sync_on_request(&staged, &request)?;
+            steps::record_command(&staged, Some(Label::new(Cause::Sync, "the host's edits")));
             staged.note_risk();
         }
         drop(staged);

@@ -1,5 +1,6 @@
 //! `safebox undo`
 
+use crate::changes::steps::Cause;
 use crate::changes::{self, Obstacle, UndoOptions};
 use crate::cli::{Invocation, Status};
 use crate::common::error::Result;
@@ -45,6 +46,7 @@ impl Undo {
             even_if_open: self.even_if_open,
         };
         let undone = changes::undo(dirs, ui, project, &name, options)?;
+        invocation.record_command(&name, Some((Cause::Undo, "undo")));
         let commit = format!(
             "a commit of {} from box {name}",
             count(undone.changes, "change")

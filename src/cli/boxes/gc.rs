@@ -10,7 +10,7 @@ use crate::{changes, limits};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Pending changes stay. gc asks before it removes those of a deleted project, and what a project keeps of its runs' installations."
+    after_help = "Pending changes stay, with each box's last step and its checkpoints. gc asks before it removes those of a deleted project, and what a project keeps of its runs' installations."
 )]
 pub struct Arguments {
     /// Remove what runs installed, and all of deleted projects, without asking
@@ -60,6 +60,7 @@ impl Arguments {
         overlay::forget_old_losses(dirs);
         let (projects, installed) = kept::gc(invocation, self.yes)?;
         let (records, bytes) = changes::gc(dirs)?;
+        let steps = changes::steps::gc(dirs);
         let bases = changes::collect_all_contents(dirs);
         let removed = [
             (boxes > 0).then(|| count(boxes, "box")),
@@ -69,6 +70,7 @@ impl Arguments {
                 format!("what runs installed in {projects} ({})", size(installed))
             }),
             (images > 0).then(|| count(images, "container store")),
+            (steps > 0).then(|| count(steps, "step")),
             (records > 0).then(|| format!("{} ({})", count(records, "undo record"), size(bytes))),
         ];
         ui.say(match &Vec::from_iter(removed.into_iter().flatten())[..] {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
+use crate::changes::steps;
 use crate::cli::{Invocation, Status, output};
 use crate::common::clock;
 use crate::common::error::Result;
@@ -23,6 +24,8 @@ struct Row {
     store: StoreKind,
     state: &'static str,
     usage: Usage,
+    /// What its steps take on disk.
+    step_bytes: u64,
 }
 
 impl Arguments {
@@ -38,7 +41,7 @@ impl Arguments {
         if self.json {
             return output::json("boxes", rows.iter().map(Row::json).collect());
         }
-        let headings = ["BOX", "STATE", "STORE", "SIZE", "AGE", "PROJECT"];
+        let headings = ["BOX", "STATE", "STORE", "SIZE", "STEPS", "AGE", "PROJECT"];
         output::table(headings, rows.iter().map(Row::cells).collect(), || {
             invocation.ui.say("no boxes")
         })
@@ -59,6 +62,7 @@ impl Row {
             staged.store_kind(),
             staged.meter(),
         );
+        let steps_dir = staged.steps_dir();
         drop(staged);
         Self {
             project,
@@ -66,6 +70,7 @@ impl Row {
             store,
             state,
             usage: measure(),
+            step_bytes: steps::bytes_of(&steps_dir),
         }
     }
 
@@ -73,10 +78,11 @@ impl Row {
         json!({
             "project": self.project.to_string_lossy(), "box": self.name, "state": self.state, "store": self.store,
             "bytes": self.usage.bytes, "last_changed": self.usage.last_changed,
+            "step_bytes": self.step_bytes,
         })
     }
 
-    fn cells(&self) -> [String; 6] {
+    fn cells(&self) -> [String; 7] {
         let store = match self.store {
             StoreKind::Memory => "memory",
             StoreKind::Disk => "disk",
@@ -86,6 +92,7 @@ impl Row {
             self.state.into(),
             store.into(),
             size(self.usage.bytes),
+            size(self.step_bytes),
             age(clock::since(self.usage.last_changed)),
             show(&self.project),
         ]

@@ -1,6 +1,6 @@
 //! `safebox save`.
 
-use crate::changes;
+use crate::changes::{self, steps};
 use crate::cli::{Invocation, Status};
 use crate::common::error::Result;
 use crate::common::text::show;
@@ -10,6 +10,15 @@ pub fn run(invocation: &Invocation) -> Result<Status> {
     let Invocation { ui, dirs, .. } = invocation;
     match invocation.find_box()? {
         None => ui.say("nothing to save"),
+        Some(staged) if staged.is_live() && steps::is_recording(&staged) => {
+            let last = steps::save(&staged)?;
+            ui.say(format!(
+                "the box is on disk as of step {last}; after a reboot it comes back from there"
+            ));
+            ui.hint(
+                "once the run has ended, `safebox save` moves all of it, with what git ignores",
+            );
+        }
         Some(staged) => {
             staged.require_idle("save the box")?;
             let place = format!("the box {} of {}", staged.name(), show(staged.project()));

@@ -3,8 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use super::Places;
-use crate::changes::ChangePlan;
+use crate::changes::steps::{Query, StepName};
+use crate::changes::{ChangePlan, is_copied_checkpoint};
 use crate::cli::review::{self, DiffOptions};
+use crate::cli::steps::{differences, print_differences};
 use crate::cli::{Invocation, Status};
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
@@ -27,8 +29,8 @@ pub struct Arguments {
     /// Show the box's git commits, each with its patch
     #[arg(long, conflicts_with_all = ["since", "against"])]
     commits: bool,
-    /// Start from this checkpoint instead of the host
-    #[arg(long, value_name = "CHECKPOINT", conflicts_with = "against")]
+    /// Start from this step or checkpoint instead of the host
+    #[arg(long, value_name = "STEP", conflicts_with = "against")]
     since: Option<BoxName>,
     /// Start from this other box of the project instead of the host
     #[arg(long, value_name = "BOX")]
@@ -36,8 +38,25 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// What to ask of the steps, if it is they that have the answer.
+    fn query(&self, invocation: &Invocation) -> Result<Option<Query>> {
+        let is_inside = invocation.is_about_own_run();
+        let Some(since) = &self.since else {
+            return Ok(
+                (is_inside && !self.commits && self.against.is_none()).then_some(Query::Pending)
+            );
+        };
+        let is_copy = !is_inside
+            && (invocation.find_box()?).is_some_and(|it| is_copied_checkpoint(&it, since));
+        Ok((!is_copy).then(|| Query::Since(StepName(since.clone()))))
+    }
+
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let ui = &invocation.ui;
+        if let Some(query) = self.query(invocation)? {
+            let found = differences(invocation, query)?;
+            return print_differences(invocation, found, &self.places.paths, &self.options);
+        }
         let (staged, plan) = match (invocation.find_synced_box()?, &self.since, &self.against) {
             (None, None, None) => {
                 if io::stdout().is_terminal() && !invocation.has_reported_loss.get() {

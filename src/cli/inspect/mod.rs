@@ -32,7 +32,9 @@ impl Command {
             changes::look_for_writers();
             changes::prepare_to_keep_groups();
         }
-        changes::gain_access();
+        if !invocation.is_about_own_run() {
+            changes::gain_access();
+        }
         invocation.noting_boxes_beneath(match self {
             Self::Status(arguments) => arguments.run(invocation),
             Self::Diff(arguments) => arguments.run(invocation),

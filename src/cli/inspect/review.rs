@@ -1,10 +1,11 @@
 //! `safebox review`.
 
 use super::Places;
+use crate::changes::steps::StepName;
 use crate::changes::{self, ChangePlan};
 use crate::cli::apply::commit_chosen;
-use crate::cli::review::{self, Verdict};
-use crate::cli::{Invocation, Status};
+use crate::cli::review::{self, Choice, Verdict};
+use crate::cli::{Invocation, Status, steps};
 use crate::common::error::{Error, Result};
 use crate::common::text::count;
 use crate::overlay::StagedBox;
@@ -33,8 +34,9 @@ impl Arguments {
         if scope.indexes(&plan).next().is_none() {
             return review::print_no_changes(ui).map(|()| Status::Done);
         }
-        match review::choose(&plan, &scope, filled_store, ui)? {
-            Some(verdict) => carry_out(&verdict, &plan, invocation),
+        match review::choose(&plan, &scope, filled_store, invocation, ui)? {
+            Some(Choice::Rewind(step)) => steps::rewind(invocation, &StepName::of(step).0, &[]),
+            Some(Choice::Commit(verdict)) => carry_out(&verdict, &plan, invocation),
             None => {
                 ui.say("nothing was committed");
                 Ok(Status::Done)

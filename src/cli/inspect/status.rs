@@ -4,7 +4,7 @@ use super::Places;
 use crate::changes::ChangePlan;
 use crate::changes::sync::Standing;
 use crate::cli::review::{self, Scope};
-use crate::cli::{Invocation, Status, kept};
+use crate::cli::{Invocation, Status, kept, steps};
 use crate::common::error::Result;
 
 const EXAMPLES: &str = "\
@@ -28,6 +28,9 @@ impl Arguments {
         let Invocation {
             ui, cwd, box_name, ..
         } = invocation;
+        if invocation.is_about_own_run() {
+            return steps::print_own_status(invocation, &self.places.paths, self.json);
+        }
         let Some(staged) = invocation.find_synced_box()? else {
             if self.json {
                 review::print_json(

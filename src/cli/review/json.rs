@@ -43,9 +43,14 @@ pub fn print_json(
             .map(|change| Entry { project, change })
             .collect(),
     };
+    print_value(&report)
+}
+
+/// One line of JSON, with nothing in it that a terminal would act on.
+pub fn print_value(value: &impl Serialize) -> Result<()> {
     to_stdout(Reader::Program, |stream| {
         let mut serializer = serde_json::Serializer::with_formatter(&mut stream.out, TerminalSafe);
-        report
+        value
             .serialize(&mut serializer)
             .map_err(|error| Error::output(error.into()))?;
         stream.end_line()

@@ -200,6 +200,11 @@ pub const KEYS: &[Entry] = &[
         shape: One(|text, _| choice(text).map(Setting::OnHangup)),
     },
     Entry {
+        section: "run", name: "steps", example: "true",
+        help: "Record the box's steps on disk, for rewinding and against a reboot",
+        shape: Switch(Setting::Steps),
+    },
+    Entry {
         section: "run", name: "questions", example: r#""explain""#,
         help: "What becomes of access that was not granted: ask, explain or off",
         shape: One(|text, _| choice(text).map(Setting::Questions)),

@@ -12,6 +12,7 @@ mod profiles;
 pub mod real;
 mod setup;
 mod state;
+mod steps;
 
 use crate::harness::{Outcome, World};
 

@@ -112,7 +112,7 @@ fn ps_lists_runs_and_kill_ends_them_with_their_changes_kept() {
     here.sh("echo kept > file").ok();
     let runs = world.safebox(&["ps", "--json"]).ok().json()["runs"].clone();
     assert_eq!(runs.as_array().unwrap().len(), 2);
-    world.safebox(&["save"]).exits(3).says("safebox kill");
+    world.safebox(&["undo"]).exits(3).says("safebox kill");
 
     world.safebox(&["kill"]).ok();
     here.finish().exits(143);

@@ -90,7 +90,8 @@ fn another_box_of_the_same_name_on_disk_costs_nothing() {
 
 #[test]
 fn a_lost_box_is_reported_once_and_a_reverted_one_never() {
-    let world = world_with_changes();
+    let world = World::with("mkdir dir");
+    world.run_with(&["--no-steps"], "touch new").ok();
     world
         .sh("mv $SAFEBOX_MEMORY_DIR $SAFEBOX_MEMORY_DIR.gone")
         .ok();
@@ -140,7 +141,7 @@ fn gc_removes_leftovers_and_pending_work_only_when_told() {
     world
         .safebox(&["gc"])
         .ok()
-        .says("removed 1 box and 1 leftover")
+        .says("removed 1 box, 1 leftover and 1 step")
         .says("gc --yes");
     assert_eq!(boxes(&world).len(), 3);
     world.safebox(&["gc", "--yes"]).ok();

@@ -204,3 +204,16 @@ fn other_work_trees_do_not_look_prunable_and_stay_out_of_sight() {
         .run("git worktree list | grep -c prunable")
         .prints("1\n");
 }
+
+#[test]
+fn a_commit_outlasts_a_gc_on_each_side() {
+    let world = repository();
+    world.run("git commit -q --allow-empty -m boxed").ok();
+    world.sh("git gc -q").ok();
+    world.run("git gc -q").ok();
+    world.run("git log -1 --format=%s").ok().prints("boxed\n");
+    world
+        .sh("safebox commit; git log -1 --format=%s")
+        .ok()
+        .prints("boxed\n");
+}

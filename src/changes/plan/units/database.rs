@@ -42,6 +42,15 @@ pub fn files_of(main: &Path) -> impl Iterator<Item = Arc<Path>> {
         .map(move |suffix| PathBuf::from(with(suffix)).into())
 }
 
+/// The main file that `path` would be a sidecar of, or else itself.
+pub fn main_of(path: &Path) -> &Path {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let main = SIDECARS
+        .iter()
+        .find_map(|it| bytes.strip_suffix(it.as_bytes()));
+    main.map_or(path, |main| Path::new(OsStr::from_bytes(main)))
+}
+
 /// It only indexes the log, is rebuilt from that, and changes whenever anyone reads.
 fn is_cache(path: &Path) -> bool {
     path.as_os_str().as_bytes().ends_with(b"-shm")

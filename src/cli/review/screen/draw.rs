@@ -35,10 +35,11 @@ b h m           settle a conflict: box, host or markers
 /               search names and diffs;  n N: next, previous
 u               next file that you have not read (marked •)
 o               open a folded directory
+t               the timeline: walk through the steps, and rewind
 c               commit what is kept
 q               quit, and change nothing";
 
-pub fn draw(frame: &mut Frame, session: &mut Session, color: bool) {
+pub fn draw(frame: &mut Frame, session: &mut Session) {
     let width = frame.area().width;
     let has_list = session.focus == Focus::List || width >= ROOMY;
     let heights = [
@@ -74,16 +75,13 @@ pub fn draw(frame: &mut Frame, session: &mut Session, color: bool) {
         Some(Dialog::Quit) => draw_dialog(frame, " Quit ", quit_question(session)),
         None => {}
     }
-    if !color {
-        frame
-            .buffer_mut()
-            .content
-            .iter_mut()
-            .for_each(|cell| cell.fg = Color::Reset);
-    }
 }
 
-fn look(style: Style) -> Look {
+pub fn remove_color(frame: &mut Frame) {
+    (frame.buffer_mut().content.iter_mut()).for_each(|cell| cell.fg = Color::Reset);
+}
+
+pub fn look(style: Style) -> Look {
     let plain = Look::new();
     match style {
         Style::Plain => plain,

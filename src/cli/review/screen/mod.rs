@@ -6,6 +6,7 @@ mod finding;
 mod page;
 mod search;
 mod session;
+mod timeline;
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
@@ -17,6 +18,8 @@ pub use decision::Verdict;
 use ratatui::DefaultTerminal;
 use session::{Ending, Session};
 use signal_hook::flag;
+pub use timeline::History;
+use timeline::Timeline;
 
 use super::outline::Scope;
 use crate::changes::ChangePlan;
@@ -34,13 +37,19 @@ pub fn require_terminal(ui: &Ui) -> Result<()> {
     Ok(())
 }
 
+pub enum Choice {
+    Commit(Verdict),
+    Rewind(u64),
+}
+
 /// What the user decided, or `None` if they left without deciding. `scope` covers some change.
 pub fn choose(
     plan: &ChangePlan,
     scope: &Scope,
     filled_store: bool,
+    history: &dyn History,
     ui: &Ui,
-) -> Result<Option<Verdict>> {
+) -> Result<Option<Choice>> {
     let mut session = Session::new(plan, scope, filled_store);
     let is_over = Arc::new(AtomicBool::new(false));
     let is_signalled = Arc::new(AtomicBool::new(false));
@@ -51,8 +60,9 @@ pub fn choose(
     }
     let color = ui.uses_color(&io::stdout());
     let ending = loop {
-        let ending = ratatui::try_init()
-            .and_then(|mut terminal| interact(&mut terminal, &mut session, color, &is_signalled));
+        let ending = ratatui::try_init().and_then(|mut terminal| {
+            interact(&mut terminal, &mut session, history, color, &is_signalled)
+        });
         let _ = ratatui::try_restore();
         match ending {
             Ok(Ending::Suspend) => drop(rustix::process::kill_current_process_group(
@@ -66,28 +76,51 @@ pub fn choose(
         _ if is_signalled.load(Ordering::SeqCst) => {
             Err(Error::new("stopped by a signal; nothing was committed"))
         }
-        Ending::Commit { discard } => Ok(Some(session.decisions.into_verdict(discard))),
-        Ending::Quit | Ending::Suspend => Ok(None),
+        Ending::Commit { discard } => Ok(Some(Choice::Commit(
+            session.decisions.into_verdict(discard),
+        ))),
+        Ending::Rewind(step) => Ok(Some(Choice::Rewind(step))),
+        Ending::Quit | Ending::Suspend | Ending::Timeline => Ok(None),
     }
 }
 
 fn interact(
     terminal: &mut DefaultTerminal,
     session: &mut Session,
+    history: &dyn History,
     color: bool,
     is_signalled: &AtomicBool,
 ) -> io::Result<Ending> {
+    let mut timeline: Option<Timeline> = None;
     loop {
-        terminal.draw(|frame| draw::draw(frame, session, color))?;
+        terminal.draw(|frame| {
+            match &mut timeline {
+                Some(timeline) => timeline.draw(frame),
+                None => draw::draw(frame, session),
+            }
+            if !color {
+                draw::remove_color(frame);
+            }
+        })?;
         while !event::poll(SIGNAL_CHECK)? {
             if is_signalled.load(Ordering::SeqCst) {
                 return Ok(Ending::Quit);
             }
         }
-        if let Event::Key(key) = event::read()?
-            && let Some(ending) = session.press(key)
+        let Event::Key(key) = event::read()? else {
+            continue;
+        };
+        match timeline
+            .as_mut()
+            .map_or_else(|| session.press(key), |it| it.press(key))
         {
-            return Ok(ending);
+            Some(Ending::Timeline) if timeline.is_some() => timeline = None,
+            Some(Ending::Timeline) => {
+                timeline = Timeline::of(history);
+                session.notice = timeline.is_none().then_some("this box has no steps");
+            }
+            Some(ending) => return Ok(ending),
+            None => {}
         }
     }
 }

@@ -34,7 +34,12 @@ pub enum Dialog {
 pub enum Ending {
     Quit,
     Suspend,
-    Commit { discard: bool },
+    Commit {
+        discard: bool,
+    },
+    /// To the steps, or back from them.
+    Timeline,
+    Rewind(u64),
 }
 
 pub struct Session<'a> {
@@ -201,6 +206,7 @@ impl<'a> Session<'a> {
             // These would otherwise drop a file, for anybody used to less or vi.
             (None, Char(key @ ('n' | 'N'))) if self.search.is_active() => self.find(key == 'n'),
             (None, Esc) if self.search.is_active() => self.search = Search::default(),
+            (None, Char('t')) => return Some(Ending::Timeline),
             (None, Char('u')) => self.go_to_unread(),
             (None, Char('o')) => self.unfold(),
             (None, Char('?')) => self.dialog = Some(Dialog::Help),

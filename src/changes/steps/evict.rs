@@ -1,0 +1,163 @@
+//! Bounds on steps. An evicted step is folded into the next that stays, so every step that is left
+//! still leads to the same tree.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::path::Path;
+
+use super::log::{Log, Step, sum};
+use super::names::names;
+use crate::changes::base::base_index::Base;
+use crate::changes::base::store::Hash;
+use crate::common::dirs::Dirs;
+use crate::common::error::{Context, OrLog, Result};
+use crate::common::text::show;
+use crate::common::tree::{SECOND, Time, now};
+use crate::overlay::{BoxName, StagedBox, exists, is_lost, remove_tree, steps_dirs};
+
+const MAX_AGE: Time = 30 * 24 * 3600 * SECOND;
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_STEPS: usize = 10_000;
+
+/// The contents that the steps themselves wrote, each with its size.
+fn written<'a>(steps: impl IntoIterator<Item = &'a Step>) -> impl Iterator<Item = (Hash, u64)> {
+    let deltas = steps.into_iter().flat_map(|step| &step.deltas);
+    let versions = deltas
+        .filter(|delta| delta.after.is_changed())
+        .filter_map(|delta| delta.after.own.version());
+    versions.filter_map(|version| Some((version.digest?.hash(), version.node.size)))
+}
+
+/// What the steps in this directory take.
+pub fn bytes_of(steps_dir: &Path) -> u64 {
+    let own = fs::metadata(Log::file_in(steps_dir)).map_or(0, |file| file.len());
+    let contents = |log: Log| {
+        written(&log.steps)
+            .collect::<HashMap<_, _>>()
+            .values()
+            .sum()
+    };
+    own + Log::load(steps_dir).map_or(0, contents)
+}
+
+/// All that they need of the content store. `None` if that cannot be told.
+pub fn hashes_in(steps_dir: &Path) -> Option<Vec<Hash>> {
+    let log = Log::load(steps_dir).ok()?;
+    let deltas = log.steps.iter().flat_map(|step| &step.deltas);
+    let sides = deltas.flat_map(|delta| [&delta.before, &delta.after.own, &delta.after.base]);
+    Some(
+        sides
+            .filter_map(Base::likely_version)
+            .filter_map(|it| Some(it.digest?.hash()))
+            .collect(),
+    )
+}
+
+impl Log {
+    /// Evicts the oldest steps until the rest are within bounds. Those since `spared` stay, so that
+    /// a run cannot push out the record of what it did.
+    pub fn trim(&mut self, spared: Time) -> Result<()> {
+        let (mut seen, mut bytes) = (BTreeSet::new(), 0);
+        let is_past = |(age, step): &(usize, &Step)| {
+            bytes += written([*step])
+                .filter(|(hash, _)| seen.insert(*hash))
+                .map(|(_, size)| size)
+                .sum::<u64>();
+            step.time < spared
+                && (*age >= MAX_STEPS || bytes > MAX_BYTES || now() - step.time > MAX_AGE)
+        };
+        let past = self.steps.iter().rev().enumerate().find(is_past);
+        self.evict(past.map_or(0, |(age, _)| self.steps.len() - age))
+            .map(drop)
+    }
+
+    /// Evicts the first `count`, but for the named ones and the newest. Returns how many went.
+    fn evict(&mut self, count: usize) -> Result<usize> {
+        let mut kept: BTreeSet<_> = names(&self.directory).into_values().collect();
+        kept.insert(self.last_id);
+        let goes = |place: usize, step: &Step| {
+            place < count && step.label.is_some() && !kept.contains(&step.id)
+        };
+        let evicted = self
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|(place, step)| goes(*place, step))
+            .count();
+        if evicted == 0 {
+            return Ok(0);
+        }
+        let (mut steps, mut start) = (Vec::new(), 0);
+        for (place, step) in self.steps.iter().enumerate() {
+            if place >= count || kept.contains(&step.id) {
+                let mut deltas = sum(&self.steps[start..place]);
+                deltas.retain(|delta| delta.after.is_changed() || !steps.is_empty());
+                let time = self.steps[place.saturating_sub(1)].time;
+                steps.extend((!deltas.is_empty()).then_some(Step {
+                    id: 0,
+                    label: None,
+                    time,
+                    deltas,
+                }));
+                steps.push(step.clone());
+                start = place + 1;
+            }
+        }
+        let (deltas, time) = (sum(&self.steps[start..]), now());
+        steps.extend((!deltas.is_empty()).then_some(Step {
+            id: 0,
+            label: None,
+            time,
+            deltas,
+        }));
+        self.rewrite(&self.directory.clone(), steps)
+            .map(|()| evicted)
+    }
+}
+
+/// Removes the steps of boxes that are long gone. It takes no box's lock. `own` is spared.
+pub fn gc_abandoned(dirs: &Dirs, own: &Path) {
+    let collect = |directory: &Path| {
+        let written = fs::metadata(Log::file_in(directory)).and_then(|file| file.modified());
+        (written.ok()?.elapsed().ok()?.as_nanos() > MAX_AGE as u128).then_some(())?;
+        let (log, name) = (Log::load(directory).ok()?, box_of(directory)?);
+        let is_gone = !exists(dirs, log.project(), &name) && !is_lost(dirs, log.project(), &name);
+        is_gone.then(|| remove_tree(directory).or_log("old steps stay"))?
+    };
+    for directory in steps_dirs(dirs).filter(|directory| directory != own) {
+        collect(&directory);
+    }
+}
+
+fn box_of(steps_dir: &Path) -> Option<BoxName> {
+    steps_dir
+        .file_name()?
+        .to_str()?
+        .split_once('-')?
+        .1
+        .parse()
+        .ok()
+}
+
+/// Removes the steps of boxes that are gone, and all that an idle box can do without. Returns how
+/// many steps went.
+pub fn gc(dirs: &Dirs) -> usize {
+    let collect = |directory: &Path| -> Result<usize> {
+        let mut log = Log::load(directory)?;
+        let name = box_of(directory);
+        let staged = name
+            .as_ref()
+            .map(|name| StagedBox::open(dirs, log.project(), name));
+        match staged.transpose()?.flatten() {
+            Some(staged) if staged.is_live() => Ok(0),
+            Some(_locked) => log.catch_up().and_then(|()| log.evict(log.steps.len())),
+            None if name.is_some_and(|name| is_lost(dirs, log.project(), &name)) => Ok(0),
+            None => {
+                remove_tree(directory)
+                    .with_context(|| format!("cannot remove {}", show(directory)))?;
+                Ok(log.steps.iter().filter(|step| step.label.is_some()).count())
+            }
+        }
+    };
+    (steps_dirs(dirs).filter_map(|directory| collect(&directory).or_log("old steps stay"))).sum()
+}

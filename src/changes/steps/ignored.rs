@@ -1,0 +1,146 @@
+//! Ignored directories in a rewind. No step stores them, so all that can come back is what the host
+//! has where the run deleted it.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::AtFlags;
+
+use super::rewind::{Rewound, Target, put};
+use crate::changes::side::Side;
+use crate::changes::sync::trees::{OpenRoot, Trees};
+use crate::changes::sync::writer::{BoxWriter, Refusal};
+use crate::changes::upper::{Seen, is_opaque};
+use crate::common::tree::{FileKind, Node, parents};
+use crate::git::ignored::IgnoreRules;
+
+/// How many of the box's entries are looked at for changes, shallowest first.
+const MOST_ENTRIES: usize = 2000;
+const CHANGED: &str = "git ignores it, so what the run wrote there since stays";
+const GONE: &str = "git ignores it, so no step has what it held";
+
+/// Says whether the upper itself was changed, so that a live overlay must forget what it knows.
+pub fn put_back(
+    trees: &Trees,
+    writer: &mut dyn BoxWriter,
+    target: &Target,
+    rewound: &mut Rewound,
+) -> bool {
+    let mut deleted = BTreeSet::new();
+    for path in &target.ignored {
+        let was_deleted = target.entries[path]
+            .as_ref()
+            .is_some_and(|then| then.own.is_absent());
+        match trees.seen(path) {
+            Ok(Seen::Nothing) if !was_deleted && matches!(trees.host_node(path), Ok(Some(_))) => {
+                _ = deleted.insert(path.clone())
+            }
+            Ok(Seen::Nothing) if !was_deleted && target.entries[path].is_some() => {
+                rewound.leave(path, GONE, true)
+            }
+            _ => {}
+        }
+    }
+    for root in &trees.roots {
+        look_for_changes(root, target, &mut deleted, rewound);
+    }
+    let mut has_uncovered = false;
+    for path in &deleted {
+        match uncover(trees, path) {
+            Ok(true) => has_uncovered = true,
+            Ok(false) if copy(trees, writer, path).is_ok() => {}
+            _ => rewound.leave(path, "the host's copy could not be put back", true),
+        }
+        rewound.files += 1;
+    }
+    has_uncovered
+}
+
+/// Names each ignored directory with changes since the step, and finds the deletions among those.
+fn look_for_changes(
+    root: &OpenRoot,
+    target: &Target,
+    deleted: &mut BTreeSet<PathBuf>,
+    rewound: &mut Rewound,
+) {
+    let mut rules = IgnoreRules::of(&root.host);
+    let mut pending = VecDeque::from([(PathBuf::new(), None::<PathBuf>, false)]);
+    let mut room = MOST_ENTRIES;
+    while let Some((directory, top, is_covered)) = pending.pop_front().filter(|_| room > 0) {
+        let Ok(Some(opened)) = root.upper.directory(&directory) else {
+            continue;
+        };
+        let is_newer = |node: Node| node.ctime > target.time;
+        let (has_changed, is_covered) = (
+            Node::of(&opened).is_ok_and(is_newer),
+            is_covered || is_opaque(&opened),
+        );
+        let mut names = root.upper.names(&directory).unwrap_or_default();
+        if top.is_some() && has_changed && is_covered {
+            names.extend(root.host.names(&directory).unwrap_or_default());
+        }
+        for name in names.into_iter().take(room) {
+            room -= 1;
+            let (path, node) = (
+                directory.join(&name),
+                Node::at(&opened, &name).ok().flatten(),
+            );
+            let absolute = root.host.path.join(&path);
+            match (node.filter(|node| node.kind != FileKind::Special), &top) {
+                _ if root.layer.is_hidden(&path) || name == ".git" => {}
+                (Some(node), _) if node.is_directory() => {
+                    let top = top
+                        .clone()
+                        .or_else(|| rules.covering(&path, true).map(|_| absolute));
+                    pending.push_back((path, top, is_covered));
+                }
+                (_, None) => {}
+                _ if !target.covers(&absolute) => {}
+                (Some(node), Some(top)) if is_newer(node) => rewound.leave(top, CHANGED, true),
+                (None, _) if has_changed && matches!(root.host.node(&path), Ok(Some(_))) => {
+                    _ = deleted.insert(absolute)
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Removes the whiteout, if that is all that hides the host's.
+fn uncover(trees: &Trees, path: &Path) -> Result<bool, Refusal> {
+    let (root, within) = trees.locate(path).ok_or(Refusal::NotEmpty)?;
+    let is_opaque = |parent| {
+        root.upper
+            .directory(parent)
+            .is_ok_and(|it| it.is_none_or(is_opaque))
+    };
+    let (Some((parent, name)), false) =
+        (root.upper.parent(within)?, parents(within).any(is_opaque))
+    else {
+        return Ok(false);
+    };
+    if Node::at(&parent, name)?.is_none_or(|node| node.kind != FileKind::Special) {
+        return Ok(false);
+    }
+    rustix::fs::unlinkat(parent, name, AtFlags::empty())?;
+    Ok(true)
+}
+
+fn copy(trees: &Trees, writer: &mut dyn BoxWriter, top: &Path) -> Result<(), Refusal> {
+    let mut pending = vec![top.to_owned()];
+    while let Some(path) = pending.pop() {
+        let Some((root, within)) = trees.locate(&path) else {
+            continue;
+        };
+        if let (Seen::Nothing, Some(node)) = (trees.seen(&path)?, trees.host_node(&path)?) {
+            put(
+                trees,
+                writer,
+                &path,
+                Some(&Side::stored(&root.host, &within.into(), node)?),
+            )?;
+            pending.extend(root.host.names(within)?.iter().map(|name| path.join(name)));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! The history of a box, step by step. It is on disk, and outlasts the box.
+//!
+//! A `watch` on the upper names the paths that may have changed. The `recorder` appends what did to
+//! the `log`, with the contents in the project's store. `rewind` writes an earlier state back, as a
+//! sync would, and so do a fork and the return of a box that a reboot took.
+
+mod blame;
+mod evict;
+mod ignored;
+mod lifecycle;
+mod log;
+mod names;
+mod query;
+mod recorder;
+mod rewind;
+mod walk;
+mod watch;
+
+pub use blame::blame;
+pub use evict::{bytes_of, gc, gc_abandoned, hashes_in};
+pub use lifecycle::{
+    catch_up, forget, fork, is_recording, note_revert, note_run, record_command, record_end,
+    record_idle, restore_lost, save, sync_to_disk,
+};
+pub use log::{Cause, Delta, Label, Log};
+pub use names::{StepName, checkpoint, forget_name, names};
+pub use query::{Answer, Differences, Query, StepSummary, answer};
+pub use recorder::Recorder;
+pub use rewind::{RewindRequest, Rewound, rewind_idle, rewind_live};
+pub use walk::Dirty;
+pub use watch::Watch;

@@ -1,0 +1,112 @@
+//! Checkpoints: steps with names. Each name is a file beside the log that holds the step's number.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::log::{Cause, Label, Log};
+use super::recorder::Recorder;
+use super::walk::Dirty;
+use crate::changes::format;
+use crate::common::dirs::create_private;
+use crate::common::error::{Error, Result};
+use crate::overlay::{BoxName, StagedBox};
+
+/// A named step is never evicted.
+const MOST_NAMES: usize = 200;
+
+/// A number from `log`, or a checkpoint's name. A name of digits wins over the number.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepName(pub BoxName);
+
+impl StepName {
+    pub fn of(id: u64) -> Self {
+        Self(id.to_string().parse().unwrap_or_default())
+    }
+
+    /// The step's id, and how many of the log's steps lead up to and include it.
+    pub fn find(&self, log: &Log) -> Result<(u64, usize)> {
+        let known = names(&log.directory);
+        let id = known
+            .get(&self.0)
+            .copied()
+            .or_else(|| self.0.as_str().parse().ok());
+        let Some(id) = id else {
+            let error = Error::new(format!("this box has no checkpoint named {}", self.0));
+            let known: Vec<_> = known.keys().map(BoxName::as_str).collect();
+            return Err(match known.is_empty() {
+                true => error
+                    .hint("`safebox checkpoint NAME` makes one, and `safebox log` lists the steps"),
+                false => error.hint(format!("it has: {}", known.join(", "))),
+            });
+        };
+        let fate = if id <= log.last_id {
+            "is no longer kept"
+        } else {
+            "does not exist"
+        };
+        let missing =
+            || Error::new(format!("step {id} {fate}")).hint("`safebox log` lists the steps");
+        Ok((id, log.end_of(id).ok_or_else(missing)?))
+    }
+}
+
+pub(super) fn directory_in(steps_dir: &Path) -> PathBuf {
+    steps_dir.join("names")
+}
+
+pub fn names(steps_dir: &Path) -> BTreeMap<BoxName, u64> {
+    let entries = fs::read_dir(directory_in(steps_dir))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let named = entries.filter_map(|entry| {
+        Some((
+            entry.file_name().to_str()?.parse().ok()?,
+            format::read(&entry.path()).ok()??,
+        ))
+    });
+    named.collect()
+}
+
+/// Makes a step of that name, whether or not anything is `dirty`. `run` is the one that asks.
+pub fn checkpoint(
+    staged: &StagedBox,
+    recorder: &mut Recorder,
+    dirty: &mut Dirty,
+    name: &BoxName,
+    run: Option<String>,
+) -> Result<u64> {
+    let (known, flag) = (
+        crate::changes::checkpoint::checkpoints(staged),
+        staged.name().flag(),
+    );
+    if known.contains(name) {
+        return Err(
+            Error::new(format!("there is already a checkpoint named {name}")).hint(format!(
+                "choose another name, or remove it with `safebox checkpoint{flag} --delete {name}`"
+            )),
+        );
+    } else if known.len() >= MOST_NAMES {
+        return Err(
+            Error::new(format!("a box can have {MOST_NAMES} checkpoints")).hint(format!(
+                "remove one with `safebox checkpoint{flag} --delete NAME`"
+            )),
+        );
+    }
+    let label = Label {
+        run,
+        ..Label::new(Cause::Checkpoint, format!("checkpoint {name}"))
+    };
+    recorder.record(staged, dirty, Some(label))?;
+    let (directory, id) = (directory_in(&staged.steps_dir()), recorder.log.last_id);
+    create_private(&directory)?;
+    format::write(&directory.join(name.as_str()), &id).map(|()| id)
+}
+
+/// The step stays, under its number.
+pub fn forget_name(staged: &StagedBox, name: &BoxName) -> Result<()> {
+    format::remove(&directory_in(&staged.steps_dir()).join(name.as_str()))
+}

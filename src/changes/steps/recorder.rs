@@ -1,0 +1,194 @@
+//! Finds how a box differs from its last step, and makes that the next.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::log::{Cause, Delta, Frame, Label, Log, Shape, Step};
+use super::walk::{Dirty, Found, Walk};
+use crate::changes::base::version::BaseContents;
+use crate::changes::format;
+use crate::changes::sync::trees::Trees;
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::size;
+use crate::common::tree::{Time, now};
+use crate::git::ignored::IgnoreRules;
+use crate::overlay::StagedBox;
+
+/// What one run, or one command, may add to the store.
+const MAX_BYTES: u64 = 2 << 30;
+
+/// It is sound only while the box is locked.
+pub struct Recorder {
+    pub log: Log,
+    pub(super) trees: Trees,
+    /// For each path, how many of the host's edits during the live runs are in a step.
+    edits_seen: HashMap<PathBuf, usize>,
+    /// The paths whose bases have moved since the last step.
+    advanced: BTreeSet<PathBuf>,
+    stored: u64,
+}
+
+impl Recorder {
+    pub fn open(staged: &StagedBox) -> Result<Self> {
+        let trees = Trees::open(staged)?;
+        let edits = trees
+            .snapshot
+            .entries()
+            .filter(|(_, entry)| !entry.edits.is_empty());
+        Ok(Self {
+            log: Log::load(&staged.steps_dir())?,
+            edits_seen: edits
+                .map(|(path, entry)| (path.clone(), entry.edits.len()))
+                .collect(),
+            advanced: BTreeSet::new(),
+            stored: 0,
+            trees,
+        })
+    }
+
+    /// Learns what other commands have done.
+    pub fn reload(&mut self, staged: &StagedBox) -> Result<()> {
+        self.advanced.extend(self.trees.reload(staged)?);
+        self.log.catch_up()
+    }
+
+    /// Lets go of the content store, so that it can be collected.
+    pub fn rest(&mut self, staged: &StagedBox) {
+        self.trees.contents = BaseContents::of(staged);
+    }
+
+    /// Returns the new step, if a run could see any change. With no `label` there is none, and only
+    /// the bases are noted. What is being written just now stays `dirty`.
+    pub fn record(
+        &mut self,
+        staged: &StagedBox,
+        dirty: &mut Dirty,
+        label: Option<Label>,
+    ) -> Result<Option<u64>> {
+        self.reload(staged)?;
+        if self.log.shape.token != token_of(staged) {
+            self.note_shape(staged)?;
+            dirty.is_all = true;
+        }
+        let mut found = self.look(dirty, label.is_some())?;
+        let is_by_sync = label
+            .as_ref()
+            .is_some_and(|label| label.cause == Cause::Sync);
+        if is_by_sync || label.is_none() {
+            found.work.append(&mut found.synced);
+        }
+        let is_checkpoint = label
+            .as_ref()
+            .is_some_and(|label| label.cause == Cause::Checkpoint);
+        let (sync, mut frames, mut made) = (
+            Label::new(Cause::Sync, "the host's edits"),
+            Vec::new(),
+            None,
+        );
+        for (mut deltas, label, is_asked) in
+            [(found.synced, Some(sync), false), (found.work, label, true)]
+        {
+            deltas.sort_by(|a, b| a.path.cmp(&b.path));
+            let label = label
+                .filter(|_| (is_asked && is_checkpoint) || deltas.iter().any(Delta::is_notable));
+            made = label.as_ref().map(drop);
+            if label.is_some() || !deltas.is_empty() {
+                frames.push(Frame::Step(Step {
+                    id: 0,
+                    label,
+                    time: now(),
+                    deltas,
+                }));
+            }
+        }
+        if !frames.is_empty() {
+            self.note_shape(staged)?;
+            self.log.add(&frames)?;
+        }
+        self.advanced.clear();
+        self.edits_seen.extend(found.edits_seen);
+        *dirty = found.unsteady;
+        Ok(made.map(|()| self.log.last_id))
+    }
+
+    fn note_shape(&mut self, staged: &StagedBox) -> Result<()> {
+        let token = match token_of(staged) {
+            Time::MIN => set_token(staged, now())?,
+            token => token,
+        };
+        let names = |paths: &[PathBuf]| paths.iter().map(OsString::from).collect();
+        let shape = Shape {
+            token,
+            project: staged.project().into(),
+            roots: (staged.roots().iter())
+                .map(|root| (root.host.clone().into(), names(&root.hidden)))
+                .collect(),
+            follows: staged.follows(),
+        };
+        match shape == self.log.shape {
+            true => Ok(()),
+            false => self.log.add(&[Frame::Shape(shape)]),
+        }
+    }
+
+    fn look(&mut self, dirty: &Dirty, stores_bases: bool) -> Result<Found> {
+        let mut found = Found::default();
+        let mut tops: BTreeMap<&Path, bool> =
+            self.advanced.iter().map(|path| (&**path, false)).collect();
+        tops.extend(
+            dirty
+                .paths
+                .iter()
+                .map(|(path, is_deep)| (&**path, *is_deep)),
+        );
+        tops.extend(
+            (self.trees.roots.iter())
+                .filter(|_| dirty.is_all)
+                .map(|root| (&*root.host.path, true)),
+        );
+        for root in &self.trees.roots {
+            let mut walk = Walk {
+                log: &self.log,
+                trees: &self.trees,
+                edits_seen: &self.edits_seen,
+                root,
+                dirty,
+                rules: IgnoreRules::of(&root.host),
+                found: &mut found,
+                visited: BTreeSet::new(),
+                stores_bases,
+            };
+            for (&top, &is_deep) in &tops {
+                if let Ok(path) = top.strip_prefix(&root.host.path) {
+                    walk.start(path, is_deep)
+                        .with_context(|| root.host.cannot("record", path))?;
+                }
+            }
+        }
+        self.stored += found.stored;
+        match self.stored > MAX_BYTES {
+            true => Err(Error::new(format!(
+                "the steps of one run may take {}",
+                size(MAX_BYTES)
+            ))),
+            false => Ok(found),
+        }
+    }
+}
+
+fn token_path(staged: &StagedBox) -> PathBuf {
+    staged.records_dir().join("steps-token")
+}
+
+/// `Time::MIN` if nothing of this box has been recorded.
+pub(super) fn token_of(staged: &StagedBox) -> Time {
+    format::read(&token_path(staged))
+        .ok()
+        .flatten()
+        .unwrap_or(Time::MIN)
+}
+
+pub(super) fn set_token(staged: &StagedBox, token: Time) -> Result<Time> {
+    format::write(&token_path(staged), &token).map(|()| token)
+}

@@ -1,0 +1,170 @@
+//! `safebox bisect`. It works in a fork, through safebox's own commands.
+
+use std::ffi::OsString;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::log::describe;
+use super::wrong_reply;
+use crate::changes::steps::{self, Answer, Query};
+use crate::cli::{Invocation, Status, output};
+use crate::common::error::{Context, Error, Result};
+use crate::common::exit;
+use crate::common::text::escape;
+use crate::overlay::BoxName;
+
+const EXAMPLES: &str = "\
+Examples:
+  safebox bisect -- cargo test parser
+
+The command runs in a copy of the box, under the project's policy, and its output is not shown.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Bisect {
+    /// Start from this step, at which the command passes [default: before the first]
+    #[arg(long, value_name = "STEP")]
+    good: Option<u64>,
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+struct Search<'a> {
+    invocation: &'a Invocation,
+    fork: BoxName,
+    command: &'a [OsString],
+    is_interrupted: Arc<AtomicBool>,
+}
+
+impl Bisect {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let Answer::Steps(mut steps) = invocation.query(Query::Steps)? else {
+            return Err(wrong_reply());
+        };
+        let good = self.good.unwrap_or(0);
+        steps.retain(|step| step.id > good && !step.paths.is_empty());
+        if steps.is_empty() {
+            return Err(
+                Error::new("there is no step to search").hint("`safebox log` lists the steps")
+            );
+        }
+        let search = Search {
+            invocation,
+            fork: format!("bisect-{}", std::process::id())
+                .parse()
+                .map_err(Error::new)?,
+            command: &self.command,
+            is_interrupted: Arc::default(),
+        };
+        for signal in [SIGHUP, SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, search.is_interrupted.clone())
+                .context("cannot catch signals")?;
+        }
+        let project = invocation.read_steps()?.0;
+        let ids: Vec<_> = std::iter::once(good)
+            .chain(steps.iter().map(|step| step.id))
+            .collect();
+        let found = (search.safebox(&invocation.box_name, &["fork", search.fork.as_str()]))
+            .and_then(|()| search.first_failing(&ids));
+        search.is_interrupted.store(false, Relaxed);
+        let removed = search.safebox(&search.fork, &["revert", "--yes"]);
+        steps::forget(&invocation.dirs, &project, &search.fork);
+        let place = found?;
+        removed?;
+        let (step, flag) = (&steps[place - 1], invocation.box_name.flag());
+        output::print(&format!(
+            "step {} is the first that fails: {}\n",
+            step.id,
+            describe(step)
+        ))?;
+        (invocation.ui).hint(format!(
+            "see it with `safebox show{flag} {}`; go back with `safebox rewind{flag} {}`",
+            step.id,
+            ids[place - 1]
+        ));
+        Ok(Status::Done)
+    }
+}
+
+impl Search<'_> {
+    /// Its place in `ids`, which is not the first.
+    fn first_failing(&self, ids: &[u64]) -> Result<usize> {
+        let (mut good, mut bad) = (0, ids.len() - 1);
+        if self.passes(ids[bad])? {
+            return Err(Error::new(
+                "the command passes at the last step, so there is nothing to find",
+            ));
+        }
+        while bad - good > 1 {
+            let middle = good.midpoint(bad);
+            *(if self.passes(ids[middle])? {
+                &mut good
+            } else {
+                &mut bad
+            }) = middle;
+        }
+        if good == 0 && !self.passes(ids[0])? {
+            return Err(
+                Error::new(format!("the command already fails at step {}", ids[0]))
+                    .hint("name a later step at which it passes, with `--good STEP`"),
+            );
+        }
+        Ok(bad)
+    }
+
+    fn passes(&self, id: u64) -> Result<bool> {
+        self.safebox(&self.fork, &["rewind", &id.to_string()])?;
+        let mut run = self.command_in(&self.fork)?;
+        run.args(["run", "--quiet", "--"])
+            .args(self.command)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let status = run.status().context("cannot start safebox")?;
+        self.require_uninterrupted()?;
+        if status.code() == Some(exit::FAILED.into()) {
+            return Err(Error::new(format!("the run at step {id} could not start"))
+                .hint("try the command with `safebox run`"));
+        }
+        let verdict = if status.success() { "passes" } else { "fails" };
+        self.invocation.ui.say(format!("step {id} {verdict}"));
+        Ok(status.success())
+    }
+
+    fn safebox(&self, name: &BoxName, arguments: &[&str]) -> Result<()> {
+        let output = self
+            .command_in(name)?
+            .args(arguments)
+            .output()
+            .context("cannot start safebox")?;
+        self.require_uninterrupted()?;
+        let said = output
+            .stderr
+            .split(|&c| c == b'\n')
+            .map(escape)
+            .collect::<Vec<_>>()
+            .join("\n");
+        (output.status.success().then_some(())).ok_or_else(|| {
+            Error::new(format!(
+                "`safebox {}` failed:\n{}",
+                arguments[0],
+                said.trim_end()
+            ))
+        })
+    }
+
+    fn command_in(&self, name: &BoxName) -> Result<Command> {
+        let mut command = Command::new(std::env::current_exe().context("cannot find safebox")?);
+        command.args(["--box", name.as_str()]).stdin(Stdio::null());
+        Ok(command)
+    }
+
+    fn require_uninterrupted(&self) -> Result<()> {
+        (!self.is_interrupted.load(Relaxed))
+            .then_some(())
+            .ok_or_else(|| Error::new("the search was interrupted"))
+    }
+}

@@ -1,0 +1,137 @@
+//! `safebox rewind`
+
+use std::path::{Path, PathBuf};
+
+use super::{name_in, wrong_reply};
+use crate::changes;
+use crate::changes::steps::{self, Cause, Label, RewindRequest, Rewound, StepName};
+use crate::cli::runs::LiveRun;
+use crate::cli::ui::Ui;
+use crate::cli::{Invocation, Status};
+use crate::common::error::{Error, Result};
+use crate::common::text::count;
+use crate::control;
+use crate::overlay::{BoxName, StagedBox};
+use crate::supervisor::inside::{self, Reply, Request};
+
+const EXAMPLES: &str = "\
+Examples:
+  safebox rewind 13            the box as it was after step 13
+  safebox rewind green src     only src, as it was at that checkpoint
+  safebox rewind 0             before the first step
+
+A rewind is a step, so it can be rewound. The exit status is 4 if a file could not be restored.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Rewind {
+    /// A number from `safebox log`, or a checkpoint's name
+    step: BoxName,
+    /// Only what is at or beneath these paths
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+impl Rewind {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        rewind(invocation, &self.step, &self.paths)
+    }
+}
+
+pub fn rewind(invocation: &Invocation, step: &BoxName, paths: &[PathBuf]) -> Result<Status> {
+    let Invocation {
+        ui, cwd, box_name, ..
+    } = invocation;
+    let request = |project: &Path| RewindRequest {
+        step: StepName(step.clone()),
+        paths: paths
+            .iter()
+            .map(|path| changes::locate(project, cwd, path).into())
+            .collect(),
+    };
+    let (project, rewound) = if invocation.is_about_own_run() {
+        match inside::request(&Request::Rewind(request(cwd)))? {
+            Reply::Rewound(rewound) => (cwd.clone(), rewound),
+            _ => return Err(wrong_reply()),
+        }
+    } else {
+        let mut staged = invocation.box_with_steps()?;
+        changes::recover_box(&invocation.dirs, &mut staged, ui)?;
+        if changes::is_copied_checkpoint(&staged, step) {
+            return to_copy(&staged, step, paths, ui);
+        }
+        let project = staged.project().to_owned();
+        let rewound = of_box(staged, request(&project))?;
+        (project, rewound)
+    };
+    let what = match (rewound.files, rewound.has_git_state) {
+        (0, false) => None,
+        (0, true) => Some("git's state".to_owned()),
+        (files, false) => Some(count(files, "file")),
+        (files, true) => Some(format!("{} and git's state", count(files, "file"))),
+    };
+    ui.say(match &what {
+        Some(what) => format!("rewound {what} to step {}", rewound.to),
+        None => format!("nothing to rewind since step {}", rewound.to),
+    });
+    list_left(&rewound, &project, ui);
+    if what.is_some() {
+        ui.hint(format!(
+            "`safebox rewind{} {}` takes this back",
+            box_name.flag(),
+            rewound.from
+        ));
+    }
+    Ok(match rewound.left.iter().all(|left| left.is_ignored) {
+        true => Status::Done,
+        false => Status::Held,
+    })
+}
+
+fn of_box(mut staged: StagedBox, request: RewindRequest) -> Result<Rewound> {
+    let Some(run) = LiveRun::of(&staged)?.pop() else {
+        let rewound = steps::rewind_idle(&mut staged, &request);
+        return changes::discard_if_unused(staged).and(rewound);
+    };
+    drop(staged);
+    run.request(&control::Request::Rewind(request))?
+        .rewound
+        .ok_or_else(wrong_reply)
+}
+
+/// A checkpoint from before there were steps is a copy of the whole box.
+fn to_copy(staged: &StagedBox, name: &BoxName, paths: &[PathBuf], ui: &Ui) -> Result<Status> {
+    if !paths.is_empty() {
+        return Err(Error::new(format!(
+            "an older safebox made checkpoint {name}, so it comes back only whole"
+        ))
+        .hint(format!(
+            "`safebox rewind{} {name}` does that",
+            staged.name().flag()
+        )));
+    }
+    steps::record_idle(staged, None)?;
+    changes::revert_to(staged, name)?;
+    steps::record_idle(
+        staged,
+        Some(Label::new(
+            Cause::Rewind,
+            format!("rewind to checkpoint {name}"),
+        )),
+    )?;
+    ui.say(format!("the box is as it was at checkpoint {name}"));
+    Ok(Status::Done)
+}
+
+pub fn list_left(rewound: &Rewound, project: &Path, ui: &Ui) {
+    for left in &rewound.left {
+        ui.say(format!(
+            "  not restored: {}: {}",
+            name_in(project, &left.path),
+            left.reason
+        ));
+    }
+    if rewound.unlisted > 0 {
+        ui.say(format!("  and {} more", rewound.unlisted));
+    }
+}

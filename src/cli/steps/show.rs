@@ -1,0 +1,116 @@
+//! `safebox show`
+
+use std::path::{Path, PathBuf};
+
+use super::{age_of, name_in, wrong_reply};
+use crate::changes;
+use crate::changes::steps::{Answer, Differences, Query, StepName};
+use crate::cli::review::{self, DiffOptions, Scope};
+use crate::cli::{Invocation, Status};
+use crate::common::error::Result;
+use crate::overlay::BoxName;
+
+const NAMED_PATHS: usize = 10;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  safebox show 14\n  safebox show 14 --stat")]
+pub struct Show {
+    /// A number from `safebox log`, or a checkpoint's name
+    step: BoxName,
+    /// Only changes at or beneath these paths
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    options: DiffOptions,
+}
+
+impl Show {
+    pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let found = differences(invocation, Query::Show(StepName(self.step)))?;
+        if let Some(step) = &found.step {
+            let ui = &invocation.ui;
+            ui.say(format!(
+                "step {}, {} ago: {}",
+                step.id,
+                age_of(step.time),
+                step.label.text
+            ));
+            step.label
+                .prompt
+                .iter()
+                .for_each(|prompt| ui.say(format!("  asked: {prompt}")));
+        }
+        print_differences(invocation, found, &self.paths, &self.options)
+    }
+}
+
+pub fn differences(invocation: &Invocation, query: Query) -> Result<Differences> {
+    match invocation.query(query)? {
+        Answer::Differences(found) => Ok(found),
+        Answer::Steps(_) => Err(wrong_reply()),
+    }
+}
+
+pub fn print_differences(
+    invocation: &Invocation,
+    found: Differences,
+    paths: &[PathBuf],
+    options: &DiffOptions,
+) -> Result<Status> {
+    let Invocation { ui, cwd, .. } = invocation;
+    let project = found.project().unwrap_or(cwd).to_owned();
+    let needs_contents = options.shows_contents();
+    for path in found.unkept().filter(|_| needs_contents).take(NAMED_PATHS) {
+        ui.note(format!(
+            "{} changed too, but its contents are not in the store",
+            name_in(&project, path)
+        ));
+    }
+    if found.has_git_state {
+        ui.note("git's refs or index changed too");
+    }
+    let scope = scope_of(&project, cwd, paths);
+    review::diff(
+        &found.into_plan(&project, needs_contents)?,
+        &scope,
+        options,
+        ui,
+    )?;
+    Ok(Status::Done)
+}
+
+/// `status`, from inside a run.
+pub fn print_own_status(
+    invocation: &Invocation,
+    paths: &[PathBuf],
+    is_json: bool,
+) -> Result<Status> {
+    let Invocation {
+        ui, cwd, box_name, ..
+    } = invocation;
+    let found = differences(invocation, Query::Pending)?;
+    let project = found.project().unwrap_or(cwd).to_owned();
+    let (scope, mut plan) = (
+        scope_of(&project, cwd, paths),
+        found.into_plan(&project, false)?,
+    );
+    match (is_json, plan.changes.is_empty()) {
+        (true, _) => {
+            plan.live = true;
+            review::print_json(&project, box_name, Some(&plan), &scope, false, true, &[])?
+        }
+        (_, true) => review::print_no_changes(ui)?,
+        _ => review::list(&plan, &scope.indexes(&plan).collect::<Vec<_>>(), ui)?,
+    }
+    Ok(Status::Done)
+}
+
+fn scope_of(project: &Path, cwd: &Path, paths: &[PathBuf]) -> Scope {
+    Scope {
+        paths: paths
+            .iter()
+            .map(|path| changes::locate(project, cwd, path))
+            .collect(),
+        all: false,
+    }
+}

@@ -1,0 +1,102 @@
+//! Telling which command of a run is writing. Inotify does not say, so this is a good guess: the
+//! youngest command that a shell has started, and that has written something since the last look.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use crate::audit::Redactor;
+use crate::common::text::command_line;
+
+const SHELLS: [&str; 6] = ["bash", "dash", "fish", "ksh", "sh", "zsh"];
+/// These change files without writing a byte.
+const SILENT_WRITERS: [&str; 6] = ["chmod", "cp", "find", "mv", "rm", "rmdir"];
+const MOST_PROCESSES: usize = 200;
+
+pub struct Command {
+    /// Escaped, and cleaned of secrets.
+    pub line: String,
+    /// Readable once it has ended.
+    pub ended: OwnedFd,
+}
+
+pub struct Commands {
+    init: Pid,
+    /// By command: the bytes that it and its descendants had written.
+    written: HashMap<i32, u64>,
+}
+
+impl Commands {
+    pub fn beneath(init: Pid) -> Self {
+        let written = HashMap::new();
+        Self { init, written }
+    }
+
+    pub fn writer(&mut self, redactor: &Redactor) -> Option<Command> {
+        let mut written: HashMap<i32, u64> = HashMap::new();
+        let first = children(self.init.as_raw_pid()).into_iter();
+        let mut pending: Vec<_> = first.map(|pid| (pid, false, None)).collect();
+        for _ in 0..MOST_PROCESSES {
+            let Some((pid, is_from_shell, command)) = pending.pop() else {
+                break;
+            };
+            let name = read(pid, "comm");
+            let is_shell = SHELLS.contains(&name.trim_end());
+            let command = command.or((is_from_shell && !is_shell).then_some(pid));
+            if let Some(command) = command {
+                let counter = read(pid, "io")
+                    .lines()
+                    .find_map(|line| line.strip_prefix("wchar: ")?.parse().ok());
+                *written.entry(command).or_default() +=
+                    counter.unwrap_or(0) + u64::from(SILENT_WRITERS.contains(&name.trim_end()));
+            }
+            pending.extend(
+                children(pid)
+                    .into_iter()
+                    .map(|child| (child, is_shell, command)),
+            );
+        }
+        let has_written =
+            |(pid, bytes): &(&i32, &u64)| **bytes > self.written.get(pid).copied().unwrap_or(0);
+        let youngest = written
+            .iter()
+            .filter(has_written)
+            .map(|(pid, _)| *pid)
+            .max();
+        self.written = written;
+        let ended = pidfd_open(Pid::from_raw(youngest?)?, PidfdFlags::empty()).ok()?;
+        let arguments = fs::read(format!("/proc/{}/cmdline", youngest?)).ok()?;
+        let words: Vec<_> = arguments
+            .strip_suffix(b"\0")?
+            .split(|&c| c == 0)
+            .map(OsStr::from_bytes)
+            .collect();
+        let line = super::clean(redactor, &command_line(&words));
+        Some(Command { line, ended })
+    }
+}
+
+fn read(pid: i32, name: &str) -> String {
+    fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default()
+}
+
+fn children(pid: i32) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let lists = threads
+        .take(MOST_PROCESSES)
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists
+        .flat_map(|list| {
+            list.split_whitespace()
+                .flat_map(str::parse)
+                .collect::<Vec<_>>()
+        })
+        .collect()
+}

@@ -1,0 +1,417 @@
+//! The thread that makes a live run's steps. It decides when, and under which label.
+
+mod commands;
+pub mod inside;
+mod notices;
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::process::{Pid, WaitOptions};
+
+use self::commands::{Command, Commands};
+use self::notices::Notices;
+use super::follow;
+use super::session::{Session, has_ended};
+use crate::audit::{Event, Redactor};
+use crate::changes::steps::{
+    self, Cause, Dirty, Label, Log, Recorder, RewindRequest, Rewound, Watch,
+};
+use crate::changes::sync::Mount;
+use crate::common::error::{Context, Error, Result};
+use crate::common::sync::lock;
+use crate::common::text::command_line;
+use crate::common::tree::{Time, now};
+use crate::common::wait::wait_for_any;
+use crate::control;
+use crate::overlay::StagedBox;
+
+/// Writing that stops for this long has paused.
+const PAUSE: Duration = Duration::from_millis(120);
+/// How long writing that never pauses goes unrecorded: outside an agent's tool call, and in one.
+const LONGEST_STRETCH: Duration = Duration::from_secs(3);
+const LONGEST_CALL: Duration = Duration::from_secs(60);
+/// Events are read in batches, so that the thread does not wake for each write.
+const BATCH: Duration = Duration::from_millis(15);
+/// The pace of looks where inotify does not tell all, and of syncs to disk.
+const SLOW: Duration = Duration::from_secs(1);
+const MOST_REFUSALS: usize = 50;
+
+#[derive(Default)]
+pub struct Stepping {
+    /// The run's own label, and when it began.
+    run: OnceLock<(Label, Time)>,
+    /// It is locked before the box.
+    state: Mutex<Option<State>>,
+    /// The run's own socket, until a thread serves it.
+    socket: Mutex<Option<UnixListener>>,
+    /// Those that the agent has not been told of.
+    refusals: Mutex<Vec<Event>>,
+    has_stopped: AtomicBool,
+    is_over: AtomicBool,
+}
+
+impl Stepping {
+    pub fn overhear(&self, event: &Event) {
+        let mut refusals = lock(&self.refusals);
+        if matches!(event, Event::Refusal { .. }) && refusals.len() < MOST_REFUSALS {
+            refusals.push(event.clone());
+        }
+    }
+}
+
+struct State {
+    /// Opened by the first step.
+    recorder: Option<Recorder>,
+    watch: Watch,
+    dirty: Dirty,
+    /// When the first and the last of the dirty paths were heard of.
+    span: Option<(Instant, Instant)>,
+    /// The command that seems to be writing.
+    command: Option<Command>,
+    /// The agent's tool call that is under way, and what it was asked.
+    call: Option<String>,
+    prompt: Option<String>,
+    notices: Notices,
+    is_unsynced: bool,
+}
+
+/// Comes before the box is synced for the run. Returns the command as it may be stored.
+pub fn begin(session: &Session, staged: &StagedBox, run_id: &str) -> String {
+    steps::catch_up(staged);
+    let command = clean(&session.redactor, &command_line(&session.policy.command));
+    let label = Label {
+        run: Some(run_id.to_owned()),
+        ..Label::new(Cause::Work, &command)
+    };
+    let is_on = session.policy.steps;
+    session.stepping.has_stopped.store(!is_on, Relaxed);
+    steps::note_run(staged, is_on.then_some(&label));
+    session.stepping.run.get_or_init(|| (label, now()));
+    command
+}
+
+/// Comes before the view is built.
+pub fn listen(session: &Session, staged: &StagedBox, run_id: &str) -> Result<()> {
+    let listener = (session.policy.steps).then(|| control::listen(&staged.inner_socket_of(run_id)));
+    *lock(&session.stepping.socket) = listener
+        .transpose()
+        .context("cannot make the run's socket")?;
+    Ok(())
+}
+
+pub fn start(session: &Arc<Session>, init: Option<Pid>) {
+    if let Some((listener, init)) = lock(&session.stepping.socket).take().zip(init) {
+        session.in_background(move |session| inside::serve(session, &listener));
+        session.in_background(move |session| {
+            if let Err(error) = watch(session, init) {
+                stop(session, &error);
+            }
+            Ok(())
+        });
+    }
+}
+
+/// For when the run's processes are gone, and before the box is locked. Returns the last step's label.
+pub fn finish(session: &Session) -> Option<Label> {
+    session.stepping.is_over.store(true, Relaxed);
+    match lock(&session.stepping.state).take() {
+        Some(state) => Some(state.label(session)),
+        None => Some(session.stepping.run.get()?.0.clone()),
+    }
+}
+
+/// For once the box has its final bases.
+pub fn record_end(session: &Session, staged: &StagedBox, label: Label) {
+    let Some((_, started)) = session
+        .stepping
+        .run
+        .get()
+        .filter(|_| !session.stepping.has_stopped.load(Relaxed))
+    else {
+        return;
+    };
+    let recorded_at = now();
+    match steps::record_end(staged, label, *started) {
+        Ok(Some(log)) => {
+            audit(session, &log, recorded_at);
+            staged.note_risk();
+            steps::sync_to_disk(&log.directory);
+            steps::gc_abandoned(&session.dirs, &log.directory);
+        }
+        Ok(None) => {}
+        Err(error) => warn_once(session, &error),
+    }
+}
+
+/// `is_own` is whether the run itself asks.
+pub fn rewind(session: &Session, request: &RewindRequest, is_own: bool) -> Result<Rewound> {
+    with_box(session, |state, staged| {
+        state.record(session, staged)?;
+        let (since, run) = (now(), state.label(session).run.filter(|_| is_own));
+        let recorder = opened(&mut state.recorder, staged)?;
+        let through = (
+            &mounts(session)?[..],
+            &(|| follow::refresh(session)) as &dyn Fn() -> _,
+        );
+        let rewound = steps::rewind_live(staged, recorder, through, request, run)?;
+        audit(session, &recorder.log, since);
+        state.is_unsynced = true;
+        if !is_own {
+            state.notices.note_rewind(&rewound);
+        }
+        Ok(rewound)
+    })
+}
+
+fn mounts(session: &Session) -> Result<Vec<Mount>> {
+    let view = lock(&session.view);
+    let overlays = view.as_ref().ok_or_else(has_ended)?.overlays.iter();
+    let mounts = overlays.filter(|it| !it.exposure.is_cache).map(|overlay| {
+        let fd = overlay
+            .mount
+            .try_clone()
+            .context("cannot reach the run's files")?;
+        Ok(Mount {
+            host: overlay.exposure.host.clone(),
+            fd,
+        })
+    });
+    mounts.collect()
+}
+
+/// Calls `work` with the state and the box locked, and all that has been heard taken in.
+fn with_box<T>(
+    session: &Session,
+    work: impl FnOnce(&mut State, &StagedBox) -> Result<T>,
+) -> Result<T> {
+    let mut state = lock(&session.stepping.state);
+    if session.stepping.is_over.load(Relaxed) {
+        return Err(has_ended());
+    } else if session.stepping.has_stopped.load(Relaxed) {
+        return Err(Error::new("this run records no steps")
+            .hint("it has `--no-steps`, or the disk was full"));
+    }
+    let (state, staged) = (state.get_or_insert_with(State::new), session.lock_box()?);
+    state.watch.cover(staged.roots(), &mut state.dirty)?;
+    state.listen();
+    let result = work(state, &staged);
+    state
+        .recorder
+        .iter_mut()
+        .for_each(|recorder| recorder.rest(&staged));
+    result
+}
+
+fn opened<'a>(recorder: &'a mut Option<Recorder>, staged: &StagedBox) -> Result<&'a mut Recorder> {
+    match recorder {
+        Some(recorder) => recorder.reload(staged).map(|()| recorder),
+        None => Ok(recorder.insert(Recorder::open(staged)?)),
+    }
+}
+
+fn watch(session: &Session, init: Pid) -> Result<()> {
+    let (inotify, steps_dir) = with_box(session, |state, staged| {
+        // Before the first sync, so that it is seen as one.
+        opened(&mut state.recorder, staged)?;
+        state.span = Some((Instant::now(), Instant::now()));
+        Ok((
+            state.watch.fd().and_then(|fd| fd.try_clone_to_owned().ok()),
+            staged.steps_dir(),
+        ))
+    })?;
+    let (mut commands, mut disk) = (
+        Commands::beneath(init),
+        Disk {
+            steps_dir,
+            helper: None,
+            next: Instant::now(),
+        },
+    );
+    loop {
+        let (due, ending) = {
+            let mut guard = lock(&session.stepping.state);
+            let state = state_of(&mut guard)?;
+            if state.listen() && state.command.is_none() && state.call.is_none() {
+                state.command = commands.writer(&session.redactor);
+            }
+            let next_sync = disk.sync(&mut state.is_unsynced);
+            let ending = state
+                .command
+                .as_ref()
+                .and_then(|it| it.ended.try_clone().ok());
+            ([state.due(), next_sync].into_iter().flatten().min(), ending)
+        };
+        let interests =
+            [&inotify, &ending].map(|fd| fd.as_ref().map(|fd| (fd.as_fd(), PollFlags::IN)));
+        let [has_heard, has_ended] = wait_for_any(interests, due).map(|it| !it.is_empty());
+        let is_due =
+            |state: &State| has_ended || state.due().is_some_and(|due| due <= Instant::now());
+        let mut guard = lock(&session.stepping.state);
+        let state = state_of(&mut guard)?;
+        state.listen();
+        if is_due(state) {
+            drop(guard);
+            with_box(session, |state, staged| state.record(session, staged))?;
+        } else if has_heard {
+            if state.command.is_none() && state.call.is_none() {
+                state.command = commands.writer(&session.redactor);
+            }
+            drop(guard);
+            std::thread::sleep(BATCH);
+        }
+    }
+}
+
+fn state_of<'a>(guard: &'a mut MutexGuard<Option<State>>) -> Result<&'a mut State> {
+    guard.as_mut().ok_or_else(has_ended)
+}
+
+impl State {
+    fn new() -> Self {
+        Self {
+            recorder: None,
+            watch: Watch::default(),
+            dirty: Dirty::default(),
+            span: None,
+            command: None,
+            call: None,
+            prompt: None,
+            notices: Notices::default(),
+            is_unsynced: false,
+        }
+    }
+
+    fn listen(&mut self) -> bool {
+        let (has_heard, now) = (self.watch.listen(&mut self.dirty), Instant::now());
+        if has_heard {
+            self.span = Some((self.span.map_or(now, |(first, _)| first), now));
+        }
+        has_heard
+    }
+
+    fn due(&self) -> Option<Instant> {
+        let (first, last) = self.span?;
+        Some(match self.call {
+            Some(_) => first + LONGEST_CALL,
+            None if self.watch.is_incomplete => first + SLOW,
+            None => (last + PAUSE).min(first + LONGEST_STRETCH),
+        })
+    }
+
+    fn label(&self, session: &Session) -> Label {
+        let mut label = session
+            .stepping
+            .run
+            .get()
+            .map_or(Label::new(Cause::Work, ""), |(run, _)| run.clone());
+        let command = self.command.as_ref().map(|command| &command.line);
+        label.text = self
+            .call
+            .as_ref()
+            .or(command)
+            .cloned()
+            .unwrap_or(label.text);
+        Label {
+            prompt: self.prompt.clone(),
+            ..label
+        }
+    }
+
+    fn record(&mut self, session: &Session, staged: &StagedBox) -> Result<()> {
+        let (label, since) = (self.label(session), now());
+        self.dirty.is_all |= self.watch.is_incomplete;
+        let recorder = opened(&mut self.recorder, staged)?;
+        let before = recorder.log.steps.len();
+        let made = recorder
+            .record(staged, &mut self.dirty, Some(label))
+            .inspect_err(|error| stop(session, error))?;
+        if recorder.log.steps.len() > before {
+            if !std::mem::replace(&mut self.is_unsynced, true) {
+                staged.note_risk_once();
+            }
+            audit(session, &recorder.log, since);
+        }
+        if made.is_some() {
+            self.notices.note_step(&recorder.log);
+        }
+        let has_more = !self.dirty.is_empty() || self.watch.is_incomplete;
+        self.span = has_more.then(|| (Instant::now(), Instant::now()));
+        self.command = None;
+        Ok(())
+    }
+}
+
+/// Has the steps written to disk, by one helper at a time.
+struct Disk {
+    steps_dir: PathBuf,
+    helper: Option<Pid>,
+    next: Instant,
+}
+
+impl Disk {
+    /// Returns when to ask again.
+    fn sync(&mut self, is_unsynced: &mut bool) -> Option<Instant> {
+        (self.helper).take_if(|pid| {
+            !matches!(
+                rustix::process::waitpid(Some(*pid), WaitOptions::NOHANG),
+                Ok(None)
+            )
+        });
+        if self.next <= Instant::now() {
+            if self.helper.is_none() && std::mem::take(is_unsynced) {
+                self.helper = steps::sync_to_disk(&self.steps_dir);
+            }
+            if self.helper.is_some() {
+                self.next = Instant::now() + SLOW;
+            }
+        }
+        (*is_unsynced || self.helper.is_some()).then_some(self.next)
+    }
+}
+
+fn audit(session: &Session, log: &Log, since: Time) {
+    let recent = log.steps.iter().rev().take_while(|step| step.time >= since);
+    for step in recent.collect::<Vec<_>>().into_iter().rev() {
+        if let Some(label) = &step.label {
+            session.audit.record(Event::Step {
+                id: step.id,
+                label: label.text.clone(),
+                paths: step.deltas.iter().filter(|it| it.is_notable()).count(),
+            });
+        }
+    }
+}
+
+fn stop(session: &Session, cause: &Error) {
+    if !session.stepping.is_over.load(Relaxed) {
+        warn_once(session, cause);
+    }
+}
+
+fn warn_once(session: &Session, cause: &Error) {
+    if !session.stepping.has_stopped.swap(true, Relaxed) {
+        session.reporter.warn(format!(
+            "steps have stopped for this run, whose changes are still in the box: {cause}"
+        ));
+        session
+            .reporter
+            .hint("`safebox gc` frees the room of old steps");
+    }
+}
+
+/// Untrusted text as a label.
+fn clean(redactor: &Redactor, text: &str) -> String {
+    const LONGEST: usize = 300;
+    let mut text = redactor.clean_command(text);
+    if text.len() > LONGEST {
+        text.truncate(text.floor_char_boundary(LONGEST));
+        text.push_str("...");
+    }
+    text
+}

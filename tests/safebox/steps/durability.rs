@@ -1,0 +1,105 @@
+//! Steps outlast a box in memory, and never cost the run anything.
+
+use rustix::process::Signal;
+
+use super::repository;
+use crate::harness::{Finish, World, wait_until};
+
+/// What a reboot does to a box in memory.
+fn clear_memory(world: &World) {
+    world
+        .sh("mv $SAFEBOX_MEMORY_DIR $SAFEBOX_MEMORY_DIR.$$")
+        .ok();
+}
+
+#[test]
+fn a_box_that_memory_lost_comes_back_with_its_bases() {
+    let world = repository();
+    world.run("sed -i s/^3$/Box/ f; rm src/a; git commit -qam work; ln -s f link; mkdir out; touch out/x").ok();
+    world.safebox(&["checkpoint", "kept"]).ok();
+    clear_memory(&world);
+    world.sh("sed -i s/^20$/Host/ f").ok();
+    world
+        .safebox(&["status"])
+        .ok()
+        .says("back as of step 2")
+        .never_says("are lost");
+    world
+        .safebox(&["checkpoint"])
+        .ok()
+        .prints("kept\n")
+        .never_says("back as of");
+    world.commit(&[]).ok();
+    let look = "grep [A-Z] link; ls src; git log -1 --format=%s; git fsck";
+    world.sh(look).ok().prints("Box\nHost\nb\nwork\n");
+}
+
+#[test]
+fn so_does_that_of_a_run_that_was_killed() {
+    let world = repository();
+    let mut run = world.start(&[]);
+    run.sh("echo work > new").ok();
+    wait_until("there is a step", || {
+        world.safebox(&["audit"]).stdout.contains(" step ")
+    });
+    run.signal(Signal::KILL);
+    run.finish();
+    clear_memory(&world);
+    world
+        .run("cat new")
+        .ok()
+        .prints("work\n")
+        .says("back as of step 1");
+}
+
+#[test]
+fn what_was_committed_or_reverted_does_not_come_back() {
+    for ending in ["commit", "revert -y"] {
+        let world = repository();
+        world.run("echo work > new").ok();
+        world.sh(&format!("safebox {ending}; rm -f new")).ok();
+        clear_memory(&world);
+        world.safebox(&["status"]).ok().never_says("back as of");
+        assert!(world.changes().is_empty());
+    }
+}
+
+#[test]
+fn save_works_on_a_live_box() {
+    let world = repository();
+    let mut run = world.start(&[]);
+    run.sh("echo work > new").ok();
+    world.safebox(&["save"]).ok().says("on disk as of step 1");
+}
+
+#[test]
+fn a_torn_log_loses_only_its_last_step() {
+    let world = repository();
+    world.sh("safebox run touch a; safebox run touch b").ok();
+    world
+        .sh("truncate -s -9 ~/.local/state/safebox/steps/*/log; safebox run touch c")
+        .ok();
+    assert_eq!(world.labels()[0], "touch a");
+    world.safebox(&["rewind", "1"]).ok();
+    assert_eq!(world.changes(), ["added a"]);
+}
+
+#[test]
+fn a_full_disk_stops_steps_and_not_the_run() {
+    let world = repository();
+    world.sh("mkdir -p ~/.local/state").ok();
+    let mut shell =
+        world.command_after_mounting("mount -t tmpfs -o size=256k small ~/.local/state", "sh");
+    let script =
+        "safebox run sh -c 'head -c 900000 /dev/urandom > a; sleep .4; touch b; sleep .4; touch c'
+        safebox run ls";
+    let outcome = shell
+        .args(["-ec", script])
+        .finish()
+        .ok()
+        .prints("a\nb\nc\nf\nsrc\n");
+    assert!(
+        (1..=2).contains(&outcome.stderr.matches("steps have stopped").count()),
+        "{outcome:#?}"
+    );
+}

@@ -1,0 +1,111 @@
+//! What a run can do with its own steps.
+
+use super::{hook, repository, tool_call};
+use crate::harness::World;
+
+const SAFEBOX: &str = "/.safebox/safebox";
+
+#[test]
+fn a_run_reads_names_and_rewinds_its_own_steps() {
+    let world = repository();
+    let mut run = world.start(&[]);
+    let mut ask = |script: &str| run.sh(&script.replace("safebox", SAFEBOX));
+    ask("echo work > f; safebox checkpoint green; rm -r src").ok();
+    ask("safebox diff --name-status")
+        .ok()
+        .prints("M\tf\nD\tsrc/a\nD\tsrc/b\n");
+    ask("safebox status | grep -c src/").ok().prints("2\n");
+    ask("safebox log | grep -c green").ok().prints("1\n");
+    ask("safebox --silent rewind green; cat f; ls src")
+        .ok()
+        .prints("work\na\nb\n");
+    ask("safebox checkpoint --delete green")
+        .exits(1)
+        .says("a run cannot delete");
+    ask("safebox commit; safebox revert -y; safebox gc");
+    world.sh("git status --short").ok().prints("");
+    world
+        .sh("safebox show 3 --name-status")
+        .ok()
+        .prints("D\tsrc/a\nD\tsrc/b\n");
+}
+
+#[test]
+fn it_learns_nothing_of_hidden_paths_or_other_boxes() {
+    let world = repository();
+    world.run_with(&["--box", "other"], "touch elsewhere").ok();
+    world.run("echo sesame > private; touch shown").ok();
+    world.commit(&[]).ok();
+    let script = format!(
+        "S={SAFEBOX}; $S log --json; $S diff; $S show 1; $S --box other log; $S rewind 0; true"
+    );
+    let seen = world.run_with(&["--hide", "private"], &script).ok().stdout;
+    assert!(
+        seen.contains("shown") && !seen.contains("sesame") && !seen.contains("elsewhere"),
+        "{seen}"
+    );
+    world
+        .sh("safebox commit; cat private")
+        .ok()
+        .prints("sesame\n");
+}
+
+#[test]
+fn bad_requests_and_floods_are_refused_and_harm_nothing() {
+    let world = repository();
+    let flood = "import socket
+def ask(request):
+    with socket.socket(socket.AF_UNIX) as it:
+        it.connect('/.safebox/socket'); it.sendall(request); it.shutdown(socket.SHUT_WR)
+        return it.recv(999)
+print(b'malformed' in ask(b'\\xff' * 99), any(b'too many' in ask(b'\\0\\0') for _ in range(400)))";
+    world
+        .safebox(&["run", "python3", "-c", flood])
+        .ok()
+        .prints("True True\n");
+}
+
+fn told(world: &World, flags: &[&str], script: &str) -> String {
+    world.run_with(flags, script).ok().stdout
+}
+
+#[test]
+fn an_agent_is_told_of_a_mass_deletion_once() {
+    let world = World::with("mkdir src; cd src; touch $(seq 12)");
+    let calls = ["touch a", "rm -r src", "touch b"]
+        .map(tool_call)
+        .join("; ");
+    let said = told(&world, &[], &calls);
+    assert!(
+        said.contains("deleted 12 files") && said.contains("`safebox rewind 1`"),
+        "{said}"
+    );
+    assert_eq!(said.lines().count(), 1);
+}
+
+#[test]
+fn and_of_a_refusal_with_its_cure() {
+    let world = repository();
+    let said = told(
+        &world,
+        &["--deny-exec", "cmp"],
+        &tool_call("cmp f f || true"),
+    );
+    assert!(said.contains("The sandbox refused to run"), "{said}");
+}
+
+#[test]
+fn and_of_the_users_rewind() {
+    let world = repository();
+    let mut run = world.start_scanned(&[]);
+    run.sh(&tool_call("rm f")).ok();
+    world.safebox(&["rewind", "0"]).ok();
+    let said = run
+        .sh(&hook("UserPromptSubmit", r#""prompt": "go on""#))
+        .ok()
+        .stdout;
+    assert!(
+        said.contains("The user rewound the project to step 0"),
+        "{said}"
+    );
+}
