@@ -18,7 +18,8 @@ fn the_hints_of_status_settle_their_own_conflicts_and_no_more() {
         [
             "safebox commit --branch safebox",
             "safebox commit .git --take host",
-            "safebox commit file --take box"
+            "safebox commit file --take box",
+            "safebox run -- git rebase --autostash safebox/host/main"
         ]
     );
     world.sh(commands[1]).ok();
