@@ -2,6 +2,7 @@
 //!
 //! `cargo bench` runs every group, and `cargo bench -- start` the one named.
 
+mod attempts;
 mod changes;
 mod place;
 mod start;
@@ -20,12 +21,14 @@ const USER: u32 = 54321;
 
 type Group = (&'static str, fn(&Place));
 
-const GROUPS: [Group; 11] = [
+const GROUPS: [Group; 13] = [
     ("start", start::compare),
     ("revert", changes::revert),
     ("status", changes::status),
     ("diff", changes::diff),
     ("commit", changes::commit),
+    ("try", attempts::start),
+    ("editors", attempts::editors),
     ("builds", work::builds),
     ("steps", steps::compare_all),
     ("open", work::opens),

@@ -18,6 +18,7 @@ mod keep;
 mod keep_objects;
 pub mod limits;
 mod merge;
+mod outside;
 mod overwrite;
 mod plan;
 mod settle_snapshot;
@@ -51,6 +52,7 @@ pub use checkpoint::{
 pub use copy::copy_tree;
 pub use hooks::{Beginning, Reading, after_run, before_run, sync_on_request};
 pub use keep::{Replaced, keep_installs, merge_copy};
+pub use outside::{Clearance, is_held_name};
 pub use plan::git::{RefUpdate, Repository};
 pub use plan::units::UnitKind;
 pub use plan::{ChangePlan, read_file};

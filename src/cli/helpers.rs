@@ -40,6 +40,7 @@ pub fn run() -> Option<u8> {
         (helper::SIBLING, []) => system::sibling::main().is_ok(),
         (helper::WAIT, []) => system::subordinate::wait().is_ok(),
         (helper::CHGRP, []) => crate::changes::serve_groups().is_ok(),
+        (helper::ACP, []) => super::runs::acp::serve().is_ok(),
         (helper::DIAGNOSE, []) => doctor::print_cure().is_ok(),
         (helper::REMOVE, [leftover]) => overlay::remove_leftover(leftover).is_ok(),
         (helper::SYNC, [dir, note]) => overlay::sync_and_clear(dir, note).is_ok(),

@@ -1,13 +1,16 @@
 //! The command line: parsing, dispatch and exit statuses. Each command has a file.
 
 mod apply;
+mod attempts;
 mod boxes;
 mod choices;
 mod debug_log;
 mod doctor;
+mod editor;
 mod flags;
 mod helpers;
 mod inspect;
+mod interrupts;
 mod kept;
 mod machine;
 mod misses;
@@ -75,8 +78,12 @@ struct Global {
 enum Command {
     #[command(flatten)]
     Start(runs::Start),
+    /// Run several attempts at once, each in a box of its own, and compare them
+    Try(Box<attempts::Arguments>),
     #[command(flatten)]
     Inspect(inspect::Command),
+    #[command(flatten)]
+    Editor(editor::Command),
     #[command(flatten)]
     Apply(apply::Command),
     #[command(flatten)]
@@ -241,6 +248,8 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
     match command {
         Command::Start(command) => command.run(&invocation),
         Command::Runs(command) => command.run(&invocation),
+        Command::Try(command) => command.run(&invocation),
+        Command::Editor(command) => command.run(&invocation),
         Command::Inspect(command) => command.run(&invocation),
         Command::Apply(command) => command.run(&invocation),
         Command::Steps(command) => command.run(&invocation),

@@ -16,7 +16,13 @@ pub fn print(text: &str) -> Result<Status> {
 }
 
 pub fn json(key: &str, entries: Vec<Value>) -> Result<Status> {
-    print(&format!("{}\n", json!({"version": 1, key: entries})))
+    object(json!({key: entries}))
+}
+
+/// Adds the version.
+pub fn object(mut fields: Value) -> Result<Status> {
+    fields["version"] = 1.into();
+    super::review::print_value(&fields).map(|()| Status::Done)
 }
 
 /// The cells are escaped already.

@@ -12,6 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::channel::Channel;
 use crate::sys;
 
+pub const ACP: &str = "safebox-acp";
 pub const INIT: &str = "safebox-init";
 pub const CHGRP: &str = "safebox-chgrp";
 pub const DIAGNOSE: &str = "safebox-diagnose";

@@ -20,7 +20,7 @@ pub(super) fn list(directory: &File) -> io::Result<Handle> {
     ))
 }
 
-pub(super) fn change(
+pub fn change(
     file: &File,
     mode: Option<u32>,
     size: Option<u64>,
@@ -36,6 +36,6 @@ pub(super) fn change(
     })
 }
 
-pub(super) fn permissions(mode: u32) -> Mode {
+pub fn permissions(mode: u32) -> Mode {
     Mode::from_raw_mode(mode & 0o1777)
 }

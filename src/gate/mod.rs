@@ -5,13 +5,13 @@
 //! starts from a descriptor that did: the gate completes it through the granted mount.
 
 mod entries;
-mod files;
+pub mod files;
 mod filesystem;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod nodes;
+pub mod nodes;
 mod passage;
-mod replies;
+pub mod replies;
 
 use std::fs::File;
 use std::io;

@@ -2,20 +2,29 @@
 
 use std::path::{Path, PathBuf};
 
+use super::attempts::Attempt;
 use super::kept::Kept;
 use super::name::BoxName;
 use super::saved::{add_to_list, read_list};
 use super::staged_box::{StagedBox, is_empty};
 use crate::common::dirs::Dirs;
 use crate::common::error::Result;
-use crate::policy::Carried;
+use crate::policy::{Carried, CarriedAttempt};
 
 /// The paths that were granted. A root may be wider: that of a single file is its directory.
 const GRANTED: &str = "granted.json";
 
 pub fn carried(dirs: &Dirs, project: &Path, name: &BoxName, staged: Option<&StagedBox>) -> Carried {
     let kept = Kept::of(dirs, project);
-    let mut carried = Carried::default();
+    let attempt = Attempt::of(dirs, project, name).map(|attempt| CarriedAttempt {
+        name: attempt.name.to_string(),
+        number: attempt.number,
+        ports: attempt.ports,
+    });
+    let mut carried = Carried {
+        attempt,
+        ..Carried::default()
+    };
     if kept.dir().exists() {
         (carried.layered, carried.saved) = (kept.places(), kept.saved(name));
     }

@@ -1,6 +1,7 @@
 //! A box: where its layers are stored, who holds it, and how it is mounted.
 
 mod at_risk;
+mod attempts;
 mod caches;
 mod carried;
 mod kept;
@@ -16,6 +17,7 @@ mod store;
 mod upkeep;
 
 pub use at_risk::{forget_old_losses, is_lost, sync_and_clear, take_loss};
+pub use attempts::Attempt;
 pub use caches::SYSTEM_LAYER;
 pub use carried::carried;
 pub use kept::Kept;

@@ -7,6 +7,7 @@ use super::view::{Mode, View, is_within};
 use super::{Origin, Rule, Setting};
 use crate::common::report::Reporter;
 use crate::common::text::show;
+use crate::wire::rules::Publish;
 
 #[derive(Default)]
 pub struct Carried {
@@ -18,6 +19,28 @@ pub struct Carried {
     pub staged: Vec<PathBuf>,
     /// What was hidden in those.
     pub hidden: Vec<PathBuf>,
+    pub attempt: Option<CarriedAttempt>,
+}
+
+/// Set for a box that `try` made.
+pub struct CarriedAttempt {
+    /// Sets its agents' state apart from the project's.
+    pub name: String,
+    pub number: usize,
+    /// Each port of the host's that is to be published, and the one to use in its place.
+    pub ports: Vec<(u16, u16)>,
+}
+
+impl CarriedAttempt {
+    pub fn move_ports(&self, published: &mut [Publish]) {
+        for publish in published {
+            let moved = self
+                .ports
+                .iter()
+                .find(|(wanted, _)| *wanted == publish.host_port);
+            publish.host_port = moved.map_or(publish.host_port, |(_, own)| *own);
+        }
+    }
 }
 
 impl Carried {
@@ -28,7 +51,10 @@ impl Carried {
         view: &mut View,
         reporter: &dyn Reporter,
     ) -> Vec<Rule> {
-        let mut settings = Vec::new();
+        let numbered = |it: &CarriedAttempt| {
+            Setting::SetVariable("SAFEBOX_ATTEMPT".into(), it.number.to_string().into())
+        };
+        let mut settings = Vec::from_iter(self.attempt.as_ref().map(numbered));
         for path in &self.staged {
             let is_granted = theirs.iter().any(|rule| match &rule.setting {
                 Setting::Path(mode, granted) => view.resolver.find(granted).is_some_and(|found| {

@@ -51,8 +51,9 @@ pub fn load(
     let of_repository = (repository.as_ref())
         .and_then(|top| tools::offer_repository(&mut view, top, reporter))
         .unwrap_or_default();
+    let attempt = carried.attempt.as_ref().map(|attempt| &*attempt.name);
     let mut agent =
-        spec.map(|(name, spec)| profiles::AgentPlan::new(name, spec, &rules, &mut view));
+        spec.map(|(name, spec)| profiles::AgentPlan::new(name, spec, attempt, &rules, &mut view));
     if let Some(agent) = &mut agent {
         let derived = agent.rules(&command, &rules, &mut view, reporter)?;
         rules.splice(profile_length..profile_length, derived);

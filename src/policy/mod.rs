@@ -27,7 +27,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use carried::Carried;
+pub use carried::{Carried, CarriedAttempt};
 pub use environment::{dropped_variables, is_passed_by_name, matches as variable_matches};
 pub use features::{DOCKER_SOCKET, Features, OWN_PROGRAMS};
 pub use grant::{Access, FileGrant, Origin};

@@ -2,12 +2,14 @@
 
 mod agents;
 mod ask;
+mod attempts;
 mod boxes;
 mod branch;
 mod changes;
 mod cli;
 mod compat;
 mod detach;
+mod editor;
 mod harness;
 mod machine;
 mod manual;

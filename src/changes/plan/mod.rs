@@ -10,7 +10,7 @@ pub mod resolve;
 pub mod scan_upper;
 pub mod units;
 mod unwritable;
-mod verdicts;
+pub mod verdicts;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

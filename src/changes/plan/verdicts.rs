@@ -21,6 +21,8 @@ fn path(staged: &StagedBox) -> PathBuf {
 pub struct HeldBefore(Option<BTreeSet<OsString>>);
 
 impl HeldBefore {
+    pub const NOTHING: Self = Self(Some(BTreeSet::new()));
+
     pub fn load(staged: &StagedBox) -> Self {
         let found = format::read(&path(staged)).or_log("every path counts as held before");
         Self(found.map(Option::unwrap_or_default))

@@ -11,14 +11,32 @@ use crate::overlay::StagedBox;
 pub const DEFAULT_MESSAGE: &str = "Add the work that was left uncommitted";
 const LISTED: usize = 20;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Apply,
+    /// A dry run that lists the changes, and one that leaves that to the caller.
+    List,
+    Preview,
+}
+
+/// Numbers index `ChangePlan::changes`.
+pub struct Committed {
+    pub status: Status,
+    pub applied: Vec<usize>,
+    pub left: Vec<usize>,
+    /// The full name and the id of each ref of a branch.
+    pub refs: Vec<(PathBuf, String)>,
+}
+
 /// Applies a selection. The whole of a box that is on a branch apart goes onto that branch.
 pub fn commit_chosen(
     invocation: &Invocation,
     staged: StagedBox,
     plan: &ChangePlan,
     selection: &Selection,
-    is_preview: bool,
-) -> Result<Status> {
+    mode: Mode,
+) -> Result<Committed> {
+    let is_preview = mode != Mode::Apply;
     let Invocation {
         ui, dirs, box_name, ..
     } = invocation;
@@ -37,7 +55,7 @@ pub fn commit_chosen(
             message: DEFAULT_MESSAGE.to_owned(),
             accept: selection.accept.clone(),
         };
-        return commit_branch(invocation, staged, plan, &request, is_preview);
+        return commit_branch(invocation, staged, plan, &request, mode);
     }
     let mut changes = plan.changes.iter().enumerate();
     let has_git = changes
@@ -51,9 +69,11 @@ pub fn commit_chosen(
         review::branch_hint(plan, box_name).filter(|_| has_git && selection.take.is_none());
     let can_drop = plan.can_drop_from(&staged);
     let outcome = if is_preview {
-        let (outcome, indices) = changes::preview(&staged, plan, selection)?;
+        let outcome = changes::preview(&staged, plan, selection)?;
         drop(staged);
-        review::list(plan, &indices, ui)?;
+        if mode == Mode::List {
+            review::list(plan, &outcome.applied, ui)?;
+        }
         outcome
     } else {
         changes::commit(
@@ -81,10 +101,15 @@ pub fn commit_chosen(
         is_preview.then_some(&box_name.flag()),
         ui,
     );
-    Ok(if outcome.left_pending() {
-        Status::Held
-    } else {
-        Status::Done
+    Ok(Committed {
+        status: if outcome.left_pending() {
+            Status::Held
+        } else {
+            Status::Done
+        },
+        applied: outcome.applied,
+        left: outcome.left,
+        refs: Vec::new(),
     })
 }
 
@@ -93,8 +118,9 @@ pub fn commit_branch(
     staged: StagedBox,
     plan: &ChangePlan,
     request: &BranchRequest,
-    is_preview: bool,
-) -> Result<Status> {
+    mode: Mode,
+) -> Result<Committed> {
+    let is_preview = mode != Mode::Apply;
     let Invocation {
         ui, dirs, box_name, ..
     } = invocation;
@@ -102,7 +128,9 @@ pub fn commit_branch(
     let branch = if is_preview {
         let branch = changes::preview_branch(&staged, plan, request)?;
         drop(staged);
-        review::list(plan, &branch.taken, ui)?;
+        if mode == Mode::List {
+            review::list(plan, &branch.taken, ui)?;
+        }
         branch
     } else {
         changes::commit_branch(dirs, ui, staged, plan, request)?
@@ -127,8 +155,23 @@ pub fn commit_branch(
     list_staying(invocation, plan, &branch);
     let is_held = branch.staying.values().any(|stays| stays.is_held());
     let status = if is_held { Status::Held } else { Status::Done };
+    let committed = Committed {
+        status,
+        applied: branch
+            .taken
+            .iter()
+            .copied()
+            .filter(|_| !branch.refs.is_empty())
+            .collect(),
+        left: branch.staying.keys().copied().collect(),
+        refs: branch
+            .refs
+            .iter()
+            .map(|new| (new.name.clone(), new.value.clone()))
+            .collect(),
+    };
     let Some(made) = branch.refs.first() else {
-        return Ok(status);
+        return Ok(committed);
     };
     if request.name.is_none() {
         ui.note("the host has moved too, so the box's files go with their branch and not into your work tree");
@@ -167,7 +210,7 @@ pub fn commit_branch(
             "read it with `git log -p ..{name} --`; take it with `git merge {name}`"
         ));
     }
-    Ok(status)
+    Ok(committed)
 }
 
 fn headline(branch: &BranchPlan, is_preview: bool) -> String {

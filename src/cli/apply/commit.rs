@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
+use serde_json::json;
 
-use super::branch::{DEFAULT_MESSAGE, commit_branch, commit_chosen};
+use super::branch::{Committed, DEFAULT_MESSAGE, Mode, commit_branch, commit_chosen};
 use super::{locate, no_change_in, require_changes};
 use crate::changes::{self, BranchRequest, ChangePlan, Selection, Take};
-use crate::cli::{Invocation, Status, review};
+use crate::cli::{Invocation, Status, attempts, output, review};
 use crate::common::error::{Error, Result};
-use crate::overlay::StagedBox;
+use crate::overlay::{BoxName, StagedBox};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -54,6 +55,12 @@ pub struct Commit {
     /// Apply the files alone, and drop the box's commits
     #[arg(long)]
     no_git: bool,
+    /// Then discard the other attempts of this box's `try`, for good
+    #[arg(long, conflicts_with_all = ["paths", "patch"])]
+    discard_others: bool,
+    /// Print the result as JSON
+    #[arg(long, conflicts_with = "patch")]
+    json: bool,
     /// Accepted for scripts; commit asks nothing
     #[arg(short, long)]
     yes: bool,
@@ -62,6 +69,61 @@ pub struct Commit {
 impl Commit {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let ui = &invocation.ui;
+        let attempt = self
+            .discard_others
+            .then(|| attempts::require_attempt(invocation))
+            .transpose()?;
+        let done = self.commit(invocation)?;
+        let status = done.as_ref().map_or(Status::Done, |(_, done)| done.status);
+        let has_kept_some = done
+            .as_ref()
+            .is_some_and(|(_, done)| !done.applied.is_empty() || !done.refs.is_empty());
+        let mut discarded = Vec::new();
+        match &attempt {
+            Some(attempt) if has_kept_some && status == Status::Done => {
+                discarded = attempts::discard_others(attempt, invocation, self.dry_run)?;
+            }
+            Some(_) => ui.note("the other attempts stay, since this one was not committed whole"),
+            None => {}
+        }
+        if !discarded.is_empty() {
+            let names: Vec<_> = discarded.iter().map(BoxName::as_str).collect();
+            let verb = if self.dry_run {
+                "would discard"
+            } else {
+                "discarded"
+            };
+            ui.say(format!("{verb} {}", names.join(", ")));
+        }
+        if self.json {
+            let (mut committed, mut left, mut refs) = (Vec::new(), Vec::new(), Vec::new());
+            if let Some((plan, done)) = &done {
+                let entry =
+                    |&index: &usize| review::change_json(&plan.project, &plan.changes[index]);
+                committed.extend(done.applied.iter().map(entry));
+                left.extend(done.left.iter().map(entry));
+                refs.extend(
+                    done.refs
+                        .iter()
+                        .map(|(name, id)| json!({"name": name.to_string_lossy(), "id": id})),
+                );
+            }
+            output::object(json!({
+                "committed": committed, "left": left, "refs": refs,
+                "discarded": discarded, "dry_run": self.dry_run,
+            }))?;
+        }
+        Ok(status)
+    }
+
+    /// `None` if there is no box.
+    fn commit(&self, invocation: &Invocation) -> Result<Option<(ChangePlan, Committed)>> {
+        let ui = &invocation.ui;
+        let mode = match (self.dry_run, self.json) {
+            (false, _) => Mode::Apply,
+            (true, false) => Mode::List,
+            (true, true) => Mode::Preview,
+        };
         changes::look_for_writers();
         changes::prepare_to_keep_groups();
         changes::gain_access();
@@ -70,7 +132,7 @@ impl Commit {
                 return Err(no_change_in(invocation, path));
             }
             ui.say("nothing to commit");
-            return Ok(Status::Done);
+            return Ok(None);
         };
         let plan = ChangePlan::of(&staged)?;
         let mut selection = Selection {
@@ -93,11 +155,12 @@ impl Commit {
         }
         if self.branch.is_some() {
             let request = BranchRequest {
-                name: self.branch,
-                message: self.message.unwrap_or(DEFAULT_MESSAGE.to_owned()),
+                name: self.branch.clone(),
+                message: self.message.clone().unwrap_or(DEFAULT_MESSAGE.to_owned()),
                 accept: selection.accept,
             };
-            return commit_branch(invocation, staged, &plan, &request, self.dry_run);
+            return commit_branch(invocation, staged, &plan, &request, mode)
+                .map(|done| Some((plan, done)));
         }
         if self.patch {
             // Other commands must not wait for a person.
@@ -106,7 +169,7 @@ impl Commit {
             staged = open(invocation)?
                 .ok_or_else(|| Error::new("the box was committed or reverted meanwhile"))?;
         }
-        commit_chosen(invocation, staged, &plan, &selection, self.dry_run)
+        commit_chosen(invocation, staged, &plan, &selection, mode).map(|done| Some((plan, done)))
     }
 }
 

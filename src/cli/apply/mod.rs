@@ -8,12 +8,12 @@ mod undo;
 
 use std::path::PathBuf;
 
-pub use self::branch::commit_chosen;
+pub use self::branch::{Mode, commit_chosen};
 use super::{Invocation, Status};
 use crate::changes::{self, ChangePlan};
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
-use crate::overlay::StagedBox;
+use crate::overlay::{Attempt, StagedBox};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -31,12 +31,19 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
-        match self {
+        let may_empty_box = matches!(self, Self::Commit(_) | Self::Revert(_));
+        let result = match self {
             Self::Commit(command) => invocation.noting_boxes_beneath(command.run(invocation)),
             Self::Revert(command) => invocation.noting_boxes_beneath(command.run(invocation)),
             Self::Sync(command) => command.run(invocation),
             Self::Undo(command) => command.run(invocation),
+        };
+        if may_empty_box {
+            let mut attempts = Attempt::all(&invocation.dirs, None);
+            attempts.retain(|attempt| invocation.cwd.starts_with(&attempt.project));
+            Attempt::sweep(attempts, &invocation.dirs);
         }
+        result
     }
 }
 

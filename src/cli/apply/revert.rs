@@ -7,7 +7,7 @@ use crate::changes::steps::{self, Cause, Label};
 use crate::changes::{self, Change, ChangePlan};
 use crate::cli::steps::rewind;
 use crate::cli::ui::Ui;
-use crate::cli::{Invocation, Status, review};
+use crate::cli::{Invocation, Status, output, review};
 use crate::common::error::{Error, Result};
 use crate::common::text::{count, show};
 use crate::common::trace::Trace;
@@ -32,6 +32,9 @@ pub struct Revert {
     /// The same as `safebox rewind CHECKPOINT`
     #[arg(long, value_name = "CHECKPOINT", conflicts_with = "paths")]
     to: Option<BoxName>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
     /// Time each step
     #[arg(long)]
     trace: bool,
@@ -39,6 +42,33 @@ pub struct Revert {
 
 impl Revert {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        if !self.json {
+            return self.revert(invocation);
+        }
+        changes::gain_access();
+        let discarded = match invocation.find_box()? {
+            Some(staged) => {
+                let plan = match &self.to {
+                    Some(checkpoint) => ChangePlan::since(&staged, checkpoint),
+                    None => ChangePlan::of(&staged),
+                };
+                let paths = locate(invocation, &staged, &self.paths);
+                plan.ok().map(|plan| match &paths[..] {
+                    [] => changes::count(plan.changes.iter()),
+                    _ => changes::count(
+                        plan.inseparable_from(&paths)
+                            .iter()
+                            .map(|&index| &plan.changes[index]),
+                    ),
+                })
+            }
+            None => Some(0),
+        };
+        self.revert(invocation)?;
+        output::object(serde_json::json!({"discarded": discarded}))
+    }
+
+    fn revert(&self, invocation: &Invocation) -> Result<Status> {
         let (ui, trace) = (&invocation.ui, Trace::new(self.trace));
         if let Some(checkpoint) = &self.to {
             if !invocation.is_about_own_run() {

@@ -1,8 +1,10 @@
 //! `safebox undo`
 
+use serde_json::json;
+
 use crate::changes::steps::Cause;
 use crate::changes::{self, Obstacle, UndoOptions};
-use crate::cli::{Invocation, Status};
+use crate::cli::{Invocation, Status, output};
 use crate::common::error::Result;
 use crate::common::text::{count, show};
 
@@ -21,6 +23,9 @@ pub struct Undo {
     /// Also replace files that a process has open for writing; what it writes later is lost
     #[arg(long)]
     even_if_open: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Undo {
@@ -62,6 +67,15 @@ impl Undo {
                 Obstacle::Edited => format!("  kept as edited: {path}"),
                 other => format!("  kept {path}{}", other.remark()),
             });
+        }
+        if self.json {
+            let kept = undone
+                .kept
+                .iter()
+                .map(|(path, _)| path.strip_prefix(project).unwrap_or(path).to_string_lossy());
+            output::object(
+                json!({"box": name, "changes": undone.changes, "kept": Vec::from_iter(kept)}),
+            )?;
         }
         Ok(if undone.kept.is_empty() {
             Status::Done

@@ -24,6 +24,7 @@ impl Arguments {
         let images = kept::gc_images(invocation, self.yes)?;
         changes::gain_access();
         let leftovers = overlay::remove_leftovers(dirs)? + limits::gc();
+        overlay::Attempt::sweep(overlay::Attempt::all(dirs, None), dirs);
         let (mut boxes, mut orphans) = (0, Vec::new());
         for staged in StagedBox::each(dirs)? {
             match staged {

@@ -5,9 +5,10 @@ use std::io::{self, IsTerminal};
 use super::Places;
 use crate::changes::steps::{Query, StepName};
 use crate::changes::{ChangePlan, is_copied_checkpoint};
-use crate::cli::review::{self, DiffOptions};
-use crate::cli::steps::{differences, print_differences};
-use crate::cli::{Invocation, Status};
+use crate::cli::editor::DiffTool;
+use crate::cli::review::{self, DiffOptions, Scope};
+use crate::cli::steps::{differences, plan_of};
+use crate::cli::{Invocation, Status, output};
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
 use crate::overlay::{BoxName, StagedBox};
@@ -29,6 +30,14 @@ pub struct Arguments {
     /// Show the box's git commits, each with its patch
     #[arg(long, conflicts_with_all = ["since", "against"])]
     commits: bool,
+    #[command(flatten)]
+    tool: DiffTool,
+    /// Exit with 1 if there is something to show
+    #[arg(long)]
+    exit_code: bool,
+    /// List the files and their numbers of changed lines as JSON
+    #[arg(long, conflicts_with_all = ["commits", "tool", "stat", "name_status", "binary", "patch"])]
+    json: bool,
     /// Start from this step or checkpoint instead of the host
     #[arg(long, value_name = "STEP", conflicts_with = "against")]
     since: Option<BoxName>,
@@ -55,9 +64,16 @@ impl Arguments {
         let ui = &invocation.ui;
         if let Some(query) = self.query(invocation)? {
             let found = differences(invocation, query)?;
-            return print_differences(invocation, found, &self.places.paths, &self.options);
+            let (plan, scope) = plan_of(
+                invocation,
+                found,
+                &self.places.paths,
+                self.options.shows_contents(),
+            )?;
+            return self.show(&plan, &scope, invocation);
         }
         let (staged, plan) = match (invocation.find_synced_box()?, &self.since, &self.against) {
+            (None, None, None) if self.json => return output::json("changes", Vec::new()),
             (None, None, None) => {
                 if io::stdout().is_terminal() && !invocation.has_reported_loss.get() {
                     ui.say("no changes");
@@ -77,14 +93,19 @@ impl Arguments {
         if self.commits {
             drop(staged);
             let scope = self.places.locate(&plan, invocation);
-            if !review::diff_commits(&plan, &scope, &self.options, ui)? {
+            let has_commits = review::diff_commits(&plan, &scope, &self.options, ui)?;
+            if !has_commits {
                 ui.say("no new commits");
             }
-            return Ok(Status::Done);
+            return Ok(self.status(has_commits));
         }
         let scope = self.places.scope(&plan, invocation);
         // Recorded first: the user may commit from another terminal with the pager still open.
-        if self.against.is_none() && self.since.is_none() && self.options.shows_contents() {
+        if self.against.is_none()
+            && self.since.is_none()
+            && self.options.shows_contents()
+            && !self.json
+        {
             plan.mark_shown(&staged, &scope.paths)
                 .unwrap_or_else(|error| ui.warn_of(&error));
         }
@@ -95,12 +116,33 @@ impl Arguments {
         if plan.changes.is_empty() && io::stdout().is_terminal() {
             ui.say("no changes");
         }
-        review::diff(&plan, &scope, &self.options, ui)?;
+        let status = self.show(&plan, &scope, invocation)?;
         if scope.paths.is_empty() {
             let flag = invocation.box_name.flag();
             review::warn_of_commits(&plan, &plan.only_in_commits(), Some(&flag), ui);
         }
-        Ok(Status::Done)
+        Ok(status)
+    }
+
+    fn show(&self, plan: &ChangePlan, scope: &Scope, invocation: &Invocation) -> Result<Status> {
+        let files = |with_ignored| review::files_of(plan, scope, with_ignored);
+        match self.tool.command(&plan.project)? {
+            Some(command) => self.tool.compare(&command, plan, &files(false))?,
+            None if self.json => drop(output::json(
+                "changes",
+                review::with_lines(plan, &files(true)),
+            )?),
+            None => review::diff(plan, scope, &self.options, &invocation.ui)?,
+        }
+        Ok(self.status(scope.indexes(plan).next().is_some()))
+    }
+
+    fn status(&self, has_any: bool) -> Status {
+        if self.exit_code && has_any {
+            Status::Exit(1)
+        } else {
+            Status::Done
+        }
     }
 }
 

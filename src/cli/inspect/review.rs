@@ -3,7 +3,7 @@
 use super::Places;
 use crate::changes::steps::StepName;
 use crate::changes::{self, ChangePlan};
-use crate::cli::apply::commit_chosen;
+use crate::cli::apply::{Mode, commit_chosen};
 use crate::cli::review::{self, Choice, Verdict};
 use crate::cli::{Invocation, Status, steps};
 use crate::common::error::{Error, Result};
@@ -54,7 +54,7 @@ fn carry_out(verdict: &Verdict, plan: &ChangePlan, invocation: &Invocation) -> R
         Error::new("the box was committed or reverted during the review")
             .hint("this review changed nothing")
     })?;
-    let status = commit_chosen(invocation, staged, plan, &verdict.selection, false)?;
+    let status = commit_chosen(invocation, staged, plan, &verdict.selection, Mode::Apply)?.status;
     if !verdict.discard.is_empty()
         && let Some(staged) = reopen()?
     {

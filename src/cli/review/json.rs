@@ -1,4 +1,4 @@
-//! `status --json`.
+//! `status --json`, and the parts that all JSON shares.
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -44,6 +44,10 @@ pub fn print_json(
             .collect(),
     };
     print_value(&report)
+}
+
+pub fn change_json(project: &Path, change: &Change) -> serde_json::Value {
+    serde_json::json!(Entry { project, change })
 }
 
 /// One line of JSON, with nothing in it that a terminal would act on.

@@ -5,6 +5,7 @@
 mod brief;
 mod canvas;
 mod commits;
+mod counts;
 mod describe;
 mod diff;
 mod file;
@@ -26,11 +27,13 @@ mod words;
 
 pub use brief::{ChangeLine, change_lines};
 pub use commits::diff_commits;
+pub use counts::{count_lines, files_of, with_lines};
 pub use diff::{DiffOptions, diff};
 pub use file::print_file;
 pub use git_advice::{branch_hint, some_names, warn_of_commits};
-pub use json::{print_json, print_value};
+pub use json::{change_json, print_json, print_value};
 pub use outline::Scope;
+pub use output::trusted_search_path;
 pub use pick::pick_hunks;
 pub use screen::{Choice, History, Verdict, choose, require_terminal};
 pub use status::{list, print_no_changes, print_status, warn_of_full_store};

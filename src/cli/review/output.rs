@@ -73,7 +73,7 @@ fn write_to(
 }
 
 /// PATH without the directories whose programs a run or a clone could have chosen.
-fn trusted_search_path(plan: &ChangePlan) -> OsString {
+pub fn trusted_search_path(plan: &ChangePlan) -> OsString {
     let mut staged = BTreeSet::from([&*plan.project]);
     staged.extend(plan.changes.iter().map(|change| &*change.root));
     let home = env::home_dir().unwrap_or_default();

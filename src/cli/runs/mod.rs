@@ -1,5 +1,6 @@
 //! Commands that start runs, and that talk to live ones.
 
+pub mod acp;
 mod allow;
 mod attach;
 mod kill;
@@ -10,6 +11,7 @@ mod run;
 mod starter;
 mod summary;
 mod supervise;
+mod throwaway;
 mod wait;
 mod watch;
 

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use super::{summary, supervise};
+use super::throwaway::Throwaway;
+use super::{acp, summary, supervise};
 use crate::cli::flags::Flags;
 use crate::cli::{Invocation, Status, doctor, output};
 use crate::common::error::Result;
@@ -37,6 +38,12 @@ pub struct Options {
     /// Print no summary at the end
     #[arg(short, long)]
     quiet: bool,
+    /// Discard the run's changes when it ends; what was pending before stays
+    #[arg(long)]
+    rm: bool,
+    /// Filter the Agent Client Protocol, so that the agent cannot act through the editor
+    #[arg(long, conflicts_with = "detach")]
+    acp: bool,
     /// Print the plan, and run nothing
     #[arg(long)]
     probe: bool,
@@ -80,7 +87,7 @@ impl Options {
         let trace = Trace::new(self.trace);
         let (project, carried) = invocation.next_run()?;
         let asking_later = supervise::AskingLater(ui);
-        let policy = policy::load(
+        let mut policy = policy::load(
             &self.grants.overrides(invocation)?,
             command,
             &carried,
@@ -89,10 +96,17 @@ impl Options {
             dirs,
             if self.detach { &asking_later } else { ui },
         )?;
+        if let Some(attempt) = &carried.attempt {
+            attempt.move_ports(&mut policy.network.publish);
+        }
         trace.step("policy");
         if self.fresh_system {
             SystemLayer::remove(dirs, &project, box_name)?;
         }
+        let is_filtered = !self.probe && !self.detach && (self.acp || acp::is_implied(&policy));
+        let _filter = is_filtered
+            .then(|| acp::Filter::interpose(ui))
+            .transpose()?;
         let run = Run {
             policy,
             dirs,
@@ -113,10 +127,16 @@ impl Options {
             return output::print(&run.probe()?);
         }
         supervise::in_own_process_if_needed(run, ui, |run| {
-            let mut outcome = run.supervise()?;
-            summary::tell(&mut outcome, ui, self.quiet);
+            let throwaway = self
+                .rm
+                .then(|| Throwaway::new(invocation, &run.policy))
+                .transpose()?;
+            let box_name = throwaway.as_ref().map_or(box_name, |it| &it.name);
+            let mut outcome = Run { box_name, ..run }.supervise()?;
+            summary::tell(&mut outcome, ui, self.quiet || self.rm);
             let (status, interrupt) = (outcome.ending.status, outcome.ending.interrupt);
             outcome.close().unwrap_or_else(|error| ui.warn_of(&error));
+            drop(throwaway);
             trace.step("finish");
             supervise::pass_on(interrupt, status);
             Ok(status)

@@ -23,10 +23,27 @@ pub struct Checkpoint {
     /// Forget this checkpoint
     #[arg(long, requires = "name")]
     delete: bool,
+    /// Print the checkpoints that the box then has, as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Checkpoint {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let lists_afterwards = self.name.is_some() && self.json;
+        self.act(invocation)?;
+        if lists_afterwards {
+            Self {
+                name: None,
+                delete: false,
+                json: true,
+            }
+            .act(invocation)?;
+        }
+        Ok(Status::Done)
+    }
+
+    fn act(self, invocation: &Invocation) -> Result<Status> {
         let ui = &invocation.ui;
         let names = match (&self.name, invocation.is_about_own_run()) {
             (_, true) if self.delete => {
@@ -60,6 +77,9 @@ impl Checkpoint {
             }
         };
         let Some(name) = self.name else {
+            if self.json {
+                return output::object(serde_json::json!({"checkpoints": names}));
+            }
             return output::print(
                 &names
                     .iter()

@@ -12,7 +12,7 @@ mod show;
 use std::path::{Path, PathBuf};
 
 pub use self::rewind::rewind;
-pub use self::show::{differences, print_differences, print_own_status};
+pub use self::show::{differences, plan_of, print_own_status};
 use super::{Invocation, Status, review};
 use crate::changes::steps::{self, Answer, Cause, Label, Log, Query};
 use crate::changes::{self, BaseContents, ChangePlan};

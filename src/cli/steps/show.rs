@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{age_of, name_in, wrong_reply};
 use crate::changes;
+use crate::changes::ChangePlan;
 use crate::changes::steps::{Answer, Differences, Query, StepName};
 use crate::cli::review::{self, DiffOptions, Scope};
 use crate::cli::{Invocation, Status};
@@ -40,7 +41,13 @@ impl Show {
                 .iter()
                 .for_each(|prompt| ui.say(format!("  asked: {prompt}")));
         }
-        print_differences(invocation, found, &self.paths, &self.options)
+        let (plan, scope) = plan_of(
+            invocation,
+            found,
+            &self.paths,
+            self.options.shows_contents(),
+        )?;
+        review::diff(&plan, &scope, &self.options, &invocation.ui).map(|()| Status::Done)
     }
 }
 
@@ -51,15 +58,14 @@ pub fn differences(invocation: &Invocation, query: Query) -> Result<Differences>
     }
 }
 
-pub fn print_differences(
+pub fn plan_of(
     invocation: &Invocation,
     found: Differences,
     paths: &[PathBuf],
-    options: &DiffOptions,
-) -> Result<Status> {
+    needs_contents: bool,
+) -> Result<(ChangePlan, Scope)> {
     let Invocation { ui, cwd, .. } = invocation;
     let project = found.project().unwrap_or(cwd).to_owned();
-    let needs_contents = options.shows_contents();
     for path in found.unkept().filter(|_| needs_contents).take(NAMED_PATHS) {
         ui.note(format!(
             "{} changed too, but its contents are not in the store",
@@ -70,13 +76,7 @@ pub fn print_differences(
         ui.note("git's refs or index changed too");
     }
     let scope = scope_of(&project, cwd, paths);
-    review::diff(
-        &found.into_plan(&project, needs_contents)?,
-        &scope,
-        options,
-        ui,
-    )?;
-    Ok(Status::Done)
+    Ok((found.into_plan(&project, needs_contents)?, scope))
 }
 
 /// `status`, from inside a run.

@@ -47,17 +47,32 @@ pub struct Directory {
     pub backups: PathBuf,
 }
 
+/// The name of the directory that holds an agent's state for a project, or for one attempt in it.
+pub fn state_key(project: &Path, hides_login: bool, attempt: Option<&str>) -> String {
+    let key = blake3::hash(project.as_os_str().as_encoded_bytes()).to_hex();
+    // Runs that overlap share their state, and the login is in it.
+    let login = if hides_login { "-no-login" } else { "" };
+    let attempt = attempt.map(|name| format!("@{name}")).unwrap_or_default();
+    format!("{}{login}{attempt}", &key[..24])
+}
+
 impl AgentPlan {
-    pub fn new(name: String, spec: Spec, rules: &[Rule], view: &mut View) -> Self {
+    pub fn new(
+        name: String,
+        spec: Spec,
+        attempt: Option<&str>,
+        rules: &[Rule],
+        view: &mut View,
+    ) -> Self {
         let hides_login = spec.state.iter().any(|state| {
             let host = first_known(&view.dirs.home, &state.path.0);
             (host.zip(state.login.as_ref()))
                 .is_some_and(|(host, login)| is_hidden(&host.join(&login.file), rules, view))
         });
-        let key = blake3::hash(view.project.as_os_str().as_encoded_bytes()).to_hex();
-        // Runs that overlap share their state, and the login is in it.
-        let suffix = if hides_login { "-no-login" } else { "" };
-        let home = format!("agents/{name}/projects/{}{suffix}", &key[..24]);
+        let home = format!(
+            "agents/{name}/projects/{}",
+            state_key(view.project, hides_login, attempt)
+        );
         let mut plan = Self {
             name,
             spec,

@@ -158,3 +158,25 @@ fn a_box_with_nothing_for_a_branch_makes_none() {
         ("main\n".into(), vec!["added out".into()])
     );
 }
+
+#[test]
+fn a_box_that_does_not_follow_is_back_at_its_start_but_for_what_stays() {
+    for arguments in [&["--branch", "x"][..], &["--no-git"]] {
+        let world = repository();
+        let script = "git checkout -qb feat; echo one >> a; mkdir d; touch d/f; git add .; git commit -qm one; touch .envrc";
+        world.run_with(&["--no-follow"], script).ok();
+        on_host(&world, "edit b hosted");
+        world.commit(arguments).exits(4);
+        let loose = if arguments.len() == 1 {
+            " M a\n?? .envrc\n?? d/\n"
+        } else {
+            "?? .envrc\n"
+        };
+        let seen = in_box(
+            &world,
+            "git fsck --strict >&2; git log --format=%s; git status --short",
+        );
+        assert_eq!(seen, format!("start\n{loose}"));
+        assert_eq!(world.changes(), ["added .envrc (runs-on-host)"]);
+    }
+}

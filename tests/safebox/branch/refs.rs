@@ -268,7 +268,7 @@ fn a_killed_commit_leaves_the_work_on_the_branch_or_in_the_box() {
             let left = world.changes();
             on_host(
                 &world,
-                "git fsck --strict; ! ls .git/*.lock .git/refs/heads/*.lock",
+                "git fsck --strict; [ -z \"$(find .git -name '*.lock')\" ]",
             );
             if branches(&world) == "main x\n" {
                 assert_eq!(

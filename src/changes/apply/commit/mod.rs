@@ -32,12 +32,8 @@ use crate::common::report::Reporter;
 use crate::common::tree::{Node, now};
 use crate::overlay::StagedBox;
 
-/// What `commit` would do, and the indices of the changes that it would apply.
-pub fn preview(
-    staged: &StagedBox,
-    plan: &ChangePlan,
-    selection: &Selection,
-) -> Result<(Outcome, Vec<usize>)> {
+/// What `commit` would do.
+pub fn preview(staged: &StagedBox, plan: &ChangePlan, selection: &Selection) -> Result<Outcome> {
     let mut choices = Choices::make(
         plan,
         selection,
@@ -45,12 +41,7 @@ pub fn preview(
         &BaseContents::of(staged),
     );
     arrange(plan, &mut choices)?;
-    let applied = choices
-        .chosen
-        .iter()
-        .filter(|(_, choice)| !matches!(choice, Choice::KeepHost));
-    let applied = applied.map(|(index, _)| *index).collect();
-    Ok((Outcome::new(staged, plan, &choices, true), applied))
+    Ok(Outcome::new(staged, plan, &choices, true))
 }
 
 /// The plan may be from an earlier hold of the lock: whatever has changed on either side since

@@ -20,7 +20,9 @@ pub struct Outcome {
     lines: Vec<String>,
     warnings: Vec<String>,
     hints: Vec<String>,
-    left_pending: bool,
+    /// These index `ChangePlan::changes`.
+    pub applied: Vec<usize>,
+    pub left: Vec<usize>,
 }
 
 impl Outcome {
@@ -34,7 +36,12 @@ impl Outcome {
             lines: vec![headline(plan, choices, is_preview)],
             warnings: Vec::new(),
             hints: Vec::new(),
-            left_pending: !choices.left.is_empty(),
+            applied: (choices.chosen.iter())
+                .filter_map(|(&index, choice)| {
+                    (!matches!(choice, Choice::KeepHost)).then_some(index)
+                })
+                .collect(),
+            left: choices.left.keys().copied().collect(),
         };
         outcome.name_widened(plan, choices);
         outcome.list_left(plan, choices, &staged.name().flag());
@@ -47,7 +54,7 @@ impl Outcome {
 
     /// Whether something that was asked for is still in the box.
     pub fn left_pending(&self) -> bool {
-        self.left_pending
+        !self.left.is_empty()
     }
 
     pub fn report(&self, reporter: &dyn Reporter) {

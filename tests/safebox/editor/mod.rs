@@ -1,0 +1,80 @@
+//! A box in the user's own programs, and editors that drive agents.
+
+mod acp;
+mod open;
+
+use crate::harness::World;
+
+/// A box that has edited, added and deleted files, and also written what the host would run.
+fn with_changes() -> World {
+    let world = World::with(
+        "mkdir d tools; echo old | tee a d/b gone .envrc tools/fsm > same; echo out > .gitignore; echo key > .env",
+    );
+    world.git_init();
+    world.sh("git config core.fsmonitor tools/fsm").ok();
+    let script = "echo new | tee a d/c out > tools/fsm; chmod +x a; rm gone; ln -s a link; ln -s /etc/passwd far
+        echo evil > .envrc; mkdir .vscode; echo evil | tee .vscode/tasks.json > .git/hooks/pre-commit";
+    world.run_with(&["--hide", ".env"], script).ok();
+    world
+}
+
+#[test]
+fn export_copies_the_box_s_tree_without_what_the_host_would_run() {
+    let world = with_changes();
+    let before = world.all_changes(&[]);
+    let result = world
+        .safebox(&["export", "../copy", "--json"])
+        .ok()
+        .says(".envrc")
+        .json();
+    assert_eq!(
+        result["held"],
+        serde_json::json!([".envrc", ".vscode/tasks.json", "far", "tools/fsm"])
+    );
+    (world.sh("cd ../copy; find . ! -type d -printf '%P\\n' | sort | xargs; cat link .envrc tools/fsm; test -x a"))
+        .prints(".envrc .gitignore a d/b d/c link out same tools/fsm\nnew\nold\nold\n");
+    world.sh("safebox export ../bare --no-ignored --accept .envrc; cat ../bare/.envrc; ! ls ../bare/out").prints("evil\n");
+
+    world
+        .safebox(&["export", "../copy"])
+        .exits(1)
+        .says("not empty");
+    world
+        .safebox(&["export", "d/inside"])
+        .exits(1)
+        .says("which the box stages");
+    world
+        .safebox(&["export", "--box", "typo", "../none"])
+        .exits(1)
+        .says("no pending changes");
+    assert!(!world.exists("../none") && !world.exists("d/inside"));
+    assert_eq!(world.all_changes(&[]), before);
+}
+
+#[test]
+fn a_tool_gets_both_versions_of_each_file_or_two_directories() {
+    let world = with_changes();
+    world
+        .safebox(&["diff", "a", "gone", "link", "--tool", "cat"])
+        .prints("old\nnew\nold\na");
+    let listing =
+        "list() { cd $2; find . -type f -printf '%P %m\\n' | sort | xargs; pwd > ~/place; }; list";
+    (world.safebox(&["diff", "--dir-diff", "--tool", listing])).prints(
+        ".envrc.held 400 .git.held/hooks/pre-commit.held 400 .vscode/tasks.json.held 400 a 400 d/c 400 \
+         far.held 400 link 400 out 400 tools/fsm.held 400\n",
+    );
+    assert!(!world.exists(world.read("../place").trim()));
+
+    world
+        .safebox(&["diff", "--tool"])
+        .exits(2)
+        .says("names no diff.tool");
+    world
+        .safebox(&["diff", "--tool", "absent"])
+        .exits(1)
+        .says("cannot start the tool");
+    world
+        .sh("git config diff.tool mine; git config difftool.mine.cmd 'cat $REMOTE $LOCAL; false'")
+        .ok();
+    world.safebox(&["diff", "a", "--tool"]).prints("new\nold\n");
+}

@@ -1,0 +1,127 @@
+//! `safebox open`, through FUSE and as a copy.
+
+use super::with_changes;
+use crate::harness::{Finish, OWN_FUSE_NODE, Outcome, World, ids, is_root};
+
+/// Runs a script on the host while the box is open at `$view`, by the process `$opened`.
+#[track_caller]
+fn while_open(world: &World, flags: &str, script: &str) -> Outcome {
+    let script = format!(
+        "soon() {{ for _ in $(seq 1200); do eval \"$1\" 2>/dev/null && return; sleep 0.1; done; echo \"never: $1\"; false; }}
+         fails() {{ ! eval \"$1\"; }}
+         inside() {{ safebox run -q --hide .env -- sh -ec \"$1\"; }}
+         rm -f ~/view; safebox open {flags} > ~/view & opened=$!
+         trap 'kill $opened 2>/dev/null || true; wait' EXIT
+         soon '[ -s ~/view ]'; view=$(cat ~/view)
+         {script}"
+    );
+    // fusermount3 wants a name for the user.
+    let (uid, gid) = ids();
+    let named = format!(
+        "{OWN_FUSE_NODE}; (cat /etc/passwd; echo test:x:{uid}:{gid}::/:/bin/sh) > ~/passwd; mount --bind ~/passwd /etc/passwd"
+    );
+    let mut bash = match is_root() {
+        true => world.command_after_mounting(&named, "bash"),
+        false => world.command("bash"),
+    };
+    let outcome = bash.args(["-ec", &script]).finish();
+    outcome.never_says("FUSE is not to be had")
+}
+
+fn hiding_env() -> World {
+    let world = with_changes();
+    world.write_home(".config/safebox/config.toml", "[files]\nhide = ['.env']\n");
+    world
+}
+
+#[test]
+fn the_view_is_live_in_both_directions() {
+    for (flags, mounts) in [("", 1), ("--copy", 0)] {
+        let world = hiding_env();
+        let before = world.snapshot();
+        let script = "grep -c \" $view \" /proc/mounts || true
+            cat $view/{a,d/b,d/c,link}; [ ! -e $view/gone ]; [ ! -e $view/.env ]; test -x $view/a
+            inside 'echo agent >> d/b; mkdir n; echo n > n/n; rm d/c; ln -s $PWD/same whole'
+            soon 'grep -q agent $view/d/b && [ -e $view/n/n ] && [ ! -e $view/d/c ] && [ -L $view/whole ]'
+            echo user >> $view/whole; sed -i s/new/saved/ $view/a; mkdir $view/u; echo u > $view/u/u; rm -r $view/n
+            mv $view/d $view/e
+            soon \"inside 'grep -q user same && grep -q saved a && [ -e u/u -a -e e/b -a ! -e n -a ! -e d ]'\"
+            echo last > $view/last; kill $opened; wait $opened; [ ! -e $view ]";
+        let outcome = while_open(&world, flags, script);
+        outcome
+            .prints(&format!("{mounts}\nnew\nold\nnew\nnew\n"))
+            .says("a language server runs on the host");
+        assert_eq!(world.snapshot(), before);
+        world
+            .sh("safebox cat last; safebox cat e/b")
+            .prints("last\nold\nagent\n");
+        world
+            .safebox(&["open", "--copy", "true"])
+            .ok()
+            .never_says("language server");
+    }
+}
+
+#[test]
+fn what_the_host_would_run_is_shown_in_the_host_s_version_even_when_it_is_new() {
+    for flags in ["", "--copy"] {
+        let world = hiding_env();
+        let script = "cat $view/.envrc $view/tools/fsm
+            inside 'grep -l evil .envrc; echo evil > .mcp.json; git init -q n; echo evil >> n/.git/config; rm tools/fsm
+                    rm link; ln -s /etc link; touch zz'
+            soon '[ -e $view/zz ] && [ ! -L $view/link ]'
+            cat $view/tools/fsm; [ ! -L $view/far ]; grep -rl evil $view || true";
+        while_open(&world, flags, script)
+            .prints("old\nold\n.envrc\nold\n")
+            .says("the host would run .envrc");
+    }
+}
+
+#[test]
+fn git_in_the_view_shows_the_box_s_work_and_cannot_change_the_host() {
+    let world = hiding_env();
+    world.sh("git config --unset core.fsmonitor").ok();
+    let before = world.snapshot();
+    let script = "cd $view; git status --short a gone; fails 'git add a'; fails 'echo x > .envrc'; fails 'touch .mcp.json'; cat .envrc; cd /";
+    while_open(&world, "", script)
+        .prints(" M a\n D gone\nold\n")
+        .says("Read-only file system");
+    assert_eq!(world.snapshot(), before);
+}
+
+#[test]
+fn a_killed_open_leaves_no_mount_and_no_run() {
+    let world = hiding_env();
+    let script =
+        "echo saved > $view/a; fails 'safebox open true'; exec 3< $view/a; kill -KILL $opened
+        soon '! grep -q \" $view \" /proc/mounts'; soon '[ -z \"$(safebox ps)\" ]'
+        safebox open 'see() { cat $1/a; }; see'";
+    while_open(&world, "", script)
+        .prints("saved\n")
+        .says("open already");
+}
+
+#[test]
+fn a_copy_loses_no_edit() {
+    let world = hiding_env();
+    let script =
+        "kill -STOP $opened; echo user > $view/a; inside 'echo agent > a'; echo mine > $view/.envrc
+        kill -CONT $opened; soon 'safebox cat a.yours'; safebox cat a; safebox cat .envrc
+        kill $opened; wait $opened; cat $view/.envrc; safebox open --copy true; cat $view.*/.envrc";
+    while_open(&world, "--copy", script)
+        .prints("user\nagent\nevil\nmine\nmine\n")
+        .says("your version is now a.yours")
+        .says("the copy stays")
+        .says("an earlier copy");
+}
+
+#[test]
+fn without_fuse_an_editor_gets_a_copy_and_its_status_is_passed_on() {
+    let world = hiding_env();
+    let mut command = world.command_after_mounting("mount --bind /dev/null /dev/fuse", "safebox");
+    let outcome = command
+        .args(["open", "edit() { echo edited >> $1/a; exit 5; }; edit"])
+        .finish();
+    outcome.exits(5).says("showing a copy");
+    world.safebox(&["cat", "a"]).prints("new\nedited\n");
+}
