@@ -11,6 +11,7 @@ use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::merge::merge;
 use crate::changes::plan::resolve::host_is_base;
 use crate::changes::plan::scan_upper::{Item, UpperScan};
+use crate::changes::plan::units::UnitKind;
 use crate::changes::side::Side;
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::show;
@@ -29,6 +30,8 @@ pub enum Stays {
     /// An empty directory, a FIFO, a mode, or the deletion of an untracked file.
     BeyondGit,
     Filtered,
+    /// A commit would part it from its log.
+    Database,
     RunsOnHost(&'static str),
     Conflict(Conflict),
 }
@@ -38,7 +41,7 @@ impl Stays {
     pub fn is_held(self) -> bool {
         matches!(
             self,
-            Self::Filtered | Self::RunsOnHost(_) | Self::Conflict(_)
+            Self::Filtered | Self::Database | Self::RunsOnHost(_) | Self::Conflict(_)
         )
     }
 }
@@ -50,6 +53,7 @@ impl fmt::Display for Stays {
             Self::Elsewhere => f.write_str("it is not this repository's"),
             Self::BeyondGit => f.write_str("a commit cannot record it"),
             Self::Filtered => f.write_str("it goes through a filter"),
+            Self::Database => f.write_str("the database is whole only with its log"),
             Self::RunsOnHost(what) => write!(f, "runs on the host: {what}"),
             Self::Conflict(conflict) => write!(f, "conflict: {conflict}"),
         }
@@ -86,8 +90,22 @@ pub struct Uncommitted<'a> {
 impl Uncommitted<'_> {
     /// Adds the box's side of a change, or says why it cannot.
     pub fn add(&mut self, change: &Change, is_accepted: bool) -> Result<Option<Stays>> {
-        if let Some(conflict @ (Conflict::Hidden | Conflict::CutShort)) = change.conflict {
+        if let Some(conflict @ (Conflict::Hidden | Conflict::CutShort | Conflict::LoneLog)) =
+            change.conflict
+        {
             return Ok(Some(Stays::Conflict(conflict)));
+        }
+        let unit = change.unit.map(|unit| &self.repository.plan.units[unit]);
+        if let Some(unit) =
+            unit.filter(|unit| unit.kind == UnitKind::Database && unit.members.len() > 1)
+        {
+            let is_ignored =
+                |&member: &usize| self.repository.plan.changes[member].ignored.is_some();
+            return Ok(Some(if unit.members.iter().all(is_ignored) {
+                Stays::Ignored
+            } else {
+                Stays::Database
+            }));
         }
         let scan = self.repository.plan.scan_of(change);
         let mut edits = Vec::new();

@@ -180,3 +180,19 @@ fn a_box_that_does_not_follow_is_back_at_its_start_but_for_what_stays() {
         assert_eq!(world.changes(), ["added .envrc (runs-on-host)"]);
     }
 }
+
+#[test]
+fn a_database_is_not_parted_from_its_log() {
+    let world = repository();
+    on_host(&world, "edit .gitignore '*-wal'; edit .gitignore '*-shm'");
+    let script = "import os, sqlite3; d = sqlite3.connect('d.db'); d.executescript('pragma journal_mode=wal; create table t(x)'); os._exit(0)";
+    in_box(&world, &format!("echo one >> a; python3 -c \"{script}\""));
+    commit_apart(&world, &["--branch", "x"])
+        .exits(4)
+        .says("d.db: the database is whole only with its log");
+    assert_eq!(on_host(&world, "git diff --name-only main x"), "a\n");
+    assert_eq!(
+        world.changes(),
+        ["added d.db", "added d.db-shm", "added d.db-wal"]
+    );
+}

@@ -242,11 +242,13 @@ fn a_live_box_keeps_its_work_and_its_branch_advances() {
 }
 
 #[test]
-fn undo_never_overwrites_what_the_host_did_meanwhile() {
+fn undo_never_overwrites_what_the_host_did_meanwhile_or_deletes_its_current_branch() {
     let world = repository();
     in_box(&world, "sed -i 1s/.*/boxed/ a");
     commit_apart(&world, &["--branch", "x"]).ok();
-    on_host(&world, "edit a hosted");
+    on_host(&world, "git checkout -q x");
+    world.safebox(&["undo"]).exits(1).says("refs/heads/x");
+    on_host(&world, "git checkout -q main; edit a hosted");
     world.safebox(&["undo"]).ok();
     world.commit(&[]).ok();
     assert_eq!(on_host(&world, "sed -n '1p;$p' a"), "boxed\nhosted\n");

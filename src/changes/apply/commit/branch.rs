@@ -87,8 +87,8 @@ pub fn commit_branch(
     } = arrivals;
     let (base_contents, mut set_aside_steps) = (BaseContents::of(&staged), Vec::new());
     for (slot, &placed) in (slots_used..).zip(files.iter().chain(&git_state)) {
-        let step =
-            set_aside(plan, placed, &transaction, slot, &base_contents).map_err(untouched)?;
+        let step = set_aside(&staged, plan, placed, &transaction, slot, &base_contents)
+            .map_err(untouched)?;
         // The branch may arrive under the very name that it has in the box.
         match steps
             .get_mut(&step.path)
@@ -134,7 +134,7 @@ pub fn commit_branch(
         staged.discard()
     } else {
         settle(&staged, &transaction, &journal, &applied)
-            .and_then(|()| release(&staged, plan, &git_state))
+            .and_then(|()| release(&staged, plan, &[files, git_state].concat()))
             .and_then(|()| discard_if_spent(staged))
     };
     // The branch stands, and the box can only have too much.
@@ -222,13 +222,13 @@ fn taken_files<'a>(plan: &'a ChangePlan, branch: &BranchPlan) -> Vec<Placed<'a>>
         .collect();
     let needed: BTreeSet<_> = staying.iter().flat_map(|path| path.ancestors()).collect();
     let implied = plan.roots.iter().flat_map(|root| &root.implied);
-    let implied = implied
-        .filter(|change| change.repository.is_none() && !needed.contains(&*change.absolute()));
+    let implied = implied.filter(|change| change.repository.is_none());
     let changes = branch
         .taken
         .iter()
         .map(|&index| &plan.changes[index])
-        .chain(implied);
+        .chain(implied)
+        .filter(|change| !needed.contains(&*change.absolute()));
     let items = changes.flat_map(|change| {
         let own = change
             .paths()

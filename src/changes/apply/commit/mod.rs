@@ -94,6 +94,7 @@ pub fn commit(
     let (mut steps, owners) = builder.build(&wishes)?;
     for (slot, &item) in (stage::first_free_slot(plan) + steps.len()..).zip(&dropped) {
         steps.push(set_aside::set_aside(
+            &staged,
             plan,
             item,
             &transaction,

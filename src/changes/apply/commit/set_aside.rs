@@ -22,6 +22,7 @@ pub type Placed<'a> = (usize, &'a Item);
 
 /// An undo brings the item back with the base that it has now, whatever the host has done since.
 pub fn set_aside(
+    staged: &StagedBox,
     plan: &ChangePlan,
     (root, item): Placed,
     transaction: &Transaction,
@@ -52,7 +53,9 @@ pub fn set_aside(
         role: Role::File,
         action: Action::Keep(item.host),
         slot,
-        base: Some(base),
+        // With its own version for a base, a box that follows gets the host's back by itself. One
+        // that does not would keep it out, and so is to be released.
+        base: staged.follows().then_some(base),
         contested: Some(PackedBase::of(item.base(), base_contents).into()),
         dropped: Some(dropped),
     })
@@ -125,7 +128,7 @@ fn is_of_rebase(name: &Path) -> bool {
     })
 }
 
-/// Git's files mean something only together, so new bases alone do not make them no change.
+/// Takes items out of the box. Git's files need that in any box, since they count only together.
 pub fn release(staged: &StagedBox, plan: &ChangePlan, items: &[Placed]) -> Result<()> {
     let absolute = |(root, item): &Placed| plan.roots[*root].scan.host.path.join(item.path());
     let paths: Vec<PathBuf> = items.iter().map(absolute).collect();
