@@ -21,10 +21,10 @@ use crate::common::dirs::resolve_existing;
 use crate::common::error::{Context, Result};
 use crate::common::stored;
 use crate::common::text::show;
-use crate::policy::profiles::document;
+use crate::policy::agent_spec::LoginSpec;
+use crate::policy::profiles::plan::Common;
 use crate::policy::profiles::plan::Directory;
-use crate::policy::profiles::spec::LoginSpec;
-use crate::policy::read_small;
+use crate::policy::{document, read_small};
 
 const FORMAT: u32 = 1;
 const LARGEST_LOGIN: u64 = 1 << 20;
@@ -40,17 +40,6 @@ struct Base {
     common: Option<String>,
     /// Whether every run that has had the copy since it was made anew began as a login.
     may_keep: bool,
-}
-
-/// What a run may do with the common login.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Common {
-    /// The run has a key.
-    Withheld,
-    /// It may make one, and refresh it.
-    Used,
-    /// The user's command is a login, so it may be to another account.
-    Replaced,
 }
 
 /// What became of a change that the run made to its copy.

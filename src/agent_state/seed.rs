@@ -7,12 +7,11 @@ use std::{fs, io};
 use super::private::Private;
 use crate::common::report::Reporter;
 use crate::common::text::show;
-use crate::policy::Policy;
-use crate::policy::profiles::document;
-use crate::policy::profiles::keys::is_denied;
+use crate::policy::agent_spec::EditSpec;
+use crate::policy::profiles::plan::keys::is_denied;
 use crate::policy::profiles::plan::{AgentPlan, Directory};
-use crate::policy::profiles::spec::EditSpec;
 use crate::policy::view::{Resolved, Resolver, entries};
+use crate::policy::{Policy, document};
 
 /// Limits on what is copied from the host for one of a profile's `settings`.
 const MOST_FILES: usize = 5000;

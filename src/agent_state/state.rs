@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::login::{Change, Common, Login};
+use super::login::{Change, Login};
 use super::private::Private;
 use super::seed::seed;
 use crate::audit::{Event, Log};
@@ -18,7 +18,7 @@ use crate::common::report::Reporter;
 use crate::common::text::show;
 use crate::common::{dirs, stored};
 use crate::policy::Policy;
-use crate::policy::profiles::plan::AgentPlan;
+use crate::policy::profiles::plan::{AgentPlan, Common};
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
 

@@ -7,8 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 
-use crate::policy::profiles::document::{self, Field, Keys};
-use crate::policy::profiles::spec::LoginSpec;
+use crate::policy::agent_spec::LoginSpec;
+use crate::policy::document::{self, Field, Keys};
 
 const LONGEST_TOKEN: usize = 16 << 10;
 

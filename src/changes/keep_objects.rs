@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::base::base_index::Layer;
 use super::plan::git::soundness::{BoxGitDir, With, objects_of, written};
 use super::plan::outline::Outline;
-use super::upper::Editor;
+use super::upper_editor::Editor;
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::tree::{Node, Tree, free_space, split};
 use crate::git::layout::{Class, classify};

@@ -28,6 +28,7 @@ pub mod sync;
 mod three_way;
 mod tidy;
 mod upper;
+mod upper_editor;
 
 pub use apply::commit::branch::{commit_branch, preview_branch};
 pub use apply::commit::{commit, preview};

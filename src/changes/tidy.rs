@@ -12,7 +12,7 @@ use super::format;
 use super::plan::outline::Outline;
 use super::plan::scan_upper::Item;
 use super::settle_snapshot::settle_snapshot;
-use super::upper::Editor;
+use super::upper_editor::Editor;
 use crate::common::error::Result;
 use crate::common::tree::{FileKind, Node};
 use crate::git::layout::in_git_dir;

@@ -22,7 +22,7 @@ mod runs;
 mod standing;
 mod steps;
 mod sudo;
-pub mod ui;
+mod ui;
 
 use std::cell::Cell;
 use std::ffi::OsString;

@@ -72,6 +72,7 @@ impl Reporter for Ui {
         let (label, color) = match level {
             Level::Error => ("error", Some(AnsiColor::Red)),
             Level::Remedy => ("hint", Some(AnsiColor::Cyan)),
+            Level::Trace => return write_lines(&message.to_string()),
             _ if self.silent => return,
             Level::Plain => return write_lines(&message.to_string()),
             Level::Note => ("note", None),

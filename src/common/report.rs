@@ -14,6 +14,8 @@ pub enum Level {
     Error,
     /// The next step after an error, which is shown even in silence.
     Remedy,
+    /// A line of `--trace`, which is shown even in silence.
+    Trace,
 }
 
 /// A failure to show a message is never an error.

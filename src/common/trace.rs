@@ -3,15 +3,18 @@
 use std::cell::Cell;
 use std::time::Instant;
 
-pub struct Trace {
+use super::report::{Level, Reporter};
+
+pub struct Trace<'a> {
+    reporter: &'a dyn Reporter,
     /// When tracing began, and when the last step ended.
     times: Cell<Option<(Instant, Instant)>>,
 }
 
-impl Trace {
-    pub fn new(enabled: bool) -> Self {
+impl<'a> Trace<'a> {
+    pub fn new(enabled: bool, reporter: &'a dyn Reporter) -> Self {
         let times = Cell::new(enabled.then(Instant::now).map(|now| (now, now)));
-        Self { times }
+        Self { reporter, times }
     }
 
     pub fn is_on(&self) -> bool {
@@ -25,7 +28,7 @@ impl Trace {
         };
         let [took, total] = [previous, start].map(|time| time.elapsed().as_secs_f64() * 1e3);
         let line = format!("trace: {name:<12} {took:7.3} ms  (at {total:.3})");
-        crate::cli::ui::write_lines(&line);
+        self.reporter.report(Level::Trace, &line);
         self.times.set(Some((start, Instant::now())));
     }
 }

@@ -1,6 +1,5 @@
 //! A run's network: a namespace with no way out but the supervisor. See docs/networking.md.
 
-mod access;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gateway;
@@ -16,9 +15,9 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::wire::address::{self, Scope};
-use crate::wire::rules::{Backend, Host, HostRule, Publish, Rules, Target};
-use access::{Access, Verdict};
+use crate::wire::access::Access;
+use crate::wire::address;
+use crate::wire::rules::{Backend, HostRule, Publish, Rules};
 use gateway::Gateway;
 use inspect::Inspector;
 use namespace::Namespace;
@@ -32,16 +31,6 @@ use trust::Trust;
 
 use crate::common::error::{Context, Error, Result};
 use crate::common::sync::lock;
-
-/// Why the rules leave a literal address closed, if they do.
-pub fn why_closed(rules: &Rules, target: &Target) -> Option<&'static str> {
-    let Host::Address(address) = target.host else {
-        return None;
-    };
-    let mut access = Access::new(rules);
-    access.own_addresses = address::own_public();
-    (access.judge(target) != Verdict::Granted).then(|| Scope::of(address).why_inner())
-}
 
 /// Sets up the calling thread's network namespace, which is new.
 pub fn configure() -> Result<Sockets> {

@@ -8,7 +8,7 @@ use super::view::{Mode, is_within, kernel_directory};
 use super::{Access, FileGrant, Policy, Rule, Setting};
 use crate::common::error::{Error, Result};
 use crate::common::text::{quote, show};
-use crate::net;
+use crate::wire::access::why_closed;
 use crate::wire::rules::{Host, HostRule, Target};
 
 impl Policy {
@@ -182,7 +182,7 @@ impl Policy {
         let by_request = last(&|it| matches!(it, Setting::Http(_)) && grants(it));
         let everything = last(&|it| matches!(it, Setting::AllowNet(_)))
             .filter(|_| self.network.allow_net && !is_local);
-        let why_closed = net::why_closed(&self.network, target);
+        let why_closed = why_closed(&self.network, target);
         let (verdict, reason) = if let Some(rule) = self.rules.iter().find(denies) {
             ("denied", self.cite(rule))
         } else if let Some(rule) = by_request {

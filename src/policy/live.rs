@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::load::{hide_patterns, is_hidden_by};
+use super::setting::{hide_patterns, is_hidden_by};
 use super::view::{Mode, Resolver, View, is_within, kernel_directory};
 use super::{FileGrant, Origin, Policy};
 use crate::common::error::{Error, Result};

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::setting::hide_patterns;
 use super::sources::{self, Gathered, Overrides};
 use super::tools::{SshAgent, search_path};
 use super::view::{Mode, View, system};
@@ -166,7 +167,7 @@ fn places_of_runs<'c>(carried: &'c Carried, view: &mut View) -> Vec<&'c Path> {
 }
 
 /// The rules of the command's profile, and its name and `[agent]` section.
-type Chosen = (Vec<Rule>, Option<(String, profiles::Spec)>);
+type Chosen = (Vec<Rule>, Option<(String, super::agent_spec::Spec)>);
 
 fn profile(overrides: &Overrides, command: &[OsString], view: &View) -> Result<Chosen> {
     let profile = match (overrides.profile.as_deref(), command.first()) {
@@ -175,18 +176,6 @@ fn profile(overrides: &Overrides, command: &[OsString], view: &View) -> Result<C
         (None, Some(program)) => profiles::Profile::for_command(program, view.dirs, view.project)?,
     };
     Ok(profile.map_or_else(Chosen::default, |it| (it.rules, Some((it.name, it.spec)))))
-}
-
-pub(super) fn hide_patterns(rules: &[Rule]) -> Vec<(&super::pattern::Pattern, &Origin)> {
-    let patterns = rules.iter().filter_map(|rule| match &rule.setting {
-        Setting::Hide(pattern) => Some((pattern, &rule.origin)),
-        _ => None,
-    });
-    patterns.collect()
-}
-
-pub fn is_hidden_by(rules: &[Rule], path: &Path) -> bool {
-    (hide_patterns(rules).iter()).any(|(pattern, _)| pattern.covers(path))
 }
 
 fn grant_paths(view: &mut View, rules: &[Rule], reporter: &dyn Reporter) -> Result<()> {

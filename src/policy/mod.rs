@@ -1,7 +1,9 @@
 //! What a run may reach: rules from flags, files and profiles, resolved into one plain value.
 
+pub mod agent_spec;
 mod carried;
 pub mod credentials;
+pub mod document;
 mod environment;
 mod explain;
 mod features;
@@ -16,6 +18,7 @@ mod setting;
 mod sources;
 pub mod spelling;
 pub mod starter;
+mod toolchain;
 mod tools;
 pub mod trust;
 pub mod units;
@@ -31,10 +34,10 @@ pub use carried::{Carried, CarriedAttempt};
 pub use environment::{dropped_variables, is_passed_by_name, matches as variable_matches};
 pub use features::{DOCKER_SOCKET, Features, OWN_PROGRAMS};
 pub use grant::{Access, FileGrant, Origin};
-pub use load::{is_hidden_by, load};
+pub use load::load;
 pub use remember::{Remembered, remember};
 use rustix::fs::{Mode, OFlags};
-pub use setting::{Rule, Setting};
+pub use setting::{Rule, Setting, is_hidden_by};
 pub use sources::{Overrides, config_file};
 pub use tools::toolchain_files;
 

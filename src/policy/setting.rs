@@ -144,3 +144,15 @@ impl Setting {
         }
     }
 }
+
+pub(super) fn hide_patterns(rules: &[Rule]) -> Vec<(&Pattern, &Origin)> {
+    let patterns = rules.iter().filter_map(|rule| match &rule.setting {
+        Setting::Hide(pattern) => Some((pattern, &rule.origin)),
+        _ => None,
+    });
+    patterns.collect()
+}
+
+pub fn is_hidden_by(rules: &[Rule], path: &Path) -> bool {
+    (hide_patterns(rules).iter()).any(|(pattern, _)| pattern.covers(path))
+}

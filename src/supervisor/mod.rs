@@ -60,7 +60,7 @@ pub struct Run<'a> {
     pub events: Option<File>,
     /// Adds a cure to the error of a run that could not start.
     pub diagnose: fn(Error, &Dirs, StoreKind) -> Error,
-    pub trace: &'a Trace,
+    pub trace: &'a Trace<'a>,
 }
 
 impl Run<'_> {

@@ -1,5 +1,6 @@
 //! Parsers of what a run sends. They do no input or output, and trust nothing.
 
+pub mod access;
 pub mod acp;
 pub mod address;
 pub mod dns;

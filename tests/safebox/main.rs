@@ -11,6 +11,7 @@ mod compat;
 mod detach;
 mod editor;
 mod harness;
+mod layers;
 mod machine;
 mod manual;
 mod net;

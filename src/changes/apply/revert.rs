@@ -8,7 +8,7 @@ use crate::changes::base::base_index::Layer;
 use crate::changes::base::runs::Runs;
 use crate::changes::plan::{ChangePlan, root_holding};
 use crate::changes::tidy::tidy;
-use crate::changes::upper::Editor;
+use crate::changes::upper_editor::Editor;
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::{quote, show};
 use crate::common::tree::{Tree, is_top};

@@ -7,7 +7,6 @@
 pub mod base_index;
 pub mod collect;
 pub mod runs;
-pub mod shown;
 pub mod snapshot;
 pub mod stale_ref;
 pub mod stale_write;

@@ -8,6 +8,7 @@ pub mod outline;
 mod renames;
 pub mod resolve;
 pub mod scan_upper;
+pub mod shown;
 pub mod units;
 mod unwritable;
 pub mod verdicts;

@@ -69,7 +69,7 @@ impl Revert {
     }
 
     fn revert(&self, invocation: &Invocation) -> Result<Status> {
-        let (ui, trace) = (&invocation.ui, Trace::new(self.trace));
+        let (ui, trace) = (&invocation.ui, Trace::new(self.trace, &invocation.ui));
         if let Some(checkpoint) = &self.to {
             if !invocation.is_about_own_run() {
                 changes::gain_access();

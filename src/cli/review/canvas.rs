@@ -42,6 +42,11 @@ impl Style {
     }
 }
 
+pub const LABEL_WIDTH: usize = "modified  ".len();
+pub const SHORT_ID: usize = 7;
+
+pub type Remark = (String, Style);
+
 pub trait Canvas {
     /// Adds text that is safe on a terminal to the current line.
     fn put(&mut self, text: &str, style: Style) -> Result<()>;

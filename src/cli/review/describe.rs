@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::canvas::{Canvas, Style};
+use super::canvas::{Canvas, LABEL_WIDTH, Remark, Style};
 use super::outline::Item;
 use super::repository;
 use crate::changes::{Change, ChangePlan, Conflict, Kind, Side, Wait};
@@ -14,10 +14,6 @@ use crate::common::tree::FileKind;
 /// From this many deleted files on, the deletion gets a warning of its own.
 const MASS_DELETION: usize = 10;
 const MAX_NAMED_PLACES: usize = 3;
-pub const LABEL_WIDTH: usize = "modified  ".len();
-pub const SHORT_ID: usize = 7;
-
-pub type Remark = (String, Style);
 
 /// Names paths as the user would type them in the working directory.
 pub struct Describer<'a> {

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use super::canvas::{Canvas, Style};
-use super::describe::{LABEL_WIDTH, Remark, SHORT_ID};
+use super::canvas::{Canvas, LABEL_WIDTH, Remark, SHORT_ID, Style};
 use crate::changes::{RefUpdate, Repository};
 use crate::common::error::Result;
 use crate::common::text::{self, count, show};

@@ -84,7 +84,7 @@ impl Options {
             ..
         } = invocation;
         let events = self.events.map(supervise::events_file).transpose()?;
-        let trace = Trace::new(self.trace);
+        let trace = Trace::new(self.trace, &invocation.ui);
         let (project, carried) = invocation.next_run()?;
         let asking_later = supervise::AskingLater(ui);
         let mut policy = policy::load(

@@ -11,14 +11,13 @@ use super::questions::Permission;
 use super::relay::{Sending, read_more, relay, write_all};
 use super::trap::{self, Trap};
 use super::{Gateway, Upstream};
-use crate::net::access::Verdict;
 use crate::net::inspect::Scheme;
 use crate::net::lock;
 use crate::net::report::{Event, Refusal};
-use crate::wire::address;
+use crate::wire::access::Verdict;
 use crate::wire::rules::{Host, Target};
 use crate::wire::tcp::Syn;
-use crate::wire::{Protocol, Screen};
+use crate::wire::{Protocol, Screen, address};
 
 const SCREENED_BATCH: usize = 32 * 1024;
 const TLS_ACCESS_DENIED: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];

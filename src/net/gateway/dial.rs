@@ -13,10 +13,10 @@ use super::Gateway;
 use super::lookups::{Resolved, Unresolved};
 use super::questions::Permission;
 use crate::common::error::cause;
-use crate::net::access::Verdict;
 use crate::net::lock;
 use crate::net::proxy::{Proxy, Tunnel};
 use crate::net::report::Refusal;
+use crate::wire::access::Verdict;
 use crate::wire::address::Scope;
 use crate::wire::rules::{Host, Target};
 

@@ -26,7 +26,6 @@ use rustix::event::epoll;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, mpsc};
 
-use super::access::Access;
 use super::inspect::Inspector;
 use super::lock;
 use super::namespace::{self, Namespace, Sockets};
@@ -34,6 +33,7 @@ use super::nat::Firewall;
 use super::proxy::Proxies;
 use super::report::{EventLog, Refusal};
 use crate::common::error::{Error, Result, cause};
+use crate::wire::access::Access;
 use crate::wire::rules::{HostRule, Hosts};
 
 const MAX_CONNECTIONS: u64 = 4096;

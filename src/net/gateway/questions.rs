@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Notify, Semaphore, oneshot};
 
 use super::Gateway;
-use crate::net::access::Verdict;
 use crate::net::lock;
 use crate::net::report::{Answer, Question};
+use crate::wire::access::Verdict;
 use crate::wire::address::Scope;
 use crate::wire::rules::{Host, HostRule, Target};
 

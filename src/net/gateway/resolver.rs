@@ -12,9 +12,9 @@ use tokio::time::timeout;
 
 use super::names::MAX_PINS;
 use super::{Gateway, accept};
-use crate::net::access::Verdict;
 use crate::net::lock;
 use crate::net::report::Refusal;
+use crate::wire::access::Verdict;
 use crate::wire::address::{Scope, is_internal};
 use crate::wire::dns::{self, Failure, Query};
 use crate::wire::rules::{Host, LOCALHOST, Name, Target};

@@ -16,9 +16,9 @@ use rustix::thread::{CapabilitySet, configure_capability_in_ambient_set};
 use super::programs::Program;
 use crate::common::error::{Context, Result};
 use crate::common::text;
-use crate::net::access::{Access, lies_within};
 use crate::net::lock;
 use crate::net::namespace::{GATEWAY_MARK, Namespace};
+use crate::wire::access::{Access, lies_within};
 use crate::wire::address::{INTERNAL, LINK_LOCAL, LOOPBACK, PRIVATE, STAND_INS, Scope};
 use crate::wire::rules::{HostRule, Hosts};
 

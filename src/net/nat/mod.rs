@@ -11,10 +11,10 @@ pub use firewall::Firewall;
 pub use helper::Helper;
 pub use programs::Programs;
 
-use super::access::Access;
 use super::namespace::{self, Namespace};
 use super::report::Supervisor;
 use crate::common::error::{Context, OrLog, Result};
+use crate::wire::access::Access;
 use crate::wire::rules::Backend;
 
 const INTERFACE: &str = "tap0";

@@ -18,7 +18,7 @@ use super::spelling::Anchors;
 use super::view::is_within;
 use crate::common::dirs::resolve_existing;
 use crate::common::error::Result;
-use crate::policy::profiles::Spec;
+use crate::policy::agent_spec::Spec;
 
 const FORMAT: i64 = 1;
 const PROJECTS: &str = "projects";

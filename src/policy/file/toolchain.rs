@@ -4,7 +4,7 @@ use toml_edit::{Document, Item, Key};
 
 use super::{Source, check_version, entries, table, values};
 use crate::common::error::Result;
-use crate::policy::tools::Toolchain;
+use crate::policy::toolchain::Toolchain;
 use crate::policy::words;
 
 const KEYS: [&str; 15] = [

@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use super::spec::{BackendSpec, Spec};
 use crate::common::report::Reporter;
 use crate::common::text::show;
+use crate::policy::agent_spec::{BackendSpec, Spec};
 use crate::policy::{Rule, Setting, variable_matches};
 
 /// The back end that the user has switched on. `value_of` looks a variable up.

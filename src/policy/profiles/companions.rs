@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::document;
-use super::spec::{Name, StateSpec};
+use crate::policy::agent_spec::{Name, StateSpec};
 use crate::policy::credentials::is_credential_name;
+use crate::policy::document;
 use crate::policy::spelling::path_in_text;
 use crate::policy::tools::{bring_file, harmless_file, paths_in};
 use crate::policy::view::{View, entries};

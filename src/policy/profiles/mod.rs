@@ -2,12 +2,8 @@
 
 mod backends;
 mod companions;
-pub mod document;
-pub mod keys;
 pub mod plan;
 mod profile;
-pub mod spec;
 
 pub use plan::AgentPlan;
 pub use profile::Profile;
-pub use spec::Spec;

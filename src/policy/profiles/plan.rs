@@ -1,18 +1,19 @@
 //! What a profile adds to a run's view and rules. Nothing here changes the host.
 
+pub mod keys;
+
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 
+use super::backends;
 use super::companions::{bring_companions, bring_companions_of};
-use super::spec::{BackendSpec, Name, Spec, StateSpec};
-use super::{backends, document, keys};
-use crate::agent_state::login::Common;
 use crate::common::error::Result;
 use crate::common::report::Reporter;
+use crate::policy::agent_spec::{BackendSpec, Name, Spec, StateSpec};
 use crate::policy::spelling::first_known;
 use crate::policy::view::{View, entries, is_within};
-use crate::policy::{Access, Origin, Rule, Setting, is_hidden_by, read_small};
+use crate::policy::{Access, Origin, Rule, Setting, document, is_hidden_by, read_small};
 use crate::wire::rules::Publish;
 
 const PART: &str = "agent";
@@ -303,4 +304,15 @@ impl AgentPlan {
 fn is_hidden(path: &Path, rules: &[Rule], view: &mut View) -> bool {
     let found = view.resolver.find(path);
     found.is_some_and(|found| is_hidden_by(rules, path) || is_hidden_by(rules, &found.path))
+}
+
+/// What a run may do with the common login.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Common {
+    /// The run has a key.
+    Withheld,
+    /// It may make one, and refresh it.
+    Used,
+    /// The user's command is a login, so it may be to another account.
+    Replaced,
 }

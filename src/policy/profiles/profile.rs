@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::Spec;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
 use crate::policy::Rule;
+use crate::policy::agent_spec::Spec;
 use crate::policy::file::{self, Role, Source};
 use crate::policy::spelling::Anchors;
 use crate::policy::view::entries;

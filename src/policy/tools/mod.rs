@@ -9,7 +9,6 @@ mod scrub;
 pub mod search_path;
 mod signing;
 mod ssh;
-mod toolchain;
 mod toolchains;
 
 pub use git_config::offer_git_settings;
@@ -18,5 +17,4 @@ pub use named::{bring_file, harmless_file, paths_in};
 pub use programs::offer_programs;
 pub use repository::{find_repository, offer_repository, warn_of_tracked};
 pub use ssh::SshAgent;
-pub use toolchain::Toolchain;
 pub use toolchains::{Scratch, offer_toolchains, settings_files, toolchain_files};

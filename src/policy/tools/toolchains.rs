@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use super::named::{bring, bring_for_setting};
 use super::programs::offer_executable;
 use super::scrub::{self, Scrubbed};
-use super::toolchain::Toolchain;
 use crate::common::dirs::Dirs;
 use crate::common::error::Result;
 use crate::policy::Origin;
 use crate::policy::file::{Source, parse_toolchain};
 use crate::policy::spelling::{first_known, path_in_text, well_known};
+use crate::policy::toolchain::Toolchain;
 use crate::policy::view::{View, entries, is_within};
 
 const PART: &str = "toolchain";

@@ -18,7 +18,7 @@ use crate::changes::plan::root_holding;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
 use crate::changes::tidy::tidy;
-use crate::changes::upper::Editor;
+use crate::changes::upper_editor::Editor;
 use crate::common::error::{Context, Error, Result};
 use crate::common::tree::{Node, Tree, parents};
 use crate::git::refs::{self, PackedRefs};

@@ -227,10 +227,6 @@ impl GitDir {
     }
 }
 
-pub(super) fn index_digest(side: &Side) -> Option<Digest> {
-    Digest::of(side, Path::new(".git/index"))
-}
-
 fn object(scan: &UpperScan, item: &Item) -> Option<Change> {
     // Git touches a pack to keep it fresh, and so copies it into the box without its index.
     let is_orphan = || {

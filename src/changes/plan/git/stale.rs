@@ -5,11 +5,11 @@ use std::path::Path;
 
 use super::RefUpdate;
 use super::ref_changes::host_tips;
-use super::repository::index_digest;
 use crate::changes::base::version::Digest;
 use crate::changes::limits::MERGED_SIZE;
 use crate::changes::plan::resolve::host_is_base;
 use crate::changes::plan::scan_upper::{Item, UpperScan};
+use crate::changes::side::Side;
 use crate::common::tree::SECOND;
 use crate::git::Objects;
 
@@ -81,4 +81,8 @@ fn undoes(objects: &Objects, item: &Item, path: &Path, old: &str, new: &str) -> 
     objects.entry(new, path).as_ref() != Some(&committed)
         && objects.commit_time(old) >= Some(base.node.ctime / SECOND)
         && contents().as_deref().map(Digest::of_bytes) != base.digest
+}
+
+pub(super) fn index_digest(side: &Side) -> Option<Digest> {
+    Digest::of(side, Path::new(".git/index"))
 }

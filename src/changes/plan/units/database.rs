@@ -16,7 +16,7 @@ use crate::changes::plan::outline::Outline;
 use crate::changes::plan::resolve::host_is_base;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
-use crate::changes::upper::Editor;
+use crate::changes::upper_editor::Editor;
 use crate::common::error::Result;
 use crate::common::tree::FileKind;
 use crate::overlay::StagedBox;

@@ -2,8 +2,8 @@
 
 use super::{Body, FilePatch, Format, MAX_TEXT, Version, git_mode, quote};
 use crate::changes::{Change, Side};
-use crate::cli::review::canvas::{Canvas, Style};
-use crate::cli::review::describe::{SHORT_ID, cautions, noun, relative};
+use crate::cli::review::canvas::{Canvas, SHORT_ID, Style};
+use crate::cli::review::describe::{cautions, noun, relative};
 use crate::common::error::Result;
 use crate::common::text;
 

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::changes::ChangePlan;
+use crate::changes::steps::Log;
 use crate::cli::review::{ChangeLine, change_lines};
 use crate::cli::runs::LiveRun;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Error, OrLog, Result};
-use crate::common::text::count;
+use crate::common::text::{count, show};
 use crate::control::Request;
 use crate::detached::KeptRun;
 use crate::overlay::{BoxName, StagedBox};
@@ -72,6 +73,14 @@ impl BoxView {
             .rfind(is_ours)
             .filter(|run| !run.is_live())
             .map(|run| run.record.status);
+        let steps = Log::load(&staged.steps_dir())
+            .or_log("no steps are shown")
+            .map(|log| log.steps);
+        let last_step = steps
+            .into_iter()
+            .flatten()
+            .rev()
+            .find_map(|step| Some(format!("{}: {:.200}", step.id, show(step.label?.text))));
         // A supervisor may need the box before it can answer.
         drop(staged);
         let view = |live: LiveRun| RunView {
@@ -90,7 +99,7 @@ impl BoxView {
             name,
             runs,
             ended,
-            last_step: None,
+            last_step,
             changes,
         })
     }

@@ -4,8 +4,9 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::wire::address::Scope;
-use crate::wire::rules::{Host, HostRule, Hosts, Name, Rules, Target};
+use super::address;
+use super::address::Scope;
+use super::rules::{Host, HostRule, Hosts, Name, Rules, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -131,4 +132,14 @@ fn reaches(rule: &HostRule, host: &Host) -> bool {
 
 pub fn lies_within(range: &IpNet, scope: Scope) -> bool {
     [range.network(), range.broadcast()].map(Scope::of) == [scope; 2]
+}
+
+/// Why the rules leave a literal address closed, if they do.
+pub fn why_closed(rules: &Rules, target: &Target) -> Option<&'static str> {
+    let Host::Address(address) = target.host else {
+        return None;
+    };
+    let mut access = Access::new(rules);
+    access.own_addresses = address::own_public();
+    (access.judge(target) != Verdict::Granted).then(|| Scope::of(address).why_inner())
 }

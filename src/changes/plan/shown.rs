@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::runs::Runs;
+use super::ChangePlan;
+use crate::changes::base::runs::Runs;
 use crate::changes::change::Change;
 use crate::changes::format;
-use crate::changes::plan::ChangePlan;
 use crate::common::error::Result;
 use crate::common::tree::{Node, Time};
 use crate::overlay::StagedBox;

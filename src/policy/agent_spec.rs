@@ -8,8 +8,8 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 
 use super::document::Field;
-use crate::policy::spelling::first_known;
-use crate::policy::view::entries;
+use super::spelling::first_known;
+use super::view::entries;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::spec::{BackendSpec, Name, Spec};
-use super::{AgentPlan, backends, document};
 use crate::common::error::{Error, Result};
 use crate::common::report::Reporter;
 use crate::common::text::show;
+use crate::policy::agent_spec::{BackendSpec, Name, Spec};
+use crate::policy::profiles::{AgentPlan, backends};
 use crate::policy::view::View;
-use crate::policy::{Rule, Setting, is_passed_by_name, variable_matches};
+use crate::policy::{Rule, Setting, document, is_passed_by_name, variable_matches};
 use crate::wire::rules::{Backend, HostRule, Secret};
 
 /// One place that the agent may send its requests to.
