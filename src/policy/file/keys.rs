@@ -51,7 +51,7 @@ pub const KEYS: &[Entry] = &[
     },
     Entry {
         section: "files", name: "cache", example: r#"["~/.cache/tool"]"#,
-        help: "Directories to write, with changes that last as long as the box and are never committed",
+        help: "Directories to write, with changes that stay with the project and never reach the host",
         shape: List(|text, at| Ok(Setting::Path(Mode::Cache, at.expand(text)?))),
     },
     Entry {
