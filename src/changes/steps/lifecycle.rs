@@ -272,6 +272,6 @@ fn last_state(log: &Log, contents: &BaseContents, rewound: &mut Rewound) -> Targ
         ignored: ignored.map(|delta| delta.path.clone()).collect(),
         entries,
         time: Time::MAX,
-        within: Vec::new(),
+        within: vec!["/".into()],
     }
 }

@@ -86,7 +86,7 @@ pub(super) struct Target {
     /// Those of them that are ignored directories.
     pub ignored: BTreeSet<PathBuf>,
     pub time: Time,
-    /// What is beneath these counts, or everything if there are none.
+    /// Only what is at or beneath these counts.
     pub within: Vec<PathBuf>,
 }
 
@@ -102,6 +102,7 @@ impl Target {
                 .flat_map(|path| whole_of(path.as_ref()))
                 .collect(),
         };
+        target.within.extend(paths.is_empty().then(|| "/".into()));
         for delta in later.iter().flat_map(|step| &step.deltas) {
             if target.covers(&delta.path) {
                 target.entries.insert(delta.path.clone(), None);
@@ -131,8 +132,18 @@ impl Target {
         target
     }
 
+    /// A run has no say in the roots that only other runs were given.
+    fn confine_to(&mut self, mounts: &[Mount]) {
+        let tops = mounts.iter().map(|mount| mount.host.clone());
+        let is_mounted = |path: &PathBuf| mounts.iter().any(|it| path.starts_with(&it.host));
+        let named = self.within.iter().filter(|path| is_mounted(path)).cloned();
+        self.within = tops.filter(|top| self.covers(top)).chain(named).collect();
+        self.entries.retain(|path, _| is_mounted(path));
+        self.ignored.retain(is_mounted);
+    }
+
     pub fn covers(&self, path: &Path) -> bool {
-        self.within.is_empty() || self.within.iter().any(|top| path.starts_with(top))
+        self.within.iter().any(|top| path.starts_with(top))
     }
 }
 
@@ -193,7 +204,7 @@ pub fn rewind_live(
 ) -> Result<Rewound> {
     let (mut target, mut rewound) = aim(&recorder.log, request)?;
     if by.is_some() {
-        (target.entries).retain(|path, _| mounts.iter().any(|mount| path.starts_with(&mount.host)));
+        target.confine_to(mounts);
     }
     let mut writer = LiveWriter {
         mounts,

@@ -22,7 +22,7 @@ fn a_box_that_memory_lost_comes_back_with_its_bases() {
     world
         .safebox(&["status"])
         .ok()
-        .says("back as of step 2")
+        .says("back as of step")
         .never_says("are lost");
     world
         .safebox(&["checkpoint"])

@@ -140,3 +140,15 @@ fn review_walks_through_the_steps_and_rewinds() {
     assert_eq!(terminal.finish(), 0);
     assert_eq!(world.changes(), ["added a"]);
 }
+
+#[test]
+fn a_runs_own_rewind_leaves_the_roots_that_it_was_not_given() {
+    let world = repository();
+    world
+        .sh("mkdir -p ../lib/out; cd ../lib; git init -q; echo out > .gitignore; touch out/x")
+        .ok();
+    let mut wider = world.start_scanned(&["--allow", "../lib"]);
+    wider.sh("rm -r f ../lib/out; touch ../lib/new").ok();
+    world.run("safebox rewind 0; test -e f").ok();
+    wider.sh("ls ../lib").ok().prints("new\n");
+}

@@ -22,7 +22,7 @@ fn it_writes_to_a_layer_that_the_run_sees_at_once_and_the_host_never() {
     let later = "made; cat /var/lib/made; test ! -e /etc/shells; touch /etc/made || echo refused";
     world.run(later).prints("ran\necho ran\nrefused\n");
     (world.run_with(
-        &["--no-sudo"],
+        &["--no-sudo", "--no-steps"],
         "test -e /etc/shells -a ! -e /etc/made -a ! -e /.safebox",
     ))
     .ok();
