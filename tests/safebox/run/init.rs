@@ -107,8 +107,8 @@ fn with_root_a_panic_restores_the_terminal_and_keeps_the_box() {
         "-ex",
         panic,
     ]);
-    let gdb = gdb.finish();
-    gdb.says("exited");
+    // gdb itself may fail, since the process ends within its call.
+    gdb.finish();
     assert_eq!(terminal.finish(), 0);
     assert!(!terminal.screen().alternate_screen());
     terminal.wait_for("status 125\nrestored");
