@@ -32,6 +32,7 @@ pub fn run() -> Option<u8> {
             .error(&error);
             return Some(status);
         }
+        (helper::LINGER, []) => helper::linger().is_ok(),
         (helper::MIRROR, []) => system::mirror::main().is_ok(),
         (helper::REMOVE_IMAGES, [storage]) => {
             system::images::remove_as_every_owner(storage).is_ok()

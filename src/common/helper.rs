@@ -3,13 +3,15 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
-use rustix::process::Pid;
+use rustix::event::PollFlags;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::thread::UnshareFlags;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::channel::Channel;
+use super::wait::ready_by;
 use crate::sys;
 
 pub const ACP: &str = "safebox-acp";
@@ -17,6 +19,7 @@ pub const INIT: &str = "safebox-init";
 pub const CHGRP: &str = "safebox-chgrp";
 pub const DIAGNOSE: &str = "safebox-diagnose";
 pub const EXEC: &str = "safebox-exec";
+pub const LINGER: &str = "safebox-linger";
 pub const MIRROR: &str = "safebox-mirror";
 pub const REMOVE_IMAGES: &str = "safebox-remove-images";
 pub const RELAY: &str = "safebox-relay";
@@ -37,6 +40,21 @@ pub fn start(title: &str, arguments: &[&OsStr]) -> io::Result<Pid> {
     }
     let null = File::options().read(true).write(true).open("/dev/null")?;
     sys::process::reexec(title, arguments, [null.as_fd(); 3], UnshareFlags::empty())
+}
+
+/// Has a helper hold two descriptors until this process is gone, and so be the last to close them.
+pub fn close_after_exit([first, second]: [BorrowedFd<'_>; 2]) -> io::Result<()> {
+    let this = pidfd_open(rustix::process::getpid(), PidfdFlags::empty())?;
+    let streams = [this.as_fd(), first, second];
+    sys::process::reexec(LINGER, &[], streams, UnshareFlags::empty()).map(drop)
+}
+
+/// That helper.
+pub fn linger() -> io::Result<()> {
+    std::env::set_current_dir("/")?;
+    let [starter, ..] = sys::standard_streams();
+    while ready_by(starter, PollFlags::IN, None).is_empty() {}
+    Ok(())
 }
 
 /// Starts a helper that calls `channel`.

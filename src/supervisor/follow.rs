@@ -11,6 +11,7 @@ use rustix::event::{EventfdFlags, PollFlags, eventfd};
 use super::session::{Session, has_ended};
 use crate::changes::sync::{Follower, Mount, Request, StatCache, Summary};
 use crate::common::error::{Context, OrLog, Result};
+use crate::common::helper;
 use crate::common::sync::lock;
 use crate::common::wait::{Sleep, wait_for_any};
 use crate::isolation::{Exposure, in_mount_namespace};
@@ -72,9 +73,19 @@ pub fn sync(session: &Session, request: &Request) -> Result<Summary> {
 /// For when the run's processes are gone. What they last read or did in git bears on the bases.
 pub fn finish(session: &Session) {
     session.following.is_over.store(true, Relaxed);
-    if lock(&session.following.follower).is_some() {
-        step(session, Some(&Request::default())).or_log("the last sync of the run failed");
-    }
+    let Some(descriptors) = descriptors(session) else {
+        return;
+    };
+    step(session, Some(&Request::default())).or_log("the last sync of the run failed");
+    // Closing an inotify instance that has had watches waits for a grace period, of 10 ms or so.
+    descriptors
+        .and_then(|[host, reads]| helper::close_after_exit([host.as_fd(), reads.as_fd()]))
+        .or_log("the run's end waits for the kernel");
+}
+
+fn descriptors(session: &Session) -> Option<io::Result<[OwnedFd; 2]>> {
+    let follower = lock(&session.following.follower);
+    follower.as_ref().map(|(it, _)| it.descriptors())
 }
 
 fn wake(alarm: Option<&OwnedFd>) {
@@ -103,10 +114,8 @@ fn prepare(session: &Session) -> Result<()> {
 fn follow(session: &Session) -> Result<()> {
     let following = &session.following;
     prepare(session)?;
-    let descriptors = lock(&following.follower)
-        .as_ref()
-        .map(|(it, _)| it.descriptors());
-    let Some([host, reads]) = descriptors.transpose().context("cannot follow the host")? else {
+    let descriptors = descriptors(session).transpose();
+    let Some([host, reads]) = descriptors.context("cannot follow the host")? else {
         return Ok(());
     };
     let alarm = following.alarm.get().and_then(Option::as_ref);
