@@ -1,4 +1,4 @@
-//! Copying files and trees. Holes stay holes, and nothing is opened but files and directories.
+//! Copying files and trees. Holes stay holes, and nothing is read but files and directories.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -85,14 +85,16 @@ pub fn write_file(directory: impl AsFd, name: &OsStr, mode: u32, bytes: &[u8]) -
 
 /// Makes a directory, a FIFO or, for anything special, a whiteout.
 pub fn create_node(parent: impl AsFd, name: &OsStr, kind: FileKind, mode: u32) -> io::Result<()> {
-    let node = |kind| rustix::fs::mknodat(&parent, name, kind, Mode::empty(), 0);
+    let node = |kind, mode| rustix::fs::mknodat(&parent, name, kind, mode, 0);
     match kind {
         FileKind::Directory => rustix::fs::mkdirat(&parent, name, Mode::RWXU)?,
-        FileKind::Fifo => node(FileType::Fifo)?,
-        _ => return Ok(node(FileType::CharacterDevice)?),
+        FileKind::Fifo => node(FileType::Fifo, Mode::RUSR)?,
+        _ => return Ok(node(FileType::CharacterDevice, Mode::empty())?),
     }
-    let mode = Mode::from_raw_mode(mode);
-    Ok(rustix::fs::chmodat(&parent, name, mode, AtFlags::empty())?)
+    // A live run can put a symlink in its place, which a chmod by name would follow.
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let made = rustix::fs::openat(&parent, name, flags, Mode::empty())?;
+    Ok(rustix::fs::fchmod(made, Mode::from_raw_mode(mode))?)
 }
 
 pub fn timestamps(mtime: Time) -> Timestamps {

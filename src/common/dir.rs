@@ -53,6 +53,13 @@ impl<'a> Dir<'a> {
         self.open_with_mode(path, flags, Mode::empty())
     }
 
+    /// For a path with no `..`, where EAGAIN means that a run holds a lease on the file.
+    #[expect(clippy::disallowed_methods)]
+    pub fn open_unless_leased(self, path: impl Arg, flags: OFlags) -> Result<OwnedFd> {
+        let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        rustix::fs::openat2(self.fd, path, flags, Mode::empty(), self.limits)
+    }
+
     #[expect(clippy::disallowed_methods)]
     pub fn open_with_mode(
         self,

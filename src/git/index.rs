@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use self::merge::{merge_indexes, reset_entries};
+pub use self::merge::{merge_indexes, reset_entries, reset_index};
 use super::Cursor;
 use super::id::{ObjectFormat, from_hex, to_hex};
 use super::objects::Objects;

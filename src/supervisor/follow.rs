@@ -168,7 +168,7 @@ fn step(session: &Session, request: Option<&Request>) -> Result<Summary> {
         let overlays = &view.as_ref().ok_or_else(has_ended)?.overlays;
         for overlay in overlays[*known..].iter().filter(|it| !it.exposure.is_cache) {
             follower.add(Mount {
-                host: overlay.exposure.host.clone(),
+                host: overlay.shown.clone(),
                 fd: overlay
                     .mount
                     .try_clone()

@@ -178,6 +178,7 @@ impl Session {
                 exposures,
                 std::mem::take(&mut additions.overlays),
                 &additions.namespace,
+                only,
             );
             view.claim.publish(&staged)?;
         }

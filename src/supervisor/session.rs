@@ -64,6 +64,8 @@ pub struct LiveView {
 
 pub struct LiveOverlay {
     pub exposure: Exposure,
+    /// What the run sees of it, which is less where one file was granted.
+    pub shown: PathBuf,
     pub mount: OwnedFd,
     /// Where `mount` is attached.
     pub namespace: Arc<OwnedFd>,
@@ -75,13 +77,16 @@ impl LiveView {
         exposures: Vec<Exposure>,
         mounts: Vec<OwnedFd>,
         namespace: &Arc<OwnedFd>,
+        only: Option<&Path>,
     ) {
         for (exposure, mount) in exposures.into_iter().zip(mounts) {
             self.claim
                 .record
                 .mounts
                 .push(exposure.mounted_at(mount.as_raw_fd(), namespace.as_raw_fd()));
+            let file = only.filter(|file| file.starts_with(&exposure.host));
             self.overlays.push(LiveOverlay {
+                shown: file.unwrap_or(&exposure.host).to_owned(),
                 exposure,
                 mount,
                 namespace: namespace.clone(),

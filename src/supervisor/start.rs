@@ -143,7 +143,7 @@ pub fn start(
         namespace: namespace.clone(),
         overlays: Vec::new(),
     };
-    view.add(exposures, ready.overlays, &namespace);
+    view.add(exposures, ready.overlays, &namespace, None);
     view.claim.publish(staged)?;
     *lock(&session.view) = Some(view);
     if needs_serving {

@@ -157,6 +157,8 @@ impl<'a> FileSync<'a> {
                 self.writer.watch(slot)
             }
             Some(side) if has_room && is_worth_announcing(path, side) => {
+                // After a kill, a copy with an older base would pass for the box's change.
+                self.trees.snapshot.save().map_err(Refusal::Failed)?;
                 self.writer.write(slot, Some(side), mtime_of(incoming))
             }
             Some(side) if side.kind == FileKind::File => self.writer.watch(slot),
@@ -243,7 +245,7 @@ impl<'a> FileSync<'a> {
         }
         let entry = self.trees.snapshot.entry(path).filter(|it| it.is_synced);
         let is_unread = entry.is_some_and(|it| it.edits.iter().any(|edit| !edit.is_read));
-        if base.is_alike(&incoming.base) && !is_unread && self.winner.is_none() {
+        if is_surely_unchanged(&base, incoming) && !is_unread && self.winner.is_none() {
             self.advance(path, &base, incoming, false);
             return Ok(());
         }
@@ -285,6 +287,7 @@ impl<'a> FileSync<'a> {
             Err(Refusal::NotEmpty) if theirs.is_none() => return Ok(()),
             other => other?,
         }
+        self.trees.snapshot.save().map_err(Refusal::Failed)?;
         if let (Some((Some(merged), None)), Seen::Own(before)) = (&new, seen)
             && let now @ Seen::Own(after) = self.trees.seen(path)?
             && Side::are_same(self.trees.own_side(path, now)?.as_ref(), Some(merged))
@@ -317,12 +320,21 @@ impl<'a> FileSync<'a> {
             (self.report.conflicts).push((path.to_owned(), conflict.mirrored()));
             return Ok(());
         };
+        let mut edits = Vec::new();
         if winner == Winner::Host {
             self.write(path, seen, incoming.side.as_ref(), Some(incoming))?;
             self.report.brought.push(path.to_owned());
+            // A live run may yet write back the version that lost.
+            let before = self.trees.base(path).filter(|_| self.writer.is_live());
+            edits.extend(before.map(|before| HostEdit {
+                before,
+                after: incoming.base.clone(),
+                is_read: false,
+                was_exposed: false,
+            }));
         }
         self.trees.snapshot.set(path, None);
-        (self.trees.snapshot).advance(path, incoming.base.clone(), Vec::new());
+        (self.trees.snapshot).advance(path, incoming.base.clone(), edits);
         Ok(())
     }
 
@@ -423,6 +435,15 @@ impl<'a> FileSync<'a> {
         };
         (judge(path, &entry, own, &self.trees.contents).base).is_alike(candidate)
     }
+}
+
+/// A file that is too large to hash can be edited with its mtime kept, which only the ctime tells.
+fn is_surely_unchanged(base: &Base, incoming: &Incoming) -> bool {
+    let is_touched = (base.version().zip(incoming.base.version())).is_some_and(|(then, now)| {
+        let is_unhashed = then.digest.is_none() || now.digest.is_none();
+        then.node.kind == FileKind::File && is_unhashed && then.node != now.node
+    });
+    base.is_alike(&incoming.base) && !(incoming.is_hosts && is_touched)
 }
 
 /// Sources and images are watched. Other binary files are mostly a program's own, and change often.

@@ -11,10 +11,11 @@ use super::hint::{Hint, Hints};
 use super::kept_out::KeptOut;
 use super::refs::sync_refs;
 use super::repository::{Repository, Source};
+use super::trees::Trees;
 use super::writer::Refusal;
 use crate::changes::side::Side;
 use crate::changes::upper::Seen;
-use crate::git::{merge_indexes, reset_entries};
+use crate::git::{merge_indexes, reset_entries, reset_index};
 
 /// What the files of a work tree get.
 pub enum Files {
@@ -119,9 +120,21 @@ fn rejoin(
         && matches!(sync.trees.seen(&index), Ok(Seen::Own(_)))
         && let Ok(host) = sync.trees.record_host(&index)
     {
-        sync.trees.snapshot.advance(&index, host.base, Vec::new());
+        let base = match unstaged(repository, histories, sync.trees) {
+            Some(side) => sync.trees.record_made(&index, Some(side)).base,
+            None => host.base,
+        };
+        sync.trees.snapshot.advance(&index, base, Vec::new());
     }
     histories.fork_point.is_some()
+}
+
+/// The host's index as its HEAD has it, if anything is staged there. A rebase does not bring that.
+fn unstaged(repository: &Repository, histories: &Histories, trees: &Trees) -> Option<Side> {
+    let index = repository.read(trees, Source::Host, &repository.git_dir.join("index"))?;
+    let objects = repository.objects(trees);
+    let committed = objects.tree_diff(None, histories.host.commit.as_ref()?)?;
+    reset_index(&index, &committed).map(|bytes| Side::file(0o644, bytes))
 }
 
 /// What the host had staged reached the box's index. Once the host has committed it, it goes again.

@@ -5,7 +5,6 @@
 //! a writer that had already looked the name up would write to a file that is gone.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -63,7 +62,11 @@ impl BoxWriter for LiveWriter<'_> {
                     Mode::from_raw_mode(new.mode),
                 )?)
             }
-            (Some(found), Some(new)) if are_files && found.size.max(new.size) <= MERGED_SIZE => {
+            (Some(found), Some(new))
+                if are_files
+                    && found.size.max(new.size) <= MERGED_SIZE
+                    && !has_other_names(slot, &parent) =>
+            {
                 self.write_in_place(slot, &parent, new, mtime)
             }
             _ => {
@@ -206,7 +209,8 @@ impl LiveWriter<'_> {
         (self.watch)(&absolute(slot), lease.file().as_fd());
         let file = lease.release();
         // Some watchers wait for a file to be closed after writing.
-        let _ = File::options().write(true).open(link_to(&file));
+        let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let _ = rustix::fs::open(link_to(&file), flags, Mode::empty());
         // A run that renamed another file over it just now is heard of no more.
         match slot.root.upper.node(slot.path)? {
             Some(now) if now.inode == node.inode => Ok(()),
@@ -260,6 +264,12 @@ fn make_directory(parent: &OwnedFd, name: &OsStr, mode: u32) -> Result<OwnedFd, 
     Ok(made)
 }
 
+/// A write in place would change the run's hard links too.
+fn has_other_names(slot: Slot, parent: &OwnedFd) -> bool {
+    let stat = || rustix::fs::statat(parent, split(slot.path).1, AtFlags::SYMLINK_NOFOLLOW);
+    matches!(slot.seen, Seen::Own(_)) && stat().is_ok_and(|it| it.st_nlink > 1)
+}
+
 fn absolute(slot: Slot) -> PathBuf {
     slot.root.host.path.join(slot.path)
 }
@@ -302,8 +312,8 @@ fn require_unchanged(slot: Slot) -> Result<(), Refusal> {
 
 /// Has the file to itself, and knows that it is still what was seen.
 fn lease(slot: Slot, parent: &OwnedFd) -> Result<Lease, Refusal> {
-    let flags = OFlags::NONBLOCK | OFlags::NOCTTY;
-    let file = match open_at(parent, split(slot.path).1, flags) {
+    let (directory, flags) = (Dir::beneath(parent), OFlags::NOCTTY | OFlags::NOFOLLOW);
+    let file = match (directory.on_one_mount()).open_unless_leased(split(slot.path).1, flags) {
         Err(Errno::NOENT | Errno::LOOP) => return Err(Refusal::InUse),
         other => other?,
     };

@@ -70,6 +70,8 @@ impl Gone {
         let [host, host_there] = [trees.record_host(&self.path)?, trees.record_host(to)?];
         let own_there = trees.own_side(to, seen_there)?;
         let (edited, moved) = match is_hosts {
+            // An editor that saves by way of a backup has put it back since.
+            true if host.side.is_some() => return Ok(false),
             // The box must have no change of its own under the new name.
             true if seen_there != Seen::Host && !host_there.base.matches(own_there.as_ref()) => {
                 return Ok(false);

@@ -1,11 +1,13 @@
 //! Merging two indexes that were made from one, entry by entry.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::{EXTENDED, NAME_LENGTH, SPLIT, STAGE, fold};
 use crate::git::id::{ObjectFormat, from_hex};
-use crate::git::tree::TreeEntry;
+use crate::git::tree::{TreeChange, TreeEntry};
 
 #[derive(Clone)]
 struct Entry {
@@ -57,6 +59,15 @@ pub fn reset_entries<'a>(
         }
     }
     has_changed.then(|| write(&entries, format))?
+}
+
+/// The same for every entry, where `tree` adds all the files of a commit.
+pub fn reset_index(index: &[u8], tree: &[TreeChange]) -> Option<Vec<u8>> {
+    let (entries, _) = read(index)?;
+    let paths = entries.keys().map(|it| Path::new(OsStr::from_bytes(it)));
+    let mut wanted: BTreeMap<_, _> = paths.map(|path| (path, None)).collect();
+    wanted.extend(tree.iter().map(|it| (&*it.path, it.new.as_ref())));
+    reset_entries(index, wanted.into_iter())
 }
 
 fn read(bytes: &[u8]) -> Option<(Entries, ObjectFormat)> {

@@ -178,7 +178,7 @@ fn mounts(session: &Session) -> Result<Vec<Mount>> {
             .try_clone()
             .context("cannot reach the run's files")?;
         Ok(Mount {
-            host: overlay.exposure.host.clone(),
+            host: overlay.shown.clone(),
             fd,
         })
     });

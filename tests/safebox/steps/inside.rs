@@ -109,3 +109,18 @@ fn and_of_the_users_rewind() {
         "{said}"
     );
 }
+
+#[test]
+fn a_grant_of_one_file_shows_no_step_of_those_beside_it() {
+    let world = repository();
+    world.write("../notes/granted", "old\n");
+    world.write("../notes/private", "open\n");
+    let mut run = world.start_scanned(&[]);
+    world.safebox(&["allow", "../notes/granted"]).ok();
+    world.safebox(&["status"]).ok();
+    world.sh("echo sesame > ../notes/private").ok();
+    world.safebox(&["status"]).ok();
+    let script = format!("echo work > f; {SAFEBOX} checkpoint here; {SAFEBOX} diff --since 0");
+    let seen = run.sh(&script).ok().stdout;
+    assert!(seen.contains("+work") && !seen.contains("sesame"), "{seen}");
+}

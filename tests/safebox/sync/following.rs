@@ -210,3 +210,41 @@ fn a_log_that_the_host_keeps_writing_is_seen_and_not_stored() {
     let versions = "grep -rhc LINE ~/.local/state/safebox/contents | grep -v '^0'";
     world.sh(versions).prints("3\n");
 }
+
+#[test]
+fn a_sync_leaves_the_runs_hard_links_as_they_were() {
+    let world = repository();
+    let mut run = play_in(&world, &["in: ln f backup", "host: sed -i 1s/.*/HOST/ f"]);
+    run.sh("head -qn1 f backup").prints("HOST\n1\n");
+}
+
+#[test]
+fn a_lease_that_the_run_holds_stalls_no_command() {
+    let world = repository();
+    let mut run = world.start_scanned(&[]);
+    let lease = "python3 -c 'import fcntl, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO, signal.SIGUSR1])
+f = open(\"f\", \"r+\"); fcntl.fcntl(f, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+open(\"/tmp/ready\", \"w\"); signal.sigwait([signal.SIGUSR1])'";
+    run.sh(&format!("sed -i 1s/.*/BOX/ f; {lease} &")).ok();
+    comes_to_print(&mut run, "ls /tmp/ready", "/tmp/ready\n");
+    world.sh("sed -i 9s/.*/HOST/ f").ok();
+    world.safebox(&["sync"]).exits(4);
+    run.sh("kill -USR1 $!; wait").ok();
+    comes_to_print(&mut run, WORDS, "BOX\nHOST\n");
+}
+
+#[test]
+fn a_version_that_lost_to_the_hosts_is_held_if_the_run_writes_it_again() {
+    let world = repository();
+    let mut run = play_in(
+        &world,
+        &[
+            "in: sed -i 5s/.*/BOX/ f; cp f /tmp/held",
+            "host: sed -i 5s/.*/HOST/ f; safebox sync f --take host",
+        ],
+    );
+    run.sh("cat /tmp/held > f").ok();
+    world.commit(&[]).exits(4);
+    world.sh(WORDS).prints("HOST\n");
+}

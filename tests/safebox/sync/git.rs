@@ -278,3 +278,18 @@ fn a_linked_work_tree_and_a_subdirectory_keep_the_hosts_commits_out_too() {
         commits("box\nhost\nstart\n")(&world);
     }
 }
+
+#[test]
+fn what_the_host_has_staged_outlasts_a_rebase_in_the_box() {
+    let turns = [
+        "in: sed -i 1s/.*/BOX/ f; git commit -qam box",
+        "host: echo HOST >> g; git commit -qam host",
+        "host: echo STAGED > new; git add new; echo LATER > new",
+        "in: git rebase -q safebox/host/main",
+    ];
+    let log = "box\nhost\nstart\n";
+    check("true", &turns, "git log --format=%s", log, |world| {
+        commits(&format!("AM new\n{log}"))(world);
+        world.sh("git show :new").prints("STAGED\n");
+    });
+}
