@@ -308,8 +308,8 @@ impl Follower {
     fn take_news(&mut self, trees: &mut Trees, hints: &mut Hints, takes_all: bool) -> bool {
         let news = std::mem::take(&mut self.news);
         let (first, last) = self.news_span.take().unzip();
-        let has_settled = last.is_none_or(|last| last.elapsed() >= SETTLING)
-            || first.is_none_or(|first| first.elapsed() >= SLOW);
+        let is_overdue = first.is_none_or(|first| first.elapsed() >= SLOW);
+        let has_settled = last.is_none_or(|last| last.elapsed() >= SETTLING);
         self.locked.clear();
         for (path, version) in std::mem::take(&mut self.passing) {
             trees.note_passing_version(&path, version);
@@ -320,7 +320,13 @@ impl Follower {
             self.scan_again(trees, hints);
         }
         for (path, activity) in news.paths {
-            if activity.is_unfinished && !activity.is_ignored && !has_settled && !takes_all {
+            // A save in place empties the file first, and that is no version to merge.
+            let is_truncated = || {
+                matches!(trees.host_node(&path), Ok(Some(it)) if it.size == 0)
+                    && !matches!(trees.seen(&path), Ok(Seen::Host))
+            };
+            let can_wait = !activity.is_ignored && !is_overdue && !takes_all;
+            if can_wait && activity.is_unfinished && (!has_settled || is_truncated()) {
                 self.news.paths.insert(path, activity);
                 self.news_span = first.zip(last);
                 continue;

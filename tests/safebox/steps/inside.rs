@@ -108,7 +108,7 @@ fn and_of_the_users_rewind() {
 
 #[test]
 fn a_grant_of_one_file_shows_no_step_of_those_beside_it() {
-    let world = repository();
+    let world = World::new();
     world.write("../notes/granted", "old\n");
     world.write("../notes/private", "open\n");
     let mut run = world.start_scanned(&[]);

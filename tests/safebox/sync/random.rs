@@ -186,7 +186,8 @@ fn no_edit_is_lost_among_racing_saves_stale_writers_joining_runs_commits_and_kil
         }
     }
     eprintln!("{edits_made} edits; held: {held:?}");
-    let is_in_table =
-        |reason: &&String| reason.contains("undoes an edit") || reason.contains("during the run");
+    // The version before an unread edit can be a half-written one, from which any merge conflicts.
+    let table = ["undoes an edit", "during the run", "the same lines"];
+    let is_in_table = |reason: &&String| table.iter().any(|it| reason.contains(it));
     assert_eq!(held.keys().find(|reason| !is_in_table(reason)), None);
 }
