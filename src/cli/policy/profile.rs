@@ -2,6 +2,7 @@
 
 use super::print;
 use crate::cli::Invocation;
+use crate::cli::output::table;
 use crate::common::error::Result;
 use crate::common::text::{is_unprintable, show};
 use crate::policy::profiles::Profile;
@@ -22,13 +23,13 @@ impl Command {
         let Invocation { dirs, cwd, .. } = invocation;
         match self {
             Self::List => {
-                print(&format!("{:<12} {:<22} BASIS\n", "PROFILE", "COMMANDS"))?;
+                let mut rows = Vec::new();
                 for name in Profile::names(dirs) {
                     let profile = Profile::named(&name, dirs, cwd)?;
                     let commands = show(profile.spec.commands.join(", "));
-                    print(&format!("{name:<12} {commands:<22} {}\n", basis(&profile)))?;
+                    rows.push([show(&name), commands, basis(&profile)]);
                 }
-                Ok(())
+                table(["PROFILE", "COMMANDS", "BASIS"], rows, || ()).map(drop)
             }
             Self::Show { name } => {
                 let sources = Profile::named(&name, dirs, cwd)?.sources;

@@ -9,8 +9,9 @@ fn every_listed_command_chooses_its_profile_and_starts() {
     let list = world.safebox(&["profile", "list"]).ok().stdout;
     assert_eq!(list.matches("run with version").count(), 9, "{list}");
     let mut started = 0;
+    let [commands, basis] = ["COMMANDS", "BASIS"].map(|heading| list.find(heading).unwrap());
     for line in list.lines().skip(1) {
-        for command in line[13..35]
+        for command in line[commands..basis]
             .split([',', ' '])
             .filter(|word| !word.is_empty())
         {
@@ -19,7 +20,7 @@ fn every_listed_command_chooses_its_profile_and_starts() {
                 .ok()
                 .stdout;
             assert!(
-                shown.contains(&format!("profile: {}\n", line[..12].trim())),
+                shown.contains(&format!("profile: {}\n", line[..commands].trim())),
                 "{shown}"
             );
             world
@@ -29,7 +30,7 @@ fn every_listed_command_chooses_its_profile_and_starts() {
             started += 1;
         }
     }
-    assert_eq!(started, 21);
+    assert_eq!(started, 24);
 }
 
 #[test]

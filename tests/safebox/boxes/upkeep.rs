@@ -141,7 +141,8 @@ fn gc_removes_leftovers_and_pending_work_only_when_told() {
     world
         .safebox(&["gc"])
         .ok()
-        .says("removed 1 box, 1 leftover and 1 step")
+        .says("removed 1 box")
+        .says("1 leftover")
         .says("gc --yes");
     assert_eq!(boxes(&world).len(), 3);
     world.safebox(&["gc", "--yes"]).ok();

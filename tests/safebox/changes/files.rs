@@ -281,7 +281,9 @@ fn revert_takes_one_rename_however_much_there_is() {
             .count(),
         1
     );
-    assert!(!calls.stderr.contains("unlinkat") && calls.stderr.contains("trace: revert"));
+    // The one file that is deleted holds the names of checkpoints.
+    assert_eq!(calls.stderr.matches("unlinkat").count(), 1);
+    calls.says("trace: revert");
 }
 
 #[test]

@@ -74,6 +74,12 @@ fn play(seed: u64) {
         seen.push((world.last_step(), tree));
         history.push(format!("= step {}", seen[seen.len() - 1].0));
     }
+    random.shuffle(&mut seen);
+    for (step, then) in &seen {
+        history.push(format!("rewind {step}"));
+        world.safebox(&["rewind", step]).ok();
+        assert_eq!(&run(&mut live, LOOK).stdout, then, "{history:#?}");
+    }
     live.take().map(|mut run| run.finish().ok());
     let last = seen.pop().unwrap().1;
     let committed = world.commit(&["--accept", "."]);
