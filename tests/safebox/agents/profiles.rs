@@ -23,10 +23,11 @@ fn every_listed_command_chooses_its_profile_and_starts() {
                 shown.contains(&format!("profile: {}\n", line[..commands].trim())),
                 "{shown}"
             );
+            // The output of an editor's agent is filtered.
             world
-                .run_as_agent("", command, "echo ran")
+                .run_as_agent("", command, "echo started-$((1 + 1)) >&2")
                 .ok()
-                .prints("ran\n");
+                .says("started-2");
             started += 1;
         }
     }
