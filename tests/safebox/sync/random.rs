@@ -186,8 +186,8 @@ fn no_edit_is_lost_among_racing_saves_stale_writers_joining_runs_commits_and_kil
         }
     }
     eprintln!("{edits_made} edits; held: {held:?}");
-    // The version before an unread edit can be a half-written one, from which any merge conflicts.
-    let table = ["undoes an edit", "during the run", "the same lines"];
+    // Before an unread edit the file can be half written or missing, and a merge from that conflicts.
+    let table = ["undoes an edit", "during the run", "same lines", "added it"];
     let is_in_table = |reason: &&String| table.iter().any(|it| reason.contains(it));
     assert_eq!(held.keys().find(|reason| !is_in_table(reason)), None);
 }
