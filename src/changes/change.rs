@@ -288,3 +288,30 @@ pub fn count<'a>(changes: impl Iterator<Item = &'a Change>) -> usize {
     }
     files + repositories.len()
 }
+
+/// Where two kinds share a change, the later names the unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum UnitKind {
+    /// A deletion, and the change that has the deleted contents. Most are one renamed `Change`.
+    Move,
+    Database,
+    Virtualenv,
+    /// Its refs, HEAD and index; or all of it, if it comes or goes.
+    Repository,
+    SparseCheckout,
+    /// A linked work tree's records, and its directory.
+    WorkTree,
+}
+
+impl fmt::Display for UnitKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Move => "move",
+            Self::Database => "database",
+            Self::Virtualenv => "virtualenv",
+            Self::Repository => "repository",
+            Self::SparseCheckout => "sparse checkout",
+            Self::WorkTree => "work tree",
+        })
+    }
+}

@@ -16,32 +16,14 @@ use super::plan::outline::Outline;
 use super::plan::scan_upper::UpperScan;
 use super::plan::{ChangePlan, shown};
 use super::side::Side;
+use super::steps::{checkpoints, copies_dir, is_copied_checkpoint, no_such_checkpoint};
 use super::tidy::tidy;
 use super::{format, steps};
 use crate::common::dirs::create_private;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Result};
 use crate::common::text::show;
 use crate::git::layout::inert_class;
 use crate::overlay::{BoxName, Root, StagedBox, remove_tree};
-
-fn shelf(staged: &StagedBox) -> PathBuf {
-    staged.records_dir().join("checkpoints")
-}
-
-pub fn has_checkpoints(staged: &StagedBox) -> bool {
-    !checkpoints(staged).is_empty()
-}
-
-pub fn checkpoints(staged: &StagedBox) -> Vec<BoxName> {
-    let entries = fs::read_dir(shelf(staged)).into_iter().flatten().flatten();
-    let copies = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let names = copies.chain(steps::names(&staged.steps_dir()).into_keys());
-    names.collect::<BTreeSet<_>>().into_iter().collect()
-}
-
-pub fn is_copied_checkpoint(staged: &StagedBox, name: &BoxName) -> bool {
-    shelf(staged).join(name.as_str()).exists()
-}
 
 fn layer_in(directory: &Path, root: &Root) -> Layer {
     let upper = directory.join(root.key());
@@ -73,17 +55,8 @@ fn find(staged: &StagedBox, name: &BoxName) -> Result<PathBuf> {
     let known = checkpoints(staged);
     let place = known
         .contains(name)
-        .then(|| shelf(staged).join(name.as_str()));
+        .then(|| copies_dir(staged).join(name.as_str()));
     place.ok_or_else(|| no_such_checkpoint(name, &known))
-}
-
-pub fn no_such_checkpoint(name: &BoxName, known: &[BoxName]) -> Error {
-    let known: Vec<_> = known.iter().map(BoxName::as_str).collect();
-    let error = Error::new(format!("this box has no checkpoint named {name}"));
-    match known.is_empty() {
-        true => error.hint("`safebox checkpoint NAME` makes one"),
-        false => error.hint(format!("it has: {}", known.join(", "))),
-    }
 }
 
 /// The checkpoint's layers, with an empty one for each root that was staged later.

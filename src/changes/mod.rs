@@ -9,7 +9,9 @@ pub mod base;
 mod branch;
 mod change;
 mod checkpoint;
+mod collect;
 mod copy;
+mod database;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -35,29 +37,29 @@ pub use apply::commit::{commit, preview};
 pub use apply::discard::discard_shown;
 pub use apply::groups::{prepare_to_keep_groups, serve_groups};
 pub use apply::history::{Event, events, gc, last_committed_box, project_with_history};
-pub use apply::journal::{discard_if_spent, discard_if_unused, recover, recover_box};
+pub use apply::journal::{recover, recover_box};
 pub use apply::revert::revert_paths;
 pub use apply::selection::{Selection, Take, locate};
 pub use apply::undo::{Obstacle, UndoOptions, nothing_to_undo, undo};
 pub use apply::writers::look_for_writers;
-pub use base::collect::{collect_all_contents, collect_contents_if_due};
 pub use base::version::BaseContents;
 pub use branch::commits::{BoxCommits, OnlyInCommits};
 pub use branch::uncommitted::Stays;
 pub use branch::{BranchPlan, BranchRequest};
-pub use change::{Change, Conflict, Kind, Wait, count};
-pub use checkpoint::{
-    checkpoints, delete_checkpoint, has_checkpoints, is_copied_checkpoint, no_such_checkpoint,
-    revert_to,
-};
+pub use change::{Change, Conflict, Kind, UnitKind, Wait, count};
+pub use checkpoint::{delete_checkpoint, revert_to};
+pub use collect::{collect_all_contents, collect_contents_if_due};
 pub use copy::copy_tree;
 pub use hooks::{Beginning, Reading, after_run, before_run, sync_on_request};
 pub use keep::{Replaced, keep_installs, merge_copy};
 pub use outside::{Clearance, is_held_name};
 pub use plan::git::{RefUpdate, Repository};
-pub use plan::units::UnitKind;
 pub use plan::{ChangePlan, read_file};
 pub use side::Side;
+pub use steps::{
+    checkpoints, discard_if_spent, discard_if_unused, has_checkpoints, is_copied_checkpoint,
+    no_such_checkpoint,
+};
 
 use crate::common::error::OrLog;
 

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::base::base_index::Layer;
+use super::base::base_index::{Base, Layer, Record};
 use super::base::runs::Runs;
 use super::base::version::BaseContents;
+use super::change::UnitKind;
+use super::database::files_of;
 use super::format;
 use super::plan::outline::Outline;
 use super::plan::scan_upper::Item;
@@ -65,7 +67,7 @@ pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Ve
             if outline.scan.host.exists() {
                 was_pruned |= prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
                 was_pruned |= super::keep_objects::keep_objects(staged, outline);
-                was_pruned |= super::plan::units::database::hide_future_sidecars(staged, outline)?;
+                was_pruned |= hide_future_sidecars(staged, outline)?;
             }
         }
         match echoes.is_empty() {
@@ -151,4 +153,31 @@ fn echoed(outline: &Outline, item: &Item) -> Option<Node> {
     let host = item.host.filter(|host| host.kind == FileKind::File)?;
     (item.boxed?.mtime != host.mtime && item.base().version()?.node == host && !is_git_data())
         .then_some(host)
+}
+
+/// In an idle box, hides the sidecars that the host may yet make, so that no later run finds one of
+/// them beside its own main file. Says whether it changed the box.
+fn hide_future_sidecars(staged: &StagedBox, outline: &Outline) -> Result<bool> {
+    let scan = &outline.scan;
+    let is_on_host = |path: &Path| matches!(scan.host_node(path), Ok(Some(_)));
+    let mains = (outline.wholes.iter())
+        .filter(|(kind, main)| *kind == UnitKind::Database && is_on_host(main));
+    let files = mains.flat_map(|(_, main)| files_of(main));
+    let absent: Vec<_> = files
+        .filter(|path| scan.item(path).is_none() && !is_on_host(path))
+        .collect();
+    if absent.is_empty() {
+        return Ok(false);
+    }
+    let mut editor = Editor::open(staged, &scan.layer)?;
+    for path in &absent {
+        let record = Record {
+            sealed: true,
+            ..Record::new(path, Base::Absent)
+        };
+        editor.base_index.records.insert(path.clone(), record);
+    }
+    editor.base_index.save()?;
+    absent.iter().try_for_each(|path| editor.delete(path))?;
+    editor.finish().map(|()| true)
 }

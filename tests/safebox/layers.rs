@@ -6,14 +6,7 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 
 /// The folders whose files still import each other in a circle. Add none.
-const HAVE_CIRCLES: [&str; 6] = [
-    "changes",
-    "changes/apply",
-    "changes/apply/commit",
-    "changes/plan",
-    "changes/steps",
-    "supervisor",
-];
+const HAVE_CIRCLES: [&str; 1] = ["supervisor"];
 
 type Name = Vec<String>;
 

@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::journal::Header;
 use crate::changes::base::runs::{Run, Runs};
 use crate::changes::format;
 use crate::common::dirs::{Dirs, create_private};
@@ -178,13 +177,10 @@ fn last_commit(directory: &Path) -> Option<String> {
         .rfind(|id| directory.join(id).join("journal").exists())
 }
 
-/// Whether the last commit came from a box on disk, and so may not fit in memory.
-pub fn last_was_on_disk(dirs: &Dirs, project: &Path, name: &BoxName) -> bool {
+/// The record of a box's newest commit that has not been undone. It takes no lock.
+pub fn last_record(dirs: &Dirs, project: &Path, name: &BoxName) -> Option<PathBuf> {
     let directory = history_dir(dirs).join(key(project, name));
-    let header = |id| format::read::<Header>(&directory.join(id).join("header")).ok()?;
-    last_commit(&directory)
-        .and_then(header)
-        .is_some_and(|header| header.was_on_disk)
+    last_commit(&directory).map(|id| directory.join(id))
 }
 
 pub fn summary_of(record: &Path) -> Option<Summary> {

@@ -5,7 +5,6 @@
 //! path that the box has changed.
 
 pub mod base_index;
-pub mod collect;
 pub mod runs;
 pub mod snapshot;
 pub mod stale_ref;

@@ -6,12 +6,12 @@ use std::{fmt, io};
 
 use super::repository::ProjectRepository;
 use crate::changes::base::version::BaseContents;
+use crate::changes::change::UnitKind;
 use crate::changes::change::{Change, Conflict, Kind};
 use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::merge::merge;
 use crate::changes::plan::resolve::host_is_base;
 use crate::changes::plan::scan_upper::{Item, UpperScan};
-use crate::changes::plan::units::UnitKind;
 use crate::changes::side::Side;
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::show;

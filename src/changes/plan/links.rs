@@ -1,82 +1,21 @@
 //! Marks the changes that the host would run because of where a symlink or a setting leads.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::hazards::{Hazards, matches};
 use super::outline::Outline;
+use super::symlinks::Links;
 use super::units::virtualenv::is_interpreter;
 use super::verdicts::HeldBefore;
-use crate::changes::change::Change;
-use crate::changes::limits::MAX_DEPTH;
-use crate::changes::side::Side;
 use crate::common::tree::{FileKind, names_in, split};
 use crate::git::effective_config::{MAX_CONFIG, Scope, Sources};
 use crate::git::{Config, WorkTree, read_host_file};
 
-/// The kernel's own limit.
-const MAX_LINKS: usize = 40;
-const MAX_STEPS: usize = 2 * MAX_DEPTH;
 /// Of the paths that one configuration names. A run can write one.
 const MAX_NAMED: usize = 20_000;
-
-/// The symlinks of the host, as they would be once everything is committed.
-pub struct Links {
-    changed: HashMap<PathBuf, Option<PathBuf>>,
-}
-
-impl Links {
-    pub fn after<'a>(changes: impl Iterator<Item = &'a Change>) -> Self {
-        let changed = changes
-            .filter(|change| involves_link(change))
-            .map(|change| {
-                (
-                    change.absolute(),
-                    change.new.as_ref().and_then(Side::link_target),
-                )
-            });
-        Self {
-            changed: changed.collect(),
-        }
-    }
-
-    pub fn on_host() -> Self {
-        let changed = HashMap::new();
-        Self { changed }
-    }
-
-    /// The symlinks that resolving an absolute path passes, and last where it ends. A way that is
-    /// too long to follow, or goes in circles, ends nowhere: at the empty path.
-    pub fn trail(&self, path: &Path) -> Vec<PathBuf> {
-        let (mut trail, mut current) = (Vec::new(), PathBuf::new());
-        let mut rest: Vec<_> = path.iter().rev().map(OsStr::to_owned).collect();
-        for _ in 0..MAX_STEPS {
-            match rest.pop() {
-                None => return [trail, vec![current]].concat(),
-                Some(name) if name == ".." => drop(current.pop()),
-                Some(name) if name == "." => {}
-                Some(name) => current.push(name),
-            }
-            let known = self.changed.get(&current).cloned();
-            if let Some(target) = known.unwrap_or_else(|| fs::read_link(&current).ok()) {
-                if trail.len() == MAX_LINKS {
-                    break;
-                }
-                trail.push(current.clone());
-                current.pop();
-                rest.extend(target.iter().rev().map(OsStr::to_owned));
-            }
-        }
-        [trail, vec![PathBuf::new()]].concat()
-    }
-}
-
-fn involves_link(change: &Change) -> bool {
-    (change.old.iter().chain(&change.new)).any(|side| side.kind == FileKind::Symlink)
-}
 
 pub fn mark(outlines: &mut [Outline], hazards: &Hazards, held_before: &HeldBefore) {
     let after = Links::after(outlines.iter().flat_map(|outline| &outline.changes));

@@ -9,6 +9,7 @@ mod renames;
 pub mod resolve;
 pub mod scan_upper;
 pub mod shown;
+pub mod symlinks;
 pub mod units;
 mod unwritable;
 pub mod verdicts;

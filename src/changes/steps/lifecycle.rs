@@ -1,26 +1,20 @@
-//! Steps around the other commands, and boxes that are made from steps.
+//! What runs and other commands do to a box's steps.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
-use super::log::{Cause, Entry, Frame, Label, Log, append};
-use super::names::{StepName, directory_in, names};
-use super::recorder::{Recorder, set_token, token_of};
-use super::rewind::{RewindRequest, Rewound, Target, rewind_idle, write_idle};
+use super::log::{Cause, Frame, Label, Log, append};
+use super::names::{directory_in, has_checkpoints};
+use super::recorder::{Recorder, token_of};
 use super::walk::Dirty;
 use crate::changes::base::runs::Runs;
-use crate::changes::base::version::BaseContents;
-use crate::changes::copy::copy_tree;
 use crate::changes::format;
 use crate::common::dirs::Dirs;
-use crate::common::error::{Context, Error, OrLog, Result};
+use crate::common::error::{Context, OrLog, Result};
 use crate::common::helper;
-use crate::common::report::Reporter;
-use crate::common::text::show;
-use crate::common::tree::{FileKind, Time, now};
+use crate::common::tree::{Time, now};
 use crate::overlay::{BoxName, StagedBox, remove_tree, steps_dir};
 
 fn run_path(staged: &StagedBox) -> PathBuf {
@@ -123,155 +117,21 @@ pub fn save(staged: &StagedBox) -> Result<u64> {
     Ok(log.last_id)
 }
 
-/// Makes the box `name` from `source`, as that was at a step or is now.
-pub fn fork(
-    dirs: &Dirs,
-    source: StagedBox,
-    name: &BoxName,
-    at: Option<&StepName>,
-    reporter: &dyn Reporter,
-) -> Result<Rewound> {
-    let project = source.project().to_owned();
-    let mut log = record_idle(&source, None)?.log;
-    let step = at.map(|step| step.find(&log)).transpose()?;
-    let exists = || {
-        Error::new(format!("there is already a box named {name}")).hint(format!(
-            "choose another name, or drop it with `safebox revert{}`",
-            name.flag()
-        ))
-    };
-    if name == source.name() || crate::overlay::exists(dirs, &project, name) {
-        return Err(exists());
+/// Discards an idle box that has neither changes nor checkpoints.
+pub fn discard_if_spent(staged: StagedBox) -> Result<()> {
+    let is_spent = !staged.is_live() && staged.is_untouched() && !has_checkpoints(&staged);
+    if is_spent {
+        return staged.discard();
     }
-    let mut copy =
-        StagedBox::open_or_create(dirs, &project, name, Some(source.store_kind()), reporter)?;
-    if copy.is_live() || !copy.is_untouched() {
-        return Err(exists());
-    }
-    let directory = copy.steps_dir();
-    let mut build = || {
-        copy.copy_from(&source, copy_tree)?;
-        remove_tree(&directory).with_context(|| format!("cannot remove {}", show(&directory)))?;
-        log.rewrite(&directory, log.steps.clone())
-    };
-    if let Err(error) = build() {
-        return copy.discard().and(Err(error));
-    }
-    crate::changes::apply::journal::discard_if_unused(source)?;
-    let mut rewound = Rewound {
-        to: log.last_id,
-        ..Rewound::default()
-    };
-    let mut runs = Runs::load(&copy)?;
-    crate::changes::tidy::tidy(&copy, &mut runs)?;
-    record_idle(&copy, Some(Label::new(Cause::Work, "unrecorded changes")))?;
-    if let Some((id, _)) = step {
-        let step = StepName::of(id);
-        rewound = rewind_idle(
-            &mut copy,
-            &RewindRequest {
-                step,
-                paths: Vec::new(),
-            },
-        )?;
-    }
-    copy.note_risk();
-    Ok(rewound)
-}
-
-pub(super) fn stage_roots(staged: &mut StagedBox, log: &Log) -> Result<()> {
-    for (root, hidden) in log
-        .shape
-        .roots
-        .iter()
-        .filter(|(root, _)| Path::new(root).exists())
-    {
-        staged.stage(
-            root.as_ref(),
-            &hidden.iter().map(PathBuf::from).collect::<Vec<_>>(),
-        )?;
-    }
+    staged.note_risk();
     Ok(())
 }
 
-pub struct Restored {
-    /// When its last step was made.
-    pub time: Time,
-    pub rewound: Rewound,
-}
-
-/// Makes a box again from its last step, if it was in memory and that was cleared.
-pub fn restore_lost(
-    dirs: &Dirs,
-    project: &Path,
-    name: &BoxName,
-    reporter: &dyn Reporter,
-) -> Result<Option<Restored>> {
-    let log = Log::load(&steps_dir(dirs, project, name))?;
-    if log.changed.is_empty() && names(&log.directory).is_empty() {
-        return Ok(None);
-    }
-    let mut staged = StagedBox::open_or_create(dirs, project, name, None, reporter)?;
-    // Another command may have been quicker.
-    if staged.is_live() || !staged.is_untouched() {
-        return Ok(None);
-    }
-    let mut restore = || {
-        stage_roots(&mut staged, &log)?;
-        staged.set_follows(log.shape.follows)?;
-        let mut rewound = Rewound {
-            to: log.last_id,
-            ..Rewound::default()
-        };
-        let target = last_state(&log, &BaseContents::of(&staged), &mut rewound);
-        write_idle(&staged, &target, &Log::default(), &mut rewound)?;
-        set_token(&staged, log.shape.token)?;
-        let label = Label::new(Cause::Rewind, "what the reboot left");
-        Recorder::open(&staged)?.record(&staged, &mut Dirty::all(), Some(label))?;
-        Ok(rewound)
-    };
-    match restore() {
-        Ok(rewound) => Ok(Some(Restored {
-            time: log.steps.last().map_or(0, |step| step.time),
-            rewound,
-        })),
-        Err(error) => staged.discard_as_lost().and(Err(error)),
-    }
-}
-
-/// A crash can lose the contents of the last steps. Each such file then has its latest that is kept.
-fn last_state(log: &Log, contents: &BaseContents, rewound: &mut Rewound) -> Target {
-    let is_kept = |entry: &Entry| {
-        let version = entry
-            .own
-            .version()
-            .filter(|it| matches!(it.node.kind, FileKind::File | FileKind::Symlink));
-        version.is_none_or(|version| version.contents(contents).is_some())
-    };
-    let mut entries: BTreeMap<_, _> = (log.changed.iter())
-        .map(|(path, entry)| (path.clone(), Some(entry.clone())))
-        .collect();
-    let deltas = || log.steps.iter().rev().flat_map(|step| &step.deltas);
-    for (path, entry) in entries
-        .iter_mut()
-        .filter(|(_, entry)| !entry.as_ref().is_some_and(is_kept))
-    {
-        let earlier = deltas()
-            .filter(|delta| delta.path == *path)
-            .map(|delta| &delta.after)
-            .find(|it| is_kept(it));
-        *entry = earlier.filter(|it| it.is_changed()).cloned();
-        rewound.leave(
-            path,
-            "its last version was too large to store, or had not reached the disk",
-            false,
-        );
-    }
-    let ignored = deltas().filter(|delta| delta.is_ignored && entries.contains_key(&delta.path));
-    Target {
-        ignored: ignored.map(|delta| delta.path.clone()).collect(),
-        entries,
-        time: Time::MAX,
-        within: vec!["/".into()],
+/// The same for a box that may have been made only to be locked. One with warm caches was not.
+pub fn discard_if_unused(staged: StagedBox) -> Result<()> {
+    if staged.has_cache_contents() && staged.is_untouched() {
+        Ok(())
+    } else {
+        discard_if_spent(staged)
     }
 }

@@ -6,11 +6,11 @@
 
 mod blame;
 mod evict;
-mod ignored;
 mod lifecycle;
 mod log;
 mod names;
 mod query;
+mod rebuild;
 mod recorder;
 mod rewind;
 mod walk;
@@ -19,12 +19,16 @@ mod watch;
 pub use blame::blame;
 pub use evict::{bytes_of, gc, gc_abandoned, hashes_in};
 pub use lifecycle::{
-    catch_up, forget, fork, is_recording, note_revert, note_run, record_command, record_end,
-    record_idle, restore_lost, save, sync_to_disk,
+    catch_up, discard_if_spent, discard_if_unused, forget, is_recording, note_revert, note_run,
+    record_command, record_end, record_idle, save, sync_to_disk,
 };
 pub use log::{Cause, Delta, Label, Log};
-pub use names::{StepName, checkpoint, forget_name, names};
+pub use names::{
+    StepName, checkpoint, checkpoints, copies_dir, forget_name, has_checkpoints,
+    is_copied_checkpoint, names, no_such_checkpoint,
+};
 pub use query::{Answer, Differences, Query, StepSummary, answer};
+pub use rebuild::{fork, restore_lost};
 pub use recorder::Recorder;
 pub use rewind::{RewindRequest, Rewound, rewind_idle, rewind_live};
 pub use walk::Dirty;

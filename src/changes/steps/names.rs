@@ -1,6 +1,6 @@
 //! Checkpoints: steps with names. Each name is a file beside the log that holds the step's number.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -79,10 +79,7 @@ pub fn checkpoint(
     name: &BoxName,
     run: Option<String>,
 ) -> Result<u64> {
-    let (known, flag) = (
-        crate::changes::checkpoint::checkpoints(staged),
-        staged.name().flag(),
-    );
+    let (known, flag) = (checkpoints(staged), staged.name().flag());
     if known.contains(name) {
         return Err(
             Error::new(format!("there is already a checkpoint named {name}")).hint(format!(
@@ -109,4 +106,36 @@ pub fn checkpoint(
 /// The step stays, under its number.
 pub fn forget_name(staged: &StagedBox, name: &BoxName) -> Result<()> {
     format::remove(&directory_in(&staged.steps_dir()).join(name.as_str()))
+}
+
+/// Where an older safebox kept its checkpoints, each a copy of the box.
+pub fn copies_dir(staged: &StagedBox) -> PathBuf {
+    staged.records_dir().join("checkpoints")
+}
+
+pub fn has_checkpoints(staged: &StagedBox) -> bool {
+    !checkpoints(staged).is_empty()
+}
+
+pub fn checkpoints(staged: &StagedBox) -> Vec<BoxName> {
+    let entries = fs::read_dir(copies_dir(staged))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let copies = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let names = copies.chain(names(&staged.steps_dir()).into_keys());
+    names.collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+pub fn is_copied_checkpoint(staged: &StagedBox, name: &BoxName) -> bool {
+    copies_dir(staged).join(name.as_str()).exists()
+}
+
+pub fn no_such_checkpoint(name: &BoxName, known: &[BoxName]) -> Error {
+    let known: Vec<_> = known.iter().map(BoxName::as_str).collect();
+    let error = Error::new(format!("this box has no checkpoint named {name}"));
+    match known.is_empty() {
+        true => error.hint("`safebox checkpoint NAME` makes one"),
+        false => error.hint(format!("it has: {}", known.join(", "))),
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::whole::Asked;
+use super::asked::Asked;
 use crate::changes::apply::selection::{Selection, Take};
 use crate::changes::base::base_index::Base;
 use crate::changes::base::version::BaseContents;

@@ -1,6 +1,7 @@
 //! Applies a plan: choose, copy, arrange, then one transaction.
 
 mod arrange;
+mod asked;
 pub mod branch;
 mod choose;
 mod outcome;
@@ -16,15 +17,16 @@ use self::choose::{Choice, Choices, Reason};
 pub use self::outcome::Outcome;
 use super::history::{self, History, Summary};
 use super::journal::step::{Action, Step};
-use super::journal::{Journal, Transaction, discard_if_spent, settle};
+use super::journal::{Journal, Transaction, settle};
 use super::selection::Selection;
 use crate::changes::base::runs::Runs;
 use crate::changes::base::version::BaseContents;
 use crate::changes::change::count;
-use crate::changes::checkpoint::has_checkpoints;
 use crate::changes::format;
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::shown::{self, Shown};
+use crate::changes::steps::discard_if_spent;
+use crate::changes::steps::has_checkpoints;
 use crate::changes::tidy::tidy;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Error, OrLog, Result};

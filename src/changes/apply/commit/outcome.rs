@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::choose::{Choice, Choices, Reason, Refuge};
+use crate::changes::change::UnitKind;
 use crate::changes::change::{self, Change, Conflict};
 use crate::changes::plan::ChangePlan;
-use crate::changes::plan::links::Links;
-use crate::changes::plan::units::{Unit, UnitKind};
+use crate::changes::plan::symlinks::Links;
+use crate::changes::plan::units::Unit;
 use crate::common::report::Reporter;
 use crate::common::text::{count, quote, show};
 use crate::common::tree::is_top;

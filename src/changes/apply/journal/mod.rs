@@ -32,7 +32,7 @@ use self::apply::Hand;
 use self::guards::Guards;
 pub use self::recover::{recover, recover_box};
 use self::step::{Step, reserve, slot_name};
-pub use self::update_box::{discard_if_spent, discard_if_unused, return_undone, settle};
+pub use self::update_box::{return_undone, settle};
 use super::history::History;
 use crate::changes::apply::groups;
 use crate::changes::apply::journal::mounts::Mount;

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{fs, io};
 
 use super::apply::Hand;
-use super::update_box::{discard_if_unused, return_unapplied, return_undone, settle};
+use super::update_box::{return_unapplied, return_undone, settle};
 use super::{Ending, Header, Journal, Transaction, clear};
 use crate::changes::apply::history::{History, boxes_in, pending_dir};
+use crate::changes::steps::discard_if_unused;
 use crate::changes::{format, gain_access};
 use crate::common::dirs::{Dirs, create_private};
 use crate::common::error::{Context, Error, Kind, OrLog, Result};

@@ -12,7 +12,6 @@ use crate::changes::base::runs::Runs;
 use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::version::{BaseContents, Version};
 use crate::changes::change::Role;
-use crate::changes::checkpoint::has_checkpoints;
 use crate::changes::limits::HASHED_SIZE;
 use crate::changes::plan::root_holding;
 use crate::changes::plan::scan_upper::UpperScan;
@@ -23,24 +22,6 @@ use crate::common::error::{Context, Error, Result};
 use crate::common::tree::{Node, Tree, parents};
 use crate::git::refs::{self, PackedRefs};
 use crate::overlay::StagedBox;
-
-pub fn discard_if_spent(staged: StagedBox) -> Result<()> {
-    let is_spent = !staged.is_live() && staged.is_untouched() && !has_checkpoints(&staged);
-    if is_spent {
-        return staged.discard();
-    }
-    staged.note_risk();
-    Ok(())
-}
-
-/// The same for a box that may have been made only to be locked. One with warm caches was not.
-pub fn discard_if_unused(staged: StagedBox) -> Result<()> {
-    if staged.has_cache_contents() && staged.is_untouched() {
-        Ok(())
-    } else {
-        discard_if_spent(staged)
-    }
-}
 
 /// After a commit: what was committed is the new base. A live box is not touched beyond that.
 pub fn settle(

@@ -13,16 +13,17 @@ use rustix::fs::AtFlags;
 
 pub use self::sort_out::Obstacle;
 use self::sort_out::{Sorted, Taken, is_passing};
-use super::history::{History, last_was_on_disk, summary_of};
+use super::history::{History, last_record, summary_of};
 use super::journal::git_state::GitValues;
 use super::journal::step::{Action, Step, reserve};
-use super::journal::{Header, Journal, Transaction, discard_if_unused, recover_box, return_undone};
+use super::journal::{Header, Journal, Transaction, recover_box, return_undone};
 use crate::changes::base::base_index::{Base, Layer};
 use crate::changes::base::version::Version;
 use crate::changes::change::Role;
 use crate::changes::copy::copy_entry;
 use crate::changes::format;
 use crate::changes::keep_objects::copy_from_host;
+use crate::changes::steps::discard_if_unused;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::report::Reporter;
@@ -306,4 +307,10 @@ fn fetch(slot: usize, kept: BorrowedFd, slots: BorrowedFd) -> io::Result<Node> {
         copy_entry((kept, &name), (slots, &name), &node(kept)?)?;
     }
     node(slots)
+}
+
+/// Whether the last commit came from a box on disk, and so may not fit in memory.
+fn last_was_on_disk(dirs: &Dirs, project: &Path, name: &BoxName) -> bool {
+    let header = |record: PathBuf| format::read::<Header>(&record.join("header")).ok()?;
+    (last_record(dirs, project, name).and_then(header)).is_some_and(|header| header.was_on_disk)
 }

@@ -9,7 +9,7 @@ use super::{Unit, UnitKind};
 use crate::changes::change::{Change, Kind, Role};
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::git::soundness::BoxGitDir;
-use crate::changes::plan::links::Links;
+use crate::changes::plan::symlinks::Links;
 use crate::changes::side::Side;
 use crate::common::tree::split;
 use crate::git::effective_config::MAX_CONFIG;

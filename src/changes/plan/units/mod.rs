@@ -1,47 +1,19 @@
 //! Units: changes that are valid only together, and so are applied, held, reverted and undone
 //! together. Each file here finds one kind, and kinds that share a change become one unit.
 
-pub mod database;
+mod database;
 mod git;
 mod moves;
 pub mod virtualenv;
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::ChangePlan;
-use crate::changes::change::{Change, Held, Wait};
+use crate::changes::change::{Change, Held, UnitKind, Wait};
 use crate::common::text::show;
-
-/// Where two kinds share a change, the later names the unit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum UnitKind {
-    /// A deletion, and the change that has the deleted contents. Most are one renamed `Change`.
-    Move,
-    Database,
-    Virtualenv,
-    /// Its refs, HEAD and index; or all of it, if it comes or goes.
-    Repository,
-    SparseCheckout,
-    /// A linked work tree's records, and its directory.
-    WorkTree,
-}
-
-impl fmt::Display for UnitKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Move => "move",
-            Self::Database => "database",
-            Self::Virtualenv => "virtualenv",
-            Self::Repository => "repository",
-            Self::SparseCheckout => "sparse checkout",
-            Self::WorkTree => "work tree",
-        })
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Unit {

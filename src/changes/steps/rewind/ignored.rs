@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::AtFlags;
 
-use super::rewind::{Rewound, Target, put};
+use super::{Rewound, Target, put};
 use crate::changes::side::Side;
 use crate::changes::sync::trees::{OpenRoot, Trees};
 use crate::changes::sync::writer::{BoxWriter, Refusal};

@@ -1,5 +1,7 @@
 //! The changes of one root, before they are marked for review.
 
+mod databases;
+
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,11 +9,10 @@ use std::sync::Arc;
 use super::git::{GitDir, Repository};
 use super::resolve::resolve;
 use super::scan_upper::{Item, UpperScan};
-use super::units::{UnitKind, database};
 use crate::changes::base::base_index::Layer;
 use crate::changes::base::runs::Runs;
 use crate::changes::base::version::BaseContents;
-use crate::changes::change::{Change, Conflict, Role};
+use crate::changes::change::{Change, Conflict, Role, UnitKind};
 use crate::common::error::{Context, Result};
 use crate::overlay::StagedBox;
 
@@ -42,7 +43,7 @@ impl Outline {
             let changes = outline.changes.iter_mut();
             changes.for_each(|change| change.conflict = Some(Conflict::HostDeleted));
         }
-        database::settle(&mut outline);
+        databases::settle(&mut outline);
         outline.hold_obstructed();
         outline.keep_occupied_directories()?;
         outline.hold_repositories();

@@ -1,0 +1,31 @@
+//! The files of a database: the main file and its sidecars.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// SQLite's, then DuckDB's.
+pub const SIDECARS: [&str; 4] = ["-wal", "-shm", "-journal", ".wal"];
+
+/// The main file, then each sidecar.
+pub fn files_of(main: &Path) -> impl Iterator<Item = Arc<Path>> {
+    let with = |suffix: &str| [main.as_os_str(), suffix.as_ref()].join(OsStr::new(""));
+    std::iter::once("")
+        .chain(SIDECARS)
+        .map(move |suffix| PathBuf::from(with(suffix)).into())
+}
+
+/// The main file that `path` would be a sidecar of, or else itself.
+pub fn main_of(path: &Path) -> &Path {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let main = SIDECARS
+        .iter()
+        .find_map(|it| bytes.strip_suffix(it.as_bytes()));
+    main.map_or(path, |main| Path::new(OsStr::from_bytes(main)))
+}
+
+/// It only indexes the log, is rebuilt from that, and changes whenever anyone reads.
+pub fn is_cache(path: &Path) -> bool {
+    path.as_os_str().as_bytes().ends_with(b"-shm")
+}
