@@ -51,7 +51,8 @@ fn a_bad_descriptor_is_refused_and_a_reader_may_leave() {
 fn ctrl_c_stops_a_loop_around_safebox() {
     let world = world();
     for redirection in ["", "</dev/null >/dev/null 2>&1", "| cat"] {
-        let run = format!("safebox run -- sh -c 'touch started; sleep 600' {redirection}");
+        // Not a shell: dash drops a SIGINT that comes while it starts a command.
+        let run = format!("safebox run -- perl -e 'open F, q(>started); sleep 600' {redirection}");
         let mut terminal = world.terminal(&format!("for _ in 1 2; do {run}; echo again; done"));
         crate::harness::wait_until("it runs", || world.safebox(&["cat", "started"]).status == 0);
         terminal.press("\x03");
