@@ -8,6 +8,8 @@ use super::checked;
 
 /// Linux's number on every architecture; the C library's headers hide it.
 const F_SETSIG: libc::c_int = 10;
+/// NFS, SMB, SMB2 and FUSE, where a lease may be refused for other reasons.
+const REMOTE_FILE_SYSTEMS: [u32; 4] = [0x6969, 0xff53_4d42, 0xfe53_4d42, 0x6573_5546];
 
 /// Until it is dropped or released, whoever opens the file in a conflicting way waits.
 pub struct Lease(File);
@@ -21,6 +23,16 @@ impl Lease {
     /// Fails with `WouldBlock` if anyone has the file open, or mapped, for writing.
     pub fn against_writers(file: File) -> io::Result<Self> {
         Self::take(file, libc::F_RDLCK)
+    }
+
+    /// Whether anyone has the file open for writing, where a lease can tell.
+    pub fn finds_writer(file: File) -> Option<bool> {
+        let is_local = rustix::fs::fstatfs(&file)
+            .is_ok_and(|it| !REMOTE_FILE_SYSTEMS.contains(&(it.f_type as u32)));
+        match is_local.then(|| Self::against_writers(file))? {
+            Ok(_) => Some(false),
+            Err(error) => (error.kind() == io::ErrorKind::WouldBlock).then_some(true),
+        }
     }
 
     pub fn file(&self) -> &File {

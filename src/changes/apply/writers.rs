@@ -3,7 +3,6 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -11,9 +10,6 @@ use std::sync::OnceLock;
 use crate::common::text::escape;
 use crate::common::tree::Tree;
 use crate::sys::Lease;
-
-/// NFS, SMB, SMB2 and FUSE, where a lease may be refused for other reasons.
-const REMOTE_FILE_SYSTEMS: [u32; 4] = [0x6969, 0xff53_4d42, 0xfe53_4d42, 0x6573_5546];
 
 /// For each file, the process that was seen to have it open.
 static SEEN: OnceLock<HashMap<PathBuf, u32>> = OnceLock::new();
@@ -41,19 +37,12 @@ pub fn look_for_writers() {
 /// Who has one of the host's files open for writing, escaped.
 pub fn writer_of(host: &Tree, path: &Path) -> Option<String> {
     let (file, _) = host.file(path).ok()?;
-    let is_local = rustix::fs::fstatfs(&file)
-        .is_ok_and(|it| !REMOTE_FILE_SYSTEMS.contains(&(it.f_type as u32)));
-    let answer = match is_local.then(|| Lease::against_writers(file)) {
-        Some(Ok(_)) => Some(false),
-        Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => Some(true),
-        _ => None,
-    };
     let seen = || {
         let pid = SEEN.get()?.get(&host.path.join(path))?;
         let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
         Some(format!("{} (pid {pid})", escape(name.trim_ascii_end())))
     };
-    match answer {
+    match Lease::finds_writer(file) {
         Some(true) => Some(seen().unwrap_or_else(|| "a process".to_owned())),
         Some(false) => None,
         None => seen(),

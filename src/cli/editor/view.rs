@@ -213,12 +213,14 @@ impl BoxView {
             .collect())
     }
 
-    /// A link that names the project in full is led to the same place beneath `shown_at`.
     pub fn link_target(&self, path: &Path, shown_at: &Path) -> io::Result<PathBuf> {
         let target = rustix::fs::readlinkat(self.open(path, OFlags::PATH)?.0, "", Vec::new())?;
-        let target = PathBuf::from(OsString::from_vec(target.into_bytes()));
-        Ok(target
-            .strip_prefix(&self.project)
-            .map_or(target.clone(), |rest| shown_at.join(rest)))
+        Ok(self.shown_target(OsString::from_vec(target.into_bytes()).into(), shown_at))
+    }
+
+    /// A link that names the project in full is led to the same place beneath `shown_at`.
+    pub fn shown_target(&self, target: PathBuf, shown_at: &Path) -> PathBuf {
+        let rest = target.strip_prefix(&self.project);
+        rest.map_or(target.clone(), |rest| shown_at.join(rest))
     }
 }

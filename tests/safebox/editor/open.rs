@@ -116,6 +116,40 @@ fn a_copy_loses_no_edit() {
 }
 
 #[test]
+fn in_a_copy_only_other_contents_are_a_change() {
+    let world = hiding_env();
+    // The sync makes the overlay forget its inodes, and a file that was copied up gets a new number.
+    let script = "inside 'echo agent | tee -a same >> d/b'; soon 'grep -q agent $view/d/b && grep -q agent $view/same'
+        kill -STOP $opened; mv $view/d $view/e; echo user >> $view/same; echo user >> $view/a
+        touch new; safebox sync; inside 'touch a; echo both > both'; echo both > $view/both
+        kill -CONT $opened; kill $opened; wait $opened; inside 'cat same e/b a; ls'";
+    while_open(&world, "--copy", script)
+        .prints("old\nagent\nuser\nold\nagent\nnew\nuser\na\nboth\ne\nfar\nlink\nnew\nout\nsame\ntools\n")
+        .never_says("your version");
+}
+
+#[test]
+fn a_copy_replaces_no_file_that_is_being_written() {
+    let world = hiding_env();
+    let script = "exec 3>> $view/a 4>> $view/same; inside 'echo agent > a; rm same; touch y'; soon '[ -e $view/y ]'
+        echo late >&3; echo late >&4; exec 3>&- 4>&-
+        kill $opened; wait $opened; inside 'cat a a.yours same'";
+    while_open(&world, "--copy", script).prints("agent\nnew\nlate\nold\nlate\n");
+}
+
+#[test]
+fn a_copy_stays_if_it_has_what_cannot_cross() {
+    let world = hiding_env();
+    for edit in ["git init -q $1/d", "touch $1/d/new; chmod 0 $1/d"] {
+        let editor = format!("edit() {{ {edit}; }}; edit");
+        (world.safebox(&["open", "--copy", &editor]).ok()).says("the copy stays");
+        world
+            .sh("chmod -R u+rwX ~/.local/state/safebox/open; rm -r ~/.local/state/safebox/open")
+            .ok();
+    }
+}
+
+#[test]
 fn without_fuse_an_editor_gets_a_copy_and_its_status_is_passed_on() {
     let world = hiding_env();
     let mut command = world.command_after_mounting("mount --bind /dev/null /dev/fuse", "safebox");
