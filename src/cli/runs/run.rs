@@ -14,6 +14,8 @@ use crate::supervisor::Run;
 use crate::supervisor::terminal::UserTerminal;
 use crate::system::SystemLayer;
 
+const PROMPT_LABEL: &str = "debian_chroot";
+
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -61,6 +63,8 @@ pub struct Options {
     fresh_system: bool,
     #[command(flatten)]
     grants: Flags,
+    #[arg(skip)]
+    is_shell: bool,
 }
 
 impl Arguments {
@@ -70,7 +74,8 @@ impl Arguments {
 }
 
 impl Options {
-    pub fn run_shell(self, invocation: &Invocation) -> Result<Status> {
+    pub fn run_shell(mut self, invocation: &Invocation) -> Result<Status> {
+        self.is_shell = true;
         let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
         self.run(vec![shell.unwrap_or_else(|| "/bin/sh".into())], invocation)
     }
@@ -100,6 +105,13 @@ impl Options {
             attempt.move_ports(&mut policy.network.publish);
         }
         trace.step("policy");
+        if self.is_shell && ui.can_ask() && !(self.probe || self.detach || self.quiet) {
+            ui.note("this shell is in the sandbox; `exit` leaves it");
+            // The default prompts of Debian and Ubuntu show this variable in brackets.
+            if !policy.env.iter().any(|(name, _)| name == PROMPT_LABEL) {
+                policy.env.push((PROMPT_LABEL.into(), "safebox".into()));
+            }
+        }
         if self.fresh_system {
             SystemLayer::remove(dirs, &project, box_name)?;
         }

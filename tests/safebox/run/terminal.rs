@@ -138,3 +138,16 @@ fn all_output_arrives() {
     let mut terminal = world.terminal("script -qec 'safebox --silent run -- seq 100000' /dev/null | tr -d '\\r' | cmp - <(seq 100000)");
     assert_eq!(terminal.finish(), 0, "{}", terminal.text());
 }
+
+#[test]
+fn a_shell_says_that_it_is_in_the_sandbox() {
+    let world = World::new();
+    let mut terminal = world.terminal("SHELL=/bin/sh safebox shell --env 'PS1=ready> '");
+    terminal.wait_for("this shell is in the sandbox");
+    wait_for_prompt(&terminal);
+    terminal.press("echo \"[$debian_chroot]\"; exit\r");
+    terminal.wait_for("[safebox]");
+    assert_eq!(terminal.finish(), 0);
+    let piped = world.sh("echo true | SHELL=/bin/sh safebox shell");
+    piped.ok().never_says("this shell");
+}
