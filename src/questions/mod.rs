@@ -105,6 +105,13 @@ impl PendingQuestions {
         }
     }
 
+    /// Ends each question's time.
+    pub fn expire_all(&mut self) {
+        for open in &mut self.open {
+            open.question.expires = Instant::now();
+        }
+    }
+
     pub fn receive(&mut self, subject: &Subject, waiter: Waiter) -> Arrival {
         let was_answered = |refusal: &Refusal| {
             refusal

@@ -87,6 +87,13 @@ impl Session {
         self.refuse_where(|_| true, by);
     }
 
+    /// As `refuse_all`, for a run that is ending. Nobody said no, so the open questions count as
+    /// unanswered.
+    pub fn abandon_questions(&self, by: &str) {
+        lock(&self.questions).expire_all();
+        self.refuse_all(by);
+    }
+
     /// Notes a refusal for the audit log and for the list at the end of the run.
     pub fn note_refusal(
         &self,

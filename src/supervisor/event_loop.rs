@@ -99,7 +99,7 @@ impl<'a> EventLoop<'a> {
             relay.wants_to_detach = detaches_at_once;
         }
         let result = self.serve_clients([false; 3]).and_then(|()| self.serve());
-        self.session.refuse_all("the end of the run");
+        self.session.abandon_questions("the end of the run");
         self.run.init.end();
         self.session.siblings.end();
         if let Some(mut relay) = self.run.relay.take() {
@@ -308,7 +308,7 @@ impl<'a> EventLoop<'a> {
         let _ = rustix::io::read(&self.session.alarm, &mut [0; 8]);
         if self.session.is_told_to_end.swap(false, Ordering::Relaxed) {
             self.run.init.order(&Order::End);
-            self.session.refuse_all("safebox kill");
+            self.session.abandon_questions("safebox kill");
         }
     }
 
@@ -331,7 +331,7 @@ impl<'a> EventLoop<'a> {
         };
         // A process that waits at the gate cannot die until it has its answer.
         if matches!(report, Report::TimedOut | Report::Ending) {
-            self.session.refuse_all("the end of the run");
+            self.session.abandon_questions("the end of the run");
         }
         match report {
             Report::Listening(listener) => self.listener = Some(listener),

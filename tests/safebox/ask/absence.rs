@@ -34,3 +34,12 @@ fn a_question_that_ran_out_is_asked_again() {
         .says("no answer in time")
         .never_says("declined");
 }
+
+#[test]
+fn a_question_that_outlasts_its_run_was_not_declined() {
+    let net = Internet::new();
+    let mut run = net.start(&["--ask"]);
+    run.sh("tcp other.test 7000 >/dev/null 2>&1 &").ok();
+    wait_until("there is a question", || !open_questions(&net).is_empty());
+    run.finish().ok().never_says("declined");
+}
