@@ -146,6 +146,14 @@ pub fn publish_package() -> String {
 }
 
 #[test]
+fn npm_does_not_look_for_a_newer_npm() {
+    let world = World::new();
+    let setting = "npm config get update-notifier";
+    world.sh(setting).prints("true\n");
+    world.run(setting).prints("false\n");
+}
+
+#[test]
 fn npm_installs() {
     let world = World::new();
     let warm = format!("{}; npm install dep; rm -r node_modules", publish_package());
