@@ -9,7 +9,7 @@ use super::new_directories::fold;
 use super::outline::{Item, Scope, outline};
 use super::output::reader_of;
 use super::status::{FULL_STORE, warn};
-use crate::changes::{ChangePlan, Reading};
+use crate::changes::{ChangePlan, Kind, Reading};
 use crate::cli::ui::Ui;
 use crate::common::error::Result;
 use crate::common::text::count;
@@ -93,13 +93,17 @@ fn totals(plan: &ChangePlan, items: &[Item]) -> String {
     format!("{total} pending ({}{held})", parts.join(", "))
 }
 
-/// What is held or marked comes before commits, and those before the rest. In their own order.
+/// Chooses what is held or marked, then commits, then what changes the host's own files, and
+/// ignored output last. The chosen items stay in their order.
 fn most_telling<'a>(plan: &ChangePlan, items: &'a [Item]) -> Vec<&'a Item> {
     let rank = |item: &Item| match (item, item.change(plan)) {
         _ if item.is_held(plan) => 0,
         (_, Some(change)) if stands_out(change) => 1,
         (Item::Git { .. }, _) => 2,
-        _ => 3,
+        (Item::Ignored { .. }, _) => 5,
+        (_, Some(change)) if change.ignored.is_some() => 5,
+        (_, Some(change)) if change.kind != Kind::Added => 3,
+        _ => 4,
     };
     let mut chosen: Vec<usize> = (0..items.len()).collect();
     chosen.sort_by_cached_key(|&position| rank(&items[position]));

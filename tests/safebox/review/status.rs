@@ -261,3 +261,14 @@ fn a_store_that_a_run_filled_is_flagged() {
     assert_has(&output, "warning: a run filled the box's store");
     assert_has(&output, r#""filled_store":true"#);
 }
+
+#[test]
+fn the_summary_prefers_an_edit_to_new_files_and_those_to_ignored_output() {
+    let world = World::with("echo '*.log' > .gitignore; echo old > z.py");
+    world.git_init();
+    let script = "touch a.log b{1..9}; echo new > z.py";
+    (world.safebox(&["run", "--", "bash", "-c", script]).ok())
+        .says("modified  z.py\n")
+        .says("added     b1\n")
+        .never_says("a.log");
+}
