@@ -78,36 +78,33 @@ pub fn tell(standing: &Standing, name: &BoxName, ui: &Ui) {
     let behind: Vec<_> = behind.map(|&(number, noun)| count(number, noun)).collect();
     let behind = behind.join(" and ");
     ui.say(match (standing.follows, standing.has_diverged, behind.is_empty()) {
-        (true, false, _) => "the box follows the host".to_owned(),
-        (true, true, true) => "the box follows the host's edits, but not its checkout".to_owned(),
+        (true, false, _) => "the box follows the host: it gets your edits as you make them".to_owned(),
+        (true, true, true) => "the box follows the host's uncommitted edits, but not its checkout".to_owned(),
         (true, true, false) => {
-            format!("the box follows the host's edits, but both have moved in git: it is {behind} behind")
+            format!("the box follows the host's uncommitted edits, but both have moved in git: it is {behind} behind")
         }
         (false, _, true) => "the box does not follow the host, and is not behind".to_owned(),
         (false, _, false) => format!("the box does not follow the host, and is {behind} behind"),
     });
-    match standing
-        .upstream
-        .as_ref()
-        .filter(|_| standing.commits_behind > 0)
-    {
-        Some(upstream) if standing.follows => {
-            let mut prefixes = ["refs/heads", "refs"].iter();
-            let short = prefixes.find_map(|prefix| upstream.strip_prefix(prefix).ok());
-            let name = quote(
-                short
-                    .filter(|it| !it.to_string_lossy().starts_with('-'))
-                    .unwrap_or(upstream),
-            );
-            ui.hint(format!(
-                "`safebox run{flag} -- git rebase --autostash {name}` catches up"
-            ));
-        }
-        _ if !standing.follows && !behind.is_empty() => {
-            ui.hint(format!("`safebox sync{flag}` brings the host's edits in"));
-        }
-        _ => {}
+    if let Some(rebase) = rebase_command(standing, name) {
+        ui.hint(format!("`{rebase}` brings your commits into the box"));
+    } else if !standing.follows && !behind.is_empty() {
+        ui.hint(format!("`safebox sync{flag}` brings the host's edits in"));
     }
+}
+
+/// The command that puts the box's git commits on top of the host's, once both have moved.
+pub fn rebase_command(standing: &Standing, name: &BoxName) -> Option<String> {
+    let is_behind = standing.follows && standing.commits_behind > 0;
+    let upstream = standing.upstream.as_ref().filter(|_| is_behind)?;
+    let mut prefixes = ["refs/heads", "refs"].iter();
+    let short = prefixes.find_map(|prefix| upstream.strip_prefix(prefix).ok());
+    let short = short.filter(|it| !it.to_string_lossy().starts_with('-'));
+    Some(format!(
+        "safebox run{} -- git rebase --autostash {}",
+        name.flag(),
+        quote(short.unwrap_or(upstream))
+    ))
 }
 
 /// A path as a word of a command that is typed in `cwd`.

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::changes::sync::Standing;
 use crate::changes::{self, BranchPlan, BranchRequest, Change, ChangePlan, Selection, Stays};
-use crate::cli::{Invocation, Status, review};
-use crate::common::error::Result;
+use crate::cli::{Invocation, Status, review, standing};
+use crate::common::error::{OrLog, Result};
 use crate::common::text::{count, quote, show};
 use crate::overlay::StagedBox;
 
@@ -67,6 +68,9 @@ pub fn commit_chosen(
     };
     let branch_hint =
         review::branch_hint(plan, box_name).filter(|_| has_git && selection.take.is_none());
+    let rebase = (branch_hint.as_ref())
+        .and_then(|_| Standing::of(&staged).or_log("cannot tell what the box is behind"))
+        .and_then(|standing| standing::rebase_command(&standing, box_name));
     let can_drop = plan.can_drop_from(&staged);
     let outcome = if is_preview {
         let outcome = changes::preview(&staged, plan, selection)?;
@@ -95,6 +99,11 @@ pub fn commit_chosen(
         _ => ui.say("dropped the box's commits"),
     }
     branch_hint.into_iter().for_each(|hint| ui.hint(hint));
+    if let Some(rebase) = rebase {
+        ui.hint(format!(
+            "to keep both sides' commits on your branch, run `{rebase}`, then commit again"
+        ));
+    }
     review::warn_of_commits(
         plan,
         &only_in_commits,

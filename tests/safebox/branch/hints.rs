@@ -1,6 +1,6 @@
 //! Each command that a hint names is run, in the state in which the hint was printed.
 
-use super::{in_box, on_host, repository};
+use super::{in_box, on_host, repository, subjects};
 
 /// Returns the commands. One that is held up by something else may exit 4.
 #[track_caller]
@@ -58,6 +58,18 @@ fn when_both_sides_have_moved() {
         "{commands:?}"
     );
     follow_each("edit a one", "edit b two", "safebox commit");
+}
+
+#[test]
+fn a_commit_that_held_the_refs_names_the_rebase_that_joins_both_histories() {
+    let world = repository();
+    in_box(&world, "edit a one");
+    on_host(&world, "edit b two");
+    let rebase = "safebox run -- git rebase --autostash safebox/host/main";
+    world.commit(&[]).exits(4).says(rebase);
+    on_host(&world, &format!("{rebase}; safebox commit"));
+    assert_eq!(subjects(&world, "main"), ["one", "two", "start"]);
+    assert_eq!(on_host(&world, "git status --porcelain"), "");
 }
 
 #[test]
