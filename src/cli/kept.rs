@@ -18,22 +18,28 @@ pub fn notes(invocation: &Invocation, staged: Option<&StagedBox>) -> Vec<String>
     let Invocation { dirs, cwd, .. } = invocation;
     let kept = Kept::of(dirs, staged.map_or(cwd, StagedBox::project));
     let mut notes = Vec::new();
+    let mut told = String::new();
     let mut tell = |layers: Vec<(PathBuf, PathBuf)>, fate: &str| {
-        if !layers.is_empty() {
-            notes.push(format!("{fate}: {}", describe(&layers, &dirs.home)));
+        // A cache that every run adds to is both pending and kept, and is named once.
+        let what = describe(&layers, &dirs.home);
+        if !what.is_empty() && what != told {
+            notes.push(format!(
+                "installed or cached for later runs only; {fate}: {what}"
+            ));
+            told = what;
         }
     };
     if let Some(staged) = staged {
         let places = staged.cached_places().into_iter();
         tell(
             places.map(|it| (staged.cache_upper(&it), it)).collect(),
-            "installed by runs, never on the host; commit keeps and revert drops these",
+            "commit keeps and revert drops these",
         );
     }
     let places = kept.places().into_iter();
     tell(
         places.map(|it| (kept.layer(&it), it)).collect(),
-        "installed by runs, and kept with the project until `safebox gc`",
+        "kept until `safebox gc`",
     );
     if images::of(dirs, kept.project()).next().is_some() {
         notes.push(

@@ -43,6 +43,17 @@ fn commit_keeps_an_install_revert_drops_what_came_since_and_gc_clears_it() {
 }
 
 #[test]
+fn status_names_a_cache_once() {
+    let world = World::new();
+    let fill = "mkdir -p ~/.cache/pip; touch ~/.cache/pip/$RANDOM$RANDOM";
+    world.run(fill).ok();
+    world.safebox(&["commit"]).ok();
+    world.run(fill).ok();
+    let notes = world.safebox(&["status"]).ok().stderr;
+    assert_eq!(notes.matches("~/.cache/pip").count(), 1, "{notes}");
+}
+
+#[test]
 fn a_cache_keeps_its_additions_and_deletions_whether_or_not_the_host_has_it() {
     let world = World::new();
     for name in ["old", "dir/old", "stays"] {
