@@ -1,5 +1,10 @@
-//! The commands of the tutorial and of the recipes, run as the pages have them.
+//! The commands of the tutorial and of the recipes, run as the pages have them, and the links
+//! between the pages.
 
+use std::fs;
+use std::path::Path;
+
+use crate::harness::World;
 use crate::net::internet::Internet;
 use crate::net::ssh::Ssh;
 use crate::policy::test_tool;
@@ -70,6 +75,78 @@ fn the_tutorial_leads_from_clone_to_commit() {
         "{said}"
     );
     assert_eq!(net.read_home("src/playground/greeting.txt"), "Hello\n");
+}
+
+/// The fragment that links to a heading, as GitHub makes it.
+fn anchor(heading: &str) -> String {
+    let words = heading.trim_start_matches('#').trim().to_lowercase();
+    (words.replace(' ', "-").chars())
+        .filter(|&c| c.is_alphanumeric() || matches!(c, '-' | '_'))
+        .collect()
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = fs::read_dir(top.join("docs")).unwrap();
+    let pages = (pages.map(|entry| entry.unwrap().path()))
+        .filter(|path| path.extension().is_some_and(|it| it == "md"));
+    let (mut checked, mut broken) = (0, Vec::new());
+    for page in pages.chain([top.join("README.md")]) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = (text.split("](").skip(1)).filter_map(|it| Some(it.split_once(')')?.0));
+        for link in links.filter(|it| !it.contains("://")) {
+            let (file, fragment) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => page.clone(),
+                _ => page.with_file_name(file),
+            };
+            let has_heading = || {
+                (fs::read_to_string(&target).unwrap().lines())
+                    .any(|line| line.starts_with('#') && anchor(line) == fragment)
+            };
+            checked += 1;
+            if !(target.exists() && (fragment.is_empty() || has_heading())) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(checked > 0 && broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn rewinding() {
+    let world = World::new();
+    world.sh(&recipe("Rewind after")).ok();
+    world.sh("ls; cat *").prints("plan.txt\nA good idea\n");
+}
+
+#[test]
+fn three_attempts() {
+    let world = World::new();
+    world.write_script("app/agent", "echo $SAFEBOX_ATTEMPT > result");
+    world.write_script("app/test.sh", "grep -q 2 result");
+    (world.sh(&recipe("Try three attempts")).ok())
+        .says("`safebox commit --box try-2 --discard-others`")
+        .says("discarded try-1, try-3");
+    assert_eq!(world.read("result"), "2\n");
+}
+
+#[test]
+fn a_detached_agent() {
+    let world = World::new();
+    world.write_script("app/agent", "echo done > result");
+    world.sh(&recipe("Leave an agent running")).ok();
+    assert_eq!(world.read("result"), "done\n");
+}
+
+#[test]
+fn work_as_a_branch() {
+    let world = World::new();
+    world.write_script("app/agent", "echo done > result");
+    world.git_init();
+    world.sh(&recipe("Take an agent's work")).ok();
+    (world.sh("git log -1 --format=%s; cat result")).prints("Apply the agent's fix\ndone\n");
 }
 
 #[test]
