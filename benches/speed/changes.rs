@@ -1,62 +1,27 @@
 //! Reviewing, committing and reverting.
 
 use std::path::Path;
-use std::process::Stdio;
 
 use crate::place::{Place, command, file_name, sh};
-use crate::timing::{compare, median, time, timed};
+use crate::timing::{compare, median, report, time, timed};
 
 pub fn revert(place: &Place) {
     let project = place.empty("revert");
-    for (files, rounds) in [(10_000, 15), (100_000, 7)] {
-        let fill = || {
+    for files in [10, 10_000, 100_000] {
+        let fill = format!("safebox run -q -- sh -c 'seq {files} | xargs touch'; sleep 0.3");
+        let sample = |_| {
+            sh(&project, &fill);
+            let trace = sh(&project, "safebox revert --yes --trace 2>&1");
             wait_for_deletions(&project);
-            sh(
-                &project,
-                &format!("safebox run -q -- sh -c 'seq {files} | xargs touch'; sleep 0.5"),
-            );
+            let (_, total) = trace.rsplit_once("(at ").unwrap();
+            total.split(')').next().unwrap().parse().unwrap()
         };
-        // Both follow the same work, which leaves the processor's caches cold.
-        let after_filling = |words: &'static str| {
-            let (project, fill) = (&project, &fill);
-            Box::new(move || {
-                fill();
-                time(&mut command(project, words, &[]))
-            })
-        };
-        let work = format!("revert --yes, {files} files");
-        compare(
-            rounds,
-            (&work, after_filling("safebox revert --yes")),
-            ("--version", after_filling("safebox --version")),
-        );
-
-        let mut inside: Vec<f64> = (0..5)
-            .map(|_| {
-                fill();
-                let trace = command(&project, "safebox revert --yes --trace", &[])
-                    .stderr(Stdio::piped())
-                    .output()
-                    .unwrap();
-                let trace = String::from_utf8(trace.stderr).unwrap();
-                trace
-                    .rsplit_once("(at ")
-                    .unwrap()
-                    .1
-                    .split(')')
-                    .next()
-                    .unwrap()
-                    .parse()
-                    .unwrap()
-            })
+        let mut samples: Vec<f64> = (0..if files < 100_000 { 7 } else { 3 })
+            .map(sample)
             .collect();
-        println!(
-            "{:<46} {:9.2} ms",
-            "  inside the process",
-            median(&mut inside)
-        );
+        let work = format!("revert --yes, {files} files, by --trace");
+        println!("{work:<46} {:9.2} ms", median(&mut samples));
     }
-    wait_for_deletions(&project);
 }
 
 pub fn status(place: &Place) {
@@ -101,42 +66,37 @@ fn against_git(project: &Path, changed: usize, work: &str, verb: &str) {
     );
 }
 
-pub fn commit(place: &Place) {
-    for (files, rounds) in [(1_000, 9), (10_000, 9)] {
+pub fn commit_and_undo(place: &Place) {
+    for (files, rounds) in [(10_000, 7), (100_000, 3)] {
         let source = place.tree(&format!("source-{files}"), files);
-        let source = source.to_str().unwrap();
-        // Deleting between samples would slow the file system's search for free inodes.
-        let fresh = |kind: &str, round: &mut usize| {
-            *round += 1;
-            place.empty(&format!("{kind}-{files}-{round}"))
-        };
-        let (mut commits, mut copies) = (0, 0);
-        let ours = Box::new(|| {
-            let project = fresh("commit", &mut commits);
-            sh(
-                &project,
-                &format!(
-                    "safebox run -q --allow-read {source} -- cp -a {source}/src .; sync; sleep 0.3"
-                ),
-            );
-            let took = time(&mut command(&project, "safebox commit", &[]));
-            wait_for_deletions(&project);
-            took
-        });
-        let copy = Box::new(|| {
-            let project = fresh("copy", &mut copies);
-            sh(&project, "sync");
-            time(&mut command(
-                &project,
-                "sh -ec",
-                &[&format!("cp -a {source}/src .; sync -f .")],
-            ))
-        });
-        compare(
-            rounds,
-            (&format!("commit, {files} new files"), ours),
-            ("cp -a and sync -f", copy),
+        let (source, project) = (source.display(), place.empty(&format!("commit-{files}")));
+        sh(
+            &project,
+            &format!("safebox run -q --allow-read {source} -- cp -a {source}/src ."),
         );
+        let settled = |directory: &Path, words, more: &[&str]| {
+            wait_for_deletions(directory);
+            sh(directory, "sync; sleep 0.3");
+            time(&mut command(directory, words, more))
+        };
+        let copy = format!("cp -a {source}/src .; sync -f .");
+        let mut samples = [(); 3].map(|()| Vec::new());
+        for round in 0..rounds {
+            let fresh = place.empty(&format!("copy-{files}-{round}"));
+            samples[0].push(settled(&fresh, "sh -ec", &[&copy]));
+            samples[1].push(settled(&project, "safebox commit", &[]));
+            samples[2].push(settled(&project, "safebox undo", &[]));
+        }
+        let [copy, commit, undo] = samples.map(|mut samples| median(&mut samples));
+        let against = "cp -a and sync -f";
+        report(&format!("commit, {files} new files"), commit, against, copy);
+        report("  undo", undo, against, copy);
+        for verb in ["status", "commit"].iter().filter(|_| files == 100_000) {
+            let measure = format!("command time -o ../peak -f %M safebox {verb} >&2; cat ../peak");
+            let peak: f64 = sh(&project, &measure).trim().parse().unwrap();
+            let work = format!("  peak memory of {verb}");
+            println!("{work:<46} {:9.2} MB", peak * 1024.0 / 1e6);
+        }
     }
 }
 

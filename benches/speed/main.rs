@@ -1,10 +1,12 @@
 //! Speed, as ratios of interleaved samples, as an unprivileged user.
 //!
-//! `cargo bench` runs every group, and `cargo bench -- start` the one named.
+//! `scripts/bench` builds and runs this. With no argument it takes the main table of
+//! docs/performance.md; otherwise the groups that are named, or `all`.
 
 mod attempts;
 mod changes;
 mod place;
+mod renames;
 mod start;
 mod steps;
 mod system;
@@ -21,15 +23,20 @@ const USER: u32 = 54321;
 
 type Group = (&'static str, fn(&Place));
 
-const GROUPS: [Group; 13] = [
+const MAIN_GROUPS: [Group; 5] = [
     ("start", start::compare),
+    ("work", work::compare_all),
+    ("renames", renames::compare_all),
+    ("commit", changes::commit_and_undo),
     ("revert", changes::revert),
+];
+
+const OTHER_GROUPS: [Group; 10] = [
+    ("scale", start::scale),
     ("status", changes::status),
     ("diff", changes::diff),
-    ("commit", changes::commit),
     ("try", attempts::start),
     ("editors", attempts::editors),
-    ("builds", work::builds),
     ("steps", steps::compare_all),
     ("open", work::opens),
     ("pty", work::terminal),
@@ -45,18 +52,30 @@ fn main() -> ExitCode {
     match arguments.first().map(String::as_str) {
         Some("--open-loop") => work::open_loop(),
         Some("--among-mounts") => start::among_mounts(&Place::current()),
+        Some("--rename-loop") => renames::rename_loop(),
+        Some("--on-terminal") => start::on_terminal(&Place::current()),
         Some("--as-user") => {
-            let is_chosen =
-                |name: &str| arguments.len() == 1 || arguments.iter().any(|word| word == name);
             let place = Place::current();
-            GROUPS
-                .iter()
-                .filter(|(name, _)| is_chosen(name))
-                .for_each(|(_, group)| group(&place));
+            for (_, group) in choose(&arguments[1..]) {
+                group(&place);
+            }
         }
         _ => return relaunch(&arguments),
     }
     ExitCode::SUCCESS
+}
+
+fn choose(names: &[String]) -> Vec<Group> {
+    let all = [&MAIN_GROUPS[..], &OTHER_GROUPS].concat();
+    let find = |name: &String| {
+        let group = all.iter().find(|(known, _)| known == name);
+        *group.unwrap_or_else(|| panic!("no group is called {name}"))
+    };
+    match names {
+        [] => MAIN_GROUPS.into(),
+        [only] if only == "all" => all,
+        _ => names.iter().map(find).collect(),
+    }
 }
 
 /// Starts again in a throwaway HOME, with both programs where the user can run them.
@@ -73,7 +92,9 @@ fn relaunch(groups: &[String]) -> ExitCode {
     });
     let bin = root.path().join("bin");
     std::fs::create_dir(&bin).unwrap();
-    std::fs::copy(env!("CARGO_BIN_EXE_safebox"), bin.join("safebox")).unwrap();
+    let binary = std::env::var_os("SAFEBOX_BENCH_BINARY");
+    let binary = binary.unwrap_or(env!("CARGO_BIN_EXE_safebox").into());
+    std::fs::copy(binary, bin.join("safebox")).unwrap();
     std::fs::copy(std::env::current_exe().unwrap(), bin.join("speed")).unwrap();
     for peer in ["sandlock", "nono"] {
         let path = std::env::var_os("PATH").unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-const WARM_UPS: usize = 2;
+const WARM_UPS: usize = 1;
 
 /// Takes one sample, in milliseconds.
 pub type Sampler<'a> = Box<dyn FnMut() -> f64 + 'a>;

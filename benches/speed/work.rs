@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Instant;
 
-use crate::place::{Place, command, sh};
+use crate::place::{Place, command, find, sh};
 use crate::start::peers;
 use crate::timing::{Sampler, compare, medians, report, time};
 
 const OPENS: usize = 50_000;
+const NPM_FLAGS: &str = "--offline --no-audit --no-fund --no-update-notifier";
 
 pub fn c_project(place: &Place, name: &str) -> std::path::PathBuf {
     let project = place.empty(name);
@@ -30,10 +31,7 @@ pub fn c_project(place: &Place, name: &str) -> std::path::PathBuf {
     project
 }
 
-pub fn builds(place: &Place) {
-    let project = c_project(place, "c");
-    against_bare(&project, "a C build, 40 files", "make -sj2", "rm *.o all.a");
-
+pub fn compare_all(place: &Place) {
     let project = place.empty("unpack");
     sh(
         &place.tree("source-20000", 20_000),
@@ -46,11 +44,42 @@ pub fn builds(place: &Place) {
         "mv src $(mktemp -d ~/.unpacked.XXXXXX); sync",
     );
 
+    npm_ci(place);
+    cargo_build(place);
+}
+
+/// A hundred packages of fifty files each, from local archives.
+fn npm_ci(place: &Place) {
+    if find("npm").is_none() {
+        return println!("no npm ci: npm is not installed");
+    }
+    let (project, source) = (place.empty("node"), place.tree("source-20000", 20_000));
+    let make = format!(
+        r#"mkdir archives; git init -q; echo node_modules > .gitignore; echo '{{}}' > package.json
+        for n in $(seq 0 99); do
+            mkdir package; cp {}/src/0/$n/*[02468].txt package
+            echo "{{\"name\": \"part$n\", \"version\": \"1.0.0\"}}" > package/package.json
+            tar czf archives/$n.tgz package; rm -r package
+        done
+        npm install {NPM_FLAGS} ./archives/*.tgz; rm -r node_modules"#,
+        source.display()
+    );
+    sh(&project, &make);
+    against_bare(
+        &project,
+        "npm ci, 100 packages",
+        &format!("npm ci {NPM_FLAGS}"),
+        "mv node_modules $(mktemp -d ~/.unpacked.XXXXXX); sync",
+    );
+}
+
+fn cargo_build(place: &Place) {
     let tools = std::env::var("SAFEBOX_TEST_TOOLS").unwrap_or("/var/tmp/safebox-test-tools".into());
     if !Path::new(&tools).join("rust").exists() {
         return println!("no cargo build: run scripts/install-test-tools first");
     }
     let project = place.empty("rust");
+    sh(&project, "git init -q; echo target > .gitignore");
     fs::write(
         project.join("Cargo.toml"),
         "[workspace]\nmembers = [\"crates/*\"]\nresolver = \"3\"\n",
@@ -89,7 +118,7 @@ pub fn against_bare(project: &Path, work: &str, script: &str, clean: &str) {
         })
     };
     compare(
-        7,
+        5,
         (
             work,
             sample("safebox run --", "safebox revert --yes".into()),
