@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, Statx, StatxFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::thread::CapabilitySet;
@@ -83,6 +83,14 @@ impl Caller<'_> {
         } else {
             find(base.as_fd())
         }
+    }
+
+    /// The type and attributes of `path`, in one call. It may follow a link in `/proc`, so the
+    /// answer can only say whether to look closer.
+    pub fn glance_at(&self, base: u64, path: &Path) -> rustix::io::Result<Statx> {
+        let path = Path::new(&self.link_to(base)).join(path);
+        let how = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
+        rustix::fs::statx(self.proc, path, how, StatxFlags::TYPE)
     }
 
     /// Where `file` is in the view.

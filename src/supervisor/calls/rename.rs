@@ -5,11 +5,11 @@
 
 use std::ffi::{CStr, CString, OsStr};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    Access, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat, StatxFlags, Timespec, Timestamps,
-    accessat, fstat, mkdirat, renameat, renameat_with, statat, unlinkat,
+    Access, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat, Statx, StatxAttributes, StatxFlags,
+    Timespec, Timestamps, accessat, fstat, mkdirat, renameat, renameat_with, statat, unlinkat,
 };
 use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySet;
@@ -41,12 +41,26 @@ pub fn assist(caller: &Caller<'_>, performs_moves: bool, replaces_files: bool) -
         [from, to, ..] => [here, from, here, to, 0, 0],
     };
     let flags = RenameFlags::from_bits(flags as u32)?;
-    let from = End::find(caller, from_base, from_path)?;
     let is_exchange = flags.contains(RenameFlags::EXCHANGE);
-    if !performs_moves && !replaces_files && !is_exchange && !from.is_directory() {
+    let from_path = PathBuf::from(caller.string_at(from_path)?);
+    let to_path = || caller.string_at(to_path).map(PathBuf::from);
+    // Nearly every call ends here, so it is worth as few system calls as can be.
+    let is_file = |stat: Statx| !FileType::from_raw_mode(stat.stx_mode.into()).is_dir();
+    let may_replace_a_mount = || {
+        to_path().is_none_or(|path| match caller.glance_at(to_base, &path) {
+            Ok(stat) => stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+            Err(error) => error != Errno::NOENT,
+        })
+    };
+    let needs_help = performs_moves
+        || is_exchange
+        || !caller.glance_at(from_base, &from_path).is_ok_and(is_file)
+        || (replaces_files && may_replace_a_mount());
+    if !needs_help {
         return None;
     }
-    let to = End::find(caller, to_base, to_path)?;
+    let from = End::find(caller, from_base, &from_path)?;
+    let to = End::find(caller, to_base, &to_path()?)?;
     if !caller.is_waiting() {
         return None;
     }
@@ -83,9 +97,7 @@ pub fn assist(caller: &Caller<'_>, performs_moves: bool, replaces_files: bool) -
 }
 
 impl End {
-    fn find(caller: &Caller<'_>, base: u64, address: u64) -> Option<Self> {
-        let path = caller.string_at(address)?;
-        let path = Path::new(&path);
+    fn find(caller: &Caller<'_>, base: u64, path: &Path) -> Option<Self> {
         let name = CString::new(path.file_name()?.as_encoded_bytes()).ok()?;
         let parent = caller.open(base, path.parent()?)?;
         Some(Self { parent, name })
