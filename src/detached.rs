@@ -35,6 +35,8 @@ pub enum Visit {
 pub enum Told {
     Attached,
     Released(Released),
+    /// The supervisor is about to exit with this status, and nobody need wait for it to.
+    Ended(u8),
 }
 
 /// The run no longer has the terminal.

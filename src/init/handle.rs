@@ -1,17 +1,22 @@
 //! The supervisor's hold on a run's init.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::thread::JoinHandle;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
-use rustix::thread::UnshareFlags;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::messages::{Order, Report, Spec, ToInit};
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::helper;
 use crate::isolation::MountPlan;
 use crate::sys;
+
+const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
+    .union(UnshareFlags::NEWNS)
+    .union(UnshareFlags::NEWPID);
 
 /// Dropping it ends the run.
 pub struct Init {
@@ -21,24 +26,66 @@ pub struct Init {
     pub has_reported_end: bool,
 }
 
+/// An init that loads on another core while the policy is resolved. It is made for the usual run:
+/// the only one in its box, in a user namespace that maps the user alone.
+pub struct EarlyInit(Option<JoinHandle<io::Result<(Init, OwnedFd)>>>);
+
+impl EarlyInit {
+    pub fn start() -> Self {
+        let start = || {
+            let (channel, theirs) = ToInit::new()?;
+            let streams = streams_with(&theirs);
+            let (pid, namespace) =
+                sys::process::reexec_in_user_namespace(helper::INIT, streams, NAMESPACES)?;
+            Ok((Init::new(pid, channel), namespace))
+        };
+        Self(std::thread::Builder::new().spawn(start).ok())
+    }
+
+    /// Moves this process into the user namespace above init's. With `None` it has not moved, and
+    /// `Init::spawn` can find out what is wrong.
+    pub fn adopt(mut self) -> Option<Init> {
+        let (init, namespace) = self.wait()?;
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))
+            .or_log("init is started again")
+            .map(|()| init)
+    }
+
+    /// Once the thread is gone, init is the child of the main one.
+    fn wait(&mut self) -> Option<(Init, OwnedFd)> {
+        let started = self.0.take()?.join().ok()?;
+        sys::process::await_single_thread()
+            .and(started)
+            .or_log("init was not started early")
+    }
+}
+
+impl Drop for EarlyInit {
+    fn drop(&mut self) {
+        self.wait();
+    }
+}
+
+fn streams_with(channel: &OwnedFd) -> [BorrowedFd<'_>; 3] {
+    let [_, stdout, stderr] = sys::standard_streams();
+    [channel.as_fd(), stdout, stderr]
+}
+
 impl Init {
     /// Init loads while the caller makes its `Spec`. It dies with the calling thread, and the
     /// command gets that thread's signal mask.
     pub fn spawn() -> Result<Self> {
         let (channel, theirs) = ToInit::new().context("cannot make a socket")?;
-        let [_, stdout, stderr] = sys::standard_streams();
-        let namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID;
-        let pid = sys::process::reexec(
-            helper::INIT,
-            &[],
-            [theirs.as_fd(), stdout, stderr],
-            namespaces,
-        );
-        Ok(Self {
-            pid: Some(pid.map_err(no_namespaces)?),
+        let pid = sys::process::reexec(helper::INIT, &[], streams_with(&theirs), NAMESPACES);
+        Ok(Self::new(pid.map_err(no_namespaces)?, channel))
+    }
+
+    fn new(pid: Pid, channel: ToInit) -> Self {
+        Self {
+            pid: Some(pid),
             channel,
             has_reported_end: false,
-        })
+        }
     }
 
     /// Returns the plan, which the supervisor needs again for a sibling of the run.

@@ -29,9 +29,9 @@ pub type ToSupervisor = Channel<Report, Order>;
 pub struct Spec {
     pub command: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
-    /// Init's own is its channel, until it takes this.
-    #[serde(with = "As::<Option<Fd>>")]
-    pub stdin: Option<OwnedFd>,
+    /// The standard streams, until init takes them for its own.
+    #[serde(with = "As::<Option<[Fd; 3]>>")]
+    pub streams: Option<[OwnedFd; 3]>,
     pub pty: Option<PtySettings>,
     /// The user and group as the run has them, and as the supervisor has.
     pub inner_ids: (u32, u32),

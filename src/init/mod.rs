@@ -15,7 +15,7 @@ mod set_up;
 mod vanishing;
 
 pub use command::execute_from_view;
-pub use handle::{Init, no_namespaces};
+pub use handle::{EarlyInit, Init, no_namespaces};
 pub use messages::{Order, Ready, Report, Spec, ViewSpec};
 pub use pty::PtySettings;
 pub use set_up::main;

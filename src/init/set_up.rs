@@ -1,5 +1,6 @@
 //! Init from its start to its end, in order.
 
+use std::ffi::c_long;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc;
@@ -17,6 +18,7 @@ use super::vanishing::Vanishing;
 use super::{command, reaper, root};
 use crate::common::error::{Context, Error, Result};
 use crate::common::exit;
+use crate::isolation::seccomp::Nesting;
 use crate::isolation::{View, privileges};
 use crate::limits::Census;
 use crate::sys::signal::Mask;
@@ -39,30 +41,8 @@ pub fn main() -> u8 {
 }
 
 fn run(supervisor: &ToSupervisor) -> Result<()> {
-    // A supervisor that died before this is noticed at the first report, which then fails.
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
-        .context("cannot tie the run to safebox")?;
-    let Some(Order::Prepare(spec)) = supervisor.receive().context(UNREACHABLE)? else {
-        return Err(Error::new("the run's init was not told what to prepare"));
-    };
-    // Its lock must last until the kernel closes it, after the mounts.
-    let spec = Box::leak(spec);
-    let stdin = spec
-        .stdin
-        .take()
-        .ok_or_else(|| Error::new("the run has no standard input"))?;
-    sys::replace_streams([true, false, false], &stdin)
-        .context("cannot hand over standard input")?;
-    drop(stdin);
-    let traces = spec.traces;
-    let step = |name: &str| {
-        if traces {
-            supervisor.offer(&Report::Step(name.into()));
-        }
-    };
-    step("namespaces");
-
-    let (mut view, filter) = build_view_and_confine(spec, supervisor, &step)?;
+    let (spec, mut view, filter) = build_view_and_confine(supervisor)?;
+    let step = |name| report_step(spec.traces, name, supervisor);
     step("mounts");
 
     // Init leads a session of its own, so /dev/tty cannot lead the run to the user's terminal.
@@ -152,59 +132,98 @@ fn offer(
         .context("cannot make a socket")
 }
 
-/// The two take about as long, so a thread builds the view. The other namespaces, the filter and
-/// the loss of capabilities bind the calling thread alone, and the other ends here.
-fn build_view_and_confine(
-    spec: &mut Spec,
-    supervisor: &ToSupervisor,
-    step: &dyn Fn(&str),
-) -> Result<(View, Filter)> {
-    let (release, released) = mpsc::sync_channel(1);
-    let view = &mut spec.view;
-    let build = move || released.recv().ok().map(|()| root::enter(view, supervisor));
-    let ids = |(user, group)| (Uid::from_raw(user), Gid::from_raw(group));
-    let (inner, outer, paused_calls) =
-        (ids(spec.inner_ids), ids(spec.outer_ids), &spec.paused_calls);
-    let (is_nested, limits) = (spec.features.nested, &spec.limits);
-    std::thread::scope(move |scope| {
+fn report_step(traces: bool, name: &str, supervisor: &ToSupervisor) {
+    if traces {
+        supervisor.offer(&Report::Step(name.into()));
+    }
+}
+
+/// What the main thread needs of the `Spec`, which the other thread has.
+struct FilterSpec {
+    paused_calls: Vec<c_long>,
+    nesting: Option<Nesting>,
+    traces: bool,
+}
+
+/// A thread waits for the `Spec` and builds the view. The other namespaces need no `Spec`, and are
+/// made meanwhile. They, the filter and the loss of capabilities bind the calling thread alone,
+/// and the other ends here.
+fn build_view_and_confine(supervisor: &ToSupervisor) -> Result<(&'static Spec, View, Filter)> {
+    // The thread takes the host's /proc away.
+    let proc = File::open("/proc").context(NO_HANDLE)?;
+    let (tell, told) = mpsc::sync_channel(1);
+    let build = move || {
+        let spec = receive_spec(supervisor)?;
+        let nesting = (spec.features.nested).then(|| nesting::allow(&spec.limits));
+        let _ = tell.send(FilterSpec {
+            paused_calls: spec.paused_calls.clone(),
+            nesting: nesting.transpose()?,
+            traces: spec.traces,
+        });
+        report_step(spec.traces, "namespaces", supervisor);
+        let view = root::enter(&mut spec.view, supervisor)?;
+        Ok((&*spec, view))
+    };
+    std::thread::scope(|scope| {
         let builder = std::thread::Builder::new().spawn_scoped(scope, build);
         let builder = builder.context("cannot start a thread")?;
-        // The thread needs the ids, and takes the host's /proc away.
-        sys::map_ids(inner, outer).map_err(no_namespaces)?;
-        let handles = File::open("/proc/self/ns").context(NO_HANDLE)?;
-        let proc = File::open("/proc").context(NO_HANDLE)?;
-        let nesting = is_nested.then(|| nesting::allow(limits)).transpose()?;
-        let _ = release.send(());
-
-        let namespaces = enter_other_namespaces(&handles)?;
-        supervisor
-            .send(&Report::Entered(namespaces))
-            .context(UNREACHABLE)?;
-        step("network");
-
-        let nesting = nesting.unwrap_or_else(|| nesting::forbid(&proc));
-        let filter =
-            Filter::install(paused_calls, nesting).context("cannot install the seccomp filter")?;
-        privileges::drop_all().context("cannot drop capabilities")?;
-        step("seccomp");
-
-        let view = builder.join().ok().flatten();
-        Ok((
-            view.ok_or_else(|| Error::new("cannot build the run's view"))??,
-            filter,
-        ))
+        let namespaces = enter_other_namespaces(&proc);
+        let confine = |spec| confine(spec, namespaces?, &proc, supervisor);
+        let filter = told.recv().ok().map(confine).transpose()?;
+        let failure = || Error::new("cannot build the run's view");
+        let built: Result<_> = builder.join().map_err(|_| failure())?;
+        let (spec, view) = built?;
+        Ok((spec, view, filter.ok_or_else(failure)?))
     })
 }
 
-fn enter_other_namespaces(handles: &File) -> Result<Namespaces> {
+fn receive_spec(supervisor: &ToSupervisor) -> Result<&'static mut Spec> {
+    let Some(Order::Prepare(spec)) = supervisor.receive().context(UNREACHABLE)? else {
+        return Err(Error::new("the run's init was not told what to prepare"));
+    };
+    // Its lock must last until the kernel closes it, after the mounts.
+    let spec = Box::leak(spec);
+    let streams = spec.streams.take();
+    let streams = streams.ok_or_else(|| Error::new("the run has no standard streams"))?;
+    for (number, stream) in streams.iter().enumerate() {
+        sys::replace_streams(std::array::from_fn(|index| index == number), stream)
+            .context("cannot hand over a standard stream")?;
+    }
+    let ids = |(user, group)| (Uid::from_raw(user), Gid::from_raw(group));
+    sys::map_ids(ids(spec.inner_ids), ids(spec.outer_ids)).map_err(no_namespaces)?;
+    Ok(spec)
+}
+
+fn confine(
+    spec: FilterSpec,
+    namespaces: Namespaces,
+    proc: &File,
+    supervisor: &ToSupervisor,
+) -> Result<Filter> {
+    // Not before the `Spec`, by when the thread that started init has ended. A supervisor that died
+    // before this is noticed at the report, which then fails.
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        .context("cannot tie the run to safebox")?;
+    (supervisor.send(&Report::Entered(namespaces))).context(UNREACHABLE)?;
+    report_step(spec.traces, "network", supervisor);
+
+    let nesting = spec.nesting.unwrap_or_else(|| nesting::forbid(proc));
+    let filter = Filter::install(&spec.paused_calls, nesting)
+        .context("cannot install the seccomp filter")?;
+    privileges::drop_all().context("cannot drop capabilities")?;
+    report_step(spec.traces, "seccomp", supervisor);
+    Ok(filter)
+}
+
+fn enter_other_namespaces(proc: &File) -> Result<Namespaces> {
     let others = UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
     sys::process::enter_new(UnshareFlags::NEWNET | others).map_err(no_namespaces)?;
     let flags = OFlags::RDONLY | OFlags::CLOEXEC;
-    let open = |kind| openat(handles, kind, flags, Mode::empty()).context(NO_HANDLE);
+    let open = |path| openat(proc, path, flags, Mode::empty()).context(NO_HANDLE);
     Ok(Namespaces {
-        user: open("user")?,
-        net: open("net")?,
-        mount: open("mnt")?,
+        user: open("self/ns/user")?,
+        net: open("self/ns/net")?,
+        mount: open("self/ns/mnt")?,
         sockets: net::configure()?,
     })
 }

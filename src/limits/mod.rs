@@ -133,6 +133,11 @@ impl Enforcement {
         }
     }
 
+    /// If so, this process may have moved to another cgroup for their sake.
+    pub fn were_asked_for(&self) -> bool {
+        self.group.is_some() || matches!(self.cap, Some(ProcessCap::Asked(_)))
+    }
+
     pub fn confinement(&self) -> Result<Confinement> {
         let members = self.group.as_ref().map(|group| group.members.try_clone());
         Ok(Confinement {

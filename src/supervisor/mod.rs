@@ -39,7 +39,7 @@ use crate::common::exit;
 use crate::common::report::Reporter;
 use crate::common::sync::lock;
 use crate::common::trace::Trace;
-use crate::init::PtySettings;
+use crate::init::{EarlyInit, PtySettings};
 use crate::isolation::Abi;
 use crate::limits::Enforcement;
 use crate::overlay::{BoxName, StagedBox};
@@ -79,7 +79,7 @@ impl Run<'_> {
         Ok(format!("{}{plan}", self.policy.describe()))
     }
 
-    pub fn supervise(mut self) -> Result<Outcome> {
+    pub fn supervise(mut self, early_init: EarlyInit) -> Result<Outcome> {
         let run_id = new_run_id()?;
         let log = Arc::new(audit::Log::start(
             self.dirs,
@@ -90,7 +90,7 @@ impl Run<'_> {
             &self.reporter,
         ));
         self.trace.step("audit");
-        let outcome = self.run(&run_id, log.clone());
+        let outcome = self.run(early_init, &run_id, log.clone());
         log.record(audit::Event::Exit {
             status: outcome
                 .as_ref()
@@ -106,7 +106,7 @@ impl Run<'_> {
         )
     }
 
-    fn run(self, run_id: &str, log: Arc<audit::Log>) -> Result<Outcome> {
+    fn run(self, early_init: EarlyInit, run_id: &str, log: Arc<audit::Log>) -> Result<Outcome> {
         let abi = Abi::probe()?;
         let network = self.network()?;
         let Self {
@@ -141,10 +141,10 @@ impl Run<'_> {
         let mut started = match start::start(
             &session,
             &mut staged,
+            early_init,
             network,
             &limits,
             terminal,
-            run_id,
             trace,
         ) {
             Ok(started) => started,

@@ -25,7 +25,7 @@ use crate::common::sync::lock;
 use crate::common::text::command_line;
 use crate::common::trace::Trace;
 use crate::gate::{self, Gate};
-use crate::init::{self, Init, Order, PtySettings, Ready, Report, Spec, ViewSpec};
+use crate::init::{self, EarlyInit, Init, Order, PtySettings, Ready, Report, Spec, ViewSpec};
 use crate::isolation::{Abi, MountPlan, Staging};
 use crate::limits::Enforcement;
 use crate::overlay::{Kept, RunRecord, StagedBox};
@@ -67,16 +67,20 @@ pub struct Started {
 pub fn start(
     session: &Arc<Session>,
     staged: &mut StagedBox,
+    early_init: EarlyInit,
     network: net::Setup,
     limits: &Enforcement,
     terminal: Option<(UserTerminal, PtySettings)>,
-    run_id: &str,
     trace: &Trace,
 ) -> Result<Started> {
-    let policy = &session.policy;
+    let (policy, run_id) = (&session.policy, &*session.run_id);
     let live = staged.live_runs()?;
-    enter_user_namespace(&live, session)?;
-    let init = Init::spawn()?;
+    let is_usual = live.is_empty() && !policy.features.containers && !limits.were_asked_for();
+    let adopted = is_usual.then_some(early_init).and_then(EarlyInit::adopt);
+    let init = match adopted {
+        Some(init) => init,
+        None => enter_user_namespace(&live, session).and_then(|()| Init::spawn())?,
+    };
     let mount_lock = staged.mount_lock(!live.is_empty())?;
     let plan = plan(
         policy,
@@ -98,12 +102,13 @@ pub fn start(
     let needs_serving = network.must_wait() || policy.questions != Questions::Off;
     let gate = Arc::new(Gate::new(session.clone(), &plan, policy.as_root));
     let ids = (geteuid().as_raw(), getegid().as_raw());
-    let stdin = std::io::stdin().as_fd().try_clone_to_owned();
+    let [stdin, stdout, stderr] = sys::standard_streams()
+        .map(|stream| (stream.try_clone_to_owned()).context("cannot hand over a standard stream"));
     let env = environment(policy, &network);
     let plan = init.prepare(Spec {
         command: policy.command.clone(),
         env: env.clone(),
-        stdin: Some(stdin.context("cannot hand over standard input")?),
+        streams: Some([stdin?, stdout?, stderr?]),
         pty: terminal.as_ref().map(|&(_, settings)| settings),
         inner_ids: if policy.as_root { (0, 0) } else { ids },
         outer_ids: ids,

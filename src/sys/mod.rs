@@ -1,5 +1,6 @@
 //! System calls that have no safe wrapper elsewhere. The only module with `unsafe`.
 
+mod id_maps;
 mod landlock;
 mod lease;
 pub mod mount;

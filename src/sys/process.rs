@@ -8,11 +8,14 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::{Pid, WaitOptions, getegid, geteuid};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
 use super::checked;
+use super::id_maps::IdMaps;
+use super::signal::Mask;
 
 /// Runs `work` in a forked child, which exits with what it returns. It fails while this process
 /// has another thread, whose locks the child would find held for ever.
@@ -29,7 +32,7 @@ pub fn fork(work: impl FnOnce() -> u8) -> io::Result<Pid> {
 }
 
 /// A thread that has been joined is still counted until the kernel has finished with it.
-fn await_single_thread() -> io::Result<()> {
+pub fn await_single_thread() -> io::Result<()> {
     const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
     let start = Instant::now();
     // The directory has a link for each thread, and two of its own.
@@ -51,80 +54,131 @@ pub fn reexec(
     streams: [BorrowedFd<'_>; 3],
     namespaces: UnshareFlags,
 ) -> io::Result<Pid> {
-    let words = [title.as_ref()]
-        .into_iter()
-        .chain(arguments.iter().copied());
-    let words: Vec<_> =
-        (words.map(|it: &OsStr| CString::new(it.as_bytes()))).collect::<Result<_, _>>()?;
-    let libraries = std::env::var_os("LD_LIBRARY_PATH")
-        .map(|path| CString::new([b"LD_LIBRARY_PATH=", path.as_bytes()].concat()))
-        .transpose()?;
-    let pointers = |strings: &[CString]| {
-        let pointers = strings.iter().map(|string| string.as_ptr());
-        pointers.chain([std::ptr::null()]).collect()
+    let exec = Exec::new(title, arguments, streams, namespaces)?;
+    let (pid, outcome) = exec.start(&mut stack(), 0)?;
+    outcome.map(|()| pid).inspect_err(|_| reap(pid))
+}
+
+/// The same from within a new user namespace that maps the user alone. This process stays outside
+/// that namespace, and gets a handle on it.
+pub fn reexec_in_user_namespace(
+    title: &str,
+    streams: [BorrowedFd<'_>; 3],
+    namespaces: UnshareFlags,
+) -> io::Result<(Pid, OwnedFd)> {
+    let (exec, mut inner_stack) = (Exec::new(title, &[], streams, namespaces)?, stack());
+    let ids = (geteuid(), getegid());
+    let (maps, mut started) = (IdMaps::new(ids, ids), None);
+    let mut go_between = || {
+        maps.write()?;
+        let handle = rustix::fs::open(c"/proc/self/ns/user", OFlags::CLOEXEC, Mode::empty())?;
+        started = Some((exec.start(&mut inner_stack, libc::CLONE_PARENT)?, handle));
+        Ok(())
     };
-    let mut exec = Exec {
-        arguments: pointers(&words),
-        environment: pointers(libraries.as_slice()),
-        streams: streams.map(|stream| stream.as_raw_fd()),
-        keeps_capabilities: !namespaces.is_empty(),
-        failure: None,
-    };
-    let mut stack = Vec::<u128>::with_capacity(4 << 10);
-    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
-    let namespaces = namespaces - UnshareFlags::FILES - UnshareFlags::FS;
-    let flags = namespaces.bits() as c_int | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // No handler of this process's may run in the child while it shares this memory.
-    let mask = super::signal::Mask::all().block();
-    let mut shared = (&mut exec, mask);
-    // SAFETY: the stack is aligned and the child's alone, and CLONE_VFORK suspends this thread
-    // until the child has finished with it and with `shared`. `Exec::run` takes no lock.
-    let pid =
-        checked(unsafe { libc::clone(Exec::start, top.cast(), flags, (&raw mut shared).cast()) });
-    mask.restore();
-    let pid = Pid::from_raw(pid? as i32).ok_or(Errno::CHILD)?;
-    match exec.failure {
-        None => Ok(pid),
-        Some(error) => {
-            let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
-            Err(error)
-        }
+    let flags = libc::CLONE_NEWUSER | libc::CLONE_FILES;
+    // SAFETY: it only makes system calls, and the descriptor that it opens is this process's.
+    let (middle, outcome) = unsafe { vfork(&mut stack(), flags, &mut go_between) }?;
+    reap(middle);
+    let ((pid, outcome), handle) = outcome.and_then(|()| Ok(started.ok_or(Errno::CHILD)?))?;
+    outcome.map(|()| (pid, handle)).inspect_err(|_| reap(pid))
+}
+
+fn reap(child: Pid) {
+    let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
+}
+
+fn stack() -> Vec<u128> {
+    Vec::with_capacity(4 << 10)
+}
+
+/// Runs `work` in a child that shares this memory, until it returns or executes a program. It
+/// starts with every signal blocked, since no handler of this process's may run in it.
+///
+/// # Safety
+/// `work` takes no lock, and so allocates nothing.
+unsafe fn vfork(
+    stack: &mut Vec<u128>,
+    flags: c_int,
+    work: &mut dyn FnMut() -> io::Result<()>,
+) -> io::Result<(Pid, io::Result<()>)> {
+    type Shared<'a> = (&'a mut dyn FnMut() -> io::Result<()>, io::Result<()>);
+    extern "C" fn start(shared: *mut c_void) -> c_int {
+        // SAFETY: only `vfork` names this function. It passes this type, and is suspended.
+        let (work, outcome) = unsafe { &mut *shared.cast::<Shared>() };
+        *outcome = work();
+        libc::EXIT_FAILURE
     }
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = flags | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    let (mask, mut shared): (_, Shared) = (Mask::all().block(), (work, Ok(())));
+    // SAFETY: the stack is aligned and the child's alone, and CLONE_VFORK suspends this thread
+    // until the child has finished with it and with `shared`.
+    let pid = checked(unsafe { libc::clone(start, top.cast(), flags, (&raw mut shared).cast()) });
+    mask.restore();
+    Ok((Pid::from_raw(pid? as i32).ok_or(Errno::CHILD)?, shared.1))
 }
 
 /// What the child of `reexec` needs, made beforehand since it cannot allocate.
-struct Exec {
+struct Exec<'a> {
+    /// These two point into `_strings`.
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
-    streams: [RawFd; 3],
-    keeps_capabilities: bool,
-    failure: Option<io::Error>,
+    _strings: (Vec<CString>, Option<CString>),
+    streams: [BorrowedFd<'a>; 3],
+    namespaces: UnshareFlags,
+    mask: Mask,
 }
 
-impl Exec {
-    extern "C" fn start(shared: *mut c_void) -> c_int {
-        // SAFETY: only `reexec` names this function. It passes this type, and is suspended.
-        let (exec, mask) = unsafe { &mut *shared.cast::<(&mut Self, super::signal::Mask)>() };
-        // SAFETY: this is the child, and the strings belong to the suspended `reexec`.
-        exec.failure = unsafe { exec.run(mask) }.err();
-        libc::EXIT_FAILURE
+impl<'a> Exec<'a> {
+    fn new(
+        title: &str,
+        arguments: &[&OsStr],
+        streams: [BorrowedFd<'a>; 3],
+        namespaces: UnshareFlags,
+    ) -> io::Result<Self> {
+        let words = [title.as_ref()]
+            .into_iter()
+            .chain(arguments.iter().copied());
+        let words: Vec<_> =
+            (words.map(|it: &OsStr| CString::new(it.as_bytes()))).collect::<Result<_, _>>()?;
+        let libraries = std::env::var_os("LD_LIBRARY_PATH")
+            .map(|path| CString::new([b"LD_LIBRARY_PATH=", path.as_bytes()].concat()))
+            .transpose()?;
+        let pointers = |strings: &[CString]| {
+            let pointers = strings.iter().map(|string| string.as_ptr());
+            pointers.chain([std::ptr::null()]).collect()
+        };
+        Ok(Self {
+            arguments: pointers(&words),
+            environment: pointers(libraries.as_slice()),
+            _strings: (words, libraries),
+            streams,
+            namespaces: namespaces - UnshareFlags::FILES - UnshareFlags::FS,
+            mask: Mask::of(&[]).block(),
+        })
+    }
+
+    /// Returns the child, and why it has ended if it could not execute the program.
+    fn start(&self, stack: &mut Vec<u128>, flags: c_int) -> io::Result<(Pid, io::Result<()>)> {
+        let flags = (flags | self.namespaces.bits() as c_int) & !libc::CLONE_FILES;
+        // SAFETY: `run` takes no lock, and the child has its own descriptor table.
+        unsafe { vfork(stack, flags, &mut || self.run()) }
     }
 
     /// # Safety
     /// The caller has a descriptor table of its own, and runs no owner of a descriptor afterwards.
-    /// The pointers are to live C strings.
-    unsafe fn run(&self, mask: &super::signal::Mask) -> io::Result<()> {
+    unsafe fn run(&self) -> io::Result<()> {
         rustix::process::setsid()?;
-        if self.keeps_capabilities {
+        if !self.namespaces.is_empty() {
             keep_capabilities_across_exec()?;
         }
-        // SAFETY: as the caller promises.
+        // SAFETY: as the caller promises, and the pointers are to this value's own C strings.
         unsafe {
             for (number, stream) in (0..).zip(self.streams) {
-                checked(libc::dup2(stream, number))?;
+                checked(libc::dup2(stream.as_raw_fd(), number))?;
             }
             close_range(3, RawFd::MAX)?;
-            mask.restore();
+            self.mask.restore();
             let program = c"/proc/self/exe".as_ptr();
             checked(libc::execve(
                 program,

@@ -1,10 +1,11 @@
 //! User namespaces that map one id.
 
-use std::fs;
 use std::io;
 
 use rustix::process::{Gid, Uid, getegid, geteuid};
 use rustix::thread::{CapabilitySet, UnshareFlags};
+
+use super::id_maps::IdMaps;
 
 /// Gives this process every capability over the user's own files, whatever their modes, by
 /// entering a user namespace that maps the user alone. Fails once a thread has been started.
@@ -28,14 +29,5 @@ pub fn enter_user_namespace() -> io::Result<()> {
 
 /// Maps one user and group into the user namespace that this process has just entered.
 pub fn map_ids(inside: (Uid, Gid), outside: (Uid, Gid)) -> io::Result<()> {
-    let line = |inside: u32, outside: u32| format!("{inside} {outside} 1");
-    fs::write("/proc/self/setgroups", "deny")?;
-    fs::write(
-        "/proc/self/uid_map",
-        line(inside.0.as_raw(), outside.0.as_raw()),
-    )?;
-    fs::write(
-        "/proc/self/gid_map",
-        line(inside.1.as_raw(), outside.1.as_raw()),
-    )
+    IdMaps::new(inside, outside).write()
 }

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use super::throwaway::Throwaway;
-use super::{acp, summary, supervise};
+use super::{acp, starter, summary, supervise};
 use crate::cli::flags::Flags;
 use crate::cli::{Invocation, Status, doctor, output};
 use crate::common::error::Result;
 use crate::common::trace::Trace;
-use crate::policy;
+use crate::init::EarlyInit;
+use crate::policy::{self, OnHangup};
 use crate::supervisor::Run;
 use crate::supervisor::terminal::UserTerminal;
 use crate::system::SystemLayer;
@@ -81,6 +82,56 @@ impl Options {
     }
 
     fn run(self, command: Vec<OsString>, invocation: &Invocation) -> Result<Status> {
+        let ui = &invocation.ui;
+        let events = self.events.map(supervise::events_file).transpose()?;
+        let trace = Trace::new(self.trace, ui);
+        if self.probe {
+            let run = self.describe(command, invocation, &trace)?;
+            return output::print(&run.probe()?);
+        }
+        supervise::in_own_process_if_needed(self.detach, ui, |starter| {
+            let early_init = EarlyInit::start();
+            let run = self.describe(command, invocation, &trace)?;
+            if starter.is_some() && run.policy.on_hangup == OnHangup::Detach {
+                starter::outlive();
+            }
+            let is_filtered = !self.detach && (self.acp || acp::is_implied(&run.policy));
+            let _filter = is_filtered
+                .then(|| acp::Filter::interpose(ui))
+                .transpose()?;
+            let terminal = match self.detach {
+                true => Some(supervise::no_terminal_yet()?),
+                false => UserTerminal::find(),
+            };
+            let throwaway = self
+                .rm
+                .then(|| Throwaway::new(invocation, &run.policy))
+                .transpose()?;
+            let run = Run {
+                box_name: throwaway.as_ref().map_or(run.box_name, |it| &it.name),
+                starter: starter.filter(|_| terminal.is_some()),
+                terminal,
+                events,
+                ..run
+            };
+            let mut outcome = run.supervise(early_init)?;
+            summary::tell(&mut outcome, ui, self.quiet || self.rm);
+            let (status, interrupt) = (outcome.ending.status, outcome.ending.interrupt);
+            outcome.close().unwrap_or_else(|error| ui.warn_of(&error));
+            drop(throwaway);
+            trace.step("finish");
+            supervise::pass_on(interrupt, status);
+            Ok(status)
+        })
+    }
+
+    /// The run, with its policy resolved and nothing yet lent to it.
+    fn describe<'a>(
+        &self,
+        command: Vec<OsString>,
+        invocation: &'a Invocation,
+        trace: &'a Trace<'a>,
+    ) -> Result<Run<'a>> {
         let Invocation {
             ui,
             dirs,
@@ -88,8 +139,6 @@ impl Options {
             box_name,
             ..
         } = invocation;
-        let events = self.events.map(supervise::events_file).transpose()?;
-        let trace = Trace::new(self.trace, &invocation.ui);
         let (project, carried) = invocation.next_run()?;
         let asking_later = supervise::AskingLater(ui);
         let mut policy = policy::load(
@@ -115,43 +164,17 @@ impl Options {
         if self.fresh_system {
             SystemLayer::remove(dirs, &project, box_name)?;
         }
-        let is_filtered = !self.probe && !self.detach && (self.acp || acp::is_implied(&policy));
-        let _filter = is_filtered
-            .then(|| acp::Filter::interpose(ui))
-            .transpose()?;
-        let run = Run {
+        Ok(Run {
             policy,
             dirs,
             box_name,
             reporter: Arc::new(*ui),
-            terminal: if self.detach {
-                Some(supervise::no_terminal_yet()?)
-            } else {
-                UserTerminal::find()
-            },
+            terminal: None,
             starter: None,
             detaches_at_once: self.detach,
-            events,
+            events: None,
             diagnose: doctor::diagnose,
-            trace: &trace,
-        };
-        if self.probe {
-            return output::print(&run.probe()?);
-        }
-        supervise::in_own_process_if_needed(run, ui, |run| {
-            let throwaway = self
-                .rm
-                .then(|| Throwaway::new(invocation, &run.policy))
-                .transpose()?;
-            let box_name = throwaway.as_ref().map_or(box_name, |it| &it.name);
-            let mut outcome = Run { box_name, ..run }.supervise()?;
-            summary::tell(&mut outcome, ui, self.quiet || self.rm);
-            let (status, interrupt) = (outcome.ending.status, outcome.ending.interrupt);
-            outcome.close().unwrap_or_else(|error| ui.warn_of(&error));
-            drop(throwaway);
-            trace.step("finish");
-            supervise::pass_on(interrupt, status);
-            Ok(status)
+            trace,
         })
     }
 }

@@ -6,7 +6,10 @@
 use std::os::fd::AsFd;
 
 use rustix::event::PollFlags;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, waitpid};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, getppid, kill_process, set_parent_process_death_signal,
+    waitpid,
+};
 
 use crate::common::channel::Channel;
 use crate::common::error::{Context, Error, Result};
@@ -21,23 +24,30 @@ pub enum Parting {
     Exited(u8),
 }
 
-/// Calls `supervise` in a child, which dies with this process unless it `outlives_it` or detaches.
-pub fn start(outlives_it: bool, supervise: impl FnOnce(Client) -> u8) -> Result<Parting> {
+/// Lets the child of `start` go on when its parent is killed.
+pub fn outlive() {
+    let _ = set_parent_process_death_signal(None);
+}
+
+/// Calls `supervise` in a child, which dies with this process unless it detaches.
+pub fn start(supervise: impl FnOnce(Client) -> u8) -> Result<Parting> {
     const FAILURE: &str = "cannot start the run's supervisor";
     let (channel, theirs) = Channel::<Visit, Told>::new().context(FAILURE)?;
+    let for_last_word = Client::from(theirs.try_clone().context(FAILURE)?);
     let watched = Mask::of(&[&HANDLED[..], &[Signal::CHILD]].concat());
     use_default_action(Signal::CHILD);
     let (inherited, parent, mut channel) = (watched.block(), getpid(), Some(channel));
-    let child = sys::process::fork(|| {
-        channel = None;
-        let _ = rustix::process::set_parent_process_death_signal(
-            (!outlives_it).then_some(Signal::KILL),
-        );
+    let ours = &mut channel;
+    let child = sys::process::fork(move || {
+        *ours = None;
+        let _ = set_parent_process_death_signal(Some(Signal::KILL));
         inherited.restore();
-        match getppid() == Some(parent) {
-            true => supervise(theirs.into()),
-            false => crate::common::exit::FAILED,
+        if getppid() != Some(parent) {
+            return crate::common::exit::FAILED;
         }
+        let status = supervise(theirs.into());
+        for_last_word.offer(&Told::Ended(status));
+        status
     });
     let (child, signals) = (
         child.context(FAILURE)?,
@@ -46,11 +56,9 @@ pub fn start(outlives_it: bool, supervise: impl FnOnce(Client) -> u8) -> Result<
     loop {
         let interests = [channel.as_ref().map(AsFd::as_fd), Some(signals.as_fd())];
         let [message, _] = wait_for_any(interests.map(|fd| Some((fd?, PollFlags::IN))), None);
-        if let Some(Ok(Some(Told::Released(released)))) = channel
-            .take_if(|_| !message.is_empty())
-            .map(|it| it.receive())
-        {
-            return Ok(Parting::Detached(released));
+        let heard = channel.take_if(|_| !message.is_empty());
+        if let Some(parting) = heard.and_then(last_word) {
+            return Ok(parting);
         }
         let Some(received) = signals.take() else {
             continue;
@@ -58,10 +66,7 @@ pub fn start(outlives_it: bool, supervise: impl FnOnce(Client) -> u8) -> Result<
         if received.signal == Signal::CHILD {
             // A run may detach and end in the same instant.
             if let Some(status) = mirror(child)? {
-                return Ok(match channel.map(|it| it.receive()) {
-                    Some(Ok(Some(Told::Released(released)))) => Parting::Detached(released),
-                    _ => Parting::Exited(status),
-                });
+                return Ok((channel.and_then(last_word)).unwrap_or(Parting::Exited(status)));
             }
         } else if ![Some(child), Some(parent)].contains(&received.sender)
             && (!received.from_kernel || received.signal == Signal::HUP)
@@ -69,6 +74,14 @@ pub fn start(outlives_it: bool, supervise: impl FnOnce(Client) -> u8) -> Result<
             // The terminal signals the whole group, but for a hangup, which is for a session's leader.
             let _ = kill_process(child, received.signal);
         }
+    }
+}
+
+fn last_word(channel: Channel<Visit, Told>) -> Option<Parting> {
+    match channel.receive().ok()?? {
+        Told::Released(released) => Some(Parting::Detached(released)),
+        Told::Ended(status) => Some(Parting::Exited(status)),
+        Told::Attached => None,
     }
 }
 

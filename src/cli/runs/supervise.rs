@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
+use std::io::IsTerminal;
 use std::os::fd::RawFd;
 
 use rustix::fs::OFlags;
@@ -15,34 +16,21 @@ use crate::common::error::{Context, Error, Result, cause};
 use crate::common::exit;
 use crate::common::report::{Level, Reporter};
 use crate::init::PtySettings;
-use crate::policy::OnHangup;
 use crate::supervisor::terminal::UserTerminal;
-use crate::supervisor::{Interrupt, Run};
+use crate::supervisor::{Client, Interrupt};
 use crate::sys;
 
 /// Calls `supervise`, in a child if the run is to be able to detach.
 pub fn in_own_process_if_needed(
-    run: Run<'_>,
+    at_once: bool,
     ui: &Ui,
-    supervise: impl FnOnce(Run<'_>) -> Result<u8>,
+    supervise: impl FnOnce(Option<Client>) -> Result<u8>,
 ) -> Result<Status> {
-    let has_whole_terminal = run
-        .terminal
-        .as_ref()
-        .is_some_and(|(_, pty)| pty.replaces == [true; 3]);
-    if !has_whole_terminal {
-        return supervise(run).map(Status::Exit);
+    if !at_once && !sys::standard_streams().iter().all(IsTerminal::is_terminal) {
+        return supervise(None).map(Status::Exit);
     }
-    let (at_once, outlives) = (
-        run.detaches_at_once,
-        run.policy.on_hangup == OnHangup::Detach,
-    );
-    let parting = starter::start(outlives, |starter| {
-        supervise(Run {
-            starter: Some(starter),
-            ..run
-        })
-        .unwrap_or_else(|error| {
+    let parting = starter::start(|starter| {
+        supervise(Some(starter)).unwrap_or_else(|error| {
             ui.error(&error);
             error.status_of_run()
         })
