@@ -67,25 +67,31 @@ pub async fn serve(
         greet.await;
         return exchange.serve_requests(inner).await;
     };
-    match tokio::join!(authority.accept(&exchange.target.host, inner), greet).0 {
-        Ok(inner) => exchange.serve_requests(inner).await,
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-            let reason = match error.get_ref().and_then(|it| it.downcast_ref()) {
-                Some(rustls::Error::NoApplicationProtocol) => {
-                    "this host is spoken to in HTTP/1, which a program in the run does not offer"
-                }
-                Some(rustls::Error::PeerIncompatible(_)) => {
-                    "a program in the run offers no version or cipher of TLS that safebox has"
-                }
-                _ => "TLS with a program in the run failed; it must trust $SSL_CERT_FILE",
-            };
-            (exchange.gateway.event_log).refuse(exchange.refusal(reason));
-        }
-        Err(_) => {}
+    // The program may end the run as soon as it has failed, so this does not wait for the server.
+    let accept = async {
+        let accepted = authority.accept(&exchange.target.host, inner).await;
+        accepted.inspect_err(|error| exchange.report_handshake(error))
+    };
+    if let (Ok(inner), ()) = tokio::join!(accept, greet) {
+        exchange.serve_requests(inner).await;
     }
 }
 
 impl Exchange {
+    fn report_handshake(&self, error: &std::io::Error) {
+        let reason = match error.get_ref().and_then(|it| it.downcast_ref()) {
+            _ if error.kind() != std::io::ErrorKind::InvalidData => return,
+            Some(rustls::Error::NoApplicationProtocol) => {
+                "this host is spoken to in HTTP/1, which a program in the run does not offer"
+            }
+            Some(rustls::Error::PeerIncompatible(_)) => {
+                "a program in the run offers no version or cipher of TLS that safebox has"
+            }
+            _ => "TLS with a program in the run failed; it must trust $SSL_CERT_FILE",
+        };
+        self.gateway.event_log.refuse(self.refusal(reason));
+    }
+
     async fn serve_requests(&self, inner: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         // hyper would mend some ambiguous framing, and leave no trace of it.
         let (mut screen, fault) = (Screen::default(), self.fault.clone());
