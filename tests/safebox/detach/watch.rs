@@ -19,8 +19,15 @@ fn from_one_screen_the_user_answers_attaches_and_reviews() {
     terminal.wait_for("1 asking");
     terminal.press("k");
     terminal.wait_for("asks to run uname");
-    std::thread::sleep(Duration::from_secs(1));
-    terminal.press("y");
+    // A key counts only once there has been time to read the question.
+    wait_until("it is answered", || {
+        terminal.press("y");
+        std::thread::sleep(Duration::from_millis(200));
+        !world
+            .safebox(&["requests", "--box", "a"])
+            .stdout
+            .contains("uname")
+    });
     terminal.wait_for("added     file");
 
     terminal.press("a");

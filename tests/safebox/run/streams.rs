@@ -37,7 +37,7 @@ fn closed_streams_do_no_harm() {
     let world = World::new();
     world.sh("safebox run -- touch x <&- >&- 2>&-").ok();
     world
-        .sh("{ sleep 0.2; safebox run --probe true || echo $? >&2; } | true")
+        .sh("{ yes || true; safebox run --probe true || echo $? >&2; } | true")
         .ok()
         .says("141");
     world.run("ls").prints("x\n");

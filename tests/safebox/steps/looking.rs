@@ -31,8 +31,7 @@ fn each_run_that_changes_something_leaves_a_step() {
 fn a_pause_makes_a_step_under_the_command_that_wrote() {
     let world = repository();
     let mut run = world.start(&[]);
-    run.sh("python3 -c 'import time; open(\"a\", \"w\").write(\"x\"); time.sleep(1)'")
-        .ok();
+    run.begin("python3 -c 'import time; open(\"a\", \"w\").write(\"x\"); time.sleep(600)'");
     let audit = || world.safebox(&["audit"]).stdout;
     wait_until("there is a step", || audit().contains("1: python3 -c"));
 }
