@@ -41,25 +41,24 @@ pub fn ids() -> (u32, u32) {
     }
 }
 
-/// The binary, at a path that the test user can reach.
+/// The binary that was built, or that `SAFEBOX_TEST_BINARY` names, at a path that the test user can reach.
 pub fn binary() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
     PATH.get_or_init(|| {
-        let built = Path::new(env!("CARGO_BIN_EXE_safebox"));
-        let key = &blake3::hash(built.as_os_str().as_encoded_bytes()).to_hex()[..12];
-        let dir = Path::new("/var/tmp").join(format!("safebox-test-bin-{key}"));
+        let built = std::env::var_os("SAFEBOX_TEST_BINARY");
+        let built = built.unwrap_or(env!("CARGO_BIN_EXE_safebox").into());
+        let key = &blake3::hash(built.as_encoded_bytes()).to_hex()[..12];
+        let caller = rustix::process::geteuid().as_raw();
+        let dir = Path::new("/var/tmp").join(format!("safebox-test-bin-{caller}-{key}"));
         fs::create_dir_all(&dir).unwrap();
-        assert_eq!(
-            dir.metadata().unwrap().uid(),
-            rustix::process::geteuid().as_raw()
-        );
+        assert_eq!(dir.metadata().unwrap().uid(), caller);
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o755)).unwrap();
         // Another process makes the copy: a descriptor open for writing here could leak into a
         // child of another test's thread, and make the file busy.
         let copy = Command::new("install")
             .arg("-C")
             .arg(built)
-            .arg(&dir)
+            .arg(dir.join("safebox"))
             .status();
         assert!(copy.unwrap().success());
         dir.join("safebox")
