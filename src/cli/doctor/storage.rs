@@ -67,19 +67,25 @@ pub fn examine(dirs: &Dirs, directory: &Path, can_mount: bool) -> Vec<Check> {
 
 /// What to do, if the state directory's file system is the trouble.
 pub fn cure_for_disk(dirs: &Dirs) -> Option<String> {
-    let found = dirs
-        .state
+    let (state, name) = (quote(&dirs.state), unfit_file_system(&dirs.state)?);
+    if unfit_file_system("/var/tmp".as_ref()).is_some() {
+        return Some(format!(
+            "{state} is on {name}; give it a volume or a local disk, and set XDG_STATE_HOME to that"
+        ));
+    }
+    let local = format!("/var/tmp/state-{}", rustix::process::geteuid().as_raw());
+    Some(format!(
+        "{state} is on {name}; choose a local disk, in your shell's profile:\n  \
+         mkdir -m 700 {local}; export XDG_STATE_HOME={local}"
+    ))
+}
+
+fn unfit_file_system(path: &Path) -> Option<&'static str> {
+    let found = path
         .ancestors()
         .find_map(|it| rustix::fs::statfs(it).ok())?;
-    let (_, name) = UNFIT
-        .iter()
-        .find(|(kind, _)| *kind == found.f_type as u32)?;
-    Some(format!(
-        "{} is on {name}; choose a local disk or a volume, in your shell's profile:\n  \
-         mkdir -m 700 /var/tmp/{local}; export XDG_STATE_HOME=/var/tmp/{local}",
-        quote(&dirs.state),
-        local = format_args!("state-{}", rustix::process::geteuid().as_raw()),
-    ))
+    let unfit = UNFIT.iter().find(|(kind, _)| *kind == found.f_type as u32);
+    unfit.map(|(_, name)| *name)
 }
 
 /// Makes a box and mounts it, over `lower` or else an empty directory.

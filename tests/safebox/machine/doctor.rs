@@ -130,6 +130,16 @@ fn a_state_directory_that_cannot_hold_an_overlay_is_named() {
 }
 
 #[test]
+fn where_everything_is_on_an_overlay_the_cure_is_a_volume() {
+    let world = World::with("mkdir -p ~/{a,b,.local/state}; touch ~/safebox");
+    let set_up = "mount --bind $(type -p safebox) ~/safebox; PATH=~:$PATH
+        for place in ~/.local/state /var/tmp; do mount -t overlay -o lowerdir=$HOME/a:$HOME/b none $place; done";
+    let report = after(&world, set_up)("doctor --json");
+    let cure = check(&report, "disk-store")["cure"][0].to_string();
+    assert!(cure.contains("give it a volume"), "{cure}");
+}
+
+#[test]
 #[ignore = "scripts/test-in-guest runs it"]
 fn debians_switch_for_user_namespaces_is_named() {
     require("exclusive-sysctls");
