@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::changes::{steps, sync};
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Result};
 use crate::common::stored;
 use crate::questions::{Decision, Listing};
 
@@ -66,15 +66,10 @@ pub fn serve(connection: &UnixStream, handle: impl FnOnce(Request) -> Reply) {
     let _ = send(connection, &request.and_then(handle));
 }
 
-pub fn request(socket: &Path, request: &Request) -> Reply {
-    let exchange = || {
-        let connection = by_short_path(socket, UnixStream::connect)?;
-        send(&connection, request)?;
-        receive(&connection)
-    };
-    exchange().unwrap_or_else(|_: io::Error| {
-        Err(Error::new("the run did not answer").hint("it may have just ended: see `safebox ps`"))
-    })
+pub fn request(socket: &Path, request: &Request) -> io::Result<Reply> {
+    let connection = by_short_path(socket, UnixStream::connect)?;
+    send(&connection, request)?;
+    receive(&connection)
 }
 
 fn send(mut connection: &UnixStream, message: &impl Serialize) -> io::Result<()> {

@@ -241,6 +241,10 @@ fn borrow(
     };
     match clone() {
         Ok(clone) => Ok(Some((clone, mount.hidden.clone()))),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(Error::live(
+            "the run that this one was joining has just been killed",
+        )
+        .hint("try again")),
         Err(error) => Err(in_the_way(crate::common::error::cause(&error))),
     }
 }

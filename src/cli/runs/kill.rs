@@ -2,13 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::event::PollFlags;
 use rustix::process::Signal;
 
 use super::live::{LiveRun, none_is_live};
 use crate::cli::{Invocation, Status};
 use crate::common::error::{Error, Result};
-use crate::common::wait::ready_by;
 use crate::control::Request;
 
 /// Longer than init waits between TERM and KILL.
@@ -49,10 +47,10 @@ impl Arguments {
         }
         let deadline = Instant::now() + EXIT_TIMEOUT;
         for run in &runs {
-            if !has_ended(run, deadline) {
+            if !run.exits_by(deadline) {
                 run.signal(Signal::KILL);
             }
-            if !has_ended(run, deadline + EXIT_TIMEOUT) {
+            if !run.exits_by(deadline + EXIT_TIMEOUT) {
                 return Err(Error::new(format!("run {} has not ended", run.record.id))
                     .hint("it may be waiting for a disk or a network mount; try again"));
             }
@@ -63,10 +61,4 @@ impl Arguments {
         }
         Ok(Status::Done)
     }
-}
-
-fn has_ended(run: &LiveRun, deadline: Instant) -> bool {
-    run.process
-        .as_ref()
-        .is_none_or(|process| !ready_by(process, PollFlags::IN, Some(deadline)).is_empty())
 }

@@ -1,14 +1,20 @@
 //! Finding the live runs that a command is meant for.
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
+use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use crate::cli::Invocation;
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
-use crate::control::{self, Reply, Request};
+use crate::common::wait::ready_by;
+use crate::control::{self, Reply, Request, Response};
 use crate::overlay::{BoxName, RunRecord, StagedBox};
+
+/// A killed process closes its sockets a moment before it has exited.
+const DYING_TIME: Duration = Duration::from_secs(5);
 
 pub struct LiveRun {
     pub project: PathBuf,
@@ -60,11 +66,30 @@ impl LiveRun {
     }
 
     pub fn request(&self, request: &Request) -> Reply {
+        let ended = || Error::new(format!("run {} has just ended", self.record.id));
+        self.request_unless_ended(request)?.ok_or_else(ended)
+    }
+
+    /// `None` if the run has ended since it was found.
+    pub fn request_unless_ended(&self, request: &Request) -> Result<Option<Response>> {
         if self.is_suspended() {
             return Err(Error::new(format!("run {} is suspended", self.record.id))
                 .hint("continue it with `fg` in its terminal"));
         }
-        control::request(&self.socket, request)
+        match control::request(&self.socket, request) {
+            Ok(reply) => reply.map(Some),
+            // A run that ends removes its socket before it closes it, unless it is killed.
+            Err(_) if !self.socket.exists() || self.exits_by(Instant::now() + DYING_TIME) => {
+                Ok(None)
+            }
+            Err(_) => Err(Error::new(format!("run {} did not answer", self.record.id))
+                .hint("try again, or end it with `safebox kill`")),
+        }
+    }
+
+    pub fn exits_by(&self, deadline: Instant) -> bool {
+        (self.process.as_ref())
+            .is_none_or(|process| !ready_by(process, PollFlags::IN, Some(deadline)).is_empty())
     }
 
     pub fn is_suspended(&self) -> bool {

@@ -70,7 +70,7 @@ pub fn chosen(invocation: &Invocation, ids: &[String]) -> Result<Vec<KeptRun>> {
     };
     let is_kept = |id: &str| KeptRun::all(dirs).iter().any(|run| run.record.id == id);
     for run in live.iter().filter(|run| !is_kept(&run.record.id)) {
-        run.request(&Request::KeepResults)?;
+        run.request_unless_ended(&Request::KeepResults)?;
     }
     let mut runs = KeptRun::all(dirs);
     if !ids.is_empty() {
