@@ -13,6 +13,11 @@ pub const SYNC_DRAFT: &str = ".safebox-sync";
 pub const OPAQUE: &str = "user.overlay.opaque";
 const ORIGIN: &str = "user.overlay.origin";
 
+/// A sync that is killed can leave a draft, or a file that it had set aside to delete.
+pub fn is_left_by_sync(path: &Path) -> bool {
+    path.ends_with(SYNC_DRAFT) || path.ends_with(Path::new(SYNC_DRAFT).with_extension("old"))
+}
+
 pub fn is_opaque(directory: impl AsFd) -> bool {
     let mut value = [0];
     rustix::fs::fgetxattr(directory, OPAQUE, &mut value[..]) == Ok(1) && value == *b"y"

@@ -5,7 +5,7 @@ use crate::changes::base::version::{BaseContents, Version};
 use crate::changes::change::{Change, Conflict, Kind};
 use crate::changes::side::Side;
 use crate::changes::three_way::{Resolution, three_way};
-use crate::changes::upper::SYNC_DRAFT;
+use crate::changes::upper::is_left_by_sync;
 use crate::common::tree::FileKind;
 
 /// Whether the host still has the base.
@@ -19,7 +19,7 @@ pub fn resolve(scan: &UpperScan, item: &Item, contents: &BaseContents) -> Option
     let change = Change::new(&scan.host.path, item.path(), host.clone(), boxed.clone());
     let (host, boxed, base) = (host.as_ref(), boxed.as_ref(), item.base());
 
-    if item.path().ends_with(SYNC_DRAFT) && host.is_none() {
+    if is_left_by_sync(item.path()) && host.is_none() {
         return None;
     }
     // A symlink was replaced as it was read.
