@@ -3,4 +3,5 @@
 mod beneath;
 mod live;
 mod stress;
+mod stress_history;
 mod upkeep;

@@ -15,7 +15,7 @@ fn length(short: usize, long: usize) -> usize {
     }
 }
 
-fn seed() -> u64 {
+pub fn seed() -> u64 {
     std::env::var("SAFEBOX_STRESS").map_or(1, |seed| seed.parse().unwrap())
 }
 
@@ -29,7 +29,10 @@ fn assert_all_arrive_and_nothing_stays(world: &World, expected: &BTreeSet<String
         assert_eq!(world.read(name), format!("{name}\n"), "seed {}", seed());
     }
     world.sh("ls -A | grep -v '^file-' || true").prints("");
+    assert_nothing_stays(world);
+}
 
+pub fn assert_nothing_stays(world: &World) {
     // Init wipes its environment, but its mounts name the project.
     let marks = format!(
         "grep -lsF {} /proc/[0-9]*/{{environ,mountinfo}} | wc -l",
