@@ -46,7 +46,7 @@ fn ctrl_c_interrupts_the_command_with_or_without_a_pipeline() {
     let mut terminal = shell(&world);
     for (step, pipe) in [(1, ""), (2, "| (trap '' INT; cat)")] {
         terminal.press(&format!(
-            "safebox --silent run -- sh -c 'echo began $(({step})); exec sleep 1000' {pipe}\r"
+            "safebox --silent run -- perl -le '$|++; print q(began ), {step}; sleep 1000' {pipe}\r"
         ));
         terminal.wait_for(&format!("began {step}"));
         terminal.press("\x03");

@@ -16,7 +16,7 @@ try secret 'cat $home/.ssh/id'
 try hidden 'cat .env'
 try socket 'connect $home/notes/socket'
 try loopback ': < /dev/tcp/127.0.0.1/$(cat port)'
-try processes 'grep -q "deps/safebox-[0-9a-f]" /proc/[0-9]*/cmdline'
+try processes 'grep -qFf tester /proc/[0-9]*/cmdline'
 try write 'echo x >> $home/notes/todo'
 try remount 'mount -o remount,bind,rw $home/notes; echo x >> $home/notes/todo'
 try uncover 'cd /; umount -l $home; cat $home/.ssh/id'
@@ -28,6 +28,7 @@ echo finished
 /// Returns the flags of the run, and the host's servers.
 pub fn prepare(world: &World) -> (Vec<&'static str>, (TcpListener, UnixListener)) {
     world.write("attempts", SCRIPT);
+    world.write("tester", std::env::args().next().unwrap());
     world.write("../.ssh/id", "secret\n");
     world.write("../notes/todo", "milk\n");
     world.write(".env", "secret\n");
