@@ -32,7 +32,19 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         .allow_time_unit_delimiter()
         .parse_multiple(None)
         .build();
-    let text = text.trim().to_lowercase();
+    // The parser ends a unit only at a digit or a space, and `1m.5s` has neither.
+    let text = text
+        .to_lowercase()
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    let parts = text
+        .as_bytes()
+        .chunk_by(|a, b| !a.is_ascii_alphabetic() || *b != b'.');
+    let text = parts
+        .map(String::from_utf8_lossy)
+        .collect::<Vec<_>>()
+        .join(" ");
     // `1h30` would mean 30 seconds.
     let is_clear = text.ends_with(char::is_alphabetic) || text.parse::<f64>().is_ok();
     let allowed = Duration::from_millis(1)..=Duration::from_hours(365 * 24);
@@ -88,6 +100,8 @@ mod tests {
             "20.m10m",
             "29.5m30s",
             "1m .25h14m",
+            "15m.25h",
+            "15\tm\u{a0}15m",
         ] {
             assert_eq!(duration(half), Ok(Duration::from_secs(1800)), "{half}");
         }
