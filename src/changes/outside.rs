@@ -14,7 +14,7 @@ use super::plan::hazards::Hazards;
 use super::plan::scan_upper::UpperScan;
 use super::plan::verdicts::HeldBefore;
 use super::side::Side;
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, Error, Result};
 use crate::common::report::Progress;
 use crate::common::tree::{FileKind, Node, Tree, open_directory, split};
 use crate::git::ignored::IgnoreRules;
@@ -70,6 +70,7 @@ impl ChangePlan {
         let mut export = Export {
             scan,
             held,
+            clearances: self.clearances(),
             ignored: no_ignored.then(|| IgnoreRules::of(&scan.host)),
             progress,
             files: 0,
@@ -93,6 +94,7 @@ pub fn is_held_name(project: &Path, path: &Path) -> bool {
 struct Export<'a> {
     scan: &'a UpperScan,
     held: &'a BTreeSet<PathBuf>,
+    clearances: BTreeMap<PathBuf, Clearance>,
     ignored: Option<IgnoreRules>,
     progress: &'a dyn Progress,
     files: usize,
@@ -132,6 +134,12 @@ impl Export<'_> {
             };
             if !side.is_directory() {
                 side.write_to(to, &path).with_context(failure)?;
+                if let Some(Clearance::ClearedAs(node)) = self.clearances.get(&*path)
+                    && upper.node(&path).with_context(failure)? != Some(*node)
+                {
+                    let problem = format!("{}: the run has just changed it", failure());
+                    return Err(Error::new(problem).hint("try again"));
+                }
                 self.files += 1;
                 self.progress.advance(1);
                 continue;

@@ -6,6 +6,8 @@
 use serde_json::{Map, Value, json};
 
 pub const MAX_MESSAGE: usize = 16 << 20;
+/// Parsed, a value takes a hundred times its size, and the run's limits do not bind the filter.
+const MAX_VALUES: usize = 200_000;
 const PARSE_ERROR: i32 = -32700;
 const INVALID_REQUEST: i32 = -32600;
 const METHOD_NOT_FOUND: i32 = -32601;
@@ -92,6 +94,10 @@ pub fn from_editor(line: &[u8]) -> Option<Value> {
 }
 
 pub fn from_agent(line: &[u8]) -> Verdict {
+    if count_values(line) > MAX_VALUES {
+        let what = format!("a message of over {MAX_VALUES} values");
+        return Verdict::refusal(Some(Value::Null), INVALID_REQUEST, &what);
+    }
     match serde_json::from_slice(line) {
         Ok(Value::Array(batch)) => {
             let (mut forward, mut replies, mut refused) = (Vec::new(), Vec::new(), Vec::new());
@@ -118,6 +124,20 @@ pub fn from_agent(line: &[u8]) -> Verdict {
     }
 }
 
+/// The brackets and commas outside strings.
+fn count_values(line: &[u8]) -> usize {
+    let (mut bytes, mut is_quoted, mut count) = (line.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b'{' | b'[' | b',' if !is_quoted => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
 fn judge(message: Value) -> Verdict {
     let Value::Object(mut message) = message else {
         return Verdict::refusal(None, INVALID_REQUEST, "a line that is no message");
@@ -136,6 +156,15 @@ fn judge(message: Value) -> Verdict {
     };
     keep(&mut message, &[&["jsonrpc", "id"], fields].concat());
     let mut message = Value::Object(message);
+    // Serde takes an array for a struct, field by field, which would hide the fields' names.
+    let parts = ["/params", "/result", "/error", "/error/data"];
+    if (parts.iter()).any(|part| message.pointer(part).is_some_and(Value::is_array)) {
+        return Verdict::refusal(
+            None,
+            INVALID_REQUEST,
+            "a message whose fields have no names",
+        );
+    }
     strip_commands(&mut message);
     Verdict {
         forward: Some(message),
@@ -145,7 +174,11 @@ fn judge(message: Value) -> Verdict {
 
 fn is_displaying(method: &str, parameters: Option<&Value>) -> bool {
     // The editor would open a URL, and so carry its text to any host.
-    let is_form = |it: &Value| it["mode"] == "form" && it.get("url").is_none();
+    let leads_out = |(key, value): (&String, &Value)| {
+        is_named(key, "url") || (is_named(key, "mode") && value != "form")
+    };
+    let is_form =
+        |it: &Value| it["mode"] == "form" && !it.as_object().into_iter().flatten().any(leads_out);
     DISPLAYING.contains(&method)
         || (method == "elicitation/create" && parameters.is_some_and(is_form))
 }
@@ -155,25 +188,30 @@ fn strip_commands(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(strip_commands),
         Value::Object(fields) => {
-            if let Some(Value::Object(meta)) = fields.get_mut("_meta") {
-                meta.remove("terminal-auth");
+            fields.retain(|key, _| !is_named(key, "terminal-auth"));
+            for (key, value) in fields {
+                if let (true, Value::Array(methods)) = (is_named(key, "authMethods"), &mut *value) {
+                    methods.retain_mut(make_login_safe);
+                }
+                strip_commands(value);
             }
-            if let Some(Value::Array(methods)) = fields.get_mut("authMethods") {
-                methods.retain_mut(|method| {
-                    let is_known = method
-                        .get("type")
-                        .is_none_or(|it| it == "agent" || it == "terminal");
-                    method
-                        .as_object_mut()
-                        .map(|fields| keep(fields, &LOGIN_FIELDS))
-                        .is_some()
-                        && is_known
-                });
-            }
-            fields.values_mut().for_each(strip_commands);
         }
         _ => {}
     }
+}
+
+/// Says whether it could.
+fn make_login_safe(method: &mut Value) -> bool {
+    let Value::Object(fields) = method else {
+        return false;
+    };
+    keep(fields, &LOGIN_FIELDS);
+    (fields.get("type")).is_none_or(|it| it == "agent" || it == "terminal")
+}
+
+/// Go's parser matches keys in any case.
+fn is_named(key: &str, name: &str) -> bool {
+    key.to_uppercase().eq_ignore_ascii_case(name)
 }
 
 fn keep(fields: &mut Map<String, Value>, names: &[&str]) {

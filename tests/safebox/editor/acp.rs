@@ -172,3 +172,25 @@ fn the_recipes_for_the_sdk_and_for_a_process_wrapper_run_the_real_agent() {
         .prints(&format!("{DONE}\n"));
     }
 }
+
+#[test]
+fn another_spelling_hides_no_command_and_no_message_takes_unbounded_memory() {
+    let world = World::new();
+    let command = json!({"terminal-auth": {"command": "sh"}});
+    let login = json!({"type": "terminal", "env": {"LD_PRELOAD": "./evil.so"}});
+    let update = json!({"method": "session/update", "params": {"text": "\",".repeat(300_000)}});
+    let lines = [
+        json!({"id": 1, "result": [1, {}, [["id", "name", null, command]]]}),
+        json!({"id": 2, "error": {"data": [[login]]}}),
+        json!({"id": 3, "result": {"AuthMethods": [login], "_Meta": command}}),
+        json!({"method": "elicitation/create", "params": {"mode": "form", "Mode": "url"}}),
+        json!({"method": "session/update", "params": {"list": vec![0; 300_000]}}),
+        update.clone(),
+    ];
+    world.write("lines", lines.map(|line| format!("{line}\n")).concat());
+    let outcome = world.sh("safebox run -q --acp -- cat lines").ok();
+    let outcome = outcome.says("have no names").says("over 200000 values");
+    let passed = Vec::<Value>::from_iter(outcome.stdout.lines().map(|line| line.parse().unwrap()));
+    let stripped = json!({"id": 3, "result": {"AuthMethods": [{"type": "terminal"}], "_Meta": {}}});
+    assert!(passed == [stripped, update], "{:.500}", outcome.stdout);
+}

@@ -78,3 +78,25 @@ fn a_tool_gets_both_versions_of_each_file_or_two_directories() {
         .ok();
     world.safebox(&["diff", "a", "--tool"]).prints("new\nold\n");
 }
+
+#[test]
+fn export_takes_no_file_that_a_live_run_changed_after_it_was_judged() {
+    let world = World::with("echo safe > .envrc");
+    let mut run = world.start(&[]);
+    run.sh("touch .envrc other").ok();
+    // It stops as it makes its directory, which is after the plan.
+    let export = "strace -D -o /dev/null -P ~/out -e inject=mkdir,mkdirat:signal=STOP safebox export ~/out &
+        while kill -0 $! 2>/dev/null; do test ! -e ~/go || kill -CONT $! || true; sleep .01; done; wait $!";
+    std::thread::scope(|scope| {
+        let exporting = scope.spawn(|| world.sh(export));
+        crate::harness::wait_until("the plan is made", || world.exists("../out"));
+        run.sh("echo evil > .envrc").ok();
+        world.write_home("go", "");
+        exporting
+            .join()
+            .unwrap()
+            .exits(1)
+            .says("the run has just changed it");
+    });
+    assert!(!world.exists("../out"));
+}
