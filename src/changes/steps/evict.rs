@@ -161,3 +161,77 @@ pub fn gc(dirs: &Dirs) -> usize {
     };
     (steps_dirs(dirs).filter_map(|directory| collect(&directory).or_log("old steps stay"))).sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::changes::base::version::{Digest, Version};
+    use crate::changes::format;
+    use crate::changes::steps::log::{Cause, Delta, Entry, Frame, Label};
+    use crate::changes::steps::names::directory_in;
+    use crate::common::tree::{FileKind, Node};
+
+    const DAY: Time = 24 * 3600 * SECOND;
+
+    /// Each step adds a file, so many days ago and of so many MiB. Returns the ids that a trim
+    /// leaves, which must still lead to every file.
+    fn kept(steps: &[(Time, u64)], named: Option<u64>, spared: Time) -> Vec<u64> {
+        let directory = tempfile::tempdir().unwrap();
+        let mut log = Log::load(directory.path()).unwrap();
+        for (number, &(days, mebibytes)) in steps.iter().enumerate() {
+            let node = Node {
+                kind: FileKind::File,
+                mode: 0o644,
+                size: mebibytes << 20,
+                inode: 1,
+                mtime: 0,
+                ctime: 0,
+            };
+            let own = Version::new(node, Some(Digest::of_bytes(&number.to_le_bytes()))).into();
+            let delta = Delta {
+                path: format!("/{number}").into(),
+                before: Base::Absent,
+                after: Entry {
+                    own,
+                    base: Base::Absent,
+                },
+                is_ignored: false,
+            };
+            let step = Step {
+                id: 0,
+                label: Some(Label::new(Cause::Work, "work")),
+                time: now() - days * DAY,
+                deltas: vec![delta],
+            };
+            log.add(&[Frame::Step(step)]).unwrap();
+        }
+        if let Some(id) = named {
+            fs::create_dir(directory_in(directory.path())).unwrap();
+            format::write(&directory_in(directory.path()).join("name"), &id).unwrap();
+        }
+        log.trim(spared).unwrap();
+        let log = Log::load(directory.path()).unwrap();
+        assert_eq!(log.changed.len(), steps.len());
+        let ids: Vec<_> = (log.steps.iter().map(|step| step.id).filter(|&id| id > 0)).collect();
+        for &id in &ids {
+            assert_eq!(sum(&log.steps[..log.end_of(id).unwrap()]).len() as u64, id);
+        }
+        ids
+    }
+
+    #[test]
+    fn steps_of_over_thirty_days_go_but_for_the_named_and_the_newest() {
+        let steps = [(50, 1), (40, 1), (31, 1), (29, 1), (1, 1)];
+        assert_eq!(kept(&steps, None, Time::MAX), [4, 5]);
+        assert_eq!(kept(&steps, Some(2), Time::MAX), [2, 4, 5]);
+        assert_eq!(kept(&steps[..3], None, Time::MAX), [3]);
+    }
+
+    #[test]
+    fn the_oldest_steps_go_past_a_gibibyte_but_none_of_the_present_run() {
+        let steps = [(4, 1), (3, 500), (2, 500), (1, 500)];
+        assert_eq!(kept(&steps[..3], None, Time::MAX), [1, 2, 3]);
+        assert_eq!(kept(&steps, None, Time::MAX), [3, 4]);
+        assert_eq!(kept(&steps, None, now() - 7 * DAY / 2), [2, 3, 4]);
+    }
+}

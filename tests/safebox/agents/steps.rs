@@ -14,12 +14,18 @@ const COMMANDS: [&str; 4] = [
 fn rewinds_past_its_own_deletion(dialect: Dialect, command: &str) {
     let task = Task::with_steps(dialect, &COMMANDS);
     (task.internet).write_home(".codex/config.toml", "model = 'scripted'");
+    let hook = r#"[{"hooks": [{"type": "command", "command": "! grep -q found- || echo fired > own-hook"}]}]"#;
+    for file in [".claude/settings.json", ".codex/hooks.json"] {
+        (task.internet).write_home(file, &format!(r#"{{"hooks": {{"PreToolUse": {hook}}}}}"#));
+    }
     task.complete(&format!("{}; {command} 'the task'", environment("agents")));
     let log = task.internet.safebox(&["log"]).ok().stdout;
     let transcript = task.model.transcript();
     for line in [": rm -r src README", "rewind to step 3", "prompt  the task"] {
         assert!(log.contains(line), "{log}");
     }
+    // The user's own hooks fire beside those of the profile.
+    (task.internet.safebox(&["cat", "own-hook"])).prints("fired\n");
     for told in ["That deleted 13 files", "found-12"] {
         assert!(transcript.contains(told), "{told}\n{log}");
     }
@@ -36,6 +42,7 @@ fn claude_rewinds_past_its_own_deletion() {
 
 #[test]
 fn codex_rewinds_past_its_own_deletion() {
-    let codex = format!("CODEX_API_KEY={KEY} safebox run -- codex exec");
+    let codex =
+        format!("CODEX_API_KEY={KEY} safebox run -- codex exec --dangerously-bypass-hook-trust");
     rewinds_past_its_own_deletion(model::responses, &codex);
 }
