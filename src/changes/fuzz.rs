@@ -18,14 +18,16 @@ use crate::common::dirs::Dirs;
 use crate::common::error::Result;
 use crate::common::report::Silent;
 use crate::git::refs::{self, PackedRefs};
-use crate::git::{Index, config_entries, index_digest, index_entries, merge_indexes};
+use crate::git::{Index, config_entries, index_digest, index_entries};
 use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
 
 pub fn git_files(bytes: &[u8]) {
     let is_index = index_digest(bytes).is_some();
     assert!(!is_index || Index::parse(bytes, |_| Some(bytes.to_vec())).is_some());
     index_entries(bytes);
-    merge_indexes(bytes, bytes, bytes);
+    if let Some(staged) = Index::parse(bytes, |_| None).and_then(Index::staged) {
+        staged.merged(&staged, &staged).map(|it| it.to_bytes());
+    }
     crate::git::reftable::Stack::read(b"table", |_| Some(bytes.to_vec()));
     assert!(config_entries(bytes).count() <= bytes.len());
     refs::parse(bytes);

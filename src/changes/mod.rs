@@ -27,6 +27,7 @@ mod settle_snapshot;
 mod side;
 pub mod steps;
 pub mod sync;
+mod tail;
 mod three_way;
 mod tidy;
 mod upper;

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use self::merge::{merge_indexes, reset_entries, reset_index};
+pub use self::merge::Staged;
 use super::Cursor;
 use super::id::{ObjectFormat, from_hex, to_hex};
 use super::objects::Objects;
@@ -81,6 +81,7 @@ pub struct Index {
     entries: Vec<Entry>,
     /// What the extensions name, each with whether it is a tree.
     other_objects: Vec<(String, bool)>,
+    id_bytes: usize,
 }
 
 struct Entry {
@@ -105,6 +106,7 @@ impl Index {
         let mut index = Self {
             entries,
             other_objects: Vec::new(),
+            id_bytes,
         };
         let mut link = None;
         for (name, mut body) in extensions {

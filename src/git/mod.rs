@@ -28,7 +28,7 @@ pub use effective_config::Config;
 pub use git_dir::{GitFiles, MAX_FILE, StoredGitDir};
 pub use history::History;
 pub use id::ObjectFormat;
-pub use index::{Index, index_digest, index_entries, merge_indexes, reset_entries, reset_index};
+pub use index::{Index, Staged, index_digest, index_entries};
 pub use objects::{Objects, is_sound_loose_object};
 pub use reach::{Gap, Reach};
 pub use work_tree::{WorkTree, read as read_host_file};

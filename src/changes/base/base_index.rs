@@ -92,6 +92,7 @@ impl From<Version> for Base {
 pub struct HostEdit {
     /// `Base::Unknown` stands for a version that came and went before it could be recorded.
     pub before: Base,
+    /// `Base::Unknown` stands for a version that is not recorded, so that the base stayed.
     pub after: Base,
     /// Whether the run has read the file since.
     pub is_read: bool,
@@ -100,6 +101,10 @@ pub struct HostEdit {
 }
 
 impl HostEdit {
+    pub fn is_unrecorded(&self) -> bool {
+        matches!(self.after, Base::Unknown)
+    }
+
     pub fn unread(before: Base, after: Base) -> Self {
         Self {
             before,

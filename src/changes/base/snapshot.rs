@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::ops::Bound;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -15,9 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::changes::base::base_index::{Base, HostEdit};
 use crate::changes::format;
+use crate::changes::tail::Position;
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::show;
-use crate::common::tree::{Node, split};
+use crate::common::tree::{Node, Time, split};
 use crate::git::layout::in_git_dir;
 
 const FILE: &str = "snapshot";
@@ -44,6 +45,11 @@ impl Entry {
             replaces_host_lines: false,
         }
     }
+
+    /// Whether the run has been shown a version that is newer than `base`, and is not recorded.
+    pub fn is_outdated(&self) -> bool {
+        (self.edits.last()).is_some_and(|it| it.is_unrecorded() && it.before.is_alike(&self.base))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +67,7 @@ enum Update {
     Read,
     List(Listing),
     ForkPoint(Option<String>),
+    FollowedUntil(Time),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,9 +80,11 @@ pub struct Snapshot {
     listings: BTreeMap<PathBuf, Listing>,
     /// By git directory: the host's last commit that the box's work tree has, once both have moved.
     fork_points: BTreeMap<PathBuf, String>,
+    /// By directory: up to when the live runs have dealt with every edit of the host's in it.
+    followed_until: BTreeMap<PathBuf, Time>,
     file: PathBuf,
-    /// The inode that was read, and how much of it was sound.
-    read: (u64, u64),
+    /// The end of the last whole frame.
+    read: Position,
     unsaved: Vec<u8>,
 }
 
@@ -91,9 +100,18 @@ impl Snapshot {
     /// Reads what others have added, and returns the paths whose bases they advanced.
     pub fn catch_up(&mut self) -> Result<Vec<PathBuf>> {
         let file = self.file.clone();
-        let bytes = (self.unread()).with_context(|| format!("cannot read {}", show(&file)))?;
+        if !self.unsaved.is_empty() {
+            self.read = Position::default();
+        }
+        let bytes =
+            (self.read.read_on(&file)).with_context(|| format!("cannot read {}", show(&file)))?;
         let mut rest = &bytes[..];
-        if self.read.1 == 0 {
+        if self.read.offset == 0 {
+            *self = Self {
+                file: file.clone(),
+                read: self.read,
+                ..Self::default()
+            };
             rest = match bytes.strip_prefix(MAGIC) {
                 Some([VERSION, frames @ ..]) => frames,
                 Some([version, ..]) => {
@@ -109,30 +127,8 @@ impl Snapshot {
             self.apply(path, update);
             rest = after;
         }
-        self.read.1 += (bytes.len() - rest.len()) as u64;
+        self.read.offset += (bytes.len() - rest.len()) as u64;
         Ok(advanced)
-    }
-
-    fn unread(&mut self) -> io::Result<Vec<u8>> {
-        let file = match File::open(&self.file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            other => Some(other?),
-        };
-        let metadata = file.as_ref().map(File::metadata).transpose()?;
-        let (inode, length) = metadata.map_or((0, 0), |it| (it.ino(), it.len()));
-        if inode != self.read.0 || length < self.read.1 || !self.unsaved.is_empty() {
-            *self = Self {
-                file: std::mem::take(&mut self.file),
-                read: (inode, 0),
-                ..Self::default()
-            };
-        }
-        let mut bytes = Vec::new();
-        if let Some(mut file) = file.filter(|_| length > self.read.1) {
-            file.seek(SeekFrom::Start(self.read.1))?;
-            file.read_to_end(&mut bytes)?;
-        }
-        Ok(bytes)
     }
 
     /// Appends what has changed. After an error, the next `catch_up` forgets it.
@@ -140,18 +136,21 @@ impl Snapshot {
         if self.unsaved.is_empty() {
             return Ok(());
         }
-        let append = || -> io::Result<(u64, u64)> {
+        let append = || -> io::Result<Position> {
             let mut options = File::options();
             let file = options.write(true).create(true).open(&self.file)?;
             // This drops the start of a frame that a killed writer left.
-            file.set_len(self.read.1)?;
+            file.set_len(self.read.offset)?;
             let header = [MAGIC, &[VERSION]].concat();
-            if self.read.1 == 0 {
+            if self.read.offset == 0 {
                 file.write_all_at(&header, 0)?;
             }
-            let end = self.read.1.max(header.len() as u64);
+            let end = self.read.offset.max(header.len() as u64);
             file.write_all_at(&self.unsaved, end)?;
-            Ok((file.metadata()?.ino(), end + self.unsaved.len() as u64))
+            Ok(Position {
+                inode: file.metadata()?.ino(),
+                offset: end + self.unsaved.len() as u64,
+            })
         };
         self.read = append().with_context(|| format!("cannot write {}", show(&self.file)))?;
         self.unsaved.clear();
@@ -273,6 +272,14 @@ impl Snapshot {
         self.fork_points.get(git_dir).map(String::as_str)
     }
 
+    pub fn followed_until(&self, path: &Path) -> Option<Time> {
+        (path.ancestors()).find_map(|above| self.followed_until.get(above).copied())
+    }
+
+    pub fn set_followed_until(&mut self, directory: &Path, time: Time) {
+        self.update(directory, Update::FollowedUntil(time));
+    }
+
     pub fn set(&mut self, path: &Path, entry: Option<Entry>) {
         self.update(path, Update::Set(entry));
     }
@@ -340,6 +347,7 @@ impl Snapshot {
             }
             Update::List(listing) => drop(self.listings.insert(path, listing)),
             Update::ForkPoint(Some(commit)) => drop(self.fork_points.insert(path, commit)),
+            Update::FollowedUntil(time) => drop(self.followed_until.insert(path, time)),
             Update::ForkPoint(None) => drop(self.fork_points.remove(&path)),
         }
     }

@@ -34,10 +34,14 @@ pub fn judge(path: &Path, entry: &Entry, own: Option<&Side>, contents: &BaseCont
         replaces_host_lines: replaces || entry.replaces_host_lines,
     };
     let is_directory = |base: &Base| base.version().is_some_and(|it| it.node.is_directory());
-    if entry.edits.is_empty()
-        || own.map_or(is_directory(&entry.base), Side::is_directory)
-        || entry.base.matches(own)
-    {
+    if entry.edits.is_empty() || own.map_or(is_directory(&entry.base), Side::is_directory) {
+        return verdict(entry.base.clone(), false);
+    }
+    let is_base = entry.base.matches(own);
+    if is_base && entry.is_outdated() {
+        return verdict(entry.base.clone().doubted(), false);
+    }
+    if is_base || (entry.edits.iter()).all(|edit| edit.is_unrecorded() && !is_missed(edit)) {
         return verdict(entry.base.clone(), false);
     }
     if puts_back_mode(entry, own) {
@@ -157,7 +161,11 @@ impl Earlier {
 fn earlier_versions(synced: &Text, edits: &[HostEdit], contents: &BaseContents) -> Vec<Earlier> {
     let mut found = Vec::new();
     let mut later = synced.clone();
-    for edit in edits.iter().rev().filter(|edit| !is_missed(edit)) {
+    for edit in edits
+        .iter()
+        .rev()
+        .filter(|edit| !is_missed(edit) && !edit.is_unrecorded())
+    {
         let [before, after] = [&edit.before, &edit.after].map(|it| Text::of_base(it, contents));
         let rebased = match (&before, &after, &later) {
             (Text::Lines(before), Text::Lines(after), Text::Lines(later)) if after != later => {

@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::changes::base::base_index::Base;
 use crate::changes::format;
+use crate::changes::tail::Position;
 use crate::common::dirs::create_private;
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::show;
@@ -146,8 +146,7 @@ pub struct Log {
     /// Each path at which the box now differs from its base.
     pub changed: BTreeMap<PathBuf, Entry>,
     pub last_id: u64,
-    /// The inode that was read, and how much of it.
-    read: (u64, u64),
+    read: Position,
 }
 
 impl Log {
@@ -166,7 +165,15 @@ impl Log {
     /// Reads what others have added.
     pub fn catch_up(&mut self) -> Result<()> {
         let file = Self::file_in(&self.directory);
-        let bytes = (self.unread(&file)).with_context(|| format!("cannot read {}", show(&file)))?;
+        let bytes =
+            (self.read.read_on(&file)).with_context(|| format!("cannot read {}", show(&file)))?;
+        if self.read.offset == 0 {
+            *self = Self {
+                directory: std::mem::take(&mut self.directory),
+                read: self.read,
+                ..Self::default()
+            };
+        }
         let mut rest = &bytes[..];
         while let Some(start) = memchr::memmem::find(rest, MAGIC) {
             rest = &rest[start + MAGIC.len()..];
@@ -184,30 +191,8 @@ impl Log {
                 None => log::debug!("a step in {} is torn", show(&file)),
             }
         }
-        self.read.1 += bytes.len() as u64;
+        self.read.offset += bytes.len() as u64;
         Ok(())
-    }
-
-    fn unread(&mut self, path: &Path) -> io::Result<Vec<u8>> {
-        let file = match File::open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            other => Some(other?),
-        };
-        let metadata = file.as_ref().map(File::metadata).transpose()?;
-        let (inode, length) = metadata.map_or((0, 0), |it| (it.ino(), it.len()));
-        if inode != self.read.0 || length < self.read.1 {
-            *self = Self {
-                directory: std::mem::take(&mut self.directory),
-                read: (inode, 0),
-                ..Self::default()
-            };
-        }
-        let mut bytes = Vec::new();
-        if let Some(mut file) = file.filter(|_| length > self.read.1) {
-            file.seek(SeekFrom::Start(self.read.1))?;
-            file.read_to_end(&mut bytes)?;
-        }
-        Ok(bytes)
     }
 
     pub fn add(&mut self, frames: &[Frame]) -> Result<()> {

@@ -1,36 +1,22 @@
-//! A database and its journals are sound only together, so a box has all of them or none.
+//! A database and its sidecars are valid only together, so a sync brings all of them or none.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::trees::Trees;
+use crate::changes::database::{files_of, main_of};
 use crate::changes::upper::Seen;
-
-const SUFFIXES: [&str; 3] = ["-wal", "-shm", "-journal"];
 
 /// Whether `path` belongs to a database of which the box has changed any part.
 pub fn is_part_of_own_database(trees: &Trees, path: &Path) -> bool {
-    let members = database_members(path);
-    let is_own = |member: &PathBuf| matches!(trees.seen(member), Ok(Seen::Own(_)));
-    let exists = |member: &PathBuf| matches!(trees.host_node(member), Ok(Some(_)));
-    let is_changed = |member: &PathBuf| {
-        let own = (trees.seen(member)).and_then(|seen| trees.own_side(member, seen));
-        is_own(member)
-            && !(trees.base(member))
+    let files = || files_of(main_of(path));
+    let is_own = |file: &Path| matches!(trees.seen(file), Ok(Seen::Own(_)));
+    let exists = |file: &Path| matches!(trees.host_node(file), Ok(Some(_)));
+    let is_changed = |file: &Path| {
+        let own = (trees.seen(file)).and_then(|seen| trees.own_side(file, seen));
+        is_own(file)
+            && !(trees.base(file))
                 .is_some_and(|base| own.is_ok_and(|own| base.matches(own.as_ref())))
     };
-    (members[1..].iter()).any(|it| it == path || is_own(it) || exists(it))
-        && members.iter().any(is_changed)
-}
-
-/// The database that `path` would be or belong to, and then its journals.
-fn database_members(path: &Path) -> Vec<PathBuf> {
-    let name = path.to_str().unwrap_or_default();
-    let mut stems = SUFFIXES.iter();
-    let main = (stems.find_map(|suffix| name.strip_suffix(suffix))).map_or(path, Path::new);
-    let named = |suffix: &str| {
-        let mut name = main.as_os_str().to_owned();
-        name.push(suffix);
-        PathBuf::from(name)
-    };
-    [""].into_iter().chain(SUFFIXES).map(named).collect()
+    (files().skip(1)).any(|it| *it == *path || is_own(&it) || exists(&it))
+        && files().any(|it| is_changed(&it))
 }

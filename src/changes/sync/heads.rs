@@ -7,9 +7,9 @@ use super::trees::Trees;
 use crate::changes::limits::HASHED_SIZE;
 use crate::changes::side::Side;
 use crate::changes::upper::Seen;
+use crate::git::index_digest;
 use crate::git::refs::host_alias;
 use crate::git::tree::TreeChange;
-use crate::git::{index_digest, merge_indexes};
 
 pub struct Histories {
     pub base: Head,
@@ -95,7 +95,20 @@ pub fn merged_index(
     } else if is_base(&own) {
         return Ok(Some(host));
     }
-    let base = version.and_then(|it| it.contents(&trees.contents));
-    let merged = base.and_then(|base| merge_indexes(&base, &host, &own));
-    merged.map(Some).ok_or(Unmergeable)
+    let staged = |source| repository.staged(trees, source).ok_or(Unmergeable);
+    let (host, own) = (staged(Source::Host)?, staged(Source::Own)?);
+    if host == own {
+        return Ok(None);
+    }
+    // Where its base is not stored, `Source::Base` would give the host's.
+    if version.is_none_or(|it| it.contents(&trees.contents).is_none()) {
+        return Err(Unmergeable);
+    }
+    match own
+        .merged(&staged(Source::Base)?, &host)
+        .ok_or(Unmergeable)?
+    {
+        merged if merged == own => Ok(None),
+        merged => merged.to_bytes().map(Some).ok_or(Unmergeable),
+    }
 }

@@ -12,10 +12,13 @@ use super::kept_out::KeptOut;
 use super::refs::sync_refs;
 use super::repository::{Repository, Source};
 use super::trees::Trees;
-use super::writer::Refusal;
+use super::writer::{Refusal, Slot};
+use crate::changes::base::base_index::Base;
 use crate::changes::side::Side;
 use crate::changes::upper::Seen;
-use crate::git::{merge_indexes, reset_entries, reset_index};
+use crate::common::text::show;
+use crate::common::tree::now;
+use crate::git::Staged;
 
 /// What the files of a work tree get.
 pub enum Files {
@@ -33,9 +36,8 @@ pub fn sync_history(
     mut hints: Hints,
     files: &mut Hints,
 ) -> Files {
-    let is_live = sync.writer.is_live();
     let mut histories = Histories::of(repository, sync.trees);
-    if is_live && repository.is_locked(sync.trees, histories.own.branch.as_deref()) {
+    if is_locked(sync, repository, histories.own.branch.as_deref()) {
         sync.report.in_use.extend(hints.into_keys());
         sync.report.in_use.push(repository.git_dir.join("HEAD"));
         return match &histories.fork_point {
@@ -96,6 +98,28 @@ pub fn sync_history(
     kept_out.map_or(Files::Follow, Files::KeepOut)
 }
 
+/// Whether a git command in the box is about to change HEAD, the index or `branch`. A lock that a
+/// killed command left would make every sync wait, so it is removed.
+fn is_locked(sync: &mut FileSync, repository: &Repository, branch: Option<&Path>) -> bool {
+    let mut is_held = false;
+    for (lock, seen) in repository.locks(sync.trees, branch) {
+        let Some((root, path)) = sync.trees.locate(&lock) else {
+            continue;
+        };
+        let slot = Slot {
+            root: &root,
+            path,
+            seen,
+        };
+        if !sync.writer.may_hold_lock(slot) && sync.writer.write(slot, None, now()).is_ok() {
+            log::debug!("removed {}, which no process holds", show(&lock));
+        } else {
+            is_held = sync.writer.is_live();
+        }
+    }
+    is_held
+}
+
 /// Moves the fork point as far as the box has come, and says whether there still is one.
 fn rejoin(
     sync: &mut FileSync,
@@ -118,23 +142,28 @@ fn rejoin(
     let index = repository.git_dir.join("index");
     if has_caught_up
         && matches!(sync.trees.seen(&index), Ok(Seen::Own(_)))
-        && let Ok(host) = sync.trees.record_host(&index)
+        && let Some(base) = committed_index(repository, histories, sync.trees)
     {
-        let base = match unstaged(repository, histories, sync.trees) {
-            Some(side) => sync.trees.record_made(&index, Some(side)).base,
-            None => host.base,
-        };
         sync.trees.snapshot.advance(&index, base, Vec::new());
     }
     histories.fork_point.is_some()
 }
 
-/// The host's index as its HEAD has it, if anything is staged there. A rebase does not bring that.
-fn unstaged(repository: &Repository, histories: &Histories, trees: &Trees) -> Option<Side> {
-    let index = repository.read(trees, Source::Host, &repository.git_dir.join("index"))?;
-    let objects = repository.objects(trees);
-    let committed = objects.tree_diff(None, histories.host.commit.as_ref()?)?;
-    reset_index(&index, &committed).map(|bytes| Side::file(0o644, bytes))
+/// The host's index without what is staged there, which a rebase does not bring. `None` if that
+/// cannot be told, and then the older base must stay.
+fn committed_index(repository: &Repository, histories: &Histories, trees: &Trees) -> Option<Base> {
+    let path = repository.git_dir.join("index");
+    let recorded = trees.record_host(&path).ok()?.base;
+    let host = repository.staged(trees, Source::Host)?;
+    let files = (repository.objects(trees)).tree_diff(None, histories.host.commit.as_ref()?)?;
+    match host.reset(files.iter().map(|it| (&*it.path, it.new.as_ref())), true) {
+        committed if committed == host => Some(recorded),
+        committed => Some(trees.record_made(&path, Some(as_file(&committed)?)).base),
+    }
+}
+
+fn as_file(staged: &Staged) -> Option<Side> {
+    staged.to_bytes().map(|bytes| Side::file(0o644, bytes))
 }
 
 /// What the host had staged reached the box's index. Once the host has committed it, it goes again.
@@ -146,10 +175,11 @@ fn unstage_hosts_commits(
     let (trees, path) = (&*sync.trees, repository.git_dir.join("index"));
     let seen = trees.seen(&path)?;
     let indexes = || {
-        let base = repository.read(trees, Source::Base, &path)?;
-        let reset = reset_entries(&base, kept_out.unchanged_by_the_box(repository, trees))?;
-        let own = merge_indexes(&base, &reset, &repository.read(trees, Source::Own, &path)?)?;
-        Some([reset, own].map(|bytes| Side::file(0o644, bytes)))
+        let base = repository.staged(trees, Source::Base)?;
+        let reset = base.reset(kept_out.unchanged_by_the_box(repository, trees), false);
+        let reset = Some(reset).filter(|reset| *reset != base)?;
+        let own = (repository.staged(trees, Source::Own)?).merged(&base, &reset)?;
+        Some([as_file(&reset)?, as_file(&own)?])
     };
     let Some([base, own]) = indexes() else {
         return Ok(());

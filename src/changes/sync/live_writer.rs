@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, UTIME_OMIT, renameat_with};
 use rustix::io::Errno;
 
+use super::git_processes::runs_git;
 use super::writer::{BoxWriter, Refusal, Slot};
 use crate::changes::copy::{create_node, timestamps};
 use crate::changes::limits::MERGED_SIZE;
@@ -99,6 +100,15 @@ impl BoxWriter for LiveWriter<'_> {
         matches!(slot.seen, Seen::Own(own) if own.kind == FileKind::File)
             && !slot.root.is_git_data(slot.path)
             && matches!(probe(), Err(Refusal::InUse))
+    }
+
+    /// Git closes a lock file long before it gives it up, and libraries keep theirs open.
+    fn may_hold_lock(&mut self, slot: Slot) -> bool {
+        let probe = || -> io::Result<bool> {
+            Lease::against_writers(slot.root.upper.file(slot.path)?.0)?;
+            runs_git(self.way_to(slot)?.0)
+        };
+        probe().unwrap_or(true)
     }
 
     fn announce(&mut self, slot: Slot) {

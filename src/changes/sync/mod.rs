@@ -7,6 +7,7 @@
 mod databases;
 mod files;
 mod follower;
+mod git_processes;
 mod heads;
 mod hint;
 mod history;

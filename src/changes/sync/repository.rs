@@ -9,7 +9,7 @@ use crate::changes::limits::HASHED_SIZE;
 use crate::changes::upper::Seen;
 use crate::common::dirs::resolve_existing;
 use crate::git::refs::{self, PackedRefs};
-use crate::git::{Objects, WorkTree};
+use crate::git::{Index, Objects, Staged, WorkTree};
 
 /// What git keeps while a command waits for the user, or is between its steps.
 const OPERATIONS: [&str; 7] = [
@@ -182,17 +182,33 @@ impl Repository {
         })
     }
 
-    /// Whether a git command in the box is about to change HEAD, the index or `branch`.
-    pub fn is_locked(&self, trees: &Trees, branch: Option<&Path>) -> bool {
+    /// The box's lock files for HEAD, the index and `branch`, each with what was seen there.
+    pub fn locks(&self, trees: &Trees, branch: Option<&Path>) -> Vec<(PathBuf, Seen)> {
         let own = ["index", "HEAD"].map(|name| self.git_dir.join(name));
         let shared = branch.map(|name| self.common_dir.join(name));
-        let mut files = own.into_iter().chain(shared).chain([self.packed_path()]);
-        files.any(|it| {
-            matches!(
-                trees.seen(&it.with_added_extension("lock")),
-                Ok(Seen::Own(_))
-            )
-        })
+        let files = own.into_iter().chain(shared).chain([self.packed_path()]);
+        let lock_of = |file: PathBuf| {
+            let lock = file.with_added_extension("lock");
+            match trees.seen(&lock) {
+                Ok(seen @ Seen::Own(_)) => Some((lock, seen)),
+                _ => None,
+            }
+        };
+        files.filter_map(lock_of).collect()
+    }
+
+    /// What the index holds, whether it is plain, split or sparse.
+    pub fn staged(&self, trees: &Trees, source: Source) -> Option<Staged> {
+        let bytes = self.read(trees, source, &self.git_dir.join("index"))?;
+        let shared = |name: &Path| {
+            let read = |source| self.read(trees, source, &self.git_dir.join(name));
+            read(Source::Shown).or_else(|| read(Source::Host))
+        };
+        let mut index = Index::parse(&bytes, shared)?;
+        if index.is_sparse() {
+            index.expand(self.objects(trees));
+        }
+        index.staged()
     }
 
     /// The ref's name, if `path` is where a loose ref would be.

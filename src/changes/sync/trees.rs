@@ -1,6 +1,6 @@
 //! The three versions of any path of a box: its base, the host's and the box's own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
@@ -8,14 +8,15 @@ use std::sync::Arc;
 
 use crate::changes::base::base_index::{Base, BaseIndex, HostEdit, Layer, Record};
 use crate::changes::base::runs::Runs;
-use crate::changes::base::snapshot::Snapshot;
+use crate::changes::base::snapshot::{Entry, Snapshot};
 use crate::changes::base::version::{BaseContents, Version};
+use crate::changes::database::main_of;
 use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
 use crate::changes::upper::{Seen, look_up};
 use crate::common::error::Result;
-use crate::common::tree::{FileKind, Node, Tree, is_top, parents};
+use crate::common::tree::{FileKind, Node, TICK, Time, Tree, is_top, parents};
 use crate::git::layout::{in_git_dir, is_index};
 use crate::overlay::StagedBox;
 
@@ -72,6 +73,9 @@ pub struct Trees {
     pub contents: BaseContents,
     pub runs: Runs,
     pub follows: bool,
+    /// When each file that a sync has met in the upper was made. A run that renames another over
+    /// it leaves no trace of that time.
+    births: HashMap<PathBuf, Time>,
 }
 
 impl Trees {
@@ -85,6 +89,7 @@ impl Trees {
             contents: BaseContents::of(staged),
             runs: Runs::load(staged)?,
             follows: staged.follows(),
+            births: HashMap::new(),
         })
     }
 
@@ -149,6 +154,22 @@ impl Trees {
         })
     }
 
+    /// Remembers since when the box has had a file of its own at `path`, if it has one.
+    pub fn note_birth(&mut self, path: &Path) -> Option<Time> {
+        let (root, within) = self.locate(path)?;
+        let Ok(Seen::Own(own)) = self.seen(path) else {
+            self.births.remove(path);
+            return None;
+        };
+        let birth = || root.upper.birth(within).unwrap_or(own.ctime);
+        Some(*self.births.entry(path.to_owned()).or_insert_with(birth))
+    }
+
+    /// Whether the box has had its own file ever since then, so that a run saw none of the host's.
+    pub fn was_covered(&mut self, path: &Path, since: Time) -> bool {
+        (self.note_birth(path)).is_some_and(|birth| birth < since.saturating_sub(TICK))
+    }
+
     pub fn own_side(&self, path: &Path, seen: Seen) -> io::Result<Option<Side>> {
         match (seen, self.locate(path)) {
             (Seen::Own(node), Some((root, within))) => {
@@ -209,6 +230,32 @@ impl Trees {
             let edit = HostEdit::unread(version, base.clone());
             self.snapshot.advance(path, base, vec![edit]);
         }
+    }
+
+    /// Notes that the host has changed a file whose versions are not recorded, at some time after
+    /// `since`. If the run could see that, putting the base back undoes the host's edit.
+    pub fn note_unrecorded_version(&mut self, path: &Path, since: Time) -> io::Result<()> {
+        let (Some((root, within)), Some(base)) = (self.locate(path), self.base(path)) else {
+            return Ok(());
+        };
+        let is_known = self.snapshot.entry(path).is_some_and(Entry::is_outdated);
+        if is_known || root.is_git_data(within) || main_of(path) != path {
+            return Ok(());
+        }
+        let was_exposed = match self.seen(path)? {
+            Seen::Host => true,
+            Seen::Own(_) => !self.was_covered(path, since),
+            // The run can have deleted a new file only after it came.
+            Seen::Nothing => root.upper.node(within)?.is_some() && !self.has_record(path),
+        };
+        let host = self.host_node(path)?;
+        let host = (host.map(|node| Side::stored(&root.host, &within.into(), node))).transpose()?;
+        let is_sure = base.is_absent() || base.version().is_some();
+        if was_exposed && is_sure && !base.matches(host.as_ref()) {
+            let edit = HostEdit::unread(base.clone(), Base::Unknown);
+            self.snapshot.advance(path, base, vec![edit]);
+        }
+        Ok(())
     }
 
     /// A base as something to write into the box. `None` if the store does not have it.

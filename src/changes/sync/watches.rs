@@ -13,6 +13,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use crate::common::machine::sysctl;
+use crate::common::tree::Time;
 
 const MOST_WATCHES: usize = 50_000;
 const CHANGES: WatchFlags = WatchFlags::CREATE
@@ -28,6 +29,8 @@ const CHANGES: WatchFlags = WatchFlags::CREATE
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
     pub events: usize,
+    /// They all came after this.
+    pub since: Time,
     /// Whether it has been saved since it was last recorded.
     pub is_unrecorded: bool,
     /// Whether such a version was replaced.
@@ -48,7 +51,8 @@ pub struct News {
     pub paths: BTreeMap<PathBuf, Activity>,
     /// Whether a name has come or gone, which an overlay does not notice by itself.
     pub needs_refresh: bool,
-    pub has_overflowed: bool,
+    /// Events that came after this were lost.
+    pub lost_since: Option<Time>,
 }
 
 pub struct Watches {
@@ -110,12 +114,20 @@ impl Watches {
         queue.extend(beneath.map(|entry| entry.path()));
     }
 
-    pub fn add_to(&mut self, news: &mut News, mut is_ignored_file: impl FnMut(&Path) -> bool) {
+    /// Reads all the events that are waiting, none of which came before `since`.
+    pub fn add_to(
+        &mut self,
+        news: &mut News,
+        since: Time,
+        mut is_ignored_file: impl FnMut(&Path) -> bool,
+    ) {
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
         while let Ok(event) = events.next() {
             let kind = event.events();
-            news.has_overflowed |= kind.contains(ReadFlags::QUEUE_OVERFLOW);
+            if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
+                news.lost_since.get_or_insert(since);
+            }
             // What is written in place needs none: the run reads the same file.
             news.needs_refresh |= !kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MODIFY);
             if kind.contains(ReadFlags::IGNORED) {
@@ -134,6 +146,7 @@ impl Watches {
             let activity = news.paths.entry(path).or_insert_with_key(|path| Activity {
                 is_ignored: *is_ignored || (!is_directory && is_ignored_file(path)),
                 is_in_ignored_directory: *is_ignored,
+                since,
                 ..Activity::default()
             });
             if !kind.contains(ReadFlags::ATTRIB) {

@@ -60,6 +60,11 @@ pub trait BoxWriter {
         false
     }
 
+    /// Whether a process of a run may hold this lock file of git's.
+    fn may_hold_lock(&mut self, _slot: Slot) -> bool {
+        false
+    }
+
     /// Tells watchers of a directory that has come, or of anything that has gone.
     fn announce(&mut self, _slot: Slot) {}
 

@@ -279,8 +279,12 @@ fn a_linked_work_tree_and_a_subdirectory_keep_the_hosts_commits_out_too() {
     }
 }
 
-#[test]
-fn what_the_host_has_staged_outlasts_a_rebase_in_the_box() {
+const SPLIT: &str = "git config core.splitIndex true; git update-index --split-index";
+const SPARSE: &str = "mkdir far; echo 1 > far/away; git add far; git commit -q --amend -m start
+    git sparse-checkout set --sparse-index near";
+
+#[track_caller]
+fn staged_outlasts_a_rebase(setup: &str) {
     let turns = [
         "in: sed -i 1s/.*/BOX/ f; git commit -qam box",
         "host: echo HOST >> g; git commit -qam host",
@@ -288,8 +292,63 @@ fn what_the_host_has_staged_outlasts_a_rebase_in_the_box() {
         "in: git rebase -q safebox/host/main",
     ];
     let log = "box\nhost\nstart\n";
-    check("true", &turns, "git log --format=%s", log, |world| {
+    check(setup, &turns, "git log --format=%s", log, |world| {
         commits(&format!("AM new\n{log}"))(world);
         world.sh("git show :new").prints("STAGED\n");
     });
+}
+
+#[test]
+fn what_the_host_has_staged_outlasts_a_rebase_in_the_box() {
+    staged_outlasts_a_rebase("true");
+}
+
+#[test]
+fn so_it_does_with_a_split_index() {
+    staged_outlasts_a_rebase(SPLIT);
+}
+
+#[test]
+fn so_it_does_with_a_sparse_index() {
+    staged_outlasts_a_rebase(SPARSE);
+}
+
+#[test]
+fn a_lock_that_nobody_holds_stalls_no_sync() {
+    let turns = [
+        "in: sed -i 1s/.*/BOX/ f; git add f; touch .git/index.lock",
+        "host: echo HOST >> g; git commit -qam host; echo DIRTY >> f",
+    ];
+    let inside = format!("{WORDS}; {STATE}");
+    let expected = "BOX\nDIRTY\nMM f\nmain\nhost\nstart\n";
+    check(
+        "true",
+        &turns,
+        &inside,
+        expected,
+        commits("MM f\nhost\nstart\n"),
+    );
+}
+
+#[test]
+fn a_lock_that_git_holds_stays() {
+    let world = repository();
+    let mut run = world.start_scanned(&[]);
+    let editor = "GIT_EDITOR='touch /tmp/waits; cat /tmp/message >'";
+    run.sh(&format!(
+        "mkfifo /tmp/message; echo BOX >> f; {editor} git commit -qa &"
+    ))
+    .ok();
+    comes_to_print(&mut run, "ls /tmp/waits", "/tmp/waits\n");
+    world.sh("git tag v1").ok();
+    world
+        .safebox(&["sync"])
+        .exits(4)
+        .says("the run is using it");
+    run.sh("echo box > /tmp/message; wait $!").ok();
+    comes_to_print(
+        &mut run,
+        &format!("{STATE}; git tag"),
+        "main\nbox\nstart\nv1\n",
+    );
 }

@@ -270,3 +270,61 @@ fn a_version_that_a_killed_run_saw_in_passing_makes_a_hold() {
     world.commit(&[]).exits(4);
     world.sh(WORDS).prints("MINE\n");
 }
+
+#[test]
+fn undoing_the_hosts_edit_of_an_ignored_file_is_held_too() {
+    for (edit, undoing, change) in [
+        ("echo HOST >> local", "seq 30 > local", "modified local"),
+        ("rm local", "seq 30 > local", "added local"),
+        ("echo HOST > local2", "rm local2", "deleted local2"),
+    ] {
+        let world = repository();
+        world.sh("echo 'local*' > .gitignore; seq 30 > local").ok();
+        let turns = [format!("host: {edit}"), format!("in: {undoing}")];
+        play_in(&world, &[&turns[0], &turns[1]]).finish().ok();
+        assert_eq!(world.changes(), [format!("{change} (conflict)")]);
+    }
+}
+
+#[test]
+fn other_edits_of_an_ignored_file_merge() {
+    let (host, own) = ("host: sed -i 1s/.*/HOST/ local", "in: echo BOX >> local");
+    for turns in [
+        [host, own, "host: true"],
+        [host, own, "host: sed -i 1s/HOST/HOST/ local"],
+        [own, host, "in: true"],
+    ] {
+        let world = repository();
+        world.sh("echo local > .gitignore; seq 30 > local").ok();
+        play_in(&world, &turns).finish().ok();
+        world.commit(&[]).ok();
+        world.sh("grep '[A-Z]' local").prints("HOST\nBOX\n");
+    }
+}
+
+#[test]
+fn a_file_that_the_box_had_all_along_keeps_its_base_through_unseen_versions() {
+    use rustix::process::Signal;
+    let passing = "git stash -q; git stash pop -q; sed -i 10s/.*/HOST/ f";
+    for ending in [Signal::KILL, Signal::CONT] {
+        let world = repository();
+        world.sh("sed -i 5s/.*/MINE/ f").ok();
+        // A file's birth is known only to a tick of the clock.
+        let mut run = play_in(
+            &world,
+            &["in: sed -i 20s/.*/BOX/ f; sleep .05", "host: touch f"],
+        );
+        if ending == Signal::CONT {
+            run.sh("cp f /tmp/f").ok();
+        }
+        run.signal(Signal::STOP);
+        world.sh(passing).ok();
+        if ending == Signal::CONT {
+            run.sh("rm f; cp /tmp/f f").ok();
+        }
+        run.signal(ending);
+        run.finish();
+        world.commit(&[]).ok();
+        world.sh(WORDS).prints("MINE\nHOST\nBOX\n");
+    }
+}

@@ -7,7 +7,8 @@ use crate::changes::base::base_index::{Base, HostEdit};
 use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::version::BaseContents;
 use crate::changes::base::{stale_ref, stale_write};
-use crate::common::tree::{FileKind, Node};
+use crate::common::text::show;
+use crate::common::tree::{FileKind, Node, TICK};
 use crate::git::layout::{in_git_dir, is_index};
 
 impl UpperScan {
@@ -43,7 +44,8 @@ impl UpperScan {
 }
 
 /// A killed run never heard of the host's last changes. If those may have come and gone, as they
-/// do under git, the run may have read a version that nobody recorded.
+/// do under git, the run may have read a version that nobody recorded, unless the box had its own
+/// file there before they began.
 pub(super) fn note_unheard_edits(snapshot: &mut Snapshot, scan: &UpperScan) {
     let is_unheard =
         |path: &Path| Node::at(rustix::fs::CWD, path).ok() != Some(snapshot.node(path));
@@ -60,7 +62,22 @@ pub(super) fn note_unheard_edits(snapshot: &mut Snapshot, scan: &UpperScan) {
                     .is_some_and(|it| it.node.mtime != host.mtime && it.node.inode != 0)
                 && (git_was_at_work || base.matches(scan.host_side(item).as_ref()))
         };
-        if item.host.is_some_and(is_rewritten) && !in_git_dir(&scan.host.path, item.path()) {
+        let was_covered = || {
+            let followed = snapshot
+                .followed_until(&path)
+                .filter(|_| item.boxed.is_some());
+            (snapshot.edits(&path).last()).is_some_and(|edit| !edit.was_exposed)
+                || (scan.upper.birth(item.path()).zip(followed))
+                    .is_some_and(|(birth, followed)| birth < followed.saturating_sub(TICK))
+        };
+        if item.host.is_some_and(is_rewritten)
+            && !in_git_dir(&scan.host.path, item.path())
+            && !was_covered()
+        {
+            log::debug!(
+                "{} changed on the host, and the killed run may have seen any version",
+                show(&path)
+            );
             snapshot.advance(
                 &path,
                 base.clone(),

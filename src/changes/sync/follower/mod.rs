@@ -2,13 +2,13 @@
 //!
 //! The delays here only gather changes into one sync. None of them decides whose edit survives.
 
+mod news;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-
-use rustix::event::PollFlags;
 
 use super::hint::{Hint, Hints};
 use super::idle::changed_beneath_the_box;
@@ -18,7 +18,7 @@ use super::read_watches::ReadWatches;
 use super::scan::{Found, Scan};
 use super::summary::Report;
 use super::trees::Trees;
-use super::watches::{Activity, News, Watches};
+use super::watches::{News, Watches};
 use super::writer::{BoxWriter, Slot};
 use crate::changes::base::base_index::Base;
 use crate::changes::base::stat_cache::StatCache;
@@ -27,7 +27,6 @@ use crate::changes::plan::shown;
 use crate::changes::upper::Seen;
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::tree::{self, Time};
-use crate::common::wait::ready_by;
 use crate::overlay::StagedBox;
 
 /// How long one step may scan, since it holds the box's lock.
@@ -38,8 +37,6 @@ const SETTLING: Duration = Duration::from_millis(15);
 const SLOW: Duration = Duration::from_millis(400);
 /// The pace of scans where inotify does not tell all, and of retries at their slowest.
 const POLLING: Duration = Duration::from_secs(1);
-/// Past this many in one git command, versions count as missed.
-const PASSING_VERSIONS: usize = 2000;
 /// NFS, SMB, CIFS, SMB2, 9P, FUSE and Ceph: others change them, and no event says so.
 const REMOTE: [u32; 7] = [
     0x6969,
@@ -61,7 +58,7 @@ pub struct Follower {
     whole_scan: Option<Instant>,
     /// Since when events may be lost, so that what a scan finds may have had other versions.
     lost_since: Option<Time>,
-    /// The host's events that have yet to be synced all came after this.
+    /// The host's events that have yet to be read all came after this.
     quiet_until: Time,
     next_scan: Option<Instant>,
     ignored: VecDeque<PathBuf>,
@@ -121,100 +118,6 @@ impl Follower {
     pub fn descriptors(&self) -> io::Result<[OwnedFd; 2]> {
         let [host, reads] = [self.watches.fd(), self.reads.fd()].map(|it| it.try_clone_to_owned());
         Ok([host?, reads?])
-    }
-
-    /// Says that its descriptors had nothing to tell up to this time.
-    pub fn slept_until(&mut self, time: Time) {
-        if self.news_span.is_none() {
-            self.quiet_until = self.quiet_until.max(time);
-        }
-    }
-
-    /// Takes in the host's events, and says when the next `step` is due.
-    pub fn listen(&mut self) -> Option<Instant> {
-        let (now, time) = (Instant::now(), tree::now());
-        if ready_by(self.watches.fd(), PollFlags::IN, Some(now)).is_empty() {
-            self.slept_until(time);
-        } else {
-            self.read_events();
-        }
-        if !self.locked.is_empty() {
-            self.record_passing_versions();
-        }
-        let is_working =
-            !(self.unscanned.is_empty() && self.scan.is_done() && self.ignored.is_empty());
-        let due = [
-            is_working.then_some(now),
-            self.news_due(),
-            self.next_retry,
-            self.unsettled.front().map(|(due, _)| *due),
-            self.next_scan,
-        ];
-        due.into_iter().flatten().min()
-    }
-
-    fn read_events(&mut self) {
-        let (trees, scan, now) = (self.trees.as_ref(), &mut self.scan, Instant::now());
-        let is_output = |path: &Path| trees.is_some_and(|trees| scan.is_output(trees, path));
-        self.watches.add_to(&mut self.news, is_output);
-        self.news_span = Some((self.news_span.map_or(now, |(first, _)| first), now));
-        let locks = self
-            .news
-            .paths
-            .keys()
-            .filter(|it| it.ends_with("index.lock"));
-        self.locked.extend(locks.cloned());
-    }
-
-    /// While the sync waits for the host's git, a run can read each version that git writes.
-    fn record_passing_versions(&mut self) {
-        let Some(trees) = &self.trees else { return };
-        let is_shown = |path: &Path| {
-            trees
-                .locate(path)
-                .is_some_and(|(root, within)| !root.is_git_data(within))
-                && matches!(trees.seen(path), Ok(Seen::Host))
-        };
-        let saved = self
-            .news
-            .paths
-            .iter()
-            .filter(|(_, it)| it.is_unrecorded && !it.is_ignored);
-        let record = |(path, activity): (&PathBuf, &Activity)| {
-            let version = is_shown(path).then(|| trees.record_host(path).ok())??.base;
-            Some((path.clone(), activity.events, version))
-        };
-        let room = PASSING_VERSIONS.saturating_sub(self.passing.len());
-        let recorded: Vec<_> = saved.filter_map(record).take(room).collect();
-        if !recorded.is_empty() {
-            self.read_events();
-        }
-        for (path, events, version) in recorded {
-            if let Some(activity) = self
-                .news
-                .paths
-                .get_mut(&path)
-                .filter(|it| it.events == events)
-            {
-                activity.is_unrecorded = false;
-                self.passing.push((path, version));
-            }
-        }
-    }
-
-    fn news_due(&self) -> Option<Instant> {
-        let (first, last) = self.news_span?;
-        let activities = || self.news.paths.values().filter(|it| !it.is_ignored);
-        let is_whole = |it: &Activity| !it.is_unfinished;
-        // A checkout writes the files and then HEAD. Seen together, they are not taken for edits.
-        let is_git_at_work = !self.locked.is_empty();
-        Some(match () {
-            () if self.locked.iter().any(|lock| lock.exists()) => first + SLOW,
-            () if is_git_at_work => (last + SETTLING).min(first + SLOW),
-            () if activities().any(is_whole) => first,
-            () if activities().next().is_some() => (last + SETTLING).min(first + SLOW),
-            () => first + SLOW,
-        })
     }
 
     /// Does what is due, or all that there is to do for a `request`. `refresh` makes the overlays
@@ -301,58 +204,8 @@ impl Follower {
         (self.unsettled).extend(report.unsettled.iter().map(|path| (due, path.clone())));
         self.plan_retries(&report);
         shown::carry_over(staged, &report.rewritten).or_log("a synced file awaits a new diff");
-        Ok(report)
-    }
-
-    /// Says whether the overlays need a refresh.
-    fn take_news(&mut self, trees: &mut Trees, hints: &mut Hints, takes_all: bool) -> bool {
-        let news = std::mem::take(&mut self.news);
-        let (first, last) = self.news_span.take().unzip();
-        let is_overdue = first.is_none_or(|first| first.elapsed() >= SLOW);
-        let has_settled = last.is_none_or(|last| last.elapsed() >= SETTLING);
-        self.locked.clear();
-        for (path, version) in std::mem::take(&mut self.passing) {
-            trees.note_passing_version(&path, version);
-        }
-        if news.has_overflowed {
-            log::debug!("inotify lost events, so the project is scanned again");
-            self.lost_since.get_or_insert(self.quiet_until);
-            self.scan_again(trees, hints);
-        }
-        for (path, activity) in news.paths {
-            // A save in place empties the file first, and that is no version to merge.
-            let is_truncated = || {
-                matches!(trees.host_node(&path), Ok(Some(it)) if it.size == 0)
-                    && !matches!(trees.seen(&path), Ok(Seen::Host))
-            };
-            let can_wait = !activity.is_ignored && !is_overdue && !takes_all;
-            if can_wait && activity.is_unfinished && (!has_settled || is_truncated()) {
-                self.news.paths.insert(path, activity);
-                self.news_span = first.zip(last);
-                continue;
-            }
-            match (activity.is_in_ignored_directory, activity.is_new_directory) {
-                (true, true) => self.ignored.push_back(path.clone()),
-                (false, true) => self.scan.add(trees, &path),
-                _ => {}
-            }
-            // Logs and build output change all day. The run sees them as they are, and their
-            // older bases lose nothing.
-            let is_wanted = match () {
-                () if activity.is_in_ignored_directory => trees.has_record(&path),
-                () if activity.is_ignored || activity.is_open => {
-                    !trees.follows || !matches!(trees.seen(&path), Ok(Seen::Host))
-                }
-                () => true,
-            };
-            if is_wanted {
-                let hint = hints.entry(path).or_default();
-                hint.missed_since = activity.has_missed.then_some(self.quiet_until);
-                hint.is_fresh = !takes_all;
-                hint.was_overtaken = activity.was_overtaken;
-            }
-        }
-        news.needs_refresh
+        self.record_progress(trees);
+        trees.snapshot.save().map(|()| report)
     }
 
     fn scan_again(&mut self, trees: &Trees, hints: &mut Hints) {
@@ -436,24 +289,6 @@ impl Follower {
         self.reads.take_recent();
         if !self.retries.is_empty() {
             self.next_retry.get_or_insert_with(Instant::now);
-        }
-    }
-
-    /// A save that came during a sync may have replaced a version before the sync could read it.
-    fn note_overtaken(&mut self) {
-        let synced = std::mem::take(&mut self.synced);
-        let events = |news: &News, path| news.paths.get(path).map_or(0, |it| it.events);
-        let before: Vec<_> = synced.iter().map(|path| events(&self.news, path)).collect();
-        self.listen();
-        for (path, before) in synced.iter().zip(before) {
-            if let Some(activity) = self
-                .news
-                .paths
-                .get_mut(path)
-                .filter(|it| it.events > before)
-            {
-                activity.was_overtaken = true;
-            }
         }
     }
 

@@ -1,0 +1,206 @@
+//! Gathering the host's events, and turning them into the paths of a sync.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use rustix::event::PollFlags;
+
+use super::{Follower, SETTLING, SLOW};
+use crate::changes::sync::hint::Hints;
+use crate::changes::sync::trees::Trees;
+use crate::changes::sync::watches::{Activity, News};
+use crate::changes::upper::Seen;
+use crate::common::error::OrLog;
+use crate::common::tree::{self, Time};
+use crate::common::wait::ready_by;
+
+/// Past this many in one git command, versions count as missed.
+const PASSING_VERSIONS: usize = 2000;
+
+impl Follower {
+    /// Says that its descriptors had nothing to tell up to this time.
+    pub fn slept_until(&mut self, time: Time) {
+        self.quiet_until = self.quiet_until.max(time);
+    }
+
+    /// Takes in the host's events, and says when the next `step` is due.
+    pub fn listen(&mut self) -> Option<Instant> {
+        let (now, time) = (Instant::now(), tree::now());
+        if ready_by(self.watches.fd(), PollFlags::IN, Some(now)).is_empty() {
+            self.slept_until(time);
+        } else {
+            self.read_events();
+        }
+        if !self.locked.is_empty() {
+            self.record_passing_versions();
+        }
+        let is_working =
+            !(self.unscanned.is_empty() && self.scan.is_done() && self.ignored.is_empty());
+        let due = [
+            is_working.then_some(now),
+            self.news_due(),
+            self.next_retry,
+            self.unsettled.front().map(|(due, _)| *due),
+            self.next_scan,
+        ];
+        due.into_iter().flatten().min()
+    }
+
+    fn read_events(&mut self) {
+        let (trees, scan, now) = (self.trees.as_ref(), &mut self.scan, Instant::now());
+        let is_output = |path: &Path| trees.is_some_and(|trees| scan.is_output(trees, path));
+        let time = tree::now();
+        self.watches
+            .add_to(&mut self.news, self.quiet_until, is_output);
+        self.slept_until(time);
+        self.news_span = Some((self.news_span.map_or(now, |(first, _)| first), now));
+        let locks = self
+            .news
+            .paths
+            .keys()
+            .filter(|it| it.ends_with("index.lock"));
+        self.locked.extend(locks.cloned());
+    }
+
+    /// While the sync waits for the host's git, a run can read each version that git writes.
+    fn record_passing_versions(&mut self) {
+        let Some(trees) = &self.trees else { return };
+        let is_shown = |path: &Path| {
+            trees
+                .locate(path)
+                .is_some_and(|(root, within)| !root.is_git_data(within))
+                && matches!(trees.seen(path), Ok(Seen::Host))
+        };
+        let saved = self
+            .news
+            .paths
+            .iter()
+            .filter(|(_, it)| it.is_unrecorded && !it.is_ignored);
+        let record = |(path, activity): (&PathBuf, &Activity)| {
+            let version = is_shown(path).then(|| trees.record_host(path).ok())??.base;
+            Some((path.clone(), activity.events, version))
+        };
+        let room = PASSING_VERSIONS.saturating_sub(self.passing.len());
+        let recorded: Vec<_> = saved.filter_map(record).take(room).collect();
+        if !recorded.is_empty() {
+            self.read_events();
+        }
+        for (path, events, version) in recorded {
+            if let Some(activity) = self
+                .news
+                .paths
+                .get_mut(&path)
+                .filter(|it| it.events == events)
+            {
+                activity.is_unrecorded = false;
+                self.passing.push((path, version));
+            }
+        }
+    }
+
+    pub(super) fn news_due(&self) -> Option<Instant> {
+        let (first, last) = self.news_span?;
+        let activities = || self.news.paths.values().filter(|it| !it.is_ignored);
+        let is_whole = |it: &Activity| !it.is_unfinished;
+        // A checkout writes the files and then HEAD. Seen together, they are not taken for edits.
+        let is_git_at_work = !self.locked.is_empty();
+        Some(match () {
+            () if self.locked.iter().any(|lock| lock.exists()) => first + SLOW,
+            () if is_git_at_work => (last + SETTLING).min(first + SLOW),
+            () if activities().any(is_whole) => first,
+            () if activities().next().is_some() => (last + SETTLING).min(first + SLOW),
+            () => first + SLOW,
+        })
+    }
+
+    /// Says whether the overlays need a refresh.
+    pub(super) fn take_news(
+        &mut self,
+        trees: &mut Trees,
+        hints: &mut Hints,
+        takes_all: bool,
+    ) -> bool {
+        let news = std::mem::take(&mut self.news);
+        let (first, last) = self.news_span.take().unzip();
+        let is_overdue = first.is_none_or(|first| first.elapsed() >= SLOW);
+        let has_settled = last.is_none_or(|last| last.elapsed() >= SETTLING);
+        self.locked.clear();
+        for (path, version) in std::mem::take(&mut self.passing) {
+            trees.note_passing_version(&path, version);
+        }
+        if let Some(since) = news.lost_since {
+            log::debug!("inotify lost events, so the project is scanned again");
+            self.lost_since.get_or_insert(since);
+            self.scan_again(trees, hints);
+        }
+        for (path, activity) in news.paths {
+            // A save in place empties the file first, and that is no version to merge.
+            let is_truncated = || {
+                matches!(trees.host_node(&path), Ok(Some(it)) if it.size == 0)
+                    && !matches!(trees.seen(&path), Ok(Seen::Host))
+            };
+            let can_wait = !activity.is_ignored && !is_overdue && !takes_all;
+            if can_wait && activity.is_unfinished && (!has_settled || is_truncated()) {
+                self.news.paths.insert(path, activity);
+                self.news_span = first.zip(last);
+                continue;
+            }
+            match (activity.is_in_ignored_directory, activity.is_new_directory) {
+                (true, true) => self.ignored.push_back(path.clone()),
+                (false, true) => self.scan.add(trees, &path),
+                _ => {}
+            }
+            // Logs and build output change all day, so they keep their older bases.
+            let is_wanted = match () {
+                () if activity.is_in_ignored_directory => trees.has_record(&path),
+                () if activity.is_ignored || activity.is_open => {
+                    let is_exposed = matches!(trees.seen(&path), Ok(Seen::Host));
+                    if trees.follows && (activity.is_ignored || is_exposed) {
+                        (trees.note_unrecorded_version(&path, activity.since))
+                            .or_log("a run that undoes an edit of the host's may go unnoticed");
+                    }
+                    !trees.follows || !is_exposed
+                }
+                () => true,
+            };
+            if is_wanted {
+                let hint = hints.entry(path).or_default();
+                hint.missed_since = activity.has_missed.then_some(activity.since);
+                hint.is_fresh = !takes_all;
+                hint.was_overtaken = activity.was_overtaken;
+            }
+        }
+        news.needs_refresh
+    }
+
+    /// Records how far the host's edits have been dealt with, in case this process is killed.
+    pub(super) fn record_progress(&self, trees: &mut Trees) {
+        let has_scanned = self.unscanned.is_empty() && self.scan.is_done();
+        let has_lost = self.lost_since.or(self.news.lost_since).is_some();
+        if has_scanned && !has_lost && !self.watches.is_incomplete && self.retries.is_empty() {
+            let pending = self.news.paths.values().map(|activity| activity.since);
+            let time = pending.fold(self.quiet_until, Time::min);
+            for mount in &self.mounts {
+                trees.snapshot.set_followed_until(&mount.host, time);
+            }
+        }
+    }
+
+    /// A save that came during a sync may have replaced a version before the sync could read it.
+    pub(super) fn note_overtaken(&mut self) {
+        let synced = std::mem::take(&mut self.synced);
+        let events = |news: &News, path| news.paths.get(path).map_or(0, |it| it.events);
+        let before: Vec<_> = synced.iter().map(|path| events(&self.news, path)).collect();
+        self.listen();
+        for (path, before) in synced.iter().zip(before) {
+            if let Some(activity) = self
+                .news
+                .paths
+                .get_mut(path)
+                .filter(|it| it.events > before)
+            {
+                activity.was_overtaken = true;
+            }
+        }
+    }
+}
