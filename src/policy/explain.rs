@@ -1,7 +1,10 @@
 //! A policy in words: all of it, or the rule that decides one path or host.
 
-use std::fmt::Write;
-use std::path::Path;
+use std::fmt::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::spelling::{Anchors, abbreviate};
 use super::view::{Mode, is_within, kernel_directory};
@@ -11,7 +14,40 @@ use crate::common::text::{quote, show};
 use crate::wire::access::why_closed;
 use crate::wire::rules::{Host, HostRule, Target};
 
+/// What a run may do with one path, host or program.
+#[derive(Serialize)]
+pub struct Explanation {
+    kind: &'static str,
+    subject: String,
+    verdict: &'static str,
+    reasons: Vec<String>,
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {}", self.subject, self.verdict)?;
+        (self.reasons.iter()).try_for_each(|reason| writeln!(f, "  {reason}"))
+    }
+}
+
 impl Policy {
+    /// All that `describe` and `describe_files` tell.
+    pub fn to_json(&self) -> Value {
+        let rule = |rule: &Rule| {
+            let (key, value) = rule.setting.describe(&self.home);
+            json!({"key": key, "value": value, "origin": rule.origin.to_string()})
+        };
+        let file = |(access, path, origin): (_, PathBuf, _)| json!({"path": path.to_string_lossy(), "access": access, "origin": origin});
+        json!({
+            "project": self.project.to_string_lossy(),
+            "profile": self.agent.as_ref().map(|agent| agent.name()),
+            "rules": Vec::from_iter(self.rules.iter().map(rule)),
+            "untrusted": Vec::from_iter(self.withheld.iter().map(rule)),
+            "variables": Vec::from_iter(self.env.iter().map(|(name, _)| show(name))),
+            "files": Vec::from_iter(self.visible_paths().into_iter().map(file)),
+        })
+    }
+
     /// Every rule, with where it came from.
     pub fn describe(&self) -> String {
         let mut text = format!("project: {}\n", self.short(&self.project));
@@ -38,30 +74,33 @@ impl Policy {
 
     /// What the run sees of the host, with the reason for each path.
     pub fn describe_files(&self) -> String {
-        let mut rows = Vec::new();
-        for grant in &self.files {
-            rows.push([
-                grant.access.label().into(),
-                self.short(&grant.inside),
-                grant.origin.to_string(),
-            ]);
-            let hidden = grant.hidden.iter().map(|path| grant.inside.join(path));
-            rows.extend(hidden.map(|path| {
-                [
-                    "hidden".into(),
-                    self.short(&path),
-                    self.why_hidden(&path)
-                        .unwrap_or_else(|| "the host may yet put something hidden in it".into()),
-                ]
-            }));
-        }
+        let rows = self.visible_paths().into_iter();
+        let rows = rows.map(|(access, path, origin)| [access.into(), self.short(&path), origin]);
         let mut text = String::new();
-        write_table(&mut text, "files", rows);
+        write_table(&mut text, "files", rows.collect());
         text
     }
 
+    /// Each with its kind of access, and the reason for it.
+    fn visible_paths(&self) -> Vec<(&str, PathBuf, String)> {
+        let mut rows = Vec::new();
+        for grant in &self.files {
+            rows.push((
+                grant.access.label(),
+                grant.inside.clone(),
+                grant.origin.to_string(),
+            ));
+            for path in grant.hidden.iter().map(|path| grant.inside.join(path)) {
+                let reason = (self.why_hidden(&path))
+                    .unwrap_or_else(|| "the host may yet put something hidden in it".into());
+                rows.push(("hidden", path, reason));
+            }
+        }
+        rows
+    }
+
     /// Takes a path, a host or a program. `notes.txt` could be any, and is a path if there is such a file.
-    pub fn explain(&self, subject: &Path) -> Result<String> {
+    pub fn explain(&self, subject: &Path) -> Result<Vec<Explanation>> {
         let anchors = Anchors {
             home: &self.home,
             base: &self.cwd,
@@ -69,11 +108,10 @@ impl Policy {
         let path = anchors.expand(subject).map_err(Error::usage)?;
         let text = subject.to_str().unwrap_or_default();
         let is_url = text.contains("://");
-        let as_program = self.explain_program(text, &path);
-        if !as_program.is_empty() && !is_url {
+        if let Some(as_program) = self.explain_program(text, &path).filter(|_| !is_url) {
             return Ok(match path.symlink_metadata() {
-                Ok(_) => self.explain_path(&path) + &as_program,
-                Err(_) => as_program,
+                Ok(_) => vec![self.explain_path(&path), as_program],
+                Err(_) => vec![as_program],
             });
         }
         let may_be_host = !text.contains('/') && (text.contains(['.', ':']) || text == "localhost");
@@ -88,23 +126,23 @@ impl Policy {
             ) {
                 (Ok(rule), Ok((host, _))) => {
                     let port = rule.granted_ports().last().copied().unwrap_or_default();
-                    return Ok(self.explain_host(&Target { host, port }));
+                    return Ok(vec![self.explain_host(&Target { host, port })]);
                 }
                 (Err(error), _) if is_url => return Err(error),
                 _ => {}
             }
         }
-        Ok(self.explain_path(&path))
+        Ok(vec![self.explain_path(&path)])
     }
 
-    /// Empty if no rule names it. `text` may go on with arguments.
-    fn explain_program(&self, text: &str, path: &Path) -> String {
+    /// `None` if no rule names it. `text` may go on with arguments.
+    fn explain_program(&self, text: &str, path: &Path) -> Option<Explanation> {
         let name = text.split(' ').next().unwrap_or_default();
         let is_it = |program: &String| match program.contains('/') {
             true => Path::new(program) == path || Path::new(program).ends_with(name),
             false => Path::new(name).ends_with(program),
         };
-        let (mut is_denied, mut cited) = (false, String::new());
+        let (mut is_denied, mut reasons) = (false, Vec::new());
         for rule in self.rules.iter().filter(|_| !name.is_empty()) {
             match &rule.setting {
                 Setting::DenyExec(program) if is_it(program) => is_denied = true,
@@ -112,16 +150,20 @@ impl Policy {
                     if words.first().is_some_and(is_it) => {}
                 _ => continue,
             }
-            let _ = writeln!(cited, "  {}", self.cite(rule));
+            reasons.push(self.cite(rule));
         }
-        match (is_denied, cited.is_empty()) {
-            (_, true) => cited,
-            (true, _) => format!("{}: denied as a program\n{cited}", show(name)),
-            _ => format!("{}: a program with rules on its uses\n{cited}", show(name)),
-        }
+        (!reasons.is_empty()).then(|| Explanation {
+            kind: "program",
+            subject: show(name),
+            verdict: match is_denied {
+                true => "denied as a program",
+                false => "a program with rules on its uses",
+            },
+            reasons,
+        })
     }
 
-    fn explain_path(&self, written: &Path) -> String {
+    fn explain_path(&self, written: &Path) -> Explanation {
         let found = self.resolver().follow(written);
         let path = found.as_ref().map_or(written, |found| &found.path);
         let mut name = self.short(written);
@@ -157,13 +199,15 @@ impl Policy {
             },
         };
         let grants_it = |setting: &Setting| matches!(setting, Setting::Path(_, granted) if path.starts_with(granted));
-        format!(
-            "{name}: {verdict}\n  {reason}\n{}",
-            self.withheld_rule(grants_it)
-        )
+        Explanation {
+            kind: "path",
+            subject: name,
+            verdict,
+            reasons: self.with_withheld(reason, grants_it),
+        }
     }
 
-    fn explain_host(&self, target: &Target) -> String {
+    fn explain_host(&self, target: &Target) -> Explanation {
         let is_local = target.rule().is_loopback();
         let denies =
             |rule: &&Rule| matches!(&rule.setting, Setting::DenyHost(it) if it.covers(target));
@@ -217,20 +261,20 @@ impl Policy {
                 ),
             )
         };
-        format!(
-            "{target}: {verdict}\n  {reason}\n{}",
-            self.withheld_rule(grants)
-        )
+        Explanation {
+            kind: "host",
+            subject: target.to_string(),
+            verdict,
+            reasons: self.with_withheld(reason, grants),
+        }
     }
 
-    fn withheld_rule(&self, test: impl Fn(&Setting) -> bool) -> String {
+    /// `reason`, and any untrusted rule that would change the verdict.
+    fn with_withheld(&self, reason: String, test: impl Fn(&Setting) -> bool) -> Vec<String> {
         let rule = self.withheld.iter().find(|rule| test(&rule.setting));
-        rule.map_or_else(String::new, |rule| {
-            format!(
-                "  not in force until `safebox trust`: {}\n",
-                self.cite(rule)
-            )
-        })
+        let withheld =
+            rule.map(|rule| format!("not in force until `safebox trust`: {}", self.cite(rule)));
+        [reason].into_iter().chain(withheld).collect()
     }
 
     fn hiding_rule(&self, path: &Path) -> Option<&Rule> {

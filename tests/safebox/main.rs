@@ -16,6 +16,7 @@ mod machine;
 mod manual;
 mod net;
 mod policy;
+mod results;
 mod review;
 mod run;
 mod steps;

@@ -74,7 +74,7 @@ impl Revert {
             if !invocation.is_about_own_run() {
                 changes::gain_access();
             }
-            return rewind(invocation, checkpoint, &[]);
+            return rewind(invocation, checkpoint, &[], self.json);
         }
         let Some(staged) = invocation.find_box()? else {
             return match self.paths.first() {

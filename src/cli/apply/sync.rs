@@ -87,13 +87,12 @@ impl Sync {
                 json!({"path": path.to_string_lossy(), "conflict": left.is_conflict, "reason": left.reason})
             });
             let object = json!({
-                "version": 1,
                 "files": summary.files,
                 "git": summary.has_git_state,
                 "left": left.collect::<Vec<_>>(),
                 "unlisted": summary.unlisted,
             });
-            output::print(&format!("{object}\n"))?;
+            output::object(object)?;
             return Ok(status);
         }
         ui.say(match (summary.files, summary.has_git_state) {

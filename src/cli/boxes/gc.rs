@@ -2,7 +2,9 @@
 
 use std::io::ErrorKind;
 
-use crate::cli::{Invocation, Status, kept};
+use serde_json::json;
+
+use crate::cli::{Invocation, Status, kept, output};
 use crate::common::error::Result;
 use crate::common::text::{count, show, size};
 use crate::overlay::{self, StagedBox};
@@ -16,6 +18,9 @@ pub struct Arguments {
     /// Remove what runs installed, and all of deleted projects, without asking
     #[arg(short, long)]
     yes: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Arguments {
@@ -63,6 +68,13 @@ impl Arguments {
         let (records, bytes) = changes::gc(dirs)?;
         let steps = changes::steps::gc(dirs);
         let bases = changes::collect_all_contents(dirs);
+        if self.json {
+            return output::object(json!({
+                "boxes": boxes, "leftovers": leftovers, "installations": projects,
+                "container_stores": images, "steps": steps, "undo_records": records,
+                "bytes": installed + bytes + bases,
+            }));
+        }
         let removed = [
             (boxes > 0).then(|| count(boxes, "box")),
             (leftovers > 0).then(|| count(leftovers, "leftover")),

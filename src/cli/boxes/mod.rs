@@ -13,7 +13,7 @@ pub enum Command {
     /// List every box, with its project, size and age
     List(list::Arguments),
     /// Move the box from memory to disk, where it outlasts a reboot
-    Save,
+    Save(save::Arguments),
     /// Remove what crashed runs and deleted projects left, and the undo records
     Gc(gc::Arguments),
 }
@@ -26,7 +26,7 @@ impl Command {
         }
         match self {
             Self::List(arguments) => arguments.run(invocation),
-            Self::Save => save::run(invocation),
+            Self::Save(arguments) => arguments.run(invocation),
             Self::Gc(arguments) => arguments.run(invocation),
         }
     }

@@ -35,7 +35,9 @@ impl Arguments {
             return review::print_no_changes(ui).map(|()| Status::Done);
         }
         match review::choose(&plan, &scope, filled_store, invocation, ui)? {
-            Some(Choice::Rewind(step)) => steps::rewind(invocation, &StepName::of(step).0, &[]),
+            Some(Choice::Rewind(step)) => {
+                steps::rewind(invocation, &StepName::of(step).0, &[], false)
+            }
             Some(Choice::Commit(verdict)) => carry_out(&verdict, &plan, invocation),
             None => {
                 ui.say("nothing was committed");

@@ -3,9 +3,11 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use serde_json::{Value, json};
+
 use super::{print, project_of};
-use crate::cli::Invocation;
 use crate::cli::flags::Flags;
+use crate::cli::{Invocation, output};
 use crate::common::error::{Error, Result};
 use crate::common::text::{count, show};
 use crate::policy::file::{self, Role, Source};
@@ -31,6 +33,9 @@ pub enum Command {
         /// A .safebox.toml, a config.toml, a profile, or a file for `--policy`
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
+        /// Print the result as JSON
+        #[arg(long)]
+        json: bool,
         #[command(flatten)]
         flags: Box<Flags>,
     },
@@ -49,6 +54,9 @@ pub struct RunArguments {
     /// The command that would run, which chooses the profile
     #[arg(value_name = "CMD", last = true)]
     command: Vec<OsString>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -56,15 +64,34 @@ pub struct RunArguments {
 impl Command {
     pub fn run(self, invocation: &Invocation) -> Result<()> {
         match self {
+            Self::Show(run) if run.json => {
+                output::object(run.load(invocation)?.to_json()).map(drop)
+            }
             Self::Show(run) => {
                 let policy = run.load(invocation)?;
                 print(&(policy.describe() + &policy.describe_files()))
             }
-            Self::Explain { subject, run } => print(&run.load(invocation)?.explain(&subject)?),
-            Self::Check { files, flags } if files.is_empty() => check_all(*flags, invocation),
-            Self::Check { files, .. } => files
-                .iter()
-                .try_for_each(|path| check_file(path, invocation)),
+            Self::Explain { subject, run } => {
+                let is_json = run.json;
+                let found = run.load(invocation)?.explain(&subject)?;
+                match is_json {
+                    true => output::object(json!({"explanations": found})).map(drop),
+                    false => print(&found.iter().map(ToString::to_string).collect::<String>()),
+                }
+            }
+            Self::Check { files, json, flags } => {
+                let mut check = Check {
+                    invocation,
+                    entries: json.then(Vec::new),
+                };
+                match files.is_empty() {
+                    true => check.all(*flags)?,
+                    false => files.iter().try_for_each(|path| check.file(path))?,
+                }
+                check
+                    .entries
+                    .map_or(Ok(()), |files| output::json("files", files).map(drop))
+            }
         }
     }
 }
@@ -85,67 +112,85 @@ impl RunArguments {
     }
 }
 
-fn check_file(path: &Path, invocation: &Invocation) -> Result<()> {
-    let source = Source::read(path)?
-        .ok_or_else(|| Error::new(format!("cannot read {}: it does not exist", show(path))))?;
-    let absolute = invocation.cwd.join(path);
-    let role = match absolute.parent() {
-        _ if path.ends_with(PROJECT_FILE) => Role::Rules,
-        Some(directory) if directory.ends_with("profiles") => Role::Profile,
-        _ if path.ends_with("config.toml") => Role::Config,
-        _ => Role::Rules,
-    };
-    if path.parent().is_some_and(|it| it.ends_with("toolchains")) {
-        file::parse_toolchain(&source)?;
-        return print(&format!("ok  {}\n", show(path)));
-    }
-    let anchors = Anchors {
-        home: &invocation.dirs.home,
-        base: &project_of(invocation)?,
-    };
-    let rules = file::parse(&source, role, anchors)?.rules;
-    print(&format!(
-        "ok  {}: {}\n",
-        show(path),
-        count(rules.len(), "rule")
-    ))
+struct Check<'a> {
+    invocation: &'a Invocation,
+    /// For JSON. Text is printed as each file passes.
+    entries: Option<Vec<Value>>,
 }
 
-fn check_all(flags: Flags, invocation: &Invocation) -> Result<()> {
-    let dirs = &invocation.dirs;
-    let project = project_of(invocation)?;
-    let config = policy::config_file(dirs);
-    if config.exists() {
-        check_file(&config, invocation)?;
+impl Check<'_> {
+    fn passed(&mut self, path: &Path, rules: Option<usize>, trust: Option<&str>) -> Result<()> {
+        if let Some(entries) = &mut self.entries {
+            let trusted = trust.map(|it| it == "trusted");
+            entries
+                .push(json!({"path": path.to_string_lossy(), "rules": rules, "trusted": trusted}));
+            return Ok(());
+        }
+        let rules = rules.map_or_else(String::new, |rules| format!(": {}", count(rules, "rule")));
+        let trust = trust.map_or_else(String::new, |trust| format!(", {trust}"));
+        print(&format!("ok  {}{rules}{trust}\n", show(path)))
     }
-    for name in Profile::names(dirs) {
-        if let Some(path) = Profile::named(&name, dirs, &project)?
-            .sources
-            .last()
-            .and_then(Source::path)
-        {
-            print(&format!("ok  {}\n", show(path)))?;
+
+    fn file(&mut self, path: &Path) -> Result<()> {
+        let invocation = self.invocation;
+        let source = Source::read(path)?
+            .ok_or_else(|| Error::new(format!("cannot read {}: it does not exist", show(path))))?;
+        let absolute = invocation.cwd.join(path);
+        let role = match absolute.parent() {
+            _ if path.ends_with(PROJECT_FILE) => Role::Rules,
+            Some(directory) if directory.ends_with("profiles") => Role::Profile,
+            _ if path.ends_with("config.toml") => Role::Config,
+            _ => Role::Rules,
+        };
+        if path.parent().is_some_and(|it| it.ends_with("toolchains")) {
+            file::parse_toolchain(&source)?;
+            return self.passed(path, None, None);
+        }
+        let anchors = Anchors {
+            home: &invocation.dirs.home,
+            base: &project_of(invocation)?,
+        };
+        let rules = file::parse(&source, role, anchors)?.rules;
+        self.passed(path, Some(rules.len()), None)
+    }
+
+    fn all(&mut self, flags: Flags) -> Result<()> {
+        let invocation = self.invocation;
+        let dirs = &invocation.dirs;
+        let project = project_of(invocation)?;
+        let config = policy::config_file(dirs);
+        if config.exists() {
+            self.file(&config)?;
+        }
+        for name in Profile::names(dirs) {
+            if let Some(path) = Profile::named(&name, dirs, &project)?
+                .sources
+                .last()
+                .and_then(Source::path)
+            {
+                self.passed(path, None, None)?;
+            }
+        }
+        for path in policy::toolchain_files(dirs) {
+            self.file(&path)?;
+        }
+        for file in ProjectFile::all_of(&mut View::new(dirs, &project))? {
+            let trust = match file.trust(dirs)? {
+                Trust::Trusted => "trusted",
+                Trust::Changed => "changed since it was trusted",
+                Trust::Unknown => "not trusted",
+            };
+            self.passed(&file.path, Some(file.rules.len()), Some(trust))?;
+        }
+        RunArguments {
+            command: Vec::new(),
+            json: false,
+            flags,
+        }
+        .load(invocation)?;
+        match self.entries {
+            Some(_) => Ok(()),
+            None => print("ok  the policy of a run here\n"),
         }
     }
-    for path in policy::toolchain_files(dirs) {
-        check_file(&path, invocation)?;
-    }
-    for file in ProjectFile::all_of(&mut View::new(dirs, &project))? {
-        let trust = match file.trust(dirs)? {
-            Trust::Trusted => "trusted",
-            Trust::Changed => "changed since it was trusted",
-            Trust::Unknown => "not trusted",
-        };
-        print(&format!(
-            "ok  {}: {}, {trust}\n",
-            show(&file.path),
-            count(file.rules.len(), "rule")
-        ))?;
-    }
-    RunArguments {
-        command: Vec::new(),
-        flags,
-    }
-    .load(invocation)?;
-    print("ok  the policy of a run here\n")
 }

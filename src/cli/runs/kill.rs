@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use serde_json::json;
+
 use super::live::{LiveRun, none_is_live};
-use crate::cli::{Invocation, Status};
+use crate::cli::{Invocation, Status, output};
 use crate::common::error::{Error, Result};
 use crate::control::Request;
 
@@ -23,6 +25,9 @@ pub struct Arguments {
     /// End the runs of every box and project
     #[arg(long, conflicts_with = "ids")]
     all: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Arguments {
@@ -58,6 +63,12 @@ impl Arguments {
                 "ended run {}: {:.200}",
                 run.record.id, run.record.command
             ));
+        }
+        if self.json {
+            let ended = runs
+                .iter()
+                .map(|run| json!({"id": run.record.id, "box": run.box_name}));
+            return output::json("runs", ended.collect());
         }
         Ok(Status::Done)
     }

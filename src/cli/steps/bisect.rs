@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use serde_json::json;
+
 use super::log::describe;
 use super::wrong_reply;
 use crate::changes::steps::{self, Answer, Query};
@@ -28,6 +30,9 @@ pub struct Bisect {
     /// Start from this step, at which the command passes [default: before the first]
     #[arg(long, value_name = "STEP")]
     good: Option<u64>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -76,6 +81,11 @@ impl Bisect {
         let place = found?;
         removed?;
         let (step, flag) = (&steps[place - 1], invocation.box_name.flag());
+        if self.json {
+            return output::object(
+                json!({"step": step.id, "label": step.label.text, "good": ids[place - 1]}),
+            );
+        }
         output::print(&format!(
             "step {} is the first that fails: {}\n",
             step.id,

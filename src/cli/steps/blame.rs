@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::PathBuf;
 
+use serde_json::json;
+
 use crate::changes::{self, steps};
 use crate::cli::{Invocation, Status, output};
 use crate::common::error::Result;
@@ -15,6 +17,9 @@ use crate::common::text::escape;
 )]
 pub struct Blame {
     path: PathBuf,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Blame {
@@ -25,6 +30,14 @@ impl Blame {
             &contents,
             &changes::locate(&project, &invocation.cwd, &self.path),
         )?;
+        if self.json {
+            let lines = lines.iter().map(|line| {
+                let text =
+                    String::from_utf8_lossy(line.text.strip_suffix(b"\n").unwrap_or(&line.text));
+                json!({"number": line.number, "step": line.step, "text": text})
+            });
+            return output::json("lines", lines.collect());
+        }
         let width = |widest: Option<usize>| widest.unwrap_or(0).to_string().len();
         let steps: BTreeSet<_> = lines.iter().map(|line| line.step).collect();
         let (left, right) = (

@@ -1,8 +1,8 @@
 //! `safebox fork`
 
-use super::rewind::list_left;
+use super::rewind::{as_json, list_left};
 use crate::changes::steps::{self, StepName};
-use crate::cli::{Invocation, Status};
+use crate::cli::{Invocation, Status, output};
 use crate::common::error::{Error, Result};
 use crate::overlay::BoxName;
 
@@ -14,6 +14,9 @@ pub struct Fork {
     /// Start from this step or checkpoint, and not from the box as it is
     #[arg(long, value_name = "STEP")]
     at: Option<BoxName>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Fork {
@@ -25,6 +28,11 @@ impl Fork {
         let source = invocation.box_with_steps()?;
         let project = source.project().to_owned();
         let rewound = steps::fork(dirs, source, name, self.at.map(StepName).as_ref(), ui)?;
+        if self.json {
+            let mut fields = as_json(&rewound, &project);
+            fields["box"] = name.as_str().into();
+            return output::object(fields);
+        }
         ui.say(format!("made box {name} from step {}", rewound.to));
         list_left(&rewound, &project, ui);
         ui.hint(format!(

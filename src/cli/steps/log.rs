@@ -136,10 +136,10 @@ fn lines(steps: &[StepSummary], events: Events, live: &[String], own: &BoxName) 
                 )
             }
         };
-        let step = place.map(|place| steps.remove(place).id);
+        let step = place.map(|place| steps.remove(place));
         lines.push(Line {
-            time,
-            step,
+            time: step.map_or(time, |step| step.time),
+            step: step.map(|step| step.id),
             kind,
             detail,
         });

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::{Value, json};
+
 use super::{name_in, wrong_reply};
 use crate::changes;
 use crate::changes::steps::{self, Cause, Label, RewindRequest, Rewound, StepName};
 use crate::cli::runs::LiveRun;
 use crate::cli::ui::Ui;
-use crate::cli::{Invocation, Status};
+use crate::cli::{Invocation, Status, output};
 use crate::common::error::{Error, Result};
 use crate::common::text::count;
 use crate::control;
@@ -30,15 +32,23 @@ pub struct Rewind {
     /// Only what is at or beneath these paths
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Rewind {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
-        rewind(invocation, &self.step, &self.paths)
+        rewind(invocation, &self.step, &self.paths, self.json)
     }
 }
 
-pub fn rewind(invocation: &Invocation, step: &BoxName, paths: &[PathBuf]) -> Result<Status> {
+pub fn rewind(
+    invocation: &Invocation,
+    step: &BoxName,
+    paths: &[PathBuf],
+    is_json: bool,
+) -> Result<Status> {
     let Invocation {
         ui, cwd, box_name, ..
     } = invocation;
@@ -58,7 +68,13 @@ pub fn rewind(invocation: &Invocation, step: &BoxName, paths: &[PathBuf]) -> Res
         let mut staged = invocation.box_with_steps()?;
         changes::recover_box(&invocation.dirs, &mut staged, ui)?;
         if changes::is_copied_checkpoint(&staged, step) {
-            return to_copy(&staged, step, paths, ui);
+            to_copy(&staged, step, paths, ui)?;
+            return match is_json {
+                true => output::object(
+                    json!({"step": null, "files": null, "git": null, "left": [], "unlisted": 0, "previous": null}),
+                ),
+                false => Ok(Status::Done),
+            };
         }
         let project = staged.project().to_owned();
         let rewound = of_box(staged, request(&project))?;
@@ -81,6 +97,11 @@ pub fn rewind(invocation: &Invocation, step: &BoxName, paths: &[PathBuf]) -> Res
             box_name.flag(),
             rewound.from
         ));
+    }
+    if is_json {
+        let mut fields = as_json(&rewound, &project);
+        fields["previous"] = rewound.from.into();
+        output::object(fields)?;
     }
     Ok(match rewound.left.iter().all(|left| left.is_ignored) {
         true => Status::Done,
@@ -134,4 +155,16 @@ pub fn list_left(rewound: &Rewound, project: &Path, ui: &Ui) {
     if rewound.unlisted > 0 {
         ui.say(format!("  and {} more", rewound.unlisted));
     }
+}
+
+pub fn as_json(rewound: &Rewound, project: &Path) -> Value {
+    let left = rewound.left.iter().map(|left| {
+        let path = Path::new(&left.path);
+        let path = path.strip_prefix(project).unwrap_or(path).to_string_lossy();
+        json!({"path": path, "reason": left.reason, "ignored": left.is_ignored})
+    });
+    json!({
+        "step": rewound.to, "files": rewound.files, "git": rewound.has_git_state,
+        "left": left.collect::<Vec<_>>(), "unlisted": rewound.unlisted,
+    })
 }
