@@ -5,6 +5,7 @@
 //! path that the box has changed.
 
 pub mod base_index;
+mod pack;
 pub mod runs;
 pub mod snapshot;
 pub mod stale_ref;

@@ -3,6 +3,7 @@
 //! ```text
 //! STATE/contents/PROJECT/v1/    private to the user; readers and writers share its lock
 //!     AB/CDEF…                  one file's contents
+//!     packs/                    those of many small files, from a large step
 //!     usage                     the bytes in use now, and after the last collection
 //!     stat-cache                the hashes of the host's files, by their `stat` data
 //! ```
@@ -10,7 +11,7 @@
 //! Nothing here is synced to disk, and everything is checked as it is read. What is lost makes a
 //! conflict of a merge, and the next scan stores it again.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
@@ -19,18 +20,22 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use super::pack::Hash;
+use super::pack::{Batch, Pack};
 use crate::changes::format;
 use crate::changes::limits::{DISK_RESERVE, STORE_BYTES};
 use crate::common::dirs::create_private;
 use crate::common::error::OrLog;
 use crate::common::tree::free_space;
 
-pub type Hash = [u8; 32];
-
 /// The smallest unit that a file takes on disk.
 const BLOCK: u64 = 4096;
 /// Growth below this is not worth a collection.
 const SLACK: u64 = 64 << 20;
+/// In a batch, the contents that follow this many go to packs, unless they are larger than this.
+const LOOSE_IN_BATCH: usize = 100;
+const LARGEST_PACKED: usize = 64 << 10;
+const PACKS: &str = "packs";
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Usage {
@@ -43,6 +48,10 @@ pub struct ContentStore {
     /// The shared lock, which keeps a collection away, and the bytes that may still be added.
     writing: OnceCell<Option<(File, Cell<u64>)>>,
     added: Cell<u64>,
+    /// While there is a batch: how many contents it has brought, and those not yet written.
+    batch: RefCell<Option<(usize, Batch)>>,
+    /// Read when something is first missed.
+    packs: RefCell<Option<Vec<Pack>>>,
 }
 
 impl ContentStore {
@@ -52,6 +61,8 @@ impl ContentStore {
             directory: directory.join("v1"),
             writing: OnceCell::new(),
             added: Cell::new(0),
+            batch: RefCell::default(),
+            packs: RefCell::default(),
         }
     }
 
@@ -61,35 +72,79 @@ impl ContentStore {
 
     /// What is stored under `hash`. The caller checks it.
     pub fn get(&self, hash: &Hash) -> Option<Vec<u8>> {
-        fs::read(self.path_of(hash)).or_log("contents are missing from the store")
+        let packed = || self.packs().iter().find_map(|pack| pack.get(hash));
+        let repacked = || {
+            self.packs.take();
+            packed()
+        };
+        (self.in_batch(hash, <[u8]>::to_vec))
+            .or_else(|| fs::read(self.path_of(hash)).ok())
+            .or_else(packed)
+            .or_else(repacked)
+            .ok_or(io::ErrorKind::NotFound)
+            .or_log("contents are missing from the store")
     }
 
     /// Also keeps them from being collected until this is dropped.
     pub fn has(&self, hash: &Hash, size: Option<u64>) -> bool {
-        let is_whole = |found: fs::Metadata| size.map_or(found.len() > 0, |it| it == found.len());
-        self.writing().is_some() && fs::metadata(self.path_of(hash)).is_ok_and(is_whole)
+        let found = || {
+            (self.in_batch(hash, |bytes| bytes.len() as u64))
+                .or_else(|| self.loose_size(hash))
+                .or_else(|| self.packed_size(hash))
+        };
+        let is_whole = |found| size.map_or(found > 0, |size| size == found);
+        self.writing().is_some() && found().is_some_and(is_whole)
     }
 
     /// Says whether the bytes are in the store now. They are not if it is full.
     pub fn put(&self, hash: &Hash, bytes: &[u8]) -> bool {
-        if self.has(hash, Some(bytes.len() as u64)) {
-            return true;
-        }
-        let cost = (bytes.len() as u64).max(1).next_multiple_of(BLOCK);
-        let Some((_, room)) = self.writing().filter(|(_, room)| room.get() >= cost) else {
-            log::debug!("the content store has no room for {} bytes", bytes.len());
+        let Some((_, room)) = self.writing() else {
             return false;
         };
+        let (size, loose) = (Some(bytes.len() as u64), self.loose_size(hash));
+        // A damaged file hides what a pack has, and so must be replaced.
+        let is_packed = loose.is_none() && self.count_in_batch() && bytes.len() <= LARGEST_PACKED;
+        let is_in_pack = || self.in_batch(hash, |_| ()).is_some() || self.packed_size(hash) == size;
+        if loose == size || (is_packed && is_in_pack()) {
+            return true;
+        }
+        let cost = match is_packed {
+            true => Batch::cost_of(bytes) as u64,
+            false => (bytes.len() as u64).max(1).next_multiple_of(BLOCK),
+        };
+        if room.get() < cost {
+            log::debug!("the content store has no room for {} bytes", bytes.len());
+            return false;
+        }
         room.set(room.get() - cost);
         self.added.set(self.added.get() + cost);
-        (self.write(&self.path_of(hash), bytes))
-            .or_log("contents are not stored")
-            .is_some()
+        let written = match is_packed {
+            true => self.add_to_batch(hash, bytes),
+            false => self.write(&self.path_of(hash), bytes),
+        };
+        written.or_log("contents are not stored").is_some()
     }
 
-    /// For contents that proved damaged, so that the next scan replaces them.
+    /// Until `end_batch`, what is put may be known to this value alone.
+    pub fn begin_batch(&self) {
+        self.batch.replace(Some(Default::default()));
+    }
+
+    pub fn end_batch(&self) -> io::Result<()> {
+        match self.batch.take().filter(|(_, batch)| !batch.is_empty()) {
+            Some((_, batch)) => self.write_pack(&batch).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// For contents that proved damaged, so that the next scan replaces them. An empty file hides
+    /// those in a pack.
     pub fn forget(&self, hash: &Hash) {
-        fs::remove_file(self.path_of(hash)).or_log("damaged contents stay in the store");
+        let forgotten = match self.packed_size(hash) {
+            Some(_) => self.write(&self.path_of(hash), b""),
+            None => fs::remove_file(self.path_of(hash)),
+        };
+        forgotten.or_log("damaged contents stay in the store");
     }
 
     pub fn bytes(&self) -> u64 {
@@ -107,10 +162,12 @@ impl ContentStore {
     pub fn collect(&self, needed: impl FnOnce() -> Option<HashSet<Hash>>) -> Option<u64> {
         let lock = File::open(&self.directory).ok()?;
         lock.try_lock().ok()?;
-        let needed: HashSet<_> = needed()?.iter().map(|hash| self.path_of(hash)).collect();
-        let mut bytes = 0;
+        let needed = needed()?;
+        let mut bytes = self.repack(&needed).or_log("the packs stay as they are")?;
+        let needed: HashSet<_> = needed.iter().map(|hash| self.path_of(hash)).collect();
+        let packs = self.directory.join(PACKS);
         let files = walkdir::WalkDir::new(&self.directory).min_depth(2);
-        for file in files.into_iter().flatten() {
+        for file in (files.into_iter().flatten()).filter(|it| !it.path().starts_with(&packs)) {
             if needed.contains(file.path()) {
                 bytes += fs::metadata(file.path()).map_or(0, |it| it.blocks() * 512);
             } else {
@@ -124,6 +181,101 @@ impl ContentStore {
         Some(bytes)
     }
 
+    /// Leaves only `needed` in packs, and returns their size. A new pack is on the disk before an
+    /// old one goes, since steps rely on it after a crash.
+    fn repack(&self, needed: &HashSet<Hash>) -> io::Result<u64> {
+        let (mut batch, mut kept, mut seen) = (Batch::default(), HashSet::new(), HashSet::new());
+        let write = |batch: Batch| {
+            let path = self.write_pack(&batch)?;
+            File::open(&path)?.sync_all()?;
+            File::open(self.directory.join(PACKS))?.sync_all()?;
+            io::Result::Ok(path)
+        };
+        for pack in self.read_packs() {
+            let is_wanted = |hash: &&Hash| needed.contains(*hash) && seen.insert(**hash);
+            let wanted: Vec<_> = pack.hashes().filter(is_wanted).collect();
+            if wanted.len() == pack.hashes().count() {
+                kept.insert(pack.path.clone());
+                continue;
+            }
+            for hash in wanted {
+                batch.add(hash, pack.get(hash).ok_or(io::ErrorKind::UnexpectedEof)?);
+                if batch.is_full() {
+                    kept.insert(write(std::mem::take(&mut batch))?);
+                }
+            }
+        }
+        if !batch.is_empty() {
+            kept.insert(write(batch)?);
+        }
+        let mut bytes = 0;
+        for path in self.pack_files() {
+            match kept.contains(&path) {
+                true => bytes += path.metadata()?.blocks() * 512,
+                false => fs::remove_file(path)?,
+            }
+        }
+        self.packs.take();
+        Ok(bytes)
+    }
+
+    fn in_batch<T>(&self, hash: &Hash, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        self.batch.borrow().as_ref()?.1.get(hash).map(read)
+    }
+
+    /// Counts new contents, and says whether the batch has become large enough for packs.
+    fn count_in_batch(&self) -> bool {
+        self.batch.borrow_mut().as_mut().is_some_and(|(count, _)| {
+            *count += 1;
+            *count > LOOSE_IN_BATCH
+        })
+    }
+
+    fn add_to_batch(&self, hash: &Hash, bytes: &[u8]) -> io::Result<()> {
+        if let Some((_, batch)) = &mut *self.batch.borrow_mut() {
+            if batch.is_full() {
+                self.write_pack(batch)?;
+                *batch = Batch::default();
+            }
+            batch.add(hash, bytes.to_vec());
+        }
+        Ok(())
+    }
+
+    fn write_pack(&self, batch: &Batch) -> io::Result<PathBuf> {
+        let (name, bytes) = batch.encode();
+        let path = self.directory.join(PACKS).join(name);
+        self.write(&path, &bytes)?;
+        if let Some(packs) = &mut *self.packs.borrow_mut() {
+            packs.push(Pack::open(&path)?);
+        }
+        Ok(path)
+    }
+
+    fn pack_files(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let entries = fs::read_dir(self.directory.join(PACKS));
+        entries.into_iter().flatten().flatten().map(|it| it.path())
+    }
+
+    fn read_packs(&self) -> Vec<Pack> {
+        let is_draft = |path: &PathBuf| path.file_name().is_none_or(|name| name.len() != 64);
+        let packs = self.pack_files().filter(|path| !is_draft(path));
+        (packs.filter_map(|path| Pack::open(&path).or_log("a pack is damaged"))).collect()
+    }
+
+    fn packs(&self) -> Ref<'_, [Pack]> {
+        (self.packs.borrow_mut()).get_or_insert_with(|| self.read_packs());
+        Ref::map(self.packs.borrow(), |it| it.as_deref().unwrap_or_default())
+    }
+
+    fn packed_size(&self, hash: &Hash) -> Option<u64> {
+        self.packs().iter().find_map(|pack| pack.find(hash))
+    }
+
+    fn loose_size(&self, hash: &Hash) -> Option<u64> {
+        fs::metadata(self.path_of(hash)).ok().map(|it| it.len())
+    }
+
     fn path_of(&self, hash: &Hash) -> PathBuf {
         let name = blake3::Hash::from_bytes(*hash).to_hex();
         self.directory.join(&name[..2]).join(&name[2..])
@@ -134,6 +286,8 @@ impl ContentStore {
             create_private(&self.directory).or_log("there is no content store")?;
             let lock = File::open(&self.directory).or_log("there is no content store")?;
             lock.lock_shared().or_log("there is no content store")?;
+            // They may have been collected since they were read.
+            self.packs.take();
             let on_disk = free_space(&lock).saturating_sub(DISK_RESERVE);
             let room = STORE_BYTES.saturating_sub(self.usage().bytes).min(on_disk);
             Some((lock, Cell::new(room)))

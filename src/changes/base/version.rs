@@ -106,7 +106,8 @@ impl Version {
         let as_index = is_index(path).then(|| index_digest(bytes)).flatten();
         let digest = as_index.map_or_else(|| Digest::of_bytes(bytes), Digest::Index);
         let version = Self::new(node, Some(digest));
-        if matches!(node.kind, FileKind::File | FileKind::Symlink) && !version.is_stored(contents) {
+        let has_equal_index = as_index.is_some() && version.is_stored(contents);
+        if matches!(node.kind, FileKind::File | FileKind::Symlink) && !has_equal_index {
             contents.store.put(&digest.hash(), bytes);
         }
         version

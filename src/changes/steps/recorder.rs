@@ -71,7 +71,10 @@ impl Recorder {
             self.note_shape(staged)?;
             dirty.is_all = true;
         }
-        let mut found = self.look(dirty, label.is_some())?;
+        self.trees.contents.store.begin_batch();
+        let found = self.look(dirty, label.is_some());
+        (self.trees.contents.store.end_batch()).context("cannot store the files of a step")?;
+        let mut found = found?;
         let is_by_sync = label
             .as_ref()
             .is_some_and(|label| label.cause == Cause::Sync);

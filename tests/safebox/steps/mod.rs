@@ -2,6 +2,7 @@
 
 mod durability;
 mod inside;
+mod large;
 mod looking;
 mod random;
 mod rewinding;
