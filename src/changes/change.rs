@@ -186,7 +186,7 @@ pub struct Change {
     /// The index in `ChangePlan::units` of the unit that this is part of.
     pub unit: Option<usize>,
     /// Set if this is held only because its unit is.
-    pub waits_for: Option<Wait>,
+    pub waits_for: Option<Box<Wait>>,
     pub(in crate::changes) role: Role,
 }
 

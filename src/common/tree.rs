@@ -17,7 +17,7 @@ use super::error::{Context, Result};
 use super::text::show;
 
 /// As many as a whole box may have.
-const MAX_ENTRIES: usize = 400_000;
+const MAX_ENTRIES: usize = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileKind {

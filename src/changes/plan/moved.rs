@@ -9,7 +9,7 @@ use super::scan_upper::UpperScan;
 use crate::changes::base::runs::Runs;
 use crate::changes::base::version::{BaseContents, Version};
 use crate::changes::change::{Change, Conflict};
-use crate::changes::limits::MAX_PATHS;
+use crate::changes::limits::MAX_RECORDED_PATHS;
 use crate::changes::side::Side;
 use crate::changes::three_way::combine;
 use crate::common::tree::{FileKind, Node, Time, Tree};
@@ -88,7 +88,7 @@ pub fn find(
     let mut rules = IgnoreRules::of(host);
     let (mut pending, mut seen) = (vec![PathBuf::new()], 0);
     let mut added: Vec<(Arc<Path>, Side)> = Vec::new();
-    while let Some(directory) = pending.pop().filter(|_| seen < MAX_PATHS) {
+    while let Some(directory) = pending.pop().filter(|_| seen < MAX_RECORDED_PATHS) {
         for name in tree.names(&directory).unwrap_or_default() {
             seen += 1;
             let path = directory.join(&name);

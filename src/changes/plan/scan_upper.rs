@@ -20,7 +20,7 @@ use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
 use crate::changes::upper::is_opaque;
 use crate::common::error::{Context, Error, Result};
-use crate::common::text::{quote, show};
+use crate::common::text::{quote, show, size};
 use crate::common::tree::{FileKind, Node, Time, Tree, names_in, open_directory, parents};
 use crate::overlay::StagedBox;
 
@@ -80,14 +80,16 @@ impl UpperScan {
         };
         let nested = staged.roots().iter();
         let nested = nested.filter_map(|root| root.host.strip_prefix(&host.path).ok());
+        let records = records.unwrap_or_default();
         let mut walk = Walk {
             staged,
             layer: &layer,
             nested_roots: nested.collect(),
             snapshot: &snapshot,
             first_bases: FirstBases::new(&layer, since, (&host, &upper), &snapshot, base_contents),
-            records: records.unwrap_or_default().into_iter().peekable(),
-            items: Vec::new(),
+            // Growing would leave its earlier copies behind in the heap.
+            items: Vec::with_capacity(records.len()),
+            records: records.into_iter().peekable(),
             name_bytes: 0,
             is_news: false,
         };
@@ -359,7 +361,10 @@ impl Walk<'_> {
         } else if length > MAX_PATH_BYTES {
             format!("it has a path of more than {MAX_PATH_BYTES} bytes")
         } else if self.items.len() >= MAX_PATHS || self.name_bytes > MAX_NAME_BYTES {
-            format!("a box can show up to {MAX_PATHS} paths, of 64 MiB in all")
+            format!(
+                "a box can show up to {MAX_PATHS} paths, of {} in all",
+                size(MAX_NAME_BYTES as u64)
+            )
         } else {
             return Ok(());
         };

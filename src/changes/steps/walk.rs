@@ -10,7 +10,7 @@ use super::log::{Delta, Entry, Log};
 use crate::changes::base::base_index::Base;
 use crate::changes::base::stale_write::judge;
 use crate::changes::base::version::Version;
-use crate::changes::limits::{HASHED_SIZE, MAX_DEPTH, MAX_PATHS};
+use crate::changes::limits::{HASHED_SIZE, MAX_DEPTH, MAX_RECORDED_PATHS};
 use crate::changes::side::Side;
 use crate::changes::sync::trees::{OpenRoot, Trees};
 use crate::changes::upper::{SYNC_DRAFT, Seen, is_opaque, look_up};
@@ -104,9 +104,9 @@ impl Walk<'_> {
             return Ok(());
         }
         self.found.paths += 1;
-        if self.found.paths > MAX_PATHS || path.iter().count() > MAX_DEPTH {
+        if self.found.paths > MAX_RECORDED_PATHS || path.iter().count() > MAX_DEPTH {
             return Err(io::Error::other(format!(
-                "the box has more than {MAX_PATHS} paths, or {MAX_DEPTH} nested directories"
+                "the box has more than {MAX_RECORDED_PATHS} paths, or {MAX_DEPTH} nested directories"
             )));
         }
         let own_directory = match seen {

@@ -11,7 +11,7 @@ use super::writer::IdleWriter;
 use crate::changes::base::base_index::Layer;
 use crate::changes::base::stat_cache::StatCache;
 use crate::changes::base::store::ContentStore;
-use crate::changes::limits::MAX_PATHS;
+use crate::changes::limits::MAX_RECORDED_PATHS;
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
 use crate::git::ignored::IgnoreRules;
@@ -77,7 +77,8 @@ pub fn find_changed(staged: &StagedBox, trees: &mut Trees, shown: &[PathBuf]) ->
     scan.save_cache(false);
     if scan.was_cut_short() && !trees.follows {
         let project = show(&trees.project);
-        let problem = format!("{project} has more than {MAX_PATHS} paths to keep as they are");
+        let problem =
+            format!("{project} has more than {MAX_RECORDED_PATHS} paths to keep as they are");
         return Err(
             Error::new(problem).hint("have git ignore its large directories, or use `--follow`")
         );

@@ -11,7 +11,7 @@ use crate::changes::base::snapshot::{Entry, Listing};
 use crate::changes::base::stat_cache::StatCache;
 use crate::changes::base::unscanned::Evidence;
 use crate::changes::base::version::Version;
-use crate::changes::limits::MAX_PATHS;
+use crate::changes::limits::MAX_RECORDED_PATHS;
 use crate::common::error::OrLog;
 use crate::common::tree::{FileKind, Node, SECOND, entries_in, is_top, now};
 use crate::git::ignored::IgnoreRules;
@@ -84,7 +84,7 @@ impl Scan {
 
     /// Whether there were more paths than a base can hold, so that some have none.
     pub fn was_cut_short(&self) -> bool {
-        self.listed > MAX_PATHS
+        self.listed > MAX_RECORDED_PATHS
     }
 
     /// Keeps what was hashed for the project's next scan. `is_whole` if this one is over, and
@@ -137,7 +137,7 @@ impl Scan {
         let limit = if self.is_quick {
             QUICK_LISTING
         } else {
-            MAX_PATHS
+            MAX_RECORDED_PATHS
         };
         let names = entries_in(&opened, limit)?.ok_or(io::ErrorKind::FileTooLarge)?;
         let names: Vec<_> = names.into_iter().map(|(name, _)| name).collect();

@@ -127,7 +127,12 @@ impl<'a> Describer<'a> {
                 Style::Attention,
             )
         };
-        change.waits_for.iter().map(held_with).collect()
+        change
+            .waits_for
+            .as_deref()
+            .map(held_with)
+            .into_iter()
+            .collect()
     }
 
     fn tally(&self, members: &[usize]) -> Vec<Remark> {

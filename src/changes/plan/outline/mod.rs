@@ -51,7 +51,7 @@ impl Outline {
     }
 
     fn resolve(mut scan: UpperScan, base_contents: &BaseContents) -> Self {
-        let mut changes = Vec::new();
+        let mut changes = Vec::with_capacity(scan.items.len());
         let mut git_dirs: Vec<(GitDir, Vec<&Item>)> = Vec::new();
         let top = GitDir::recognise(&scan, &Path::new("").into());
         git_dirs.extend(top.map(|top| (top, Vec::new())));

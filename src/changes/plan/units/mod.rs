@@ -80,7 +80,10 @@ impl ChangePlan {
             for &index in &unit.members {
                 let change = &mut self.changes[index];
                 change.unit = Some(number);
-                change.waits_for = wait.clone().filter(|_| change.held().is_none());
+                change.waits_for = wait
+                    .clone()
+                    .filter(|_| change.held().is_none())
+                    .map(Box::new);
             }
         }
     }
