@@ -51,6 +51,15 @@ struct Arguments {
     global: Global,
 }
 
+/// The same for `run` and `shell` alone, whose start would pay for describing all other commands.
+#[derive(Parser)]
+struct StartArguments {
+    #[command(subcommand)]
+    command: runs::Start,
+    #[command(flatten)]
+    global: Global,
+}
+
 const EXAMPLES: &str = "\
 Examples:
   safebox run -- claude    the project is staged, and the rest is out of reach
@@ -75,6 +84,7 @@ struct Global {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     #[command(flatten)]
     Start(runs::Start),
@@ -205,6 +215,12 @@ pub fn main() -> ExitCode {
 /// the value is required, and is supplied where the parser finds that it is missing.
 fn parse() -> Arguments {
     let mut words: Vec<_> = std::env::args_os().collect();
+    if (words.get(1)).is_some_and(|word| word == "run" || word == "shell")
+        && let Ok(StartArguments { command, global }) = StartArguments::try_parse_from(&words)
+    {
+        let command = Command::Start(command);
+        return Arguments { command, global };
+    }
     let is_choice = |word: &OsString| ColorChoice::from_str(&word.to_string_lossy(), false).is_ok();
     loop {
         let error = match Arguments::try_parse_from(&words) {

@@ -3,14 +3,14 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::thread::UnshareFlags;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::channel::Channel;
+use super::channel::{As, Channel, Fd};
 use super::wait::ready_by;
 use crate::sys;
 
@@ -42,10 +42,16 @@ pub fn start(title: &str, arguments: &[&OsStr]) -> io::Result<Pid> {
     sys::process::reexec(title, arguments, [null.as_fd(); 3], UnshareFlags::empty())
 }
 
-/// Has a helper hold two descriptors until this process is gone, and so be the last to close them.
-pub fn close_after_exit([first, second]: [BorrowedFd<'_>; 2]) -> io::Result<()> {
+/// Has a helper hold descriptors until this process is gone, and so be the last to close them. They
+/// wait in a message that nobody reads.
+pub fn close_after_exit(descriptors: Vec<OwnedFd>) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Unread(#[serde(with = "As::<Vec<Fd>>")] Vec<OwnedFd>);
+
+    let (channel, socket) = Channel::<Unread, ()>::new()?;
+    channel.send(&Unread(descriptors))?;
     let this = pidfd_open(rustix::process::getpid(), PidfdFlags::empty())?;
-    let streams = [this.as_fd(), first, second];
+    let streams = [this.as_fd(), socket.as_fd(), socket.as_fd()];
     sys::process::reexec(LINGER, &[], streams, UnshareFlags::empty()).map(drop)
 }
 

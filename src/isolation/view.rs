@@ -13,9 +13,11 @@ use super::plan::{DEVICES, MountPlan, Source};
 use super::proc;
 use super::scratch::{self, DEVICE, NO_SUID, PLAIN, READ_ONLY, ScratchMounts};
 use super::staging::Staging;
-use super::tree::Place;
+use super::tree::{Place, relative};
+use crate::common::dir::Dir;
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
+use crate::common::tree::split;
 use crate::sys;
 use crate::sys::mount::set_read_only;
 
@@ -49,15 +51,19 @@ impl View {
         };
         view.prepare_for_later_grants(plan)?;
         let mut previous: Option<Place<'_>> = None;
-        for (inside, source) in &plan.steps {
+        let mut gate = gate.map(GateParts::new);
+        // Nothing lies beneath the gate, whose server starts while the rest is built.
+        let is_gate = |(_, source): &(_, &Source)| matches!(source, Source::Gate { .. });
+        let others = plan.steps.iter().filter(|step| !is_gate(step));
+        for (inside, source) in others.chain(plan.steps.iter().filter(is_gate)) {
             let failure = || format!("cannot put {} in the run's view", show(inside));
             let sibling = previous.take().and_then(|place| place.sibling(inside));
             let place = sibling.map_or_else(|| Place::make(&view.root, inside), Ok).with_context(failure).map_err(|error| {
                 error.hint("if an earlier run replaced a directory above it, commit or revert the box first")
             })?;
             let place = previous.insert(place);
-            let mount = match (source, &gate) {
-                (Source::Gate { .. }, Some(gate)) => scratch::clone_part(gate, inside).ok(),
+            let mount = match (source, &mut gate) {
+                (Source::Gate { .. }, Some(gate)) => gate.clone_part(inside).ok(),
                 _ => make_mount(inside, source, staging, scratch)?,
             };
             let Some(mount) = mount else {
@@ -65,7 +71,9 @@ impl View {
                 continue;
             };
             place.attach(&mount).with_context(failure)?;
-            if let Some(rights) = rights_of(source) {
+            // A rule takes a question to the gate, and the directory above has one already.
+            let has_rule = is_gate(&(inside, source)) && top_level(inside) != Some(inside);
+            if let Some(rights) = rights_of(source).filter(|_| !has_rule) {
                 view.rules.allow(&mount, rights)?;
             }
             match source {
@@ -148,6 +156,29 @@ impl View {
         // A pipe or a socket takes no rule, and needs none.
         let _ = self.rules.allow(stream, rights);
         Ok(())
+    }
+}
+
+/// Each name on the way to a part of the gate is a question to its server, so the way is kept.
+struct GateParts<'a> {
+    mount: OwnedFd,
+    last_parent: Option<(&'a Path, OwnedFd)>,
+}
+
+impl<'a> GateParts<'a> {
+    fn new(mount: OwnedFd) -> Self {
+        let last_parent = None;
+        Self { mount, last_parent }
+    }
+
+    fn clone_part(&mut self, path: &'a Path) -> io::Result<OwnedFd> {
+        let (parent, name) = split(path);
+        let directory = match self.last_parent.take().filter(|(last, _)| *last == parent) {
+            Some((_, directory)) => directory,
+            None => Dir::beneath(&self.mount).open(&relative(parent), OFlags::PATH)?,
+        };
+        let (_, directory) = self.last_parent.insert((parent, directory));
+        scratch::clone_part(directory, name.as_ref())
     }
 }
 

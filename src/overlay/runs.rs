@@ -115,6 +115,9 @@ impl StagedBox {
         let file = File::create_new(&path)
             .and_then(|file| file.lock().map(|()| file))
             .with_context(|| format!("cannot create {}", show(&path)))?;
+        // The command may have filled the store by the time that the record is published.
+        let room = record.command.len() as u64 + 2048;
+        let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, room);
         Ok(Claim { record, file, path })
     }
 

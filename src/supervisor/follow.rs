@@ -18,8 +18,8 @@ use crate::isolation::{Exposure, in_mount_namespace};
 use crate::overlay::StagedBox;
 use crate::{changes, overlay};
 
-/// A command that does nothing is over by then.
-pub const DELAY: Duration = Duration::from_millis(5);
+/// A command as short as `git status` is over by then, and pays for no scan and no watch.
+pub const DELAY: Duration = Duration::from_millis(20);
 /// Lets other commands have the box between two steps.
 const PAUSE: Duration = Duration::from_millis(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -78,8 +78,9 @@ pub fn finish(session: &Session) {
     };
     step(session, Some(&Request::default())).or_log("the last sync of the run failed");
     // Closing an inotify instance that has had watches waits for a grace period, of 10 ms or so.
+    let of_steps = super::steps::inotify(session);
     descriptors
-        .and_then(|[host, reads]| helper::close_after_exit([host.as_fd(), reads.as_fd()]))
+        .and_then(|own| helper::close_after_exit(own.into_iter().chain(of_steps).collect()))
         .or_log("the run's end waits for the kernel");
 }
 

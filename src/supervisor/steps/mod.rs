@@ -4,7 +4,7 @@ mod commands;
 pub mod inside;
 mod notices;
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -115,6 +115,12 @@ pub fn start(session: &Arc<Session>, init: Option<Pid>) {
             Ok(())
         });
     }
+}
+
+/// A copy of the instance that hears the run's writes, once there is one.
+pub fn inotify(session: &Session) -> Option<OwnedFd> {
+    let state = lock(&session.stepping.state);
+    state.as_ref()?.watch.fd()?.try_clone_to_owned().ok()
 }
 
 /// For when the run's processes are gone, and before the box is locked. Returns the last step's label.
