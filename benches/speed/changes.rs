@@ -103,6 +103,6 @@ pub fn commit_and_undo(place: &Place) {
 fn wait_for_deletions(project: &Path) {
     sh(
         project,
-        "while ls $SAFEBOX_MEMORY_DIR | grep -q leftover; do sleep 0.05; done",
+        "while ls $SAFEBOX_MEMORY_DIR ~/.local/state/safebox/history 2>&1 | grep -q leftover; do sleep 0.05; done",
     );
 }

@@ -81,7 +81,8 @@ fn choose(names: &[String]) -> Vec<Group> {
 /// Starts again in a throwaway HOME, with both programs where the user can run them.
 fn relaunch(groups: &[String]) -> ExitCode {
     let is_root = rustix::process::geteuid().is_root();
-    let [root, memory] = ["/var/tmp", "/dev/shm"].map(|base| {
+    let disk = std::env::var("TMPDIR").unwrap_or("/var/tmp".into());
+    let [root, memory] = [&*disk, "/dev/shm"].map(|base| {
         let directory = tempfile::Builder::new()
             .prefix("safebox-bench-")
             .tempdir_in(base)

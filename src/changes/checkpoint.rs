@@ -74,7 +74,7 @@ pub fn revert_to(staged: &StagedBox, name: &BoxName) -> Result<()> {
     let draft = draft(staged)?;
     let failure = || format!("cannot revert to checkpoint {name}");
     for layer in &saved {
-        copy_tree(&layer.root.upper, &draft.join(layer.root.key()))
+        copy_tree(&layer.root.upper, &draft.join(layer.root.key()), &())
             .inspect_err(|_| drop(remove_tree(&draft)))
             .with_context(failure)?;
     }

@@ -13,9 +13,11 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::limits::{HASHED_SIZE, MAX_DEPTH};
+use crate::common::report::Progress;
 use crate::common::tree::{FileKind, Node, SECOND, Time, names_in, open_directory};
 
 pub const CHUNK: usize = 128 << 10;
+const SMALL: usize = 16 << 10;
 
 /// Where data next occurs at or after `offset`, or `size` if only a hole is left.
 pub fn next_data(file: &File, offset: u64, size: u64) -> io::Result<u64> {
@@ -56,6 +58,13 @@ pub fn copy_and_hash(from: &File, mut to: &File, size: u64) -> io::Result<Option
 
 /// `io::copy` has the kernel move the bytes, by `copy_file_range` where it can.
 pub fn copy_data(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
+    // Looking for holes would take more calls than copying does.
+    if size <= SMALL as u64 {
+        let bytes = &mut [0; SMALL][..size as usize];
+        if from.read_exact_at(bytes, 0).is_ok() {
+            return to.write_all_at(bytes, 0);
+        }
+    }
     let mut offset = next_data(from, 0, size)?;
     while offset < size {
         let end = match rustix::fs::seek(from, SeekFrom::Hole(offset)) {
@@ -168,11 +177,11 @@ fn open_both(from: Place, to: Place, node: &Node) -> io::Result<Option<(OwnedFd,
 
 /// Copies a box's tree to a path that does not exist yet, whiteouts and opaque marks included.
 /// What a live run removes meanwhile is left out.
-pub fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    copy_beneath((CWD, from.as_os_str()), (CWD, to.as_os_str()), 0)
+pub fn copy_tree(from: &Path, to: &Path, progress: &dyn Progress) -> io::Result<()> {
+    copy_beneath((CWD, from.as_os_str()), (CWD, to.as_os_str()), 0, progress)
 }
 
-fn copy_beneath(from: Place, to: Place, depth: usize) -> io::Result<()> {
+fn copy_beneath(from: Place, to: Place, depth: usize, progress: &dyn Progress) -> io::Result<()> {
     // The box's own directories come on top of a run's.
     if depth > MAX_DEPTH + 8 {
         let problem = format!("it has more than {MAX_DEPTH} nested directories");
@@ -185,11 +194,17 @@ fn copy_beneath(from: Place, to: Place, depth: usize) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound && depth > 0 => return Ok(()),
         other => other?,
     }
+    progress.advance(1);
     let Some((source, copy)) = open_both(from, to, &node)? else {
         return Ok(());
     };
     for name in names_in(&source)? {
-        copy_beneath((source.as_fd(), &name), (copy.as_fd(), &name), depth + 1)?;
+        copy_beneath(
+            (source.as_fd(), &name),
+            (copy.as_fd(), &name),
+            depth + 1,
+            progress,
+        )?;
     }
     set_mtime(to, node.mtime)
 }

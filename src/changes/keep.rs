@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use super::copy::copy_tree;
 use crate::common::dirs;
 use crate::common::error::{Context, Result};
+use crate::common::report::Reporter;
 use crate::common::text::show;
 use crate::common::tree::{Node, names_in, now, open_directory};
 use crate::overlay::{StagedBox, remove_tree};
@@ -20,14 +21,14 @@ use crate::sys::link_to;
 const OPAQUE: &str = "user.overlay.opaque";
 
 /// Afterwards no revert drops them. A live run goes on with the box's own, so those stay too.
-pub fn keep_installs(staged: &StagedBox) -> Result<()> {
+pub fn keep_installs(staged: &StagedBox, reporter: &dyn Reporter) -> Result<()> {
     let is_live = staged.is_live();
     for cache in staged.filled_caches() {
         staged.kept().create()?;
         dirs::create_private(&cache.kept)?;
         let kept = cache
             .pass_name_on()
-            .and_then(|()| merge_copy(&cache.upper, &cache.kept, Replaced::Removed));
+            .and_then(|()| merge_copy(&cache.upper, &cache.kept, Replaced::Removed, reporter));
         kept.with_context(|| format!("cannot keep what runs installed in {}", show(&cache.kept)))
             .map_err(|error| error.hint("free some disk space; it is still in the box"))?;
         if !is_live {
@@ -48,7 +49,12 @@ pub enum Replaced {
 
 /// Lays a copy of `from` over `to`, as an overlay would show them. The copy is whole before any
 /// of it moves.
-pub fn merge_copy(from: &Path, to: &Path, replaced: Replaced) -> io::Result<()> {
+pub fn merge_copy(
+    from: &Path,
+    to: &Path,
+    replaced: Replaced,
+    reporter: &dyn Reporter,
+) -> io::Result<()> {
     let (parent, name) = to
         .parent()
         .zip(to.file_name())
@@ -59,8 +65,9 @@ pub fn merge_copy(from: &Path, to: &Path, replaced: Replaced) -> io::Result<()> 
     let draft = OsStr::new(".safebox-draft");
     let path = Path::new(&link_to(&parent)).join(draft);
     remove_tree(&path)?;
-    let merged =
-        copy_tree(from, &path).and_then(|()| merge(&parent, draft, &parent, name, replaced));
+    let progress = reporter.progress("keeping installs", None);
+    let merged = copy_tree(from, &path, &*progress)
+        .and_then(|()| merge(&parent, draft, &parent, name, replaced));
     remove_tree(&path).and(merged)
 }
 

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::fs::{AtFlags, RenameFlags, XattrFlags};
 
@@ -28,9 +29,14 @@ pub struct Editor<'a> {
     upper: Arc<Tree>,
     /// Holds what is being built and what has been removed, under numbers.
     scratch: (PathBuf, OwnedFd),
-    names_used: usize,
+    names_used: AtomicUsize,
     exposed: BTreeSet<PathBuf>,
+    /// The directory of the upper in which something was last put.
+    last_parent: Option<(PathBuf, OwnedFd)>,
 }
+
+/// Made in the scratch directory, and not yet in its place.
+pub struct Draft(OsString);
 
 impl<'a> Editor<'a> {
     pub fn open(staged: &'a StagedBox, layer: &'a Layer) -> Result<Self> {
@@ -45,8 +51,9 @@ impl<'a> Editor<'a> {
             host: Tree::open_or_empty(&layer.root.host)?,
             upper: Tree::open(&layer.root.upper)?,
             scratch: (path, scratch.into()),
-            names_used: 0,
+            names_used: AtomicUsize::new(0),
             exposed: BTreeSet::new(),
+            last_parent: None,
         })
     }
 
@@ -125,6 +132,23 @@ impl<'a> Editor<'a> {
         self.put(path, |to| copy_entry(from, to, node))
     }
 
+    /// The first half of `put_copy`, which several threads may do at once.
+    pub fn draft_copy(&self, path: &Path, from: Place, node: &Node) -> Result<Draft> {
+        self.draft(path, |to| copy_entry(from, to, node))
+    }
+
+    pub fn put_draft(&mut self, path: &Path, Draft(draft): Draft) -> Result<()> {
+        let (parent, name) = split(path);
+        let directory = match self.last_parent.take().filter(|(last, _)| last == parent) {
+            Some((_, directory)) => Ok(directory),
+            None => self.open_up(parent),
+        };
+        let directory = directory.with_context(|| self.cannot(path))?;
+        (self.install(&draft, &directory, name)).with_context(|| self.cannot(path))?;
+        self.last_parent = Some((parent.to_owned(), directory));
+        Ok(())
+    }
+
     pub fn put_side(&mut self, path: &Path, side: &Side, mtime: Time) -> Result<()> {
         self.put(path, |to| side.create_at(to, mtime))
     }
@@ -138,15 +162,18 @@ impl<'a> Editor<'a> {
     }
 
     fn put(&mut self, path: &Path, make: impl FnOnce(Place) -> io::Result<()>) -> Result<()> {
-        let (parent, name) = split(path);
-        let draft = self.fresh_name();
-        make((self.scratch.1.as_fd(), &draft))
-            .and_then(|()| self.open_up(parent))
-            .and_then(|parent| self.install(&draft, &parent, name))
-            .with_context(|| self.cannot(path))
+        let draft = self.draft(path, make)?;
+        self.put_draft(path, draft)
+    }
+
+    fn draft(&self, path: &Path, make: impl FnOnce(Place) -> io::Result<()>) -> Result<Draft> {
+        let name = self.fresh_name();
+        make((self.scratch.1.as_fd(), &name)).with_context(|| self.cannot(path))?;
+        Ok(Draft(name))
     }
 
     fn uncover(&mut self, path: &Path) -> io::Result<()> {
+        self.last_parent = None;
         let (parent, name) = split(path);
         let is_covered =
             self.upper.node(path)?.is_some() || self.base_index.within(path).next().is_some();
@@ -231,9 +258,8 @@ impl<'a> Editor<'a> {
         )?)
     }
 
-    fn fresh_name(&mut self) -> OsString {
-        self.names_used += 1;
-        self.names_used.to_string().into()
+    fn fresh_name(&self) -> OsString {
+        self.names_used.fetch_add(1, Relaxed).to_string().into()
     }
 
     fn cannot(&self, path: &Path) -> Error {

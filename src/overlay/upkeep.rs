@@ -67,7 +67,7 @@ impl StagedBox {
     pub fn copy_from(
         &mut self,
         source: &Self,
-        copy_tree: fn(&Path, &Path) -> io::Result<()>,
+        copy_tree: impl Fn(&Path, &Path) -> io::Result<()>,
     ) -> Result<()> {
         let replace = |from: &Path, to: &Path| {
             (remove_tree(to).and_then(|()| copy_tree(from, to)))

@@ -165,14 +165,14 @@ impl Salvage<'_> {
         }
         let upper = self.staged.cache_upper(place);
         dirs::create_private(&upper)?;
-        merge_copy(real, &upper, Replaced::Renamed)
+        merge_copy(real, &upper, Replaced::Renamed, &*self.session.reporter)
             .with_context(|| format!("cannot keep {}", show(place)))?;
         self.staged.name_cache(place)
     }
 
     fn save(&mut self, path: &Path, real: &Path) -> Result<()> {
         let stored = self.staged.begin_saving(path)?;
-        merge_copy(real, &stored, Replaced::Renamed)
+        merge_copy(real, &stored, Replaced::Renamed, &*self.session.reporter)
             .with_context(|| format!("cannot save {}", show(path)))?;
         self.saved.push(path.to_owned());
         Ok(())

@@ -11,6 +11,7 @@ use crate::changes::base::runs::{Run, Runs};
 use crate::changes::format;
 use crate::common::dirs::{Dirs, create_private};
 use crate::common::error::{Context, Result};
+use crate::common::helper;
 use crate::common::text::show;
 use crate::common::tree::{SECOND, Time, now};
 use crate::overlay::{BoxName, StagedBox, lock_directory, path_key, remove_tree};
@@ -21,6 +22,8 @@ const MAX_BYTES: u64 = 1 << 30;
 const MAX_AGE: Time = 30 * 24 * 3600 * SECOND;
 /// The name of a record that is being deleted.
 const SPENT: &str = "spent";
+/// Up to this many directories of slots are deleted on the spot.
+const FEW_RACKS: usize = 4;
 
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
@@ -114,6 +117,9 @@ impl History {
         remove_tree(&place)
             .and_then(|()| fs::rename(transaction, &place))
             .with_context(|| format!("cannot write {}", show(&place)))?;
+        if id.is_none() {
+            self.throw_away_if_large(&place.join("slots"));
+        }
         self.trim(MAX_RECORDS);
         Ok(())
     }
@@ -126,8 +132,28 @@ impl History {
             format::write(&record.join("summary"), &summary)?;
         }
         format::remove(&record.join("journal"))?;
-        remove_tree(&record.join("slots"))
-            .with_context(|| format!("cannot remove {}", show(&record)))
+        // Its links to the restored files go now, since that changes their ctimes.
+        let slots = record.join("slots");
+        let found = walkdir::WalkDir::new(&slots).into_iter().flatten();
+        for file in found.filter(|it| !it.file_type().is_dir()) {
+            fs::remove_file(file.path())
+                .with_context(|| format!("cannot remove {}", show(&record)))?;
+        }
+        self.throw_away_if_large(&slots);
+        remove_tree(&slots).with_context(|| format!("cannot remove {}", show(&record)))
+    }
+
+    /// Freeing the blocks of many files can take longer than all the rest of an undo, so a helper
+    /// does it. What that leaves is a history with no box, which `gc` removes.
+    fn throw_away_if_large(&self, slots: &Path) {
+        let leftover = self.directory.with_file_name(format!("leftover-{}", now()));
+        let is_large = fs::read_dir(slots).is_ok_and(|racks| racks.count() > FEW_RACKS);
+        if is_large
+            && fs::rename(slots, &leftover).is_ok()
+            && helper::start_detached(helper::REMOVE, &[leftover.as_ref()]).is_err()
+        {
+            let _ = remove_tree(&leftover);
+        }
     }
 
     /// Removes the oldest records until the rest are within bounds. Returns what it removed.

@@ -5,6 +5,7 @@ pub mod discard;
 pub mod groups;
 pub mod history;
 pub mod journal;
+mod parallel;
 pub mod revert;
 pub mod selection;
 pub mod undo;

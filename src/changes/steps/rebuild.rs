@@ -46,7 +46,8 @@ pub fn fork(
     }
     let directory = copy.steps_dir();
     let mut build = || {
-        copy.copy_from(&source, copy_tree)?;
+        let progress = reporter.progress("copying", None);
+        copy.copy_from(&source, |from, to| copy_tree(from, to, &*progress))?;
         remove_tree(&directory).with_context(|| format!("cannot remove {}", show(&directory)))?;
         log.rewrite(&directory, log.steps.clone())
     };

@@ -36,7 +36,9 @@ impl Arguments {
                 staged.require_idle("save the box")?;
                 let place = format!("the box {} of {}", staged.name(), show(staged.project()));
                 if staged.store_kind() == StoreKind::Memory {
-                    staged.move_to_disk(dirs, changes::copy_tree)?;
+                    let progress = ui.progress("copying", None);
+                    staged
+                        .move_to_disk(dirs, |from, to| changes::copy_tree(from, to, &*progress))?;
                 }
                 ui.say(format!("{place} is on disk"));
             }

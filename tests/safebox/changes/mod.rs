@@ -7,6 +7,7 @@ mod held;
 mod hostile;
 mod in_use;
 mod journal;
+mod large;
 mod merging;
 pub mod random;
 mod support;

@@ -54,7 +54,7 @@ pub fn commit_branch(
     if branch.refs.is_empty() {
         return Ok(branch);
     }
-    crate::changes::keep_installs(&staged)?;
+    crate::changes::keep_installs(&staged, reporter)?;
     let is_idle = plan.is_current(&staged);
     let (files, git_state) = match is_idle {
         true => (taken_files(plan, &branch), git_state(&repository)),

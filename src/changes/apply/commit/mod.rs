@@ -56,7 +56,7 @@ pub fn commit(
     selection: &Selection,
 ) -> Result<Outcome> {
     require_same_box(&staged, plan)?;
-    crate::changes::keep_installs(&staged)?;
+    crate::changes::keep_installs(&staged, reporter)?;
     let is_current = plan.is_current(&staged);
     let base_contents = BaseContents::of(&staged);
     let mut choices = Choices::make(

@@ -3,11 +3,11 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::choose::{Choice, Choices, Reason};
 use crate::changes::apply::journal::Transaction;
-use crate::changes::apply::journal::step::{SLOTS_PER_RACK, reserve, slot_name};
+use crate::changes::apply::journal::step::{reserve, slot_name};
+use crate::changes::apply::parallel;
 use crate::changes::base::version::{Digest, Version};
 use crate::changes::change::{Change, Kind, Role};
 use crate::changes::copy::{
@@ -22,8 +22,6 @@ use crate::common::report::Reporter;
 use crate::common::tree::{FileKind, Node};
 use crate::git::is_sound_loose_object;
 use crate::git::layout::{is_index, loose_object_id};
-
-const MAX_THREADS: usize = 4;
 
 /// A change's new contents are in the slot of its index; the box's, if dropped, in this one.
 pub fn dropped_slot(plan: &ChangePlan, index: usize) -> usize {
@@ -43,47 +41,18 @@ pub fn stage_all(
 ) -> Result<Vec<Option<Box<Version>>>> {
     let work: Vec<_> = choices.chosen.iter().collect();
     let progress = reporter.progress("copying", Some(work.len() as u64));
-    let next = AtomicUsize::new(0);
-    let worker = || {
-        let mut done = Vec::new();
-        let take_batch = || work.chunks(SLOTS_PER_RACK).nth(next.fetch_add(1, Relaxed));
-        for &(&index, choice) in std::iter::from_fn(take_batch).flatten() {
-            let change = &plan.changes[index];
-            let staged = stage_change(
-                plan,
-                index,
-                choice,
-                transaction.slots(plan.root_of(change), &change.path),
-            )
+    let results = parallel::map(&work, &*progress, |&(&index, choice)| {
+        let change = &plan.changes[index];
+        let slots = transaction.slots(plan.root_of(change), &change.path);
+        stage_change(plan, index, choice, slots)
+            .map(|staged| (index, staged))
             .with_context(|| plan.scan_of(change).host.cannot("commit", &change.path))
-            .inspect_err(|_| next.store(work.len(), Relaxed))?;
-            done.push((index, staged));
-            progress.advance(1);
-        }
-        Result::Ok(done)
-    };
-    let helpers = match work.len() / SLOTS_PER_RACK {
-        0 => 0,
-        wanted => std::thread::available_parallelism()
-            .map_or(0, |cores| cores.get().min(MAX_THREADS) - 1)
-            .min(wanted),
-    };
-    let results = std::thread::scope(|scope| {
-        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, worker).ok();
-        let helpers: Vec<_> = (0..helpers).filter_map(spawn).collect();
-        let own = worker();
-        let joined = helpers.into_iter().map(|helper| {
-            helper
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        });
-        joined.chain([own]).collect::<Result<Vec<_>>>()
     });
     let results =
         results.map_err(|error| error.hint("the host is as it was, and nothing is lost"))?;
     let mut versions: Vec<_> = plan.changes.iter().map(|_| None).collect();
     let (mut overtaken, mut damaged) = (Vec::new(), Vec::new());
-    for (index, staged) in results.into_iter().flatten() {
+    for (index, staged) in results {
         match staged {
             Staged::Overtaken => overtaken.push(index),
             Staged::Damaged => damaged.push(index),

@@ -167,10 +167,10 @@ fn finish(
     match ending {
         Ending::Applied(applied) => {
             if is_undo {
-                return_undone(staged, &transaction, &journal, &applied)?;
+                return_undone(staged, &transaction, &journal, &applied, reporter)?;
             } else {
                 settle(staged, &transaction, &journal, &applied)?;
-                return_unapplied(staged, &transaction, &journal, &applied)?;
+                return_unapplied(staged, &transaction, &journal, &applied, reporter)?;
             }
             transaction.close(&journal, &applied)?;
             reporter.note(format!("finished {what}"));
@@ -188,6 +188,7 @@ fn finish(
                     &transaction,
                     &journal,
                     &vec![false; journal.steps.len()],
+                    reporter,
                 )?;
             }
             transaction.is_sealed.store(false, Relaxed);

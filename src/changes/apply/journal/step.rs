@@ -11,6 +11,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, renameat, renameat_with};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use crate::changes::apply::parallel;
 use crate::changes::base::base_index::{Base, PackedBase};
 use crate::changes::base::version::Version;
 use crate::changes::change::Role;
@@ -59,7 +60,7 @@ pub enum Dropped {
 }
 
 /// Slots are spread over directories, since one large one is slow and lets in one thread at a time.
-pub const SLOTS_PER_RACK: usize = 128;
+const SLOTS_PER_RACK: usize = parallel::BATCH;
 
 pub fn slot_name(slot: usize) -> OsString {
     format!("{}/{slot}", slot / SLOTS_PER_RACK).into()

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::step::{Action, Dropped, Step, is_as_expected, slot_name};
 use super::{Journal, Transaction};
+use crate::changes::apply::parallel;
 use crate::changes::base::base_index::{Base, BaseIndex, Layer, Record};
 use crate::changes::base::runs::Runs;
 use crate::changes::base::snapshot::Snapshot;
@@ -17,11 +18,14 @@ use crate::changes::plan::root_holding;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
 use crate::changes::tidy::tidy;
-use crate::changes::upper_editor::Editor;
+use crate::changes::upper_editor::{Draft, Editor};
 use crate::common::error::{Context, Error, Result};
+use crate::common::report::Reporter;
 use crate::common::tree::{Node, Tree, parents};
 use crate::git::refs::{self, PackedRefs};
 use crate::overlay::StagedBox;
+
+const DRAFTS_AT_ONCE: usize = 32 * parallel::BATCH;
 
 /// After a commit: what was committed is the new base. A live box is not touched beyond that.
 pub fn settle(
@@ -64,6 +68,7 @@ pub fn return_undone(
     transaction: &Transaction,
     journal: &Journal,
     applied: &[bool],
+    reporter: &dyn Reporter,
 ) -> Result<()> {
     let undone = journal
         .steps
@@ -74,7 +79,7 @@ pub fn return_undone(
     // First, since removing the record's links to the restored files changes their ctimes.
     let undoes = transaction.header.undoes.as_deref();
     undoes.map_or(Ok(()), |id| transaction.history.mark_undone(id))?;
-    put_back(staged, transaction, returns.collect(), true).map_err(|error| {
+    put_back(staged, transaction, returns.collect(), true, reporter).map_err(|error| {
         error.hint("the changes are safe: make room, or move the box to disk with `safebox save`")
     })
 }
@@ -85,6 +90,7 @@ pub fn return_unapplied(
     transaction: &Transaction,
     journal: &Journal,
     applied: &[bool],
+    reporter: &dyn Reporter,
 ) -> Result<()> {
     let unapplied = journal
         .steps
@@ -97,7 +103,7 @@ pub fn return_unapplied(
     if returns.is_empty() || staged.is_live() {
         return Ok(());
     }
-    put_back(staged, transaction, returns, false)
+    put_back(staged, transaction, returns, false, reporter)
 }
 
 struct Return<'a> {
@@ -135,6 +141,7 @@ fn put_back(
     transaction: &Transaction,
     returns: Vec<Return>,
     rebases: bool,
+    reporter: &dyn Reporter,
 ) -> Result<()> {
     staged.require_idle("return the changes to the box")?;
     let mut runs = Runs::load(staged)?;
@@ -170,8 +177,20 @@ fn put_back(
         returns.retain(|path, entry| record(&mut editor, path, entry, &base_contents, rebases));
         // Records come first: one with no entry is dropped, but an entry with none has no base.
         editor.base_index.save()?;
-        for (path, entry) in &returns {
-            put(&mut editor, transaction, path, entry)?;
+        let returns: Vec<_> = returns.into_iter().collect();
+        let progress = reporter.progress("restoring", Some(returns.len() as u64));
+        for part in returns.chunks(DRAFTS_AT_ONCE) {
+            let prepared = parallel::map(part, &*progress, |(path, entry)| {
+                prepare(&editor, transaction, path, entry)
+            })?;
+            for ((path, _), prepared) in part.iter().zip(prepared) {
+                match prepared {
+                    Prepared::Nothing => {}
+                    Prepared::Deletion => editor.delete(path)?,
+                    Prepared::Directory(mode) => editor.put_directory(path, mode)?,
+                    Prepared::Copy(draft) => editor.put_draft(path, draft)?,
+                }
+            }
         }
         editor.finish()?;
     }
@@ -257,31 +276,45 @@ fn absent_base(host: &Tree, path: &Path) -> Base {
         .unwrap_or(Base::Absent)
 }
 
-fn put(editor: &mut Editor, transaction: &Transaction, path: &Path, entry: &Return) -> Result<()> {
-    let host = editor.host.clone();
-    let failure = || host.cannot("restore", path);
+enum Prepared {
+    Nothing,
+    Deletion,
+    Directory(u32),
+    Copy(Draft),
+}
+
+/// The part of returning a path that needs no order.
+fn prepare(
+    editor: &Editor,
+    transaction: &Transaction,
+    path: &Path,
+    entry: &Return,
+) -> Result<Prepared> {
+    let failure = || editor.host.cannot("restore", path);
+    let on_host;
     let (directory, name, mode) = match entry.own {
-        Own::Unchanged => return Ok(()),
-        Own::Deletion => return editor.delete(path),
+        Own::Unchanged => return Ok(Prepared::Nothing),
+        Own::Deletion => return Ok(Prepared::Deletion),
         Own::Slot(slot) => {
-            let slots = transaction
-                .slots(entry.step.root, &entry.step.path)
-                .try_clone_to_owned();
-            (slots.with_context(failure)?, slot_name(slot), None)
+            let slots = transaction.slots(entry.step.root, &entry.step.path);
+            (slots, slot_name(slot), None)
         }
-        Own::Mode(mode) => match host.parent(path).with_context(failure)? {
-            Some((parent, name)) => (parent, name.to_owned(), Some(mode)),
-            None => return Ok(()),
-        },
+        Own::Mode(mode) => {
+            on_host = editor.host.parent(path).with_context(failure)?;
+            let Some((parent, name)) = &on_host else {
+                return Ok(Prepared::Nothing);
+            };
+            (parent.as_fd(), name.into(), Some(mode))
+        }
     };
-    let found = Node::at(&directory, &name).with_context(failure)?;
+    let found = Node::at(directory, &name).with_context(failure)?;
     let node = found.ok_or_else(|| Error::new(format!("{}: it is gone", failure())))?;
     let node = Node {
         mode: mode.unwrap_or(node.mode),
         ..node
     };
     match node.is_directory() {
-        true => editor.put_directory(path, node.mode),
-        false => editor.put_copy(path, (directory.as_fd(), &name), &node),
+        true => Ok(Prepared::Directory(node.mode)),
+        false => (editor.draft_copy(path, (directory, &name), &node)).map(Prepared::Copy),
     }
 }

@@ -101,7 +101,13 @@ fn undo_in(
             .filter(|it| it.step.is_swap())
             .map(|it| (it.step.root, crate::common::tree::split(&it.step.path).0)),
     )?;
-    let mut sorted = Sorted::new(&transaction, &taken, &values, options.even_if_open)?;
+    let mut sorted = Sorted::new(
+        &transaction,
+        &taken,
+        &values,
+        options.even_if_open,
+        reporter,
+    )?;
     if !sorted.obstacles.is_empty() && !options.keep_edits {
         return Err(refusal(staged, &sorted.obstacles));
     }
@@ -115,7 +121,7 @@ fn undo_in(
     drop(commit);
     let changes = summary_of(&record).map_or(0, |summary| summary.changes);
     let applied = transaction.carry_out(&journal, reporter)?;
-    return_undone(staged, &transaction, &journal, &applied)?;
+    return_undone(staged, &transaction, &journal, &applied, reporter)?;
     transaction.close(&journal, &applied)?;
     let steps = journal.steps.iter().zip(applied);
     let (returned, skipped): (Vec<_>, Vec<_>) = steps

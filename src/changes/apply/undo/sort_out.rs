@@ -7,10 +7,12 @@ use super::refs::MovedRefs;
 use crate::changes::apply::journal::Transaction;
 use crate::changes::apply::journal::git_state::GitValues;
 use crate::changes::apply::journal::step::{Action, Step, is_as_expected};
+use crate::changes::apply::parallel;
 use crate::changes::apply::writers::writer_of;
 use crate::changes::change::Role;
 use crate::changes::side::Side;
 use crate::common::error::{Context, Result};
+use crate::common::report::Reporter;
 use crate::common::tree::{Node, split};
 use crate::git::layout::{Class, classify};
 use crate::git::{Gap, GitFiles, StoredGitDir};
@@ -48,6 +50,7 @@ impl<'a> Sorted<'a> {
         taken: &[Taken<'a>],
         values: &'a GitValues,
         even_if_open: bool,
+        reporter: &dyn Reporter,
     ) -> Result<Self> {
         let steps: Vec<_> = taken.iter().map(|taken| taken.step).collect();
         let moved = values
@@ -66,28 +69,26 @@ impl<'a> Sorted<'a> {
             repacked,
         };
         let (mut git_stays, mut staying) = (!sorted.obstacles.is_empty(), BTreeSet::new());
-        for &Taken { step, unit } in taken {
+        let matters = |&Taken { step, unit }: &Taken| {
             let is_companion = step.role == Role::File && unit.is_some();
-            if !(step.can_be_undone() || is_companion)
-                || sorted.repacked.iter().any(|refs| refs.covers(step))
-            {
-                continue;
-            }
-            let host = transaction.host(step.root)?;
-            let now = (host.node(&step.path)).with_context(|| host.cannot("read", &step.path))?;
-            let is_replaced = step.role == Role::File && (step.is_swap() || !step.can_be_undone());
-            let obstacle = match is_as_left(transaction, step, now, values)? {
-                false if step.is_incidental() || is_passing(transaction, step)? => continue,
-                false => Some(Obstacle::Edited),
-                true if is_replaced && !even_if_open => {
-                    writer_of(host, &step.path).map(Obstacle::Open)
+            (step.can_be_undone() || is_companion)
+                && !sorted.repacked.iter().any(|refs| refs.covers(step))
+        };
+        let taken: Vec<_> = taken.iter().copied().filter(matters).collect();
+        let progress = reporter.progress("checking", Some(taken.len() as u64));
+        let findings = parallel::map(&taken, &*progress, |taken| {
+            examine(transaction, taken.step, values, even_if_open)
+        })?;
+        for (Taken { step, unit }, finding) in taken.into_iter().zip(findings) {
+            let obstacle = match finding {
+                Finding::Immaterial => continue,
+                Finding::Reversible(now) => {
+                    sorted.reversible.push((Taken { step, unit }, now));
+                    continue;
                 }
-                true => None,
+                Finding::Blocked(obstacle) => obstacle,
             };
-            let Some(obstacle) = obstacle else {
-                sorted.reversible.push((Taken { step, unit }, now));
-                continue;
-            };
+            let host = transaction.host(step.root)?;
             git_stays |= step.role == Role::GitState;
             staying.extend(unit);
             sorted
@@ -127,6 +128,34 @@ impl<'a> Sorted<'a> {
                 && unit.is_none_or(|unit| !units.contains(&unit))
         });
     }
+}
+
+enum Finding {
+    /// It has changed, and nothing rests on it.
+    Immaterial,
+    /// With what the host has now.
+    Reversible(Option<Node>),
+    Blocked(Obstacle),
+}
+
+fn examine(
+    transaction: &Transaction,
+    step: &Step,
+    values: &GitValues,
+    even_if_open: bool,
+) -> Result<Finding> {
+    let host = transaction.host(step.root)?;
+    let now = (host.node(&step.path)).with_context(|| host.cannot("read", &step.path))?;
+    let is_replaced = step.role == Role::File && (step.is_swap() || !step.can_be_undone());
+    let writer = || (is_replaced && !even_if_open).then(|| writer_of(host, &step.path))?;
+    Ok(match is_as_left(transaction, step, now, values)? {
+        false if step.is_incidental() || is_passing(transaction, step)? => Finding::Immaterial,
+        false => Finding::Blocked(Obstacle::Edited),
+        true => match writer() {
+            Some(process) => Finding::Blocked(Obstacle::Open(process)),
+            None => Finding::Reversible(now),
+        },
+    })
 }
 
 fn is_as_left(

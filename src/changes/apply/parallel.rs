@@ -1,0 +1,55 @@
+//! Work on many files, on several cores.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::common::error::Result;
+use crate::common::report::Progress;
+
+const MAX_THREADS: usize = 4;
+/// Neighbours stay with one thread, since they tend to share a directory and so its lock.
+pub const BATCH: usize = 128;
+
+/// The results are in the order of the items. After a failure, no further batch is begun.
+pub fn map<T: Sync, R: Send>(
+    items: &[T],
+    progress: &dyn Progress,
+    work: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let next = AtomicUsize::new(0);
+    let counted = |item| work(item).inspect(|_| progress.advance(1));
+    let worker = || {
+        let mut done = Vec::new();
+        while let number = next.fetch_add(1, Relaxed)
+            && let Some(batch) = items.chunks(BATCH).nth(number)
+        {
+            let results: Result<Vec<R>> = batch.iter().map(counted).collect();
+            if results.is_err() {
+                next.store(items.len(), Relaxed);
+            }
+            done.push((number, results));
+        }
+        done
+    };
+    let helpers = match items.len() / BATCH {
+        0 => 0,
+        wanted => std::thread::available_parallelism()
+            .map_or(0, |cores| cores.get().min(MAX_THREADS) - 1)
+            .min(wanted),
+    };
+    let mut batches = std::thread::scope(|scope| {
+        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, worker).ok();
+        let helpers: Vec<_> = (0..helpers).filter_map(spawn).collect();
+        let mut batches = worker();
+        for helper in helpers {
+            let joined = helper.join();
+            batches.extend(joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        batches
+    });
+    batches.sort_unstable_by_key(|(number, _)| *number);
+    let mut all = Vec::with_capacity(items.len());
+    for (_, results) in batches {
+        all.extend(results?);
+    }
+    Ok(all)
+}

@@ -1,0 +1,58 @@
+//! Work on many files: several threads, deletions in the background, and progress on a terminal.
+
+use crate::harness::{World, wait_until};
+
+#[test]
+fn an_undo_of_many_files_returns_each_and_leaves_no_copy() {
+    let world = World::with("mkdir d; for n in {1..200}; do echo old$n > d/$n; done");
+    let edit = "rm d/1?; for n in {100..700}; do echo new$n > d/$n; done";
+    let list = "grep -r . d | sort";
+    let before = world.sh(list).ok().stdout;
+    let after = world.run(&format!("{edit}; {list}")).ok().stdout;
+    world.commit(&[]).ok();
+    world.sh("cp -p d/650 ..; echo mine >> d/650").ok();
+    world.safebox(&["undo"]).exits(1).says("1 path changed");
+    world.sh("cat ../650 > d/650; safebox undo").ok();
+    world.sh(list).prints(&before);
+    world.run(list).prints(&after);
+    wait_until("the undone files are deleted", || {
+        let left = world.sh("find ~/.local/state/safebox/history -name 'leftover*' -o -name slots");
+        left.ok().stdout.is_empty()
+    });
+}
+
+/// Holds `command` up at its first `call`, on a terminal. A bar must appear, and vanish again.
+#[track_caller]
+fn shows_progress(world: &World, command: &str, call: &str, label: &str) {
+    let slowly = format!("strace -o /dev/null -e{call} -einject={call}:delay_enter=350ms:when=1");
+    let script = format!("script -qec '{slowly} safebox {command}' ../typescript");
+    let mut terminal = world.terminal(&script);
+    assert_eq!(terminal.finish(), 0, "{}", terminal.text());
+    let written = world.read("../typescript");
+    assert!(written.contains(&format!("{label} ")), "{written}");
+    assert!(!terminal.text().contains(label), "{}", terminal.text());
+}
+
+#[test]
+fn a_long_commit_and_a_long_undo_show_progress() {
+    let world = World::new();
+    world.run("touch a b c").ok();
+    shows_progress(&world, "commit", "fchmod", "copying");
+    shows_progress(&world, "undo", "fchmod", "restoring");
+}
+
+#[test]
+fn a_long_copy_of_a_box_shows_progress() {
+    let world = World::new();
+    world.run("touch a b c").ok();
+    shows_progress(&world, "fork other", "fchmod", "copying");
+    world.sh("safebox fork third").ok().never_says("copying");
+}
+
+#[test]
+fn keeping_many_installed_files_shows_progress() {
+    let world = World::new();
+    world.mkdir("../.npm/_cacache");
+    world.run("touch a ~/.npm/_cacache/package").ok();
+    shows_progress(&world, "commit", "utimensat", "keeping installs");
+}
