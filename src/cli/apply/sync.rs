@@ -61,7 +61,10 @@ impl Sync {
         drop(staged);
         // Runs that share a box may each have directories of their own in it.
         for run in runs {
-            let reply = run.request(&control::Request::Sync(request.clone()))?;
+            let Some(reply) = run.request_unless_ended(&control::Request::Sync(request.clone()))?
+            else {
+                return self.run(invocation);
+            };
             summary.absorb(reply.synced.unwrap_or_default());
         }
         let status = self.report(&summary, &project, invocation)?;

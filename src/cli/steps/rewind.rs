@@ -77,7 +77,7 @@ pub fn rewind(
             };
         }
         let project = staged.project().to_owned();
-        let rewound = of_box(staged, request(&project))?;
+        let rewound = of_box(invocation, staged, request(&project))?;
         (project, rewound)
     };
     let what = match (rewound.files, rewound.has_git_state) {
@@ -109,15 +109,20 @@ pub fn rewind(
     })
 }
 
-fn of_box(mut staged: StagedBox, request: RewindRequest) -> Result<Rewound> {
+fn of_box(
+    invocation: &Invocation,
+    mut staged: StagedBox,
+    request: RewindRequest,
+) -> Result<Rewound> {
     let Some(run) = LiveRun::of(&staged)?.pop() else {
         let rewound = steps::rewind_idle(&mut staged, &request);
         return changes::discard_if_unused(staged).and(rewound);
     };
     drop(staged);
-    run.request(&control::Request::Rewind(request))?
-        .rewound
-        .ok_or_else(wrong_reply)
+    match run.request_unless_ended(&control::Request::Rewind(request.clone()))? {
+        Some(reply) => reply.rewound.ok_or_else(wrong_reply),
+        None => of_box(invocation, invocation.box_with_steps()?, request),
+    }
 }
 
 /// A checkpoint from before there were steps is a copy of the whole box.

@@ -87,6 +87,31 @@ fn the_hosts_edits_show_in_a_live_run() {
 }
 
 #[test]
+fn a_command_does_the_work_itself_if_the_run_that_it_found_has_ended() {
+    for (command, expected) in [("sync", "box\nhost\n"), ("rewind 0", "1\nhost\n")] {
+        let world = World::with("seq 9 > f");
+        let mut run = world.start(&[]);
+        run.sh("sed -i 1s/.*/box/ f").ok();
+        // It stops just before it connects to the run.
+        let stopping = format!(
+            "strace -o ~/log -e trace=socket -e inject=socket:signal=STOP:when=1 sh -c 'echo $$ > ~/pid; exec safebox {command}'"
+        );
+        std::thread::scope(|scope| {
+            let asking = scope.spawn(|| world.sh(&stopping));
+            wait_until("it stops", || {
+                world.sh("grep 'stopped by' ~/log").status == 0
+            });
+            run.finish().ok();
+            world
+                .sh("sed -i 9s/.*/host/ f; kill -CONT $(cat ~/pid)")
+                .ok();
+            asking.join().unwrap().ok();
+        });
+        world.sh("safebox cat f | sed -n '1p;9p'").prints(expected);
+    }
+}
+
+#[test]
 fn an_idle_run_does_not_wake() {
     let world = World::new();
     let live = world.start(&[]);
