@@ -100,10 +100,7 @@ impl KeptRun {
 
     /// Oldest first.
     pub fn all(dirs: &Dirs) -> Vec<Self> {
-        let entries = fs::read_dir(dirs.state.join("runs"))
-            .into_iter()
-            .flatten()
-            .flatten();
+        let entries = dirs::entries(&dirs.state.join("runs"));
         let read = |entry: fs::DirEntry| Self::read(entry.path()).or_log("a run is left out")?;
         let mut runs: Vec<_> = entries.filter_map(read).collect();
         runs.sort_by_key(|run| run.record.made);

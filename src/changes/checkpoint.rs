@@ -52,7 +52,7 @@ pub fn delete_checkpoint(staged: &StagedBox, name: &BoxName) -> Result<()> {
 }
 
 fn find(staged: &StagedBox, name: &BoxName) -> Result<PathBuf> {
-    let known = checkpoints(staged);
+    let known = checkpoints(staged)?;
     let place = known
         .contains(name)
         .then(|| copies_dir(staged).join(name.as_str()));

@@ -1,7 +1,6 @@
 //! Removing from a project's content store what no box needs any more.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::Path;
 
 use crate::changes::base::base_index::{Base, Record};
@@ -11,8 +10,11 @@ use crate::changes::base::store::{ContentStore, Hash};
 use crate::changes::format;
 use crate::changes::limits::STORE_BYTES;
 use crate::changes::steps::hashes_in;
-use crate::common::dirs::Dirs;
-use crate::overlay::{contents_dir, contents_dirs, records_dirs, remove_tree, steps_dirs_using};
+use crate::common::dirs::{self, Dirs};
+use crate::common::error::{OrLog, Result};
+use crate::overlay::{contents_dir, records_dirs, remove_tree, steps_dirs_using};
+
+const UNCOLLECTED: &str = "unused contents stay in the store";
 
 /// Does nothing until the store has grown well past what was needed the last time.
 pub fn collect_contents_if_due(dirs: &Dirs, project: &Path) {
@@ -22,20 +24,14 @@ pub fn collect_contents_if_due(dirs: &Dirs, project: &Path) {
         return;
     }
     let cached = || StatCache::of(dirs, project).hashes().collect::<Vec<_>>();
-    let with_spares = || {
-        Some(
-            needed(dirs, &directory, true)?
-                .into_iter()
-                .chain(cached())
-                .collect(),
-        )
-    };
+    let needed = |with_earlier| needed(dirs, &directory, with_earlier).or_log(UNCOLLECTED);
+    let with_spares = || Some(needed(true)?.into_iter().chain(cached()).collect());
     // Without the versions that a live run saw earlier, more of its changes are held.
     if store
         .collect(with_spares)
         .is_some_and(|left| left > STORE_BYTES * 3 / 4)
     {
-        store.collect(|| needed(dirs, &directory, false));
+        store.collect(|| needed(false));
     }
 }
 
@@ -44,41 +40,48 @@ pub fn collect_all_contents(dirs: &Dirs) -> u64 {
     let collect = |directory: std::path::PathBuf| {
         let store = ContentStore::at(&directory);
         let before = store.bytes();
-        let left = store.collect(|| needed(dirs, &directory, true))?;
-        if left == 0 && records_dirs(dirs, &directory)?.is_empty() {
-            remove_tree(&directory).ok()?;
+        let left = store.collect(|| needed(dirs, &directory, true).or_log(UNCOLLECTED))?;
+        if left == 0
+            && records_dirs(dirs, &directory)
+                .or_log(UNCOLLECTED)?
+                .is_empty()
+        {
+            remove_tree(&directory).or_log(UNCOLLECTED)?;
         }
         Some(before.saturating_sub(left))
     };
-    contents_dirs(dirs).filter_map(collect).sum()
+    dirs::entries(&dirs.contents())
+        .filter_map(|it| collect(it.path()))
+        .sum()
 }
 
 /// It takes no box's lock: whoever is about to record a version holds the store's.
-fn needed(dirs: &Dirs, store: &Path, with_earlier: bool) -> Option<HashSet<Hash>> {
+fn needed(dirs: &Dirs, store: &Path, with_earlier: bool) -> Result<HashSet<Hash>> {
     let mut needed = HashSet::new();
     let hash = |base: &Base| Some(base.likely_version()?.digest?.hash());
     let mut keep = |base: &Base| needed.extend(hash(base));
     for records in records_dirs(dirs, store)? {
-        for (_, entry) in Snapshot::load(&records).ok()?.entries() {
+        for (_, entry) in Snapshot::load(&records)?.entries() {
             keep(&entry.base);
             let edits = entry.edits.iter().filter(|_| with_earlier);
             edits
                 .flat_map(|it| [&it.before, &it.after])
                 .for_each(&mut keep);
         }
-        let checkpoints = fs::read_dir(records.join("checkpoints"))
+        for directory in dirs::list(&records.join("checkpoints"))?
             .into_iter()
-            .flatten();
-        for directory in checkpoints.flatten().map(|it| it.path()).chain([records]) {
-            let files = fs::read_dir(directory).into_iter().flatten().flatten();
-            for file in files.filter(|it| it.path().extension().is_some_and(|it| it == "ledger")) {
-                let records: Option<Vec<Record>> = format::read(&file.path()).ok()?;
-                records.iter().flatten().for_each(|it| keep(&it.base));
+            .chain([records])
+        {
+            for file in dirs::list(&directory)? {
+                if file.extension().is_some_and(|it| it == "ledger") {
+                    let records: Option<Vec<Record>> = format::read(&file)?;
+                    records.iter().flatten().for_each(|it| keep(&it.base));
+                }
             }
         }
     }
-    for steps in steps_dirs_using(dirs, store) {
+    for steps in steps_dirs_using(dirs, store)? {
         needed.extend(hashes_in(&steps)?);
     }
-    Some(needed)
+    Ok(needed)
 }

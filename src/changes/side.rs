@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::copy::{CHUNK, Place, copy_data, create_file, create_node, next_data, set_mtime};
+use crate::common::error::OrAbsent;
 use crate::common::tree::{FileKind, Node, Time, Tree, read_up_to};
 
 #[derive(Clone, Debug)]
@@ -187,8 +188,8 @@ impl Side {
 impl Stored {
     /// The result of `read`, if it succeeds and the file is still the one that was planned with.
     pub fn steadily<T>(&self, read: impl FnOnce(&File) -> io::Result<T>) -> Option<T> {
-        let (file, _) = self.tree.file(&self.path).ok()?;
-        let result = read(&file).ok()?;
+        let (file, _) = self.tree.file(&self.path).or_absent(&self.path)?;
+        let result = read(&file).or_absent(&self.path)?;
         (Node::of(&file).ok()? == self.node).then_some(result)
     }
 }

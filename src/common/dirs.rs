@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
-use super::error::{Context, Error, Result};
+use super::error::{Context, Error, OrAbsent, Result, is_absence};
 use super::text::{quote, show};
 
 /// Where a box is kept.
@@ -150,4 +150,22 @@ pub fn exists_and_is_ours(path: &Path) -> Result<bool> {
     } else {
         Ok(true)
     }
+}
+
+/// The paths in a directory, or none if it does not exist.
+pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
+    let listed = match fs::read_dir(directory) {
+        Err(error) if is_absence(&error) => Ok(Vec::new()),
+        found => found.and_then(|entries| entries.map(|it| Ok(it?.path())).collect()),
+    };
+    listed.with_context(|| format!("cannot list {}", show(directory)))
+}
+
+/// What can be read of a directory. Use `list` wherever a missing entry could cost data.
+pub fn entries(directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    (fs::read_dir(directory)
+        .or_absent(directory)
+        .into_iter()
+        .flatten())
+    .flatten()
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -138,6 +139,30 @@ impl<T, E: Display> OrLog<T> for Result<T, E> {
         self.inspect_err(|error| log::debug!("{what}: {error}"))
             .ok()
     }
+}
+
+/// For where a file that cannot be read counts as absent. The debug log tells the two apart.
+pub trait OrAbsent<T> {
+    fn or_absent(self, path: &Path) -> Option<T>;
+}
+
+impl<T, E: Into<io::Error>> OrAbsent<T> for Result<T, E> {
+    fn or_absent(self, path: &Path) -> Option<T> {
+        match self.map_err(Into::into) {
+            Err(error) if !is_absence(&error) => {
+                log::debug!("{} counts as absent: {}", path.display(), cause(&error));
+                None
+            }
+            other => other.ok(),
+        }
+    }
+}
+
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+    )
 }
 
 /// The system's wording, without the error number.

@@ -6,10 +6,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::SystemTime;
 
 use fuser::TimeOrNow;
-use rustix::fs::Mode;
+use rustix::fs::{Mode, OFlags};
 
 use super::passage::{Handle, kind_of};
 use crate::sys::link_to;
+
+/// The flags of a caller's `open` that bear on the real file.
+pub const PASSED_ON: OFlags = OFlags::RWMODE
+    .union(OFlags::APPEND)
+    .union(OFlags::TRUNC)
+    .union(OFlags::EXCL);
 
 pub(super) fn list(directory: &File) -> io::Result<Handle> {
     let entries = fs::read_dir(link_to(directory))?.flatten();

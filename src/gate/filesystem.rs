@@ -1,6 +1,6 @@
 //! The gate's FUSE operations.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -9,28 +9,27 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use fuser::{
-    AccessFlags, BsdFileFlags, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo,
-    LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
-    ReplyEmpty, ReplyEntry, ReplyOpen, ReplyWrite, Request, TimeOrNow, WriteFlags,
+    AccessFlags, BsdFileFlags, FileHandle, FileType, Filesystem, INodeNo, OpenFlags, Owner,
+    RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyEmpty, ReplyEntry, ReplyOpen, Request,
+    TimeOrNow,
 };
 use rustix::fs::{AtFlags, Mode, OFlags};
 
-use super::files::{change, list, permissions};
+use super::files::{PASSED_ON, change, list, permissions};
+use super::handles::serve_handles;
 use super::passage::{Gate, Handle, Pass};
-use super::replies::{UNCACHED, respond, send_done, send_entry, send_handle};
+use super::replies::{UNCACHED, respond, send_created, send_done, send_entry, send_handle};
 use crate::common::sync::lock;
 use crate::questions::FileAccess;
 
 /// Among the flags of an open that `execve` makes.
 const FOR_EXECUTION: i32 = 0x20;
-const PASSED_ON: OFlags = OFlags::RWMODE
-    .union(OFlags::APPEND)
-    .union(OFlags::TRUNC)
-    .union(OFlags::EXCL);
 
 pub struct Served(pub Arc<Gate>);
 
 impl Filesystem for Served {
+    serve_handles!();
+
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         send_entry(
             reply,
@@ -138,86 +137,6 @@ impl Filesystem for Served {
         );
     }
 
-    fn readdir(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        mut reply: ReplyDirectory,
-    ) {
-        if let Ok(Handle::Directory(entries)) = self.0.handle(handle).as_deref() {
-            let mut rest = (1..).zip(entries).skip(offset as usize);
-            let _is_full =
-                rest.any(|(next, (name, kind))| reply.add(INodeNo(u64::MAX), next, *kind, name));
-        }
-        reply.ok();
-    }
-
-    fn read(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        size: u32,
-        _: OpenFlags,
-        _: Option<LockOwner>,
-        reply: ReplyData,
-    ) {
-        let mut buffer = vec![0; size as usize];
-        let length = self
-            .0
-            .handle(handle)
-            .and_then(|handle| handle.file()?.read_at(&mut buffer, offset));
-        respond!(reply, length, |length| reply.data(&buffer[..length]));
-    }
-
-    fn write(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        data: &[u8],
-        _: WriteFlags,
-        _: OpenFlags,
-        _: Option<LockOwner>,
-        reply: ReplyWrite,
-    ) {
-        let written = self
-            .0
-            .handle(handle)
-            .and_then(|handle| handle.file()?.write_all_at(data, offset));
-        respond!(reply, written, |()| reply.written(data.len() as u32));
-    }
-
-    fn release(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        _: OpenFlags,
-        _: Option<LockOwner>,
-        _: bool,
-        reply: ReplyEmpty,
-    ) {
-        self.0.close(handle);
-        reply.ok();
-    }
-
-    fn releasedir(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        _: OpenFlags,
-        reply: ReplyEmpty,
-    ) {
-        self.0.close(handle);
-        reply.ok();
-    }
-
     fn create(
         &self,
         request: &Request,
@@ -241,13 +160,7 @@ impl Filesystem for Served {
                     let file = pass.mount()?.open(&path, flags, permissions(mode))?;
                     Ok((gate.entry(&path)?, gate.keep(Handle::File(file))?))
                 });
-                respond!(reply, created, |(entry, handle)| reply.created(
-                    UNCACHED,
-                    &entry,
-                    Generation(0),
-                    handle,
-                    FopenFlags::empty()
-                ));
+                send_created(reply, created);
             },
         );
     }
@@ -397,6 +310,30 @@ impl Filesystem for Served {
 }
 
 impl Served {
+    fn with_entries(&self, handle: FileHandle, list: impl FnOnce(&[(OsString, FileType)])) {
+        if let Ok(Handle::Directory(entries)) = self.0.handle(handle).as_deref() {
+            list(entries);
+        }
+    }
+
+    fn read_at(
+        &self,
+        _: INodeNo,
+        handle: FileHandle,
+        buffer: &mut [u8],
+        at: u64,
+    ) -> io::Result<usize> {
+        self.0.handle(handle)?.file()?.read_at(buffer, at)
+    }
+
+    fn write_at(&self, handle: FileHandle, data: &[u8], at: u64) -> io::Result<()> {
+        self.0.handle(handle)?.file()?.write_all_at(data, at)
+    }
+
+    fn close(&self, handle: FileHandle) {
+        self.0.close(handle);
+    }
+
     fn make(
         &self,
         request: &Request,

@@ -9,6 +9,7 @@ pub mod files;
 mod filesystem;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+pub mod handles;
 pub mod nodes;
 mod passage;
 pub mod replies;

@@ -3,7 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use fuser::{FileAttr, FileHandle, FopenFlags, Generation, ReplyEmpty, ReplyEntry, ReplyOpen};
+use fuser::{
+    FileAttr, FileHandle, FopenFlags, Generation, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyOpen,
+};
 
 /// Nothing is cached: the host changes, and so do the grants.
 pub const UNCACHED: &Duration = &Duration::ZERO;
@@ -35,4 +37,12 @@ pub fn send_handle(reply: ReplyOpen, handle: io::Result<FileHandle>) {
 
 pub fn send_done(reply: ReplyEmpty, result: io::Result<()>) {
     respond!(reply, result, |()| reply.ok());
+}
+
+pub fn send_created(reply: ReplyCreate, created: io::Result<(FileAttr, FileHandle)>) {
+    let flags = FopenFlags::empty();
+    match created {
+        Ok((entry, handle)) => reply.created(UNCACHED, &entry, Generation(0), handle, flags),
+        Err(error) => reply.error(error.into()),
+    }
 }

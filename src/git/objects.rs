@@ -19,6 +19,7 @@ use super::id::{ObjectFormat, from_hex, to_hex};
 use super::pack::compressed_bound;
 use super::pack::{Entry, Pack, apply_delta};
 use crate::common::dir::Dir;
+use crate::common::error::OrAbsent;
 use crate::common::tree::{Tree, names_in, read_up_to};
 
 /// Git writes no longer chain.
@@ -281,5 +282,5 @@ pub fn is_sound_loose_object(file: impl Read, id: &str) -> bool {
 }
 
 fn open_regular(directory: &OwnedFd, path: &Path) -> Option<File> {
-    Dir::beneath(directory).regular_file(path).ok()
+    Dir::beneath(directory).regular_file(path).or_absent(path)
 }

@@ -9,6 +9,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::layout::WORK_TREES;
 use super::{Index, MAX_FILE, ObjectFormat, Objects, config_values};
+use crate::common::error::OrAbsent;
 use crate::common::tree::read_up_to;
 
 const MAX_TEXT: u64 = 1 << 20;
@@ -84,7 +85,7 @@ fn as_path(line: &[u8]) -> &Path {
 /// A regular file of the host's. An earlier commit may have put a FIFO in its place.
 pub fn read(path: &Path, limit: u64) -> Option<Vec<u8>> {
     let flags = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).or_absent(path)?);
     let size = file.metadata().ok().filter(fs::Metadata::is_file)?.len();
-    read_up_to(file, size, limit).ok()?
+    read_up_to(file, size, limit).or_absent(path)?
 }

@@ -12,7 +12,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::pty::PtySettings;
-use super::vanishing::Vanishing;
 use crate::common::channel::{As, Channel, Fd, RawPath};
 use crate::common::error::Error;
 use crate::isolation::{MountPlan, Staging};
@@ -101,7 +100,7 @@ pub enum Report {
     /// No process is left but init.
     Ended {
         status: u8,
-        vanishing: Vanishing,
+        wrote_to_home: bool,
     },
 }
 

@@ -11,12 +11,11 @@ mod nesting;
 mod pty;
 mod reaper;
 mod root;
+mod scratch_home;
 mod set_up;
-mod vanishing;
 
 pub use command::execute_from_view;
 pub use handle::{EarlyInit, Init, no_namespaces};
 pub use messages::{Order, Ready, Report, Spec, ViewSpec};
 pub use pty::PtySettings;
 pub use set_up::main;
-pub use vanishing::Vanishing;

@@ -14,7 +14,7 @@ use super::handle::no_namespaces;
 use super::messages::{Namespaces, Order, Ready, Report, Spec, ToSupervisor};
 use super::nesting::{self, Relays};
 use super::pty::Pty;
-use super::vanishing::Vanishing;
+use super::scratch_home;
 use super::{command, reaper, root};
 use crate::common::error::{Context, Error, Result};
 use crate::common::exit;
@@ -106,8 +106,12 @@ fn run(supervisor: &ToSupervisor) -> Result<()> {
         supervisor,
     );
     drop(relays);
-    let vanishing = Vanishing::find(&spec.view.home, &spec.view.plan);
-    (supervisor.send(&Report::Ended { status, vanishing })).context(UNREACHABLE)?;
+    let wrote_to_home = scratch_home::was_written(&spec.view.home, &spec.view.plan);
+    (supervisor.send(&Report::Ended {
+        status,
+        wrote_to_home,
+    }))
+    .context(UNREACHABLE)?;
     // Leaving last, init is the one that waits for the mounts to be torn down.
     while let Ok(Some(_)) = supervisor.receive() {}
     Ok(())

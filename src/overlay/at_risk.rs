@@ -41,8 +41,9 @@ impl StagedBox {
         };
         // A fresh file, since replacing one makes some file systems write it out at once.
         let _ = fs::remove_file(&path);
-        let _ = path.parent().map(dirs::create_private);
-        let _ = stored::write(&path, &note);
+        (path.parent().map_or(Ok(()), dirs::create_private))
+            .and_then(|()| stored::write(&path, &note))
+            .or_log("a reboot may take the box unnoticed");
         if self.store_kind() == StoreKind::Disk && !is_live {
             helper::start_detached(helper::SYNC, &[self.dir().as_ref(), path.as_ref()])
                 .or_log("the box is not synced to disk");
@@ -140,11 +141,7 @@ pub fn take_loss(
 /// Removes the notes that nobody has come back for.
 pub fn forget_old_losses(dirs: &Dirs) {
     const LONG_AGO: Duration = Duration::from_secs(90 * 86_400);
-    for note in fs::read_dir(notes_dir(dirs))
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
+    for note in dirs::entries(&notes_dir(dirs)) {
         let is_old = note
             .metadata()
             .and_then(|it| it.modified())

@@ -16,7 +16,7 @@ use super::name::BoxName;
 use super::remove::remove_tree;
 use super::staged_box::StagedBox;
 use super::store::key;
-use crate::common::dirs::{Dirs, create_private};
+use crate::common::dirs::{self, Dirs, create_private};
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::stored;
 use crate::common::text::show;
@@ -131,6 +131,6 @@ fn place(dirs: &Dirs, project: &Path, name: &BoxName) -> PathBuf {
 }
 
 fn children(directory: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let entries = dirs::entries(directory);
     entries.map(|entry| entry.path()).collect()
 }

@@ -8,7 +8,6 @@
 //!
 //! A run sees a cache as the box's upper, over the project's layer, over the host's directory.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -87,15 +86,17 @@ impl Kept {
 
     /// All that can be installed again: everything but saved work.
     pub fn installs(&self) -> Vec<PathBuf> {
-        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        let entries = dirs::entries(&self.dir);
         let paths = entries.map(|entry| entry.path());
         paths
             .filter(|path| !path.ends_with("work") && !path.ends_with(PROJECT))
             .collect()
     }
 
+    /// True also if that cannot be told.
     pub fn has_saved_work(&self) -> bool {
-        fs::read_dir(self.dir.join("work")).is_ok_and(|mut boxes| boxes.next().is_some())
+        (dirs::list(&self.dir.join("work")).or_log("saved work is assumed"))
+            .is_none_or(|boxes| !boxes.is_empty())
     }
 
     pub fn remove_installs(&self) -> Result<()> {
@@ -127,7 +128,7 @@ pub(super) fn label(file: &Path, path: &Path) -> Result<()> {
 
 /// Each path that a directory in `parent` stands for, with that directory. Sorted.
 pub(super) fn labelled(parent: &Path, file: &str) -> Vec<(PathBuf, PathBuf)> {
-    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    let entries = dirs::entries(parent);
     let read = |dir: PathBuf| {
         let label = stored::read::<Label>(&dir.join(file), FORMAT);
         Some((label.or_log("a kept directory is passed over")??.path, dir))

@@ -27,8 +27,7 @@ pub use name::BoxName;
 pub use remove::remove_tree;
 pub use runs::{Claim, LiveMount, RunRecord};
 pub use siblings::{
-    contents_dir, contents_dirs, exists, live_siblings, records_dirs, steps_dir, steps_dirs,
-    steps_dirs_using,
+    contents_dir, exists, live_siblings, records_dirs, steps_dir, steps_dirs_using,
 };
 pub use staged_box::{Root, StagedBox};
 pub use store::remove_leftover;

@@ -1,5 +1,6 @@
 //! The host's mount table. It can be long, so a run's start reads it only after a failure.
 
+use crate::common::error::OrLog;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,9 @@ pub fn first_beneath(directory: &Path) -> Option<PathBuf> {
 }
 
 pub fn all_beneath(directory: &Path) -> Vec<PathBuf> {
-    let table = std::fs::read("/proc/thread-self/mountinfo").unwrap_or_default();
+    let table = std::fs::read("/proc/thread-self/mountinfo")
+        .or_log("no mounts are known")
+        .unwrap_or_default();
     table
         .split(|&byte| byte == b'\n')
         .filter_map(|line| line.split(|&byte| byte == b' ').nth(4))

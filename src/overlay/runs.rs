@@ -1,6 +1,6 @@
 //! Which runs are going on in a box. Each holds the lock of a file, so a killed one leaves no claim.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::RawFd;
 use std::os::unix::fs::FileExt;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::StagedBox;
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, OrAbsent, OrLog, Result, is_absence};
 use crate::common::text::show;
 use crate::common::{dirs, stored};
 
@@ -79,21 +79,25 @@ impl Claim {
     }
 
     pub fn release(&self, _locked: &StagedBox) {
-        let _ = fs::remove_file(&self.path);
-        let _ = fs::remove_file(socket_beside(&self.path));
-        let _ = fs::remove_file(inner_socket_beside(&self.path));
+        remove_claim(&self.path);
     }
 }
 
 impl StagedBox {
+    /// True also if that cannot be told.
     pub fn is_live(&self) -> bool {
-        self.run_files().any(|path| is_claimed(&path))
+        let files = self.run_files().or_log("the box counts as live");
+        files.is_none_or(|files| files.iter().any(|path| is_claimed(path)))
     }
 
     /// Oldest first.
     pub fn live_runs(&self) -> Result<Vec<RunRecord>> {
         let mut runs: Vec<RunRecord> = Vec::new();
-        for path in self.run_files().filter(|path| is_claimed(path)) {
+        for path in self
+            .run_files()?
+            .into_iter()
+            .filter(|path| is_claimed(path))
+        {
             runs.extend(stored::read(&path, FORMAT)?);
         }
         runs.sort_by_key(|run| (run.started, run.supervisor));
@@ -101,10 +105,9 @@ impl StagedBox {
     }
 
     pub fn forget_dead_runs(&self) {
-        for stale in self.run_files().filter(|path| !is_claimed(path)) {
-            let _ = fs::remove_file(socket_beside(&stale));
-            let _ = fs::remove_file(inner_socket_beside(&stale));
-            let _ = fs::remove_file(stale);
+        let files = self.run_files().or_log("the records of dead runs stay");
+        for stale in files.iter().flatten().filter(|path| !is_claimed(path)) {
+            remove_claim(stale);
         }
     }
 
@@ -149,20 +152,29 @@ impl StagedBox {
         inner_socket_beside(&self.runs_dir().join(run_id))
     }
 
-    fn run_files(&self) -> impl Iterator<Item = PathBuf> {
-        let entries = fs::read_dir(self.runs_dir())
-            .into_iter()
-            .flatten()
-            .flatten();
-        entries
-            .map(|entry| entry.path())
-            .filter(|path| path.extension().is_none())
+    fn run_files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = dirs::list(&self.runs_dir())?;
+        files.retain(|path| path.extension().is_none());
+        Ok(files)
     }
 }
 
+/// True also if that cannot be told.
 fn is_claimed(path: &Path) -> bool {
-    File::open(path)
-        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    match File::open(path) {
+        Ok(file) => file.try_lock_shared().is_err(),
+        Err(error) => !is_absence(&error),
+    }
+}
+
+fn remove_claim(path: &Path) {
+    for file in [
+        socket_beside(path),
+        inner_socket_beside(path),
+        path.to_owned(),
+    ] {
+        fs::remove_file(&file).or_absent(&file);
+    }
 }
 
 /// It is outside the claims' directory, which init covers with its scratch space.

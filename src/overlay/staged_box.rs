@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use super::store::{self, Store};
 use super::{BoxName, Layers, remove_tree};
 use crate::common::dirs::{self, Dirs, StoreKind};
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::report::Reporter;
 use crate::common::stored;
 use crate::common::text::show;
@@ -107,7 +107,9 @@ impl StagedBox {
     /// The project and name of each box with changes. It takes no lock, so
     /// that another project's commit holds nobody up.
     pub fn pending(dirs: &Dirs) -> BTreeSet<(PathBuf, BoxName)> {
-        let stores = Store::existing(dirs).unwrap_or_default();
+        let stores = Store::existing(dirs)
+            .or_log("no boxes are known")
+            .unwrap_or_default();
         let pending = |dir: PathBuf| {
             let manifest: Manifest = stored::read(&dir.join(MANIFEST), FORMAT).ok()??;
             let is_touched = |root: &Root| !is_empty(&upper_of(&dir, &root.host));

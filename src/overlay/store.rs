@@ -80,7 +80,7 @@ impl Store {
             name.get(KEY_LENGTH) == Some(&b'-')
                 && name[..KEY_LENGTH].iter().all(u8::is_ascii_hexdigit)
         };
-        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let entries = dirs::entries(&self.path);
         entries
             .filter(move |entry| {
                 has_key(entry.file_name().as_encoded_bytes()) || is_leftover(&entry.path())

@@ -21,7 +21,7 @@ use crate::common::error::{Context, Error, Result};
 use crate::common::exit;
 use crate::common::sync::lock;
 use crate::common::wait::wait_for_any;
-use crate::init::{Order, Report, Vanishing};
+use crate::init::{Order, Report};
 use crate::questions::Question;
 use crate::{control, net};
 
@@ -54,7 +54,7 @@ pub struct Ending {
     /// Why the command did not start.
     pub failure: Option<Error>,
     pub timed_out: bool,
-    pub vanishing: Vanishing,
+    pub wrote_to_home: bool,
     pub interrupt: Option<Interrupt>,
 }
 
@@ -339,8 +339,11 @@ impl<'a> EventLoop<'a> {
             Report::Failed(error) => self.ending.failure = Some(error),
             Report::Stopped(signal) => self.on_stop(Signal::from_named_raw(signal)),
             Report::TimedOut => self.ending.timed_out = true,
-            Report::Ended { status, vanishing } => {
-                (self.ending.status, self.ending.vanishing) = (status, vanishing);
+            Report::Ended {
+                status,
+                wrote_to_home,
+            } => {
+                (self.ending.status, self.ending.wrote_to_home) = (status, wrote_to_home);
                 self.run.init.has_reported_end = true;
             }
             Report::Ending => {}

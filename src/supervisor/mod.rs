@@ -30,7 +30,6 @@ pub use self::event_loop::Interrupt;
 pub use self::outcome::Outcome;
 use self::outcome::{is_disposable, keep_or_discard};
 use self::session::Session;
-pub use self::start::HANDLED;
 pub use self::steps::inside;
 use self::terminal::UserTerminal;
 use crate::common::dirs::{Dirs, StoreKind};
@@ -183,7 +182,7 @@ impl Run<'_> {
         }
         let status = ending.as_ref().map_or(exit::FAILED, |ending| ending.status);
         session.keep_status(status);
-        let wrote_to_home = ending.as_ref().map_or(true, |it| it.vanishing.is_any);
+        let wrote_to_home = ending.as_ref().map_or(true, |it| it.wrote_to_home);
         let saved = salvage::salvage(&session, &staged, wrote_to_home);
         (session.siblings.leave_box(&staged)).unwrap_or_else(|error| reporter.warn_of(&error));
         session

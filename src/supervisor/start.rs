@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rustix::process::{Signal, getegid, geteuid};
+use rustix::process::{getegid, geteuid};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::follow;
@@ -30,23 +30,9 @@ use crate::isolation::{Abi, MountPlan, Staging};
 use crate::limits::Enforcement;
 use crate::overlay::{Kept, RunRecord, StagedBox};
 use crate::policy::{Access, FileGrant, OWN_PROGRAMS, Origin, Policy, Questions};
-use crate::sys::signal::{Mask, Signals};
+use crate::sys::signal::{FORWARDED, Mask, Signals};
 use crate::system::{self, SystemLayer};
 use crate::{audit, control, net, sys};
-
-/// The signals that the supervisor passes on, or acts on.
-pub const HANDLED: [Signal; 10] = [
-    Signal::HUP,
-    Signal::INT,
-    Signal::QUIT,
-    Signal::TERM,
-    Signal::USR1,
-    Signal::USR2,
-    Signal::ALARM,
-    Signal::TSTP,
-    Signal::CONT,
-    Signal::WINCH,
-];
 
 pub struct Started {
     pub init: Init,
@@ -98,7 +84,7 @@ pub fn start(
     steps::listen(session, staged, run_id)?;
     trace.step("box");
 
-    let signal_mask = Mask::of(&HANDLED).block();
+    let signal_mask = Mask::of(&FORWARDED).block();
     let needs_serving = network.must_wait() || policy.questions != Questions::Off;
     let gate = Arc::new(Gate::new(session.clone(), &plan, policy.as_root));
     let ids = (geteuid().as_raw(), getegid().as_raw());
@@ -133,7 +119,7 @@ pub fn start(
     if !needs_serving {
         init.order(&Order::Start);
     }
-    let signals = Signals::new(&Mask::of(&HANDLED)).context("cannot watch for signals")?;
+    let signals = Signals::new(&Mask::of(&FORWARDED)).context("cannot watch for signals")?;
     let control =
         control::listen(&staged.socket_of(run_id)).context("cannot make the run's socket")?;
     let room = Room::of(staged)?;

@@ -12,6 +12,20 @@ use super::checked;
 #[derive(Clone, Copy)]
 pub struct Mask(libc::sigset_t);
 
+/// What a process that stands in for a command passes on to it, or acts on.
+pub const FORWARDED: [Signal; 10] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::TSTP,
+    Signal::CONT,
+    Signal::WINCH,
+];
+
 impl Mask {
     pub fn of(signals: &[Signal]) -> Self {
         let mut set = MaybeUninit::uninit();

@@ -61,11 +61,7 @@ fn stores_in(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|it| it.path())
+    dirs::entries(directory).map(|it| it.path())
 }
 
 /// Removes one of `each`, unless an engine has it. The process must be in the user's own namespace.

@@ -9,7 +9,7 @@ use crate::changes::base::runs::Runs;
 use crate::changes::plan::{ChangePlan, root_holding};
 use crate::changes::tidy::tidy;
 use crate::changes::upper_editor::Editor;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::text::{quote, show};
 use crate::common::tree::{Tree, is_top};
 use crate::overlay::StagedBox;
@@ -20,7 +20,7 @@ pub fn revert_paths(staged: &StagedBox, paths: &[PathBuf]) -> Result<()> {
     let mut runs = Runs::load(staged)?;
     if !runs.settled {
         // What a deleted directory covered has to be recorded before a part of it is uncovered.
-        let _ = tidy(staged, &mut runs);
+        tidy(staged, &mut runs).or_log("the box is not tidied");
     }
     runs.unsettle(staged);
     for layer in Layer::all_of(staged) {
@@ -46,7 +46,7 @@ pub fn revert_paths(staged: &StagedBox, paths: &[PathBuf]) -> Result<()> {
         editor.finish()?;
     }
     // The rest may still be too large to read, which is no failure of this command.
-    let _ = tidy(staged, &mut runs);
+    tidy(staged, &mut runs).or_log("the box is not tidied");
     staged.note_risk();
     Ok(())
 }

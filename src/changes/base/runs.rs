@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::changes::base::base_index::Layer;
 use crate::changes::format::{self, Found};
-use crate::common::error::Result;
+use crate::common::error::{OrLog, Result};
 use crate::common::tree::{Node, Time, now};
 use crate::overlay::StagedBox;
 
@@ -78,7 +78,8 @@ impl Runs {
     /// For before a box is edited: if that is cut short, the next run tidies up first.
     pub fn unsettle(&mut self, staged: &StagedBox) {
         self.settled = false;
-        let _ = self.save(staged);
+        self.save(staged)
+            .or_log("an interrupted edit of the box may go untidied");
     }
 
     /// Starts the span of time in which the host's changes count as made during a run.

@@ -10,6 +10,7 @@ use super::outline::Outline;
 use super::symlinks::Links;
 use super::units::virtualenv::is_interpreter;
 use super::verdicts::HeldBefore;
+use crate::common::dirs;
 use crate::common::tree::{FileKind, names_in, split};
 use crate::git::effective_config::{MAX_CONFIG, Scope, Sources};
 use crate::git::{Config, WorkTree, read_host_file};
@@ -159,7 +160,7 @@ impl Places<'_> {
 
     fn add_hooks(&mut self, directory: &Path) {
         self.add(directory, "a git hook");
-        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        for entry in dirs::entries(directory) {
             if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
                 self.add(&entry.path(), "a git hook");
             }

@@ -9,11 +9,13 @@ use super::log::{Log, Step, sum};
 use super::names::names;
 use crate::changes::base::base_index::Base;
 use crate::changes::base::store::Hash;
-use crate::common::dirs::Dirs;
+use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::text::show;
 use crate::common::tree::{SECOND, Time, now};
-use crate::overlay::{BoxName, StagedBox, exists, is_lost, remove_tree, steps_dirs};
+use crate::overlay::{
+    BoxName, StagedBox, contents_dir, exists, is_lost, records_dirs, remove_tree,
+};
 
 const MAX_AGE: Time = 30 * 24 * 3600 * SECOND;
 const MAX_BYTES: u64 = 1 << 30;
@@ -40,17 +42,15 @@ pub fn bytes_of(steps_dir: &Path) -> u64 {
     own + Log::load(steps_dir).map_or(0, contents)
 }
 
-/// All that they need of the content store. `None` if that cannot be told.
-pub fn hashes_in(steps_dir: &Path) -> Option<Vec<Hash>> {
-    let log = Log::load(steps_dir).ok()?;
+/// All that they need of the content store.
+pub fn hashes_in(steps_dir: &Path) -> Result<Vec<Hash>> {
+    let log = Log::load(steps_dir)?;
     let deltas = log.steps.iter().flat_map(|step| &step.deltas);
     let sides = deltas.flat_map(|delta| [&delta.before, &delta.after.own, &delta.after.base]);
-    Some(
-        sides
-            .filter_map(Base::likely_version)
-            .filter_map(|it| Some(it.digest?.hash()))
-            .collect(),
-    )
+    Ok(sides
+        .filter_map(Base::likely_version)
+        .filter_map(|it| Some(it.digest?.hash()))
+        .collect())
 }
 
 impl Log {
@@ -73,7 +73,7 @@ impl Log {
 
     /// Evicts the first `count`, but for the named ones and the newest. Returns how many went.
     fn evict(&mut self, count: usize) -> Result<usize> {
-        let mut kept: BTreeSet<_> = names(&self.directory).into_values().collect();
+        let mut kept: BTreeSet<_> = names(&self.directory)?.into_values().collect();
         kept.insert(self.last_id);
         let goes = |place: usize, step: &Step| {
             place < count && step.label.is_some() && !kept.contains(&step.id)
@@ -121,10 +121,15 @@ pub fn gc_abandoned(dirs: &Dirs, own: &Path) {
         let written = fs::metadata(Log::file_in(directory)).and_then(|file| file.modified());
         (written.ok()?.elapsed().ok()?.as_nanos() > MAX_AGE as u128).then_some(())?;
         let (log, name) = (Log::load(directory).ok()?, box_of(directory)?);
+        // `exists` would take a store that cannot be read for an empty one.
+        records_dirs(dirs, &contents_dir(dirs, log.project())).or_log("old steps stay")?;
         let is_gone = !exists(dirs, log.project(), &name) && !is_lost(dirs, log.project(), &name);
         is_gone.then(|| remove_tree(directory).or_log("old steps stay"))?
     };
-    for directory in steps_dirs(dirs).filter(|directory| directory != own) {
+    for directory in dirs::entries(&dirs.steps())
+        .map(|it| it.path())
+        .filter(|directory| directory != own)
+    {
         collect(&directory);
     }
 }
@@ -159,7 +164,8 @@ pub fn gc(dirs: &Dirs) -> usize {
             }
         }
     };
-    (steps_dirs(dirs).filter_map(|directory| collect(&directory).or_log("old steps stay"))).sum()
+    (dirs::entries(&dirs.steps()).filter_map(|it| collect(&it.path()).or_log("old steps stay")))
+        .sum()
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! Checkpoints: steps with names. Each name is a file beside the log that holds the step's number.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -9,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::log::{Cause, Label, Log};
 use super::recorder::Recorder;
 use super::walk::Dirty;
-use crate::changes::format;
-use crate::common::dirs::create_private;
-use crate::common::error::{Error, Result};
+use crate::changes::format::{self, Found};
+use crate::common::dirs::{self, create_private};
+use crate::common::error::{Error, OrLog, Result};
 use crate::overlay::{BoxName, StagedBox};
 
 /// A named step is never evicted.
@@ -28,7 +27,7 @@ impl StepName {
 
     /// The step's id, and how many of the log's steps lead up to and include it.
     pub fn find(&self, log: &Log) -> Result<(u64, usize)> {
-        let known = names(&log.directory);
+        let known = names(&log.directory)?;
         let id = known
             .get(&self.0)
             .copied()
@@ -57,18 +56,34 @@ pub(super) fn directory_in(steps_dir: &Path) -> PathBuf {
     steps_dir.join("names")
 }
 
-pub fn names(steps_dir: &Path) -> BTreeMap<BoxName, u64> {
-    let entries = fs::read_dir(directory_in(steps_dir))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let named = entries.filter_map(|entry| {
-        Some((
-            entry.file_name().to_str()?.parse().ok()?,
-            format::read(&entry.path()).ok()??,
-        ))
-    });
-    named.collect()
+/// One that a crash has damaged is left out.
+pub fn names(steps_dir: &Path) -> Result<BTreeMap<BoxName, u64>> {
+    let mut names = BTreeMap::new();
+    for file in dirs::list(&directory_in(steps_dir))? {
+        if let (Some(name), Found::Value(id)) = (name_of(&file), format::find(&file)?) {
+            names.insert(name, id);
+        }
+    }
+    Ok(names)
+}
+
+fn name_of(path: &Path) -> Option<BoxName> {
+    path.file_name()?.to_str()?.parse().ok()
+}
+
+pub fn checkpoints(staged: &StagedBox) -> Result<Vec<BoxName>> {
+    let mut all = BTreeSet::from_iter(names(&staged.steps_dir())?.into_keys());
+    all.extend(
+        dirs::list(&copies_dir(staged))?
+            .iter()
+            .filter_map(|it| name_of(it)),
+    );
+    Ok(all.into_iter().collect())
+}
+
+/// True also if that cannot be told.
+pub fn has_checkpoints(staged: &StagedBox) -> bool {
+    (checkpoints(staged).or_log("the box is kept")).is_none_or(|names| !names.is_empty())
 }
 
 /// Makes a step of that name, whether or not anything is `dirty`. `run` is the one that asks.
@@ -79,7 +94,7 @@ pub fn checkpoint(
     name: &BoxName,
     run: Option<String>,
 ) -> Result<u64> {
-    let (known, flag) = (checkpoints(staged), staged.name().flag());
+    let (known, flag) = (checkpoints(staged)?, staged.name().flag());
     if known.contains(name) {
         return Err(
             Error::new(format!("there is already a checkpoint named {name}")).hint(format!(
@@ -111,20 +126,6 @@ pub fn forget_name(staged: &StagedBox, name: &BoxName) -> Result<()> {
 /// Where an older safebox kept its checkpoints, each a copy of the box.
 pub fn copies_dir(staged: &StagedBox) -> PathBuf {
     staged.records_dir().join("checkpoints")
-}
-
-pub fn has_checkpoints(staged: &StagedBox) -> bool {
-    !checkpoints(staged).is_empty()
-}
-
-pub fn checkpoints(staged: &StagedBox) -> Vec<BoxName> {
-    let entries = fs::read_dir(copies_dir(staged))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let copies = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let names = copies.chain(names(&staged.steps_dir()).into_keys());
-    names.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 pub fn is_copied_checkpoint(staged: &StagedBox, name: &BoxName) -> bool {

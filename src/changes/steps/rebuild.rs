@@ -90,7 +90,7 @@ pub fn restore_lost(
     reporter: &dyn Reporter,
 ) -> Result<Option<Restored>> {
     let log = Log::load(&steps_dir(dirs, project, name))?;
-    if log.changed.is_empty() && names(&log.directory).is_empty() {
+    if log.changed.is_empty() && names(&log.directory)?.is_empty() {
         return Ok(None);
     }
     let mut staged = StagedBox::open_or_create(dirs, project, name, None, reporter)?;

@@ -12,7 +12,7 @@ use super::kept_out::KeptOut;
 use super::refs::sync_refs;
 use super::repository::{Repository, Source};
 use super::trees::Trees;
-use super::writer::{Refusal, Slot};
+use super::writer::Refusal;
 use crate::changes::base::base_index::Base;
 use crate::changes::side::Side;
 use crate::changes::upper::Seen;
@@ -106,11 +106,7 @@ fn is_locked(sync: &mut FileSync, repository: &Repository, branch: Option<&Path>
         let Some((root, path)) = sync.trees.locate(&lock) else {
             continue;
         };
-        let slot = Slot {
-            root: &root,
-            path,
-            seen,
-        };
+        let slot = root.slot(path, seen);
         if !sync.writer.may_hold_lock(slot) && sync.writer.write(slot, None, now()).is_ok() {
             log::debug!("removed {}, which no process holds", show(&lock));
         } else {

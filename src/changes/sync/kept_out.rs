@@ -9,6 +9,7 @@ use super::heads::Histories;
 use super::hint::Hint;
 use super::repository::Repository;
 use super::trees::{Incoming, Trees};
+use super::writer::Refusal;
 use crate::changes::base::base_index::Base;
 use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::merge::{is_text, merge};
@@ -148,7 +149,9 @@ impl KeptOut {
             if sync.trees.seen(path).is_ok_and(|it| it != Seen::Nothing) {
                 let nothing = sync.trees.record_made(path, None);
                 // One with anything in it stays.
-                let _ = sync.bring(path, Hint::default(), &nothing);
+                if let Err(Refusal::Failed(error)) = sync.bring(path, Hint::default(), &nothing) {
+                    log::debug!("a directory of the host's commits stays in sight: {error}");
+                }
             }
         }
     }

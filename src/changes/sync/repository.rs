@@ -8,6 +8,7 @@ use crate::changes::base::base_index::Base;
 use crate::changes::limits::HASHED_SIZE;
 use crate::changes::upper::Seen;
 use crate::common::dirs::resolve_existing;
+use crate::common::error::OrAbsent;
 use crate::git::refs::{self, PackedRefs};
 use crate::git::{Index, Objects, Staged, WorkTree};
 
@@ -99,7 +100,7 @@ impl Repository {
                 Some(Base::Known(it)) => it.contents(&trees.contents).or_else(host),
                 _ => host(),
             },
-            Source::Own | Source::Shown => match (trees.seen(path).ok()?, source) {
+            Source::Own | Source::Shown => match (trees.seen(path).or_absent(path)?, source) {
                 (Seen::Own(_), _) => root.upper.small_file(within, HASHED_SIZE),
                 (Seen::Nothing, _) => None,
                 (Seen::Host, Source::Own) => self.read(trees, Source::Base, path),

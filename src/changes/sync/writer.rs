@@ -46,6 +46,16 @@ pub struct Slot<'a> {
     pub seen: Seen,
 }
 
+impl OpenRoot {
+    pub fn slot<'a>(&'a self, path: &'a Path, seen: Seen) -> Slot<'a> {
+        Slot {
+            root: self,
+            path,
+            seen,
+        }
+    }
+}
+
 pub trait BoxWriter {
     /// Makes a run see `new`, unless the slot no longer holds what was seen. Missing parents are
     /// made, and a directory goes only if it is empty.

@@ -102,7 +102,7 @@ impl Revert {
 
     fn whole(&self, staged: StagedBox, ui: &Ui) -> Result<String> {
         let project = show(staged.project());
-        let (checkpoints, saved) = (changes::checkpoints(&staged), staged.newly_saved());
+        let (checkpoints, saved) = (changes::checkpoints(&staged)?, staged.newly_saved());
         let others = [
             (!checkpoints.is_empty()).then(|| count(checkpoints.len(), "checkpoint")),
             (saved.first()).map(|first| match saved.len() - 1 {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::changes::{self, ChangePlan, Clearance};
 use crate::cli::{Invocation, Status, output, review};
-use crate::common::dirs::resolve_existing;
+use crate::common::dirs::{self, resolve_existing};
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::{count, show};
 use crate::common::tree::Tree;
@@ -84,7 +84,7 @@ impl Arguments {
         let files = plan
             .export(&*Tree::open(&target)?, &held, self.no_ignored, &*progress)
             .inspect_err(|_| {
-                let entries = fs::read_dir(&target).into_iter().flatten().flatten();
+                let entries = dirs::entries(&target);
                 entries.for_each(|entry| drop(remove_tree(&entry.path())));
                 let _ = is_new.then(|| fs::remove_dir(&target));
             })?;

@@ -12,9 +12,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use fuser::{
-    BsdFileFlags, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo,
-    LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
-    ReplyEmpty, ReplyEntry, ReplyOpen, ReplyWrite, Request, TimeOrNow, WriteFlags,
+    BsdFileFlags, FileAttr, FileHandle, FileType, Filesystem, INodeNo, OpenFlags, Owner,
+    RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyEmpty, ReplyEntry, ReplyOpen, Request,
+    TimeOrNow,
 };
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
@@ -22,14 +22,10 @@ use rustix::io::Errno;
 use super::view::{BoxView, Source};
 use crate::common::sync::lock;
 use crate::common::tree::FileKind;
-use crate::gate::files::{change, permissions};
+use crate::gate::files::{PASSED_ON, change, permissions};
+use crate::gate::handles::serve_handles;
 use crate::gate::nodes::Nodes;
-use crate::gate::replies::{UNCACHED, respond, send_done, send_entry, send_handle};
-
-const PASSED_ON: OFlags = OFlags::RWMODE
-    .union(OFlags::APPEND)
-    .union(OFlags::TRUNC)
-    .union(OFlags::EXCL);
+use crate::gate::replies::{UNCACHED, respond, send_created, send_done, send_entry, send_handle};
 
 enum Handle {
     File(File, Source),
@@ -93,6 +89,38 @@ impl Served {
         }
     }
 
+    fn with_entries(&self, handle: FileHandle, list: impl FnOnce(&[(OsString, FileType)])) {
+        if let Some(Handle::Directory(entries)) = lock(&self.handles).get(&handle.0).map(|it| &**it)
+        {
+            list(entries);
+        }
+    }
+
+    fn read_at(
+        &self,
+        node: INodeNo,
+        handle: FileHandle,
+        buffer: &mut [u8],
+        at: u64,
+    ) -> io::Result<usize> {
+        self.with_file(handle, |file, source| {
+            let length = file.read_at(buffer, at)?;
+            // An open file of the overlay shows what a run has written to it since.
+            match source == Source::Box && self.view.source(&self.path(node)?) == Source::Host {
+                true => Err(Errno::STALE.into()),
+                false => Ok(length),
+            }
+        })
+    }
+
+    fn write_at(&self, handle: FileHandle, data: &[u8], at: u64) -> io::Result<()> {
+        self.with_file(handle, |file, _| file.write_all_at(data, at))
+    }
+
+    fn close(&self, handle: FileHandle) {
+        lock(&self.handles).remove(&handle.0);
+    }
+
     fn make(
         &self,
         path: io::Result<PathBuf>,
@@ -148,6 +176,8 @@ fn describe(ino: INodeNo, file: &File) -> io::Result<FileAttr> {
 }
 
 impl Filesystem for Served {
+    serve_handles!();
+
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         send_entry(
             reply,
@@ -205,88 +235,6 @@ impl Filesystem for Served {
         send_handle(reply, listed);
     }
 
-    fn readdir(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        mut reply: ReplyDirectory,
-    ) {
-        if let Some(Handle::Directory(entries)) = lock(&self.handles).get(&handle.0).map(|it| &**it)
-        {
-            let mut rest = (1..).zip(entries).skip(offset as usize);
-            let _is_full =
-                rest.any(|(next, (name, kind))| reply.add(INodeNo(u64::MAX), next, *kind, name));
-        }
-        reply.ok();
-    }
-
-    fn read(
-        &self,
-        _: &Request,
-        node: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        size: u32,
-        _: OpenFlags,
-        _: Option<LockOwner>,
-        reply: ReplyData,
-    ) {
-        let mut buffer = vec![0; size as usize];
-        let length = self.with_file(handle, |file, source| {
-            let length = file.read_at(&mut buffer, offset)?;
-            // An open file of the overlay shows what a run has written to it since.
-            match source == Source::Box && self.view.source(&self.path(node)?) == Source::Host {
-                true => Err(Errno::STALE.into()),
-                false => Ok(length),
-            }
-        });
-        respond!(reply, length, |length| reply.data(&buffer[..length]));
-    }
-
-    fn write(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        data: &[u8],
-        _: WriteFlags,
-        _: OpenFlags,
-        _: Option<LockOwner>,
-        reply: ReplyWrite,
-    ) {
-        let written = self.with_file(handle, |file, _| file.write_all_at(data, offset));
-        respond!(reply, written, |()| reply.written(data.len() as u32));
-    }
-
-    fn release(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        _: OpenFlags,
-        _: Option<LockOwner>,
-        _: bool,
-        reply: ReplyEmpty,
-    ) {
-        lock(&self.handles).remove(&handle.0);
-        reply.ok();
-    }
-
-    fn releasedir(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        _: OpenFlags,
-        reply: ReplyEmpty,
-    ) {
-        lock(&self.handles).remove(&handle.0);
-        reply.ok();
-    }
-
     fn create(
         &self,
         _: &Request,
@@ -308,13 +256,7 @@ impl Filesystem for Served {
                 self.keep(Handle::File(file.into(), Source::Box)),
             ))
         });
-        respond!(reply, created, |(entry, handle)| reply.created(
-            UNCACHED,
-            &entry,
-            Generation(0),
-            handle,
-            FopenFlags::empty()
-        ));
+        send_created(reply, created);
     }
 
     fn mkdir(

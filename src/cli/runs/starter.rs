@@ -15,9 +15,9 @@ use crate::common::channel::Channel;
 use crate::common::error::{Context, Error, Result};
 use crate::common::wait::wait_for_any;
 use crate::detached::{Released, Told, Visit};
-use crate::supervisor::{Client, HANDLED};
+use crate::supervisor::Client;
 use crate::sys;
-use crate::sys::signal::{Mask, Signals, die_of, use_default_action};
+use crate::sys::signal::{FORWARDED, Mask, Signals, die_of, use_default_action};
 
 pub enum Parting {
     Detached(Released),
@@ -34,7 +34,7 @@ pub fn start(supervise: impl FnOnce(Client) -> u8) -> Result<Parting> {
     const FAILURE: &str = "cannot start the run's supervisor";
     let (channel, theirs) = Channel::<Visit, Told>::new().context(FAILURE)?;
     let for_last_word = Client::from(theirs.try_clone().context(FAILURE)?);
-    let watched = Mask::of(&[&HANDLED[..], &[Signal::CHILD]].concat());
+    let watched = Mask::of(&[&FORWARDED[..], &[Signal::CHILD]].concat());
     use_default_action(Signal::CHILD);
     let (inherited, parent, mut channel) = (watched.block(), getpid(), Some(channel));
     let ours = &mut channel;

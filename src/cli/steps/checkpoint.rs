@@ -59,6 +59,7 @@ impl Checkpoint {
                 .find_box()?
                 .as_ref()
                 .map(changes::checkpoints)
+                .transpose()?
                 .unwrap_or_default(),
             (Some(name), _) if self.delete => {
                 let staged = invocation

@@ -22,7 +22,8 @@ pub use secrets::Secrets;
 
 use super::pattern::Pattern;
 use super::{Access, FileGrant, Origin};
-use crate::common::dirs::Dirs;
+use crate::common::dirs::{self, Dirs};
+use crate::common::error::OrAbsent;
 
 const INSTALLED: &str = "installed by a run";
 const COMMAND: &str = "the command";
@@ -189,7 +190,7 @@ impl<'a> View<'a> {
         if !found.is_file() || self.is_own(&found.path) {
             return None;
         }
-        let bytes = super::read_small(&found.path).ok()?;
+        let bytes = super::read_small(&found.path).or_absent(path)?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         Some(String::from_utf8_lossy(bytes).into_owned())
     }
@@ -225,7 +226,7 @@ fn is_replaceable(grant: &FileGrant) -> bool {
 
 /// The entries of a directory in the order of their names; none if it cannot be read.
 pub fn entries(directory: &Path) -> Vec<(PathBuf, fs::FileType)> {
-    let mut entries: Vec<_> = (fs::read_dir(directory).into_iter().flatten().flatten())
+    let mut entries: Vec<_> = (dirs::entries(directory))
         .filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
         .collect();
     entries.sort_unstable_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str()));

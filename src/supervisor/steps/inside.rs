@@ -151,7 +151,7 @@ fn handle(session: &Session, request: Request) -> Result<Reply> {
                 )?;
             }
             Ok(Reply::Checkpoints(
-                steps::names(&staged.steps_dir()).into_keys().collect(),
+                steps::names(&staged.steps_dir())?.into_keys().collect(),
             ))
         }),
     }

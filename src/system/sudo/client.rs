@@ -11,20 +11,7 @@ use crate::common::channel::Channel;
 use crate::common::error::{Context, Error, Result};
 use crate::common::wait::wait_for_any;
 use crate::sys;
-use crate::sys::signal::{Mask, Signals};
-
-const FORWARDED: [Signal; 10] = [
-    Signal::HUP,
-    Signal::INT,
-    Signal::QUIT,
-    Signal::TERM,
-    Signal::USR1,
-    Signal::USR2,
-    Signal::ALARM,
-    Signal::TSTP,
-    Signal::CONT,
-    Signal::WINCH,
-];
+use crate::sys::signal::{FORWARDED, Mask, Signals};
 
 /// Returns the command's exit status.
 pub fn run(invocation: Invocation) -> Result<u8> {

@@ -4,4 +4,5 @@ mod beneath;
 mod live;
 mod stress;
 mod stress_history;
+mod unreadable;
 mod upkeep;

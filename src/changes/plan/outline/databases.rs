@@ -15,6 +15,7 @@ use crate::changes::database::{SIDECARS, files_of, is_cache};
 use crate::changes::plan::resolve::host_is_base;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
+use crate::common::error::OrLog;
 use crate::common::tree::FileKind;
 
 /// Where in a file, and what: SQLite's main file, its log in either byte order, its rollback
@@ -114,7 +115,10 @@ struct File {
 
 impl File {
     fn at(scan: &UpperScan, path: Arc<Path>) -> Self {
-        let host = scan.host_node(&path).ok().flatten();
+        let host = scan
+            .host_node(&path)
+            .or_log("a database's file counts as absent")
+            .flatten();
         Self {
             host: host.and_then(|node| Side::stored(&scan.host, &path, node).ok()),
             own: scan.item(&path).and_then(|item| scan.box_side(item)),

@@ -22,7 +22,7 @@ use crate::changes::base::runs::Runs;
 use crate::changes::side::Side;
 use crate::changes::sync::live_writer::{LiveWriter, Mount};
 use crate::changes::sync::trees::Trees;
-use crate::changes::sync::writer::{BoxWriter, IdleWriter, Refusal, Slot};
+use crate::changes::sync::writer::{BoxWriter, IdleWriter, Refusal};
 use crate::changes::tidy::tidy;
 use crate::changes::upper::Seen;
 use crate::common::error::Result;
@@ -198,11 +198,7 @@ pub(super) fn put(
 ) -> Result<bool, Refusal> {
     let (root, within) = trees.locate(path).ok_or(Refusal::NotEmpty)?;
     let (seen, old) = trees.view(path)?;
-    let slot = Slot {
-        root: &root,
-        path: within,
-        seen,
-    };
+    let slot = root.slot(within, seen);
     // Dated now, so that a build notices.
     writer.write(slot, side, now())?;
     Ok(old.iter().chain(side).all(Side::is_directory))

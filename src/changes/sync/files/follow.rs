@@ -8,7 +8,7 @@ use crate::changes::merge::is_text;
 use crate::changes::side::Side;
 use crate::changes::sync::hint::Hint;
 use crate::changes::sync::trees::Incoming;
-use crate::changes::sync::writer::{Refusal, Slot};
+use crate::changes::sync::writer::Refusal;
 use crate::changes::upper::Seen;
 use crate::common::tree::{FileKind, free_space};
 
@@ -42,11 +42,7 @@ impl FileSync<'_> {
         let Some((root, within)) = self.trees.locate(path) else {
             return Ok(());
         };
-        let slot = Slot {
-            root: &root,
-            path: within,
-            seen: Seen::Host,
-        };
+        let slot = root.slot(within, Seen::Host);
         self.announced += 1;
         let has_room = self.announced <= ANNOUNCED_FILES
             && (root.upper.top()).is_ok_and(|top| free_space(top) > ROOM_FOR_THE_RUN);

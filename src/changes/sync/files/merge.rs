@@ -10,7 +10,7 @@ use crate::changes::change::Conflict;
 use crate::changes::side::Side;
 use crate::changes::sync::hint::Hint;
 use crate::changes::sync::trees::Incoming;
-use crate::changes::sync::writer::{Refusal, Slot};
+use crate::changes::sync::writer::Refusal;
 use crate::changes::three_way::{Resolution, three_way};
 use crate::changes::upper::Seen;
 use crate::common::text::show;
@@ -46,11 +46,7 @@ impl FileSync<'_> {
         let Some((root, within)) = self.trees.locate(path) else {
             return Ok(());
         };
-        let slot = Slot {
-            root: &root,
-            path: within,
-            seen,
-        };
+        let slot = root.slot(within, seen);
         if self.writer.is_in_use(slot) {
             return Err(Refusal::InUse);
         }

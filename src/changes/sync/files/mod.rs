@@ -12,7 +12,7 @@ use super::databases::is_part_of_own_database;
 use super::hint::Hint;
 use super::summary::Report;
 use super::trees::{Incoming, Trees};
-use super::writer::{BoxWriter, Refusal, Slot};
+use super::writer::{BoxWriter, Refusal};
 use crate::changes::base::base_index::{Base, HostEdit};
 use crate::changes::base::snapshot::Listing;
 use crate::changes::change::Conflict;
@@ -127,11 +127,7 @@ impl<'a> FileSync<'a> {
             return Ok(());
         };
         match (&base.side, self.trees.host_node(path)?) {
-            (None, None) => self.writer.cover_absence(Slot {
-                root: &root,
-                path: within,
-                seen: Seen::Host,
-            }),
+            (None, None) => self.writer.cover_absence(root.slot(within, Seen::Host)),
             (side, _) => self.write(path, Seen::Host, side.as_ref(), Some(&base)),
         }
     }
@@ -183,11 +179,7 @@ impl<'a> FileSync<'a> {
                 self.trees.snapshot.advance(&parent, base, Vec::new());
             }
         }
-        let slot = Slot {
-            root: &root,
-            path: within,
-            seen,
-        };
+        let slot = root.slot(within, seen);
         self.writer
             .write(slot, new, copied.map_or_else(now, mtime_of))
     }

@@ -19,7 +19,7 @@ use super::scan::{Found, Scan};
 use super::summary::Report;
 use super::trees::Trees;
 use super::watches::{News, Watches};
-use super::writer::{BoxWriter, Slot};
+use super::writer::BoxWriter;
 use crate::changes::base::base_index::Base;
 use crate::changes::base::stat_cache::StatCache;
 use crate::changes::base::version::BaseContents;
@@ -276,11 +276,7 @@ impl Follower {
             if let (Some((root, within)), Ok(seen @ Seen::Own(_))) =
                 (trees.locate(path), trees.seen(path))
             {
-                let slot = Slot {
-                    root: &root,
-                    path: within,
-                    seen,
-                };
+                let slot = root.slot(within, seen);
                 if writer.watch(slot).is_err() {
                     self.retries.entry(path.clone()).or_default();
                 }

@@ -3,24 +3,14 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 use crate::isolation::{MountPlan, Source};
 
 /// Past this many directories, the supervisor may as well look.
 const MOST_VISITED: usize = 200;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Vanishing {
-    pub is_any: bool,
-}
-
-impl Vanishing {
-    pub fn find(home: &Path, plan: &MountPlan) -> Self {
-        let is_scratch = matches!(plan.steps.get(home), Some(Source::Scratch { .. }));
-        let is_any = is_scratch && has_file(home, plan).unwrap_or(true);
-        Self { is_any }
-    }
+pub fn was_written(home: &Path, plan: &MountPlan) -> bool {
+    let is_scratch = matches!(plan.steps.get(home), Some(Source::Scratch { .. }));
+    is_scratch && has_file(home, plan).unwrap_or(true)
 }
 
 fn has_file(home: &Path, plan: &MountPlan) -> std::io::Result<bool> {
