@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use super::base::base_index::Layer;
-use super::plan::git::soundness::{BoxGitDir, With, objects_of, written};
+use super::plan::git::soundness::{BoxGitDir, GitDirWithFile, objects_of, written};
 use super::plan::outline::Outline;
 use super::upper_editor::Editor;
 use crate::common::error::{Context, Error, OrLog, Result};
@@ -78,7 +78,7 @@ fn needed(outline: &Outline, path: &Path) -> (Vec<String>, Vec<PathBuf>) {
         }
         (reach.file(
             name,
-            &With {
+            &GitDirWithFile {
                 rest: &own,
                 file: (name, new),
             },

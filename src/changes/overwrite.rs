@@ -19,7 +19,7 @@ use crate::sys::link_to;
 const INTENT: &str = "overwriting";
 
 #[derive(Serialize, Deserialize)]
-struct Intent {
+struct PendingWrite {
     #[serde(with = "format::path")]
     path: PathBuf,
     old: Vec<u8>,
@@ -38,7 +38,7 @@ pub fn overwrite(records_dir: &Path, path: &Path, file: &File, new: &[u8]) -> io
         Err(error) => return Err(error.into()),
     }
     let (path, new) = (path.to_owned(), new.to_owned());
-    let intent = Intent { path, old, new };
+    let intent = PendingWrite { path, old, new };
     format::write(&records_dir.join(INTENT), &intent).map_err(io::Error::other)?;
     write(&file, &intent.new)?;
     format::remove(&records_dir.join(INTENT)).map_err(io::Error::other)
@@ -46,7 +46,7 @@ pub fn overwrite(records_dir: &Path, path: &Path, file: &File, new: &[u8]) -> io
 
 /// Completes an `overwrite` that was cut short. The caller holds the box's lock.
 pub fn finish_interrupted(records_dir: &Path) {
-    let Ok(Some(Intent { path, old, new })) = format::read(&records_dir.join(INTENT)) else {
+    let Ok(Some(PendingWrite { path, old, new })) = format::read(&records_dir.join(INTENT)) else {
         return;
     };
     let finish = || {

@@ -1,4 +1,4 @@
-//! Takes out of an idle box what is no change, so that the next run sees the host's files there.
+//! Removes from an idle box the entries that change nothing, so that the next run sees the host's files there.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,22 +23,24 @@ use crate::overlay::StagedBox;
 /// A file that a run touched, or wrote again with the same bytes. It stays in the box for the
 /// sake of its mtime, which build tools go by, until the host's file changes.
 #[derive(Serialize, Deserialize)]
-struct Echo {
+struct TouchedFile {
     #[serde(with = "format::path")]
     path: PathBuf,
     host: Node,
 }
 
-fn echoes_path(staged: &StagedBox) -> PathBuf {
+fn touched_files_path(staged: &StagedBox) -> PathBuf {
     staged.records_dir().join("echoes")
 }
 
-/// Whether the host has changed a file that the box holds a mere copy of.
+/// Whether the host has changed a file that the box has an unchanged copy of.
 pub fn has_stale_copy(staged: &StagedBox) -> bool {
-    let is_stale =
-        |echo: &Echo| Node::at(rustix::fs::CWD, &echo.path).ok() != Some(Some(echo.host));
-    format::read::<Vec<Echo>>(&echoes_path(staged))
-        .map_or(true, |echoes| echoes.iter().flatten().any(is_stale))
+    let is_stale = |touched: &TouchedFile| {
+        Node::at(rustix::fs::CWD, &touched.path).ok() != Some(Some(touched.host))
+    };
+    format::read::<Vec<TouchedFile>>(&touched_files_path(staged)).map_or(true, |touched_files| {
+        touched_files.iter().flatten().any(is_stale)
+    })
 }
 
 /// Records every base that is still missing, and prunes. No run may be live.
@@ -56,8 +58,8 @@ pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Ve
             .into_iter()
             .map(|layer| Outline::of(staged, layer, runs, &base_contents));
         let mut outlines = outlines.collect::<Result<Vec<_>>>()?;
-        let keeps_echoes = outlines.iter().any(|outline| !outline.changes.is_empty());
-        let (mut echoes, mut was_pruned) = (Vec::new(), false);
+        let keeps_touched = outlines.iter().any(|outline| !outline.changes.is_empty());
+        let (mut touched_files, mut was_pruned) = (Vec::new(), false);
         for outline in &mut outlines {
             outline.scan.save_for_good()?;
         }
@@ -65,14 +67,14 @@ pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Ve
         for outline in &outlines {
             // A root that is gone may only be unmounted.
             if outline.scan.host.exists() {
-                was_pruned |= prune(staged, outline, keeps_echoes.then_some(&mut echoes))?;
+                was_pruned |= prune(staged, outline, keeps_touched.then_some(&mut touched_files))?;
                 was_pruned |= super::keep_objects::keep_objects(staged, outline);
                 was_pruned |= hide_future_sidecars(staged, outline)?;
             }
         }
-        match echoes.is_empty() {
-            true => format::remove(&echoes_path(staged))?,
-            false => format::write(&echoes_path(staged), &echoes)?,
+        match touched_files.is_empty() {
+            true => format::remove(&touched_files_path(staged))?,
+            false => format::write(&touched_files_path(staged), &touched_files)?,
         }
         unchanged = (!was_pruned).then_some(outlines);
     } else {
@@ -86,7 +88,7 @@ pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Ve
 fn prune(
     staged: &StagedBox,
     outline: &Outline,
-    mut echoes: Option<&mut Vec<Echo>>,
+    mut touched_files: Option<&mut Vec<TouchedFile>>,
 ) -> Result<bool> {
     let scan = &outline.scan;
     // Deepest first, so that a directory is judged after all that is beneath it.
@@ -105,9 +107,12 @@ fn prune(
         let mut is_kept = changed.next_if(|next| Arc::ptr_eq(next, path)).is_some()
             || last_kept.is_some_and(|kept| kept.starts_with(path))
             || is_pending(outline, path);
-        if !is_kept && let (Some(echoes), Some(host)) = (&mut echoes, echoed(outline, item)) {
+        if !is_kept
+            && let (Some(touched_files), Some(host)) =
+                (&mut touched_files, touched_only(outline, item))
+        {
             let path = scan.host.path.join(path);
-            echoes.push(Echo { path, host });
+            touched_files.push(TouchedFile { path, host });
             is_kept = true;
         }
         if is_kept {
@@ -148,7 +153,7 @@ fn is_pending(outline: &Outline, path: &Path) -> bool {
     !outline.within(path).is_empty() || (!git_dirs.is_empty() && path.ancestors().any(is_git_dir))
 }
 
-fn echoed(outline: &Outline, item: &Item) -> Option<Node> {
+fn touched_only(outline: &Outline, item: &Item) -> Option<Node> {
     let is_git_data = || in_git_dir(&outline.scan.host.path, item.path());
     let host = item.host.filter(|host| host.kind == FileKind::File)?;
     (item.boxed?.mtime != host.mtime && item.base().version()?.node == host && !is_git_data())

@@ -1,4 +1,4 @@
-//! Where the gate stands in a view: over each ungranted entry beside the way to a grant.
+//! Where the gate is mounted: over each ungranted entry of a directory above a grant.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;

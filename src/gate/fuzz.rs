@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use memchr::memmem;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
-use super::{Gate, Keeper};
+use super::{Authorizer, Gate};
 use crate::isolation::{Granted, MountPlan};
 use crate::questions::{FileAccess, Outcome, Waiter};
 
@@ -41,7 +41,7 @@ struct User {
     has_agreed: AtomicBool,
 }
 
-impl Keeper for User {
+impl Authorizer for User {
     fn may_offer(&self, path: &Path) -> bool {
         !path.starts_with(self.grant.inside.with_file_name("hidden"))
     }

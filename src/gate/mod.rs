@@ -31,8 +31,8 @@ use crate::questions::{FileAccess, Waiter};
 
 const DEVICE: &str = "/dev/fuse";
 
-/// Decides what passes.
-pub trait Keeper: Send + Sync {
+/// Decides which calls the gate allows.
+pub trait Authorizer: Send + Sync {
     /// Whether the run may learn that a host path exists.
     fn may_offer(&self, path: &Path) -> bool;
     fn granted(&self, path: &Path) -> Option<Granted>;

@@ -14,7 +14,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
-use super::Keeper;
+use super::Authorizer;
 use super::entries::is_dotfile;
 use super::nodes::Nodes;
 use crate::common::dir::Dir;
@@ -27,7 +27,7 @@ const MOST_HANDLES: usize = 256;
 const NOBODY: u32 = 65534;
 
 pub struct Gate {
-    keeper: Arc<dyn Keeper>,
+    authorizer: Arc<dyn Authorizer>,
     as_root: bool,
     /// Until the view is built, the kind of each path that it needs. Looking at the host instead
     /// could hang on a network mount that the run would never have touched.
@@ -69,7 +69,7 @@ impl Pass {
 }
 
 impl Gate {
-    pub fn new(keeper: Arc<dyn Keeper>, plan: &MountPlan, as_root: bool) -> Self {
+    pub fn new(authorizer: Arc<dyn Authorizer>, plan: &MountPlan, as_root: bool) -> Self {
         let mut planned = BTreeMap::new();
         for (path, source) in &plan.steps {
             if let Source::Gate { is_directory } = source {
@@ -81,7 +81,7 @@ impl Gate {
             }
         }
         Self {
-            keeper,
+            authorizer,
             as_root,
             planned: Mutex::new(planned),
             nodes: Mutex::new(Nodes::new()),
@@ -103,7 +103,7 @@ impl Gate {
 
     /// A handle that is good for metadata alone.
     pub(super) fn locate(&self, path: &Path) -> io::Result<File> {
-        match self.keeper.granted(path) {
+        match self.authorizer.granted(path) {
             Some(granted) => granted.open(path, OFlags::PATH, Mode::empty()),
             None if self.may_offer(path) => open_on_host(path, OFlags::PATH),
             None => Err(Errno::NOENT.into()),
@@ -159,7 +159,7 @@ impl Gate {
             Err(error) => return then(self, Err(error)),
         };
         let sufficient = move |gate: &Self, path: &Path| {
-            gate.keeper
+            gate.authorizer
                 .granted(access.needs(path))
                 .filter(|granted| granted.writable || !access.writes())
         };
@@ -182,7 +182,7 @@ impl Gate {
             };
             then(&gate, pass.map(|pass| (pass, path)));
         };
-        self.keeper.ask(pid, asked, access, Box::new(waiter));
+        self.authorizer.ask(pid, asked, access, Box::new(waiter));
     }
 
     pub(super) fn keep(&self, handle: Handle) -> io::Result<FileHandle> {
@@ -235,7 +235,7 @@ impl Gate {
     }
 
     fn may_offer(&self, path: &Path) -> bool {
-        !path.file_name().is_some_and(is_dotfile) && self.keeper.may_offer(path)
+        !path.file_name().is_some_and(is_dotfile) && self.authorizer.may_offer(path)
     }
 }
 

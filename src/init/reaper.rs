@@ -34,7 +34,7 @@ pub fn serve(
     children: &Signals,
     pty: Option<&Pty>,
     timeout: Option<Duration>,
-    mut census: Census,
+    mut process_monitor: Census,
     supervisor: &ToSupervisor,
 ) -> u8 {
     let mut time_limit = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -42,7 +42,7 @@ pub fn serve(
     let warn = |warning| supervisor.send(&Report::Missing(warning));
     let status = loop {
         let interests = [children.as_fd(), supervisor.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
-        let deadlines = [kill_at.or(time_limit), census.deadline()];
+        let deadlines = [kill_at.or(time_limit), process_monitor.deadline()];
         let [has_children, has_order] =
             wait_for_any(interests, deadlines.into_iter().flatten().min())
                 .map(|events| !events.is_empty());
@@ -81,9 +81,9 @@ pub fn serve(
         if kill_at.take_if(|time| *time <= Instant::now()).is_some() {
             signal_all(Signal::KILL);
         }
-        census.take_if_due().map(warn);
+        process_monitor.take_if_due().map(warn);
     };
-    census.take_after(status).map(warn);
+    process_monitor.take_after(status).map(warn);
     kill_the_rest(supervisor);
     if timed_out { exit::TIMED_OUT } else { status }
 }

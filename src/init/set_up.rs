@@ -96,13 +96,13 @@ fn run(supervisor: &ToSupervisor) -> Result<()> {
     let relays = relays
         .start()
         .context("cannot relay the standard streams")?;
-    let census = Census::new(spec.limits.cap);
+    let process_monitor = Census::new(spec.limits.cap);
     let status = reaper::serve(
         command,
         &children,
         pty.as_ref(),
         spec.timeout,
-        census,
+        process_monitor,
         supervisor,
     );
     drop(relays);

@@ -75,7 +75,7 @@ pub enum Source {
         patch: Patch,
         is_cache: bool,
     },
-    /// Asks before it gives way to the host's path.
+    /// The gate, which asks the user before the host's path is mounted here.
     Gate {
         is_directory: bool,
     },

@@ -71,7 +71,7 @@ pub fn reached(count: u64) -> Error {
 /// The kernel keeps no record of an rlimit's refusals, so init counts the run's processes now and
 /// then. It can miss a brief peak.
 pub struct Census {
-    /// Until it has been reached.
+    /// `None` once the cap has been reached.
     cap: Option<ProcessCap>,
     last_count: Instant,
 }

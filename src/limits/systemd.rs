@@ -78,7 +78,7 @@ fn scope_of_caller(unit: &str) -> Writer {
             .string("inactive-or-failed");
         // The default would override a larger `--pids`.
         properties.property("TasksMax", "t").large_number(u64::MAX);
-        // Zero is the caller, whatever its PID namespace.
+        // PID 0 means the caller, in any PID namespace.
         properties.property("PIDs", "au").numbers(&[0]);
     });
     body.structs(|_auxiliary_units| {});

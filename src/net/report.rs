@@ -108,7 +108,7 @@ impl EventLog {
 
     pub fn record(&self, event: Event) {
         let mut events = lock(&self.events);
-        // Forgetting costs repeats; staying full would let a run hide its later hosts.
+        // Clearing it repeats some events. If it stayed full, later hosts would go unreported.
         if events.len() == MAX_EVENTS {
             events.clear();
         }

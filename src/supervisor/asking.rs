@@ -72,7 +72,7 @@ impl Session {
             if !open.question.time_left().is_zero() {
                 self.refuse(subject, "the answer was no", true);
             } else if matches!(subject, Subject::Host(_)) {
-                // The network takes a refusal for good, and silence for this once.
+                // The gateway remembers a refusal, but asks again after a timeout.
                 continue;
             } else {
                 self.refuse(subject, "no answer in time", false);
@@ -122,7 +122,7 @@ impl Session {
     }
 
     fn refuse(&self, subject: &Subject, reason: &str, is_final: bool) {
-        // The network keeps its own account.
+        // The gateway counts its own refusals.
         if !matches!(subject, Subject::Host(_)) {
             let cure = format!("allow with {}", subject.cure());
             let reason = match subject {

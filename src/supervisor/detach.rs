@@ -17,7 +17,7 @@ use crate::common::sync::lock;
 use crate::detached::{KeptRun, Released, Told, Visit};
 use crate::sys;
 
-/// The way to the process that the user's shell waits for.
+/// The channel to the process that the user's shell waits for.
 pub type Client = Channel<Told, Visit>;
 
 pub struct Detacher {
@@ -26,13 +26,13 @@ pub struct Detacher {
     /// An `attach` that has connected, and not yet sent its terminal.
     arriving: Option<Client>,
     /// There from the first time that the run detaches.
-    away: Option<Away>,
+    away: Option<DetachedIo>,
 }
 
-struct Away {
+struct DetachedIo {
     listener: OwnedFd,
     messages: File,
-    /// How much of them a terminal has shown.
+    /// How many bytes of `messages` a terminal has shown.
     shown: u64,
 }
 
@@ -121,7 +121,7 @@ impl Detacher {
                     kept.listen().context(FAILURE)?,
                     kept.messages().context(FAILURE)?,
                 );
-                never.insert(Away {
+                never.insert(DetachedIo {
                     listener,
                     messages,
                     shown: 0,
@@ -153,7 +153,7 @@ impl Detacher {
         Ok(())
     }
 
-    /// A client must stay connected until this process has said its last word.
+    /// A client must stay connected until this process has sent its last message.
     pub fn finish(self) {
         std::mem::forget(self.client);
     }

@@ -44,7 +44,7 @@ pub struct EventLoop<'a> {
     detacher: Detacher,
     /// The process that the shell waits for, if that is not this one.
     starter: Option<Pid>,
-    heard: Vec<job::Heard>,
+    heard: Vec<job::RecentSignal>,
     ending: Ending,
 }
 

@@ -19,7 +19,7 @@ use crate::wire::rules::{HostRule, Publish};
 impl Session {
     /// Grants reading `path`, or staged writing too, and returns it with symlinks resolved, and
     /// whether the run had it already.
-    /// `opened` gains the questions that this answers, and loses those that it has released.
+    /// Adds to `opened` the questions that this answers, and removes those whose calls it has resumed.
     pub fn grant_path(
         self: &Arc<Self>,
         path: &Path,

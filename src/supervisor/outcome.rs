@@ -1,4 +1,4 @@
-//! How a run ended, for the client to tell.
+//! How a run ended, for the command line to report.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::{changes, gate, net};
 
 pub struct Outcome {
     pub ending: Ending,
-    /// None is open any more; it has the refusals of files and programs.
+    /// All are closed. They record which files and programs were refused.
     pub questions: PendingQuestions,
     pub network_refusals: Vec<net::Refusal>,
     pub limits: Enforcement,

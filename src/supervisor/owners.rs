@@ -21,7 +21,7 @@ use crate::overlay::{first_mount_beneath, path_key};
 use crate::policy::{Access, Policy};
 
 const SEEN_AT_START: usize = 64;
-/// A failed run is worth a few milliseconds, since such a file may be why it failed.
+/// After a failed run a short search is worthwhile, since such a file may be the cause.
 const SEEN_AFTER_FAILURE: usize = 5_000;
 /// A run that lasts this long does not notice a search of the whole tree.
 pub const FULL_SEARCH_AFTER: Duration = Duration::from_secs(5);

@@ -16,7 +16,7 @@ const NEEDED_TO_START: (u64, u64) = (64 << 10, 16);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Warn with less than this left, if that is also under a tenth of the store.
 const LOW_BYTES: u64 = 1 << 30;
-/// About as fast as a run can write, to judge when to look again.
+/// Roughly the fastest that a run can write. It sets the time of the next check.
 const BYTES_A_SECOND: f64 = 4e9;
 const SHORTEST_PAUSE: f64 = 0.1;
 

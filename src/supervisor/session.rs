@@ -229,7 +229,7 @@ impl net::Supervisor for NetworkLink {
     }
 }
 
-impl gate::Keeper for Session {
+impl gate::Authorizer for Session {
     fn may_offer(&self, path: &Path) -> bool {
         self.policy.may_offer(path)
     }

@@ -15,7 +15,7 @@ use crate::common::wait::ready_by;
 use crate::isolation::{Entry, MountPlan};
 use crate::limits::Confinement;
 use crate::system::images::Storage;
-use crate::system::sibling::{LastWords, Role, Sibling, Spec};
+use crate::system::sibling::{ExitReport, Role, Sibling, Spec};
 use crate::system::{RunView, Writable, engine, sudo};
 
 /// What a sibling shares with the run.
@@ -63,7 +63,7 @@ fn run_sudo(
         has_engine: policy.features.containers,
     };
     let socket = socket.try_clone().context("cannot answer `sudo`")?;
-    let (listener, namespace, last_words) = start(session, shared, role, socket, |view| {
+    let (listener, namespace, exit_report) = start(session, shared, role, socket, |view| {
         let (namespace, covered) = view.for_sudo(writable, policy)?;
         extent = Some(covered);
         Ok(namespace)
@@ -77,7 +77,7 @@ fn run_sudo(
     while calls.take_notice(session) {}
     calls.finish(session);
     drop(answering);
-    last_words.wait()
+    exit_report.wait()
 }
 
 /// Serves `socket`, at which a caller waits. After a failure, callers find it closed.
@@ -87,14 +87,14 @@ pub fn serve_engine(session: &Session, shared: &Shared, socket: OwnedFd) -> Resu
         podman: engine::require()?.into(),
         environment: shared.environment.clone(),
     };
-    let (.., last_words) = start(session, shared, role, socket, |view| {
+    let (.., exit_report) = start(session, shared, role, socket, |view| {
         view.for_engine(&storage.path)
     })?;
     session.audit.record(Event::Grant {
         access: "containers".into(),
         target: "Podman, within the run's view and network".into(),
     });
-    last_words.wait()
+    exit_report.wait()
 }
 
 /// The sibling dies with the calling thread. Returns its seccomp listener and its mount namespace.
@@ -104,7 +104,7 @@ fn start(
     role: Role,
     socket: OwnedFd,
     make_view: impl FnOnce(&RunView<'_>) -> Result<OwnedFd>,
-) -> Result<(Option<OwnedFd>, Arc<OwnedFd>, LastWords)> {
+) -> Result<(Option<OwnedFd>, Arc<OwnedFd>, ExitReport)> {
     let mut live = lock(&session.siblings.live);
     let live = live.as_mut().ok_or_else(has_ended)?;
     let granted = lock(&session.live_mounts)
@@ -137,8 +137,8 @@ fn start(
         scratch_mount_point: session.runs_dir.clone(),
         limits: shared.limits.try_clone().map_err(unpassed)?,
     };
-    let (sibling, listener, last_words) = Sibling::start(&spec)?;
+    let (sibling, listener, exit_report) = Sibling::start(&spec)?;
     let namespace = Arc::new(spec.mounts);
     live.push((sibling, namespace.clone()));
-    Ok((listener, namespace, last_words))
+    Ok((listener, namespace, exit_report))
 }

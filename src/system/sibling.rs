@@ -72,17 +72,17 @@ type ToSupervisor = Channel<Report, Spec>;
 pub struct Sibling(Pid);
 
 /// Says why a sibling ended.
-pub struct LastWords(Channel<Spec, Report>);
+pub struct ExitReport(Channel<Spec, Report>);
 
 impl Sibling {
     /// The sibling dies with the calling thread. Also returns its seccomp listener.
-    pub fn start(spec: &Spec) -> Result<(Self, Option<OwnedFd>, LastWords)> {
+    pub fn start(spec: &Spec) -> Result<(Self, Option<OwnedFd>, ExitReport)> {
         let namespaces = UnshareFlags::NEWPID | UnshareFlags::NEWNS;
         let (process, channel) = (helper::start_with_channel(helper::SIBLING, namespaces))
             .context("cannot start a process beside the run")?;
         let sibling = Self(process);
         match channel.send(spec).and_then(|()| channel.receive()) {
-            Ok(Some(Report::Ready(listener))) => Ok((sibling, listener, LastWords(channel))),
+            Ok(Some(Report::Ready(listener))) => Ok((sibling, listener, ExitReport(channel))),
             Ok(Some(Report::Failed(error))) => Err(error),
             _ => Err(Error::new("a process beside the run died while it set up")),
         }
@@ -97,7 +97,7 @@ impl Drop for Sibling {
     }
 }
 
-impl LastWords {
+impl ExitReport {
     /// Waits for the end. It is an error unless the sibling was ended.
     pub fn wait(self) -> Result<()> {
         match self.0.receive() {

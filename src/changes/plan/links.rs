@@ -83,7 +83,7 @@ pub fn mark(outlines: &mut [Outline], hazards: &Hazards, held_before: &HeldBefor
     }
 }
 
-/// Absolute paths whose contents the host would run, whatever they are named.
+/// Absolute paths whose contents the host would run, whatever their names.
 struct Places<'a> {
     views: [&'a Links; 2],
     found: BTreeMap<PathBuf, &'static str>,

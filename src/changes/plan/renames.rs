@@ -140,7 +140,7 @@ fn pair_edited(gone: &[Named], added: &[Named], pairs: &mut Pairs) {
                 && has_peer(side.size)
         });
         (chosen.into_iter())
-            .filter_map(|index| Some((index, Sketch::of(files[index].1)?)))
+            .filter_map(|index| Some((index, Fingerprint::of(files[index].1)?)))
             .collect::<BTreeMap<_, _>>()
     };
     let sources = sketches(gone, &pairs.gone, &unpaired_sizes(added, &pairs.added));
@@ -194,13 +194,13 @@ fn unpaired_sizes(files: &[Named], taken: &HashSet<usize>) -> Vec<u64> {
 }
 
 /// A file as a bag of lines, the long ones cut up.
-struct Sketch {
+struct Fingerprint {
     /// A hash and the bytes that have it, sorted.
     chunks: Vec<(u32, u32)>,
     size: u64,
 }
 
-impl Sketch {
+impl Fingerprint {
     fn of(side: &Side) -> Option<Self> {
         let bytes = side.read(EDITED.file).ok()??;
         let lines = bytes.split_inclusive(|&byte| byte == b'\n');

@@ -40,8 +40,8 @@ impl Links {
         Self { changed }
     }
 
-    /// The symlinks that resolving an absolute path passes, and last where it ends. A way that is
-    /// too long to follow, or goes in circles, ends nowhere: at the empty path.
+    /// The symlinks that resolving an absolute path passes, and last where it ends. A chain that is
+    /// too long, or loops, ends at the empty path.
     pub fn trail(&self, path: &Path) -> Vec<PathBuf> {
         let (mut trail, mut current) = (Vec::new(), PathBuf::new());
         let mut rest: Vec<_> = path.iter().rev().map(OsStr::to_owned).collect();

@@ -81,7 +81,7 @@ pub fn sync_history(
             unstage_hosts_commits(sync, repository, kept_out)
         });
     }
-    // What leads to a commit goes last, so that it never names a state that is not there yet.
+    // HEAD goes last, so that it never names a state that is not there yet.
     let mut hints: Vec<_> = hints.into_iter().collect();
     hints.sort_by_key(|(path, _)| path.ends_with("HEAD"));
     let is_gone = |path: &Path| matches!(sync.trees.host_node(path), Ok(None));
@@ -162,7 +162,7 @@ fn as_file(staged: &Staged) -> Option<Side> {
     staged.to_bytes().map(|bytes| Side::file(0o644, bytes))
 }
 
-/// What the host had staged reached the box's index. Once the host has committed it, it goes again.
+/// Removes from the box's index what the host staged and has since committed.
 fn unstage_hosts_commits(
     sync: &mut FileSync,
     repository: &Repository,

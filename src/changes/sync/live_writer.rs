@@ -221,7 +221,7 @@ impl LiveWriter<'_> {
         // Some watchers wait for a file to be closed after writing.
         let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let _ = rustix::fs::open(link_to(&file), flags, Mode::empty());
-        // A run that renamed another file over it just now is heard of no more.
+        // If the run has just renamed another file over it, the watch is on the wrong inode.
         match slot.root.upper.node(slot.path)? {
             Some(now) if now.inode == node.inode => Ok(()),
             _ => Err(Refusal::InUse),

@@ -70,7 +70,7 @@ pub fn sync(
     }
     let fresh = hints.iter().filter(|(_, hint)| hint.is_fresh);
     let fresh: Vec<_> = fresh.map(|(path, _)| path.clone()).collect();
-    // What goes makes room for what comes, and a directory goes after all that is in it.
+    // Deletions come before additions, and a directory is deleted after its contents.
     let (mut later, mut is_removing) = (Vec::new(), true);
     let mut pending: Vec<_> = hints.into_iter().collect();
     while let Some((path, hint)) = pending.pop() {
@@ -155,7 +155,7 @@ impl<'a> Policy<'a> {
     }
 }
 
-/// A directory that has gone from the host takes along all that was in it.
+/// Adds the former contents of each directory that the host has deleted.
 pub fn add_former_contents(trees: &Trees, hints: &mut Hints) {
     let mut former = Vec::new();
     for (path, hint) in hints.iter() {

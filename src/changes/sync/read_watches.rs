@@ -1,4 +1,4 @@
-//! Hearing whether a run reads a file that a sync changed, before it next writes to it.
+//! Detecting whether a run reads a file that a sync changed, before it next writes to it.
 //!
 //! The watch is on the overlay's file, so it reports the run's reads and not the host's.
 

@@ -28,7 +28,7 @@ pub fn follow_renames(sync: &mut FileSync, fresh: &[PathBuf]) {
             };
             let conflicts = sync.report.conflicts.iter();
             let gone: Vec<_> = (conflicts.filter(|(_, conflict)| *conflict == deletion))
-                .filter_map(|(path, _)| Gone::at(path, &root, sync))
+                .filter_map(|(path, _)| DeletedFile::at(path, &root, sync))
                 .collect();
             for (place, to) in destinations(&gone, &root, sync, is_hosts) {
                 let (gone, mut is_merged) = (&gone[place], true);
@@ -46,13 +46,13 @@ pub fn follow_renames(sync: &mut FileSync, fresh: &[PathBuf]) {
     }
 }
 
-struct Gone {
+struct DeletedFile {
     path: PathBuf,
     base: Version,
     side: Side,
 }
 
-impl Gone {
+impl DeletedFile {
     fn at(path: &Path, root: &OpenRoot, sync: &FileSync) -> Option<Self> {
         let (holder, _) = sync.trees.locate(path)?;
         let base = sync.trees.base(path)?.version()?.clone();
@@ -98,7 +98,7 @@ impl Gone {
 }
 
 fn destinations(
-    gone: &[Gone],
+    gone: &[DeletedFile],
     root: &OpenRoot,
     sync: &FileSync,
     is_hosts: bool,

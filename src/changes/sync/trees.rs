@@ -221,12 +221,12 @@ impl Trees {
 
     /// Notes that the run could see `version` for a moment, though the base never had it.
     /// `Base::Unknown` is one that went unrecorded.
-    pub fn note_passing_version(&mut self, path: &Path, version: Base) {
+    pub fn note_transient_version(&mut self, path: &Path, version: Base) {
         let is_current = version.version().map(|it| it.node) == self.host_node(path).ok().flatten();
-        let is_news = |base: &Base| {
+        let is_changed = |base: &Base| {
             matches!(version, Base::Unknown) || !(is_current || version.is_alike(base))
         };
-        if let Some(base) = self.base(path).filter(is_news) {
+        if let Some(base) = self.base(path).filter(is_changed) {
             let edit = HostEdit::unread(version, base.clone());
             self.snapshot.advance(path, base, vec![edit]);
         }

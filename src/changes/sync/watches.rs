@@ -1,4 +1,4 @@
-//! Hearing of the host's changes, through inotify.
+//! Watching the host for changes, through inotify.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ffi::OsStr;
@@ -35,11 +35,11 @@ pub struct Activity {
     pub is_unrecorded: bool,
     /// Whether such a version was replaced.
     pub has_missed: bool,
-    /// Whether the last thing heard leaves it half done: created, written to or removed.
+    /// Whether the last event leaves a save unfinished: created, written to or removed.
     pub is_unfinished: bool,
     pub was_overtaken: bool,
     pub is_new_directory: bool,
-    /// Whether it was last heard of being written to, as a log is all day.
+    /// Whether a writer may still have it open, as with a log.
     pub is_open: bool,
     /// Whether git ignores it, or the directory that it lies in.
     pub is_ignored: bool,
@@ -47,7 +47,7 @@ pub struct Activity {
 }
 
 #[derive(Default)]
-pub struct News {
+pub struct HostEvents {
     pub paths: BTreeMap<PathBuf, Activity>,
     /// Whether a name has come or gone, which an overlay does not notice by itself.
     pub needs_refresh: bool,
@@ -117,19 +117,19 @@ impl Watches {
     /// Reads all the events that are waiting, none of which came before `since`.
     pub fn add_to(
         &mut self,
-        news: &mut News,
+        events: &mut HostEvents,
         since: Time,
         mut is_ignored_file: impl FnMut(&Path) -> bool,
     ) {
         let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
-        while let Ok(event) = events.next() {
+        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
+        while let Ok(event) = reader.next() {
             let kind = event.events();
             if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
-                news.lost_since.get_or_insert(since);
+                events.lost_since.get_or_insert(since);
             }
             // What is written in place needs none: the run reads the same file.
-            news.needs_refresh |= !kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MODIFY);
+            events.needs_refresh |= !kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MODIFY);
             if kind.contains(ReadFlags::IGNORED) {
                 self.directories.remove(&event.wd());
             }
@@ -140,15 +140,18 @@ impl Watches {
             };
             let path = parent.join(OsStr::from_bytes(name.to_bytes()));
             let is_directory = kind.contains(ReadFlags::ISDIR);
-            // A link is made whole, and is never closed.
+            // A new link is complete at once, and gets no CLOSE_WRITE.
             let is_new_file = kind.contains(ReadFlags::CREATE)
                 && (path.symlink_metadata()).is_ok_and(|it| it.is_file() && it.nlink() == 1);
-            let activity = news.paths.entry(path).or_insert_with_key(|path| Activity {
-                is_ignored: *is_ignored || (!is_directory && is_ignored_file(path)),
-                is_in_ignored_directory: *is_ignored,
-                since,
-                ..Activity::default()
-            });
+            let activity = events
+                .paths
+                .entry(path)
+                .or_insert_with_key(|path| Activity {
+                    is_ignored: *is_ignored || (!is_directory && is_ignored_file(path)),
+                    is_in_ignored_directory: *is_ignored,
+                    since,
+                    ..Activity::default()
+                });
             if !kind.contains(ReadFlags::ATTRIB) {
                 activity.note(kind, is_new_file);
             }

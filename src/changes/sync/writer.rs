@@ -83,7 +83,7 @@ pub trait BoxWriter {
         Ok(())
     }
 
-    /// Asks to hear when a run next reads or writes the file. `write` does so by itself.
+    /// Watches for the run's next read or write of the file. `write` does so by itself.
     fn watch(&mut self, _slot: Slot) -> Result<(), Refusal> {
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 
 pub use self::keep::{discard_others, require_attempt};
-use self::race::{Entrant, Race};
+use self::race::{AttemptRun, Race};
 use self::run_flags::RunFlags;
 use super::interrupts::Interrupts;
 use super::{Invocation, Status};
@@ -76,7 +76,7 @@ impl Arguments {
         let entrants = attempts.into_iter().zip(commands);
         let mut race = Race {
             entrants: entrants
-                .map(|(attempt, command)| Entrant::new(attempt, command))
+                .map(|(attempt, command)| AttemptRun::new(attempt, command))
                 .collect(),
             flags: &self.run.words,
             check: self.check.as_deref(),

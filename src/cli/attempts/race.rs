@@ -26,7 +26,7 @@ const CHUNK: usize = 64 << 10;
 /// How many chunks of input an attempt may fall behind before the others wait for it.
 const BACKLOG: usize = 256;
 
-pub struct Entrant<'a> {
+pub struct AttemptRun<'a> {
     pub attempt: Attempt,
     pub command: &'a [OsString],
     /// The command's exit status, and then the check's.
@@ -38,7 +38,7 @@ pub struct Entrant<'a> {
     running: Option<Child>,
 }
 
-impl<'a> Entrant<'a> {
+impl<'a> AttemptRun<'a> {
     pub fn new(attempt: Attempt, command: &'a [OsString]) -> Self {
         Self {
             attempt,
@@ -76,7 +76,7 @@ impl<'a> Entrant<'a> {
 }
 
 pub struct Race<'a> {
-    pub entrants: Vec<Entrant<'a>>,
+    pub entrants: Vec<AttemptRun<'a>>,
     pub flags: &'a [OsString],
     pub check: Option<&'a OsStr>,
     pub invocation: &'a Invocation,

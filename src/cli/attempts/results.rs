@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::race::{Entrant, Race, clock, last_line};
+use super::race::{AttemptRun, Race, clock, last_line};
 use crate::changes::{Change, ChangePlan};
 use crate::cli::{Invocation, output, review};
 use crate::common::error::Result;
@@ -28,7 +28,7 @@ struct Work {
 }
 
 impl Work {
-    fn of(entrant: &Entrant, invocation: &Invocation) -> Result<Self> {
+    fn of(entrant: &AttemptRun, invocation: &Invocation) -> Result<Self> {
         let attempt = &entrant.attempt;
         let Some(staged) = StagedBox::open(&invocation.dirs, &attempt.project, &attempt.name)?
         else {

@@ -22,7 +22,7 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug)]
-pub struct Circumstances {
+pub struct MachineFacts {
     surroundings: Surroundings,
     apparmor_restricts: bool,
     /// Debian's and Arch's own switch.
@@ -30,7 +30,7 @@ pub struct Circumstances {
     program: PathBuf,
 }
 
-impl Circumstances {
+impl MachineFacts {
     pub fn find() -> Self {
         Self {
             surroundings: Surroundings::find(),
@@ -111,8 +111,8 @@ mod tests {
 
     const USER: Step = Step::Namespace("user");
 
-    fn on(surroundings: Surroundings) -> Circumstances {
-        Circumstances {
+    fn on(surroundings: Surroundings) -> MachineFacts {
+        MachineFacts {
             surroundings,
             apparmor_restricts: false,
             clone_is_forbidden: false,
@@ -120,7 +120,7 @@ mod tests {
         }
     }
 
-    fn cure(circumstances: &Circumstances, step: Step) -> String {
+    fn cure(circumstances: &MachineFacts, step: Step) -> String {
         circumstances.cure(step, Some(libc::EPERM)).join("\n")
     }
 

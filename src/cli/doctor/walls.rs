@@ -8,7 +8,7 @@ use rustix::process::{getegid, geteuid};
 use rustix::thread::UnshareFlags;
 
 use super::check::{Check, Status};
-use super::cures::{Circumstances, Step};
+use super::cures::{MachineFacts, Step};
 use super::trial::in_child;
 use crate::common::error::{Context, Error, Result, cause};
 use crate::isolation::{Abi, ScratchMounts, new_mount, seccomp};
@@ -95,7 +95,7 @@ fn enter_user_namespace() -> Result<()> {
 fn change_root() -> Result<()> {
     let root = Path::new("/dev");
     ScratchMounts::open(root).map_err(|mut error| {
-        error.hints = Circumstances::find().cure(Step::Mount, None);
+        error.hints = MachineFacts::find().cure(Step::Mount, None);
         error
     })?;
     rustix::process::pivot_root(root, root).map_err(|error| explain(Step::Pivot, &error.into()))
@@ -118,7 +118,7 @@ fn explain(step: Step, error: &io::Error) -> Error {
         Step::Pivot => "change the root",
         Step::Proc => "mount /proc",
     };
-    let cure = Circumstances::find().cure(step, error.raw_os_error());
+    let cure = MachineFacts::find().cure(step, error.raw_os_error());
     let error = Error::new(format!("cannot {action}: {}", cause(error)));
     cure.into_iter().fold(error, Error::hint)
 }

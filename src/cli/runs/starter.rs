@@ -19,7 +19,7 @@ use crate::supervisor::Client;
 use crate::sys;
 use crate::sys::signal::{FORWARDED, Mask, Signals, die_of, use_default_action};
 
-pub enum Parting {
+pub enum StarterExit {
     Detached(Released),
     Exited(u8),
 }
@@ -30,7 +30,7 @@ pub fn outlive() {
 }
 
 /// Calls `supervise` in a child, which dies with this process unless it detaches.
-pub fn start(supervise: impl FnOnce(Client) -> u8) -> Result<Parting> {
+pub fn start(supervise: impl FnOnce(Client) -> u8) -> Result<StarterExit> {
     const FAILURE: &str = "cannot start the run's supervisor";
     let (channel, theirs) = Channel::<Visit, Told>::new().context(FAILURE)?;
     let for_last_word = Client::from(theirs.try_clone().context(FAILURE)?);
@@ -66,7 +66,7 @@ pub fn start(supervise: impl FnOnce(Client) -> u8) -> Result<Parting> {
         if received.signal == Signal::CHILD {
             // A run may detach and end in the same instant.
             if let Some(status) = mirror(child)? {
-                return Ok((channel.and_then(last_word)).unwrap_or(Parting::Exited(status)));
+                return Ok((channel.and_then(last_word)).unwrap_or(StarterExit::Exited(status)));
             }
         } else if ![Some(child), Some(parent)].contains(&received.sender)
             && (!received.from_kernel || received.signal == Signal::HUP)
@@ -77,10 +77,10 @@ pub fn start(supervise: impl FnOnce(Client) -> u8) -> Result<Parting> {
     }
 }
 
-fn last_word(channel: Channel<Visit, Told>) -> Option<Parting> {
+fn last_word(channel: Channel<Visit, Told>) -> Option<StarterExit> {
     match channel.receive().ok()?? {
-        Told::Released(released) => Some(Parting::Detached(released)),
-        Told::Ended(status) => Some(Parting::Exited(status)),
+        Told::Released(released) => Some(StarterExit::Detached(released)),
+        Told::Ended(status) => Some(StarterExit::Exited(status)),
         Told::Attached => None,
     }
 }

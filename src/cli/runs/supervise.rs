@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 use rustix::process::{Signal, kill_current_process_group};
 
 use super::attach::tell_of_detaching;
-use super::starter::{self, Parting};
+use super::starter::{self, StarterExit};
 use crate::cli::ui::Ui;
 use crate::cli::{Status, output};
 use crate::common::error::{Context, Error, Result, cause};
@@ -36,8 +36,8 @@ pub fn in_own_process_if_needed(
         })
     });
     match parting? {
-        Parting::Exited(status) => Ok(Status::Exit(status)),
-        Parting::Detached(released) => {
+        StarterExit::Exited(status) => Ok(Status::Exit(status)),
+        StarterExit::Detached(released) => {
             if at_once {
                 output::print(&format!("{}\n", released.run))?;
             }

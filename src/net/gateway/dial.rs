@@ -44,7 +44,7 @@ impl From<TcpStream> for Upstream {
     }
 }
 
-/// None for a failure that the run would have met without safebox, and that needs no word.
+/// None for a failure that the run would have met without safebox, which is not reported.
 type Dialed<T> = Result<T, Option<Refusal>>;
 
 impl Gateway {

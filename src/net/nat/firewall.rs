@@ -31,7 +31,7 @@ type Pin = (Ipv4Addr, u16);
 pub struct Firewall {
     nft: Arc<Nft>,
     pinned: Mutex<HashSet<Pin>>,
-    /// Pins that wait for `nft`, of which one runs at a time and takes them all.
+    /// Addresses that wait to be allowed. One `nft` runs at a time, and adds them all.
     wanted: Mutex<HashSet<Pin>>,
     turn: tokio::sync::Mutex<()>,
 }
@@ -155,7 +155,7 @@ impl Nft {
             let mut command = self.program.command();
             command.args(["--file", "-"]).stdin(Stdio::piped());
             let mut child = (command.stdout(Stdio::null()).stderr(Stdio::piped())).spawn()?;
-            // If it ends early, its own words say more than a broken pipe does.
+            // If nft exits early, its error message is more useful than EPIPE.
             let _ = (child.stdin.take()).map(|mut stdin| stdin.write_all(script.as_bytes()));
             let output = child.wait_with_output()?;
             match output.stderr.split(|&byte| byte == b'\n').next() {

@@ -140,7 +140,7 @@ fn imports(home: &Path, file: &Path, text: &str) -> Vec<PathBuf> {
     words.filter_map(import).collect()
 }
 
-/// A script imports those of its kind beside it. HOME is nobody's directory of scripts.
+/// A script imports those of its kind beside it. That does not apply in HOME itself.
 fn with_its_modules(view: &mut View, path: &Path) -> Vec<PathBuf> {
     let directory = path.parent().filter(|it| *it != view.dirs.home);
     let is_script = has_extension(path, &SCRIPTS) && view.showing(path).is_none();

@@ -170,7 +170,7 @@ fn offer_install(view: &mut View, bin: &Path) -> bool {
     {
         return view.offer_read(prefix, PART).is_some();
     }
-    // Every program keeps its private data in ~/.local/share, and HOME is no installation.
+    // Every program keeps its private data in ~/.local/share, and HOME is not an installation directory.
     if prefix != view.dirs.home {
         for name in BESIDE_BIN
             .iter()

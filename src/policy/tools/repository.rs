@@ -27,7 +27,7 @@ pub fn find_repository(view: &mut View) -> Option<PathBuf> {
         let Ok(marker) = top.join(".git").symlink_metadata() else {
             continue;
         };
-        // As for git itself, a repository that someone else put above the project is none.
+        // As for git itself, a repository above the project that another user owns is ignored.
         let is_ours = marker.uid() == rustix::process::geteuid().as_raw();
         if top != project && !is_ours {
             break;
@@ -152,7 +152,7 @@ fn vouched_for(view: &mut View, top: &Path, git_dir: &Path) -> Option<PathBuf> {
         let is_repository = common.join("objects").is_dir() && common.join("HEAD").is_file();
         return is_repository.then(|| common.to_owned());
     }
-    // A submodule's has the way back in its configuration.
+    // A submodule's names its work tree in `core.worktree`.
     let config = read_small(&git_dir.join("config")).ok()?;
     let work_tree = config_values(&config, "core.worktree").pop()?;
     names_top(&work_tree, "").then(|| git_dir.to_owned())

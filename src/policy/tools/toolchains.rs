@@ -33,7 +33,7 @@ pub struct Scratch {
     /// Caches and installations that the host lacks. The first run that fills one makes it a
     /// layer of the box, so that an unused one costs no mount.
     pub installs: Vec<PathBuf>,
-    /// Places whose last name may hold `*`, and that nobody misses.
+    /// Paths that are not worth saving. The last component may hold `*`.
     pub incidental: Vec<&'static str>,
     /// Directories in which each one that the host lacks is like those of `installs`.
     pub of_installs: Vec<PathBuf>,

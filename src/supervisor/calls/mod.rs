@@ -2,12 +2,12 @@
 
 mod caller;
 mod connecting;
+mod fake_root;
 mod identity;
 mod links;
 mod listening;
 mod messages;
 mod owners;
-mod pretence;
 mod programs;
 mod rename;
 mod replace;
@@ -43,7 +43,7 @@ pub struct Calls {
     thread: JoinHandle<()>,
     channel: Channel<Assignment, Notice>,
     listener: Arc<Listener>,
-    /// Ports of the run's loopback that need no more explaining.
+    /// Ports of the run's loopback that `--explain` has dealt with.
     known_ports: RefCell<HashSet<u16>>,
 }
 
@@ -71,7 +71,7 @@ fn may_have_granted_file(session: &Session) -> bool {
 }
 
 pub fn to_pause_under_sudo(policy: &Policy) -> Vec<c_long> {
-    [to_pause(policy), pretence::calls()].concat()
+    [to_pause(policy), fake_root::calls()].concat()
 }
 
 impl Calls {

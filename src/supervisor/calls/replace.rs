@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use crate::common::dir::Dir;
 use crate::sys::seccomp::Verdict;
 
-/// The gate's, where opening a file is a question.
+/// The gate's file system, in which opening a file would ask the user.
 const FUSE: rustix::fs::FsWord = 0x6573_5546;
 
 /// A name in a directory of the run's view.

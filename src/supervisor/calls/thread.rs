@@ -11,8 +11,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, READING_MEMORY};
+use super::fake_root::FakeRoot;
 use super::messages::{Assignment, Notice};
-use super::pretence::Pretence;
 use super::{connecting, links, listening, programs, rename};
 use crate::common::channel::Channel;
 use crate::common::error::Error;
@@ -41,9 +41,9 @@ fn answer_all(main: &ToMain) -> io::Result<()> {
     privileges::keep(READING_MEMORY, CapabilitySet::DAC_OVERRIDE)?;
 
     let (performs_moves, replaces_files) = (assignment.performs_moves, assignment.replaces_files);
-    let mut pretence = assignment.pretended_root.map(Pretence::new);
+    let mut fake_root = assignment.pretended_root.map(FakeRoot::new);
     // The calls on attributes take no directory to start from.
-    pretence
+    fake_root
         .as_ref()
         .map_or(Ok(()), |_| rustix::process::fchdir(&proc))?;
 
@@ -66,7 +66,7 @@ fn answer_all(main: &ToMain) -> io::Result<()> {
             proc: &proc,
         };
         let (verdict, notice) = match call.number {
-            _ if let Some(verdict) = pretence.as_mut().and_then(|it| it.answer(&caller)) => {
+            _ if let Some(verdict) = fake_root.as_mut().and_then(|it| it.answer(&caller)) => {
                 (Some(verdict), None)
             }
             libc::SYS_clone | libc::SYS_unshare => {

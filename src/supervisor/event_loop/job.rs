@@ -15,8 +15,8 @@ use crate::sys::signal::{Mask, Received};
 /// A signal for the whole job comes twice: directly, and by way of the starter within this time.
 const ECHO_TIME: Duration = Duration::from_millis(500);
 
-/// A signal whose echo may still come.
-pub struct Heard {
+/// A signal that may arrive a second time.
+pub struct RecentSignal {
     signal: Signal,
     by_way_of_starter: bool,
     time: Instant,
@@ -68,7 +68,7 @@ impl EventLoop<'_> {
             .position(|it| it.signal == signal && it.by_way_of_starter != by_way_of_starter);
         match first {
             Some(first) => drop(self.heard.remove(first)),
-            None => self.heard.push(Heard {
+            None => self.heard.push(RecentSignal {
                 signal,
                 by_way_of_starter,
                 time: Instant::now(),

@@ -62,9 +62,9 @@ pub struct Relay {
     screen: Screen,
     /// While there is one, the run gets no keys, and its output waits in the pty.
     prompt: Option<Prompt>,
-    /// There unless the clipboard is granted.
+    /// `None` if the clipboard is granted.
     clipboard: Option<ClipboardFilter>,
-    /// These two are there if the run can detach.
+    /// This field and the next are set if the run can detach.
     detach_key: Option<DetachKey>,
     history: Option<History>,
     /// Whether the user has pressed the keys for it.
@@ -337,7 +337,7 @@ impl Relay {
     }
 }
 
-/// Whether anything came.
+/// Returns whether any bytes were read.
 fn read_some(from: impl AsFd, buffer: &mut Vec<u8>, room: usize) -> bool {
     buffer.reserve(room);
     matches!(

@@ -14,7 +14,10 @@ fn failing_to_open(world: &World, glob: &str, command: &str) -> Outcome {
 #[test]
 fn gc_keeps_saved_work() {
     let world = World::new();
-    world.run("echo work > ~/notes").ok();
+    world
+        .run("echo work > ~/notes; mkdir -p ~/.cache/tool; touch f ~/.cache/tool/x")
+        .ok();
+    world.commit(&[]).ok();
     let kept = "~/.local/state/safebox/kept/*/work";
     failing_to_open(&world, kept, "gc --yes").ok();
     world.sh(&format!("cat {kept}/*/*/notes")).prints("work\n");

@@ -21,7 +21,7 @@ pub enum Target {
     Keep,
 }
 
-pub struct Wish {
+pub struct DesiredState {
     pub target: Target,
     pub role: Role,
     /// The change that this is the `path` or the `from` of.
@@ -30,7 +30,7 @@ pub struct Wish {
     pub contested: bool,
 }
 
-impl Wish {
+impl DesiredState {
     fn new(target: Target, role: Role, contested: bool) -> Self {
         let owner = None;
         Self {
@@ -42,7 +42,7 @@ impl Wish {
     }
 }
 
-pub type Wishes = BTreeMap<Arc<Path>, Wish>;
+pub type Wishes = BTreeMap<Arc<Path>, DesiredState>;
 
 /// One map for each root. What cannot be done without a change that was not chosen is withdrawn.
 pub fn arrange(plan: &ChangePlan, choices: &mut Choices) -> Result<Vec<Wishes>> {
@@ -57,12 +57,12 @@ pub fn arrange(plan: &ChangePlan, choices: &mut Choices) -> Result<Vec<Wishes>> 
             .applied_units(plan)
             .flat_map(|(_, unit)| &unit.companions)
         {
-            let check = Wish::new(Target::Keep, Role::File, false);
+            let check = DesiredState::new(Target::Keep, Role::File, false);
             all[*root].entry(path.clone()).or_insert(check);
         }
         let mut blocked = Vec::new();
         for (root, wishes) in plan.roots.iter().zip(&mut all) {
-            let mut arranger = Arranger { plan, root, wishes };
+            let mut arranger = StepBuilder { plan, root, wishes };
             arranger.remove_emptied_directories()?;
             blocked.extend(arranger.make_room()?);
         }
@@ -74,9 +74,9 @@ pub fn arrange(plan: &ChangePlan, choices: &mut Choices) -> Result<Vec<Wishes>> 
 }
 
 fn wish_for(wishes: &mut Wishes, index: usize, change: &Change, choice: &Choice) {
-    let wish = |target| Wish {
+    let wish = |target| DesiredState {
         owner: Some(index),
-        ..Wish::new(target, change.role, change.conflict.is_some())
+        ..DesiredState::new(target, change.role, change.conflict.is_some())
     };
     let target = match (choice, &change.new) {
         (Choice::KeepHost, _) => Target::Keep,
@@ -109,7 +109,7 @@ fn add_git_wishes(plan: &ChangePlan, choices: &Choices, all: &mut [Wishes]) -> R
             let file = Side::file(0o644, format!("{}\n", refuge.value).into_bytes());
             all[*root].insert(
                 path.into(),
-                Wish::new(Target::Put(file), Role::GitObject, false),
+                DesiredState::new(Target::Put(file), Role::GitObject, false),
             );
         }
     }
@@ -122,20 +122,20 @@ fn add_git_wishes(plan: &ChangePlan, choices: &Choices, all: &mut [Wishes]) -> R
         let (root, git_dir) = &plan.git_dirs[repository];
         let consulted = plan.roots[*root].scan.consulted.range(git_dir.clone()..);
         for (path, _) in consulted.take_while(|(path, _)| path.starts_with(git_dir)) {
-            let check = Wish::new(Target::Keep, Role::GitState, false);
+            let check = DesiredState::new(Target::Keep, Role::GitState, false);
             all[*root].entry(path.clone()).or_insert(check);
         }
     }
     Ok(())
 }
 
-struct Arranger<'a> {
+struct StepBuilder<'a> {
     plan: &'a ChangePlan,
     root: &'a PlannedRoot,
     wishes: &'a mut Wishes,
 }
 
-impl Arranger<'_> {
+impl StepBuilder<'_> {
     fn remove_emptied_directories(&mut self) -> Result<()> {
         let deleted = self.root.implied.iter().rev();
         for change in deleted.filter(|change| change.new.is_none()) {
@@ -146,7 +146,7 @@ impl Arranger<'_> {
             {
                 self.wishes.insert(
                     change.path.clone(),
-                    Wish::new(Target::Remove, change.role, false),
+                    DesiredState::new(Target::Remove, change.role, false),
                 );
             }
         }
@@ -230,7 +230,7 @@ impl Arranger<'_> {
             let target = Target::Directory(own.map_or(0o755, |own| own.mode));
             self.wishes.insert(
                 parent.into(),
-                Wish::new(target, role, host.is_some() && !is_clean),
+                DesiredState::new(target, role, host.is_some() && !is_clean),
             );
         }
         Ok(true)
@@ -252,7 +252,7 @@ impl Arranger<'_> {
                 return Ok(false);
             }
             self.wishes
-                .insert(child, Wish::new(Target::Remove, role, false));
+                .insert(child, DesiredState::new(Target::Remove, role, false));
         }
         Ok(true)
     }

@@ -50,8 +50,8 @@ pub enum Reason {
     Damaged,
 }
 
-/// A ref that keeps commits reachable which no other will.
-pub struct Refuge {
+/// A ref that is made so that commits on the losing side stay reachable.
+pub struct BackupRef {
     pub repository: usize,
     pub name: PathBuf,
     pub value: String,
@@ -65,7 +65,7 @@ pub struct Refuge {
 pub struct Choices {
     pub chosen: BTreeMap<usize, Choice>,
     pub left: BTreeMap<usize, Reason>,
-    pub refuges: Vec<Refuge>,
+    pub refuges: Vec<BackupRef>,
     pub writers: BTreeMap<usize, String>,
     /// The units of which more was chosen than was named.
     pub widened: BTreeSet<usize>,
@@ -123,7 +123,7 @@ impl Choices {
         for (repository, take) in asked.repositories.into_iter().filter(|_| !git_waits) {
             let is_taken =
                 take == Some(Take::Box) && plan.repositories[repository].unsound.is_empty();
-            choices.find_refuges(plan, repository, is_taken);
+            choices.find_backup_refs(plan, repository, is_taken);
             if take.is_none() {
                 choices.keep_own_names(plan, repository);
             }
@@ -138,7 +138,7 @@ impl Choices {
         }
     }
 
-    fn find_refuges(&mut self, plan: &ChangePlan, repository: usize, is_for_host: bool) {
+    fn find_backup_refs(&mut self, plan: &ChangePlan, repository: usize, is_for_host: bool) {
         let found = &plan.repositories[repository];
         let is_sound = |update: &&RefUpdate| !found.unsound.contains(&update.name);
         for update in found
@@ -157,7 +157,7 @@ impl Choices {
             if let Some((name, value)) =
                 value.and_then(|value| Some((update.refuge(value)?, value)))
             {
-                self.refuges.push(Refuge {
+                self.refuges.push(BackupRef {
                     repository,
                     name,
                     value: value.clone(),

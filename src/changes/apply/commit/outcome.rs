@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::choose::{Choice, Choices, Reason, Refuge};
+use super::choose::{BackupRef, Choice, Choices, Reason};
 use crate::changes::change::UnitKind;
 use crate::changes::change::{self, Change, Conflict};
 use crate::changes::plan::ChangePlan;
@@ -128,7 +128,7 @@ impl Outcome {
         }
     }
 
-    fn name_refuges(&mut self, refuges: &[Refuge]) {
+    fn name_refuges(&mut self, refuges: &[BackupRef]) {
         for refuge in refuges {
             let whose = if refuge.is_for_host { "host" } else { "box" };
             let branch = show(refuge.of.strip_prefix("refs/heads").unwrap_or(&refuge.of));

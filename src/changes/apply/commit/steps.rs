@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::arrange::{Target, Wish, Wishes};
+use super::arrange::{DesiredState, Target, Wishes};
 use super::choose::{Choice, Choices};
 use super::stage::{dropped_slot, first_free_slot, stage};
 use crate::changes::apply::journal::Transaction;
@@ -36,7 +36,7 @@ impl Builder<'_> {
     pub fn build(mut self, all: &[Wishes]) -> Result<(Vec<Step>, Vec<Option<usize>>)> {
         let mut ordered = Vec::new();
         for (root, wishes) in all.iter().enumerate() {
-            let is_removal = |(_, wish): &(_, &Wish)| matches!(wish.target, Target::Remove);
+            let is_removal = |(_, wish): &(_, &DesiredState)| matches!(wish.target, Target::Remove);
             let removals = wishes.iter().rev().filter(is_removal);
             let others = wishes.iter().filter(|entry| !is_removal(entry));
             ordered.extend(
@@ -57,7 +57,7 @@ impl Builder<'_> {
         &mut self,
         root: usize,
         path: &Arc<Path>,
-        wish: &Wish,
+        wish: &DesiredState,
         spare_slot: usize,
     ) -> Result<Step> {
         let scan = &self.plan.roots[root].scan;
@@ -113,7 +113,7 @@ impl Builder<'_> {
     }
 
     /// A conflict that does not follow from the path's own base is brought back by having none.
-    fn contested_base(&self, scan: &UpperScan, path: &Path, wish: &Wish) -> PackedBase {
+    fn contested_base(&self, scan: &UpperScan, path: &Path, wish: &DesiredState) -> PackedBase {
         let conflict = wish
             .owner
             .and_then(|owner| self.plan.changes[owner].conflict);
@@ -136,7 +136,7 @@ impl Builder<'_> {
         &self,
         scan: &UpperScan,
         path: &Path,
-        wish: &Wish,
+        wish: &DesiredState,
         index: Option<usize>,
         new: Option<&Version>,
     ) -> Option<Base> {
@@ -174,7 +174,7 @@ impl Builder<'_> {
 
 /// Git finds a pack by its index, and objects by refs. A packed ref that is deleted must not show
 /// again when its loose file goes.
-fn rank(path: &Path, wish: &Wish) -> u8 {
+fn rank(path: &Path, wish: &DesiredState) -> u8 {
     match wish.role {
         Role::GitObject if path.iter().any(|name| name == "refs") => 2,
         Role::GitObject => path

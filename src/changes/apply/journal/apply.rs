@@ -169,7 +169,7 @@ impl<'a> Hand<'a> {
     }
 
     /// Retracts every step that was taken, and says whether all could be.
-    pub fn retreat(&mut self, steps: &[Step]) -> Result<bool> {
+    pub fn roll_back(&mut self, steps: &[Step]) -> Result<bool> {
         let mut is_whole = true;
         for step in steps
             .iter()

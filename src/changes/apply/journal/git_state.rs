@@ -44,14 +44,14 @@ pub struct RefMove {
 }
 
 /// A git directory as it will be once some steps are taken.
-pub struct Afterwards<'a> {
+pub struct GitDirAfterSteps<'a> {
     pub root: usize,
     pub host: StoredGitDir<'a>,
     slots: BorrowedFd<'a>,
     steps: BTreeMap<&'a Path, &'a Step>,
 }
 
-impl GitFiles for Afterwards<'_> {
+impl GitFiles for GitDirAfterSteps<'_> {
     fn read(&self, name: &Path) -> Option<Vec<u8>> {
         let Some(step) = self.steps.get(name) else {
             return self.host.read(name);
@@ -83,7 +83,7 @@ impl<'a> RefFiles<'a> {
 impl Transaction {
     /// Each repository that these steps, none yet taken, write in. One that the host does not
     /// have yet cannot be broken, and is left out.
-    fn repositories<'a>(&'a self, steps: &[&'a Step]) -> Result<Vec<Afterwards<'a>>> {
+    fn repositories<'a>(&'a self, steps: &[&'a Step]) -> Result<Vec<GitDirAfterSteps<'a>>> {
         let (mut homes, mut found) = (HashMap::new(), BTreeMap::new());
         for &step in steps.iter().filter(|step| step.is_swap()) {
             let (root, tree) = (step.root, self.host(step.root)?);
@@ -91,7 +91,7 @@ impl Transaction {
             if let Some(host) = *home.or_insert_with(|| StoredGitDir::holding(tree, &step.path))
                 && let Ok(name) = step.path.strip_prefix(host.path)
             {
-                let after = found.entry((root, host.path)).or_insert(Afterwards {
+                let after = found.entry((root, host.path)).or_insert(GitDirAfterSteps {
                     root,
                     host,
                     slots: self.slots(root, host.path),

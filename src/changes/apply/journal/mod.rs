@@ -315,7 +315,7 @@ impl Transaction {
             Ok(applied) => return Ok(Ending::Applied(applied)),
             Err(error) => error,
         };
-        match Hand::new(self).retreat(steps) {
+        match Hand::new(self).roll_back(steps) {
             Ok(true) => {
                 let _ = self.sync();
                 Ok(Ending::RolledBack(error))

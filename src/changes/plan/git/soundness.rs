@@ -47,12 +47,12 @@ pub fn written<'a>(change: &'a Change, git_dir: &Path) -> Option<(&'a Path, &'a 
 }
 
 /// A git directory with one file replaced.
-pub struct With<'a> {
+pub struct GitDirWithFile<'a> {
     pub rest: &'a dyn GitFiles,
     pub file: (&'a Path, &'a Side),
 }
 
-impl GitFiles for With<'_> {
+impl GitFiles for GitDirWithFile<'_> {
     fn read(&self, name: &Path) -> Option<Vec<u8>> {
         match name == self.file.0 {
             true => self.file.1.snapshot(MAX_FILE),
@@ -92,7 +92,7 @@ pub fn hold_unsound(
         reach.trust_file(name, &host);
         let Err(gap) = reach.file(
             name,
-            &With {
+            &GitDirWithFile {
                 rest: &own,
                 file: (name, new),
             },

@@ -93,9 +93,9 @@ fn directory_of_work_tree(plan: &mut ChangePlan, pointer: usize) -> Option<Unit>
     })
 }
 
-/// `way_back` is the `gitdir` file among a work tree's records, which names its `.git` file.
-fn records(plan: &mut ChangePlan, way_back: usize, records: &Path) -> Unit {
-    let change = plan.changes[way_back].clone();
+/// `back_link` is the `gitdir` file among a work tree's records, which names its `.git` file.
+fn records(plan: &mut ChangePlan, back_link: usize, records: &Path) -> Unit {
+    let change = plan.changes[back_link].clone();
     let is_record = |index: &usize| {
         let other = &plan.changes[*index];
         other.role != Role::GitObject
@@ -130,7 +130,7 @@ fn records(plan: &mut ChangePlan, way_back: usize, records: &Path) -> Unit {
             None => {
                 is_explained = false;
                 if !is_new && pointer.exists() {
-                    plan.changes[way_back].runs_on_host =
+                    plan.changes[back_link].runs_on_host =
                         Some("the records of a work tree that still exists");
                 }
             }
@@ -147,7 +147,7 @@ fn records(plan: &mut ChangePlan, way_back: usize, records: &Path) -> Unit {
             .at(&records.join("commondir"))
             .filter(is_usual)
             .into_iter()
-            .chain([way_back])
+            .chain([back_link])
         {
             plan.changes[index].runs_on_host = None;
         }

@@ -189,7 +189,7 @@ impl Trees {
     }
 }
 
-/// Says whether it was about a directory.
+/// Writes one path, and returns whether it is or was a directory.
 pub(super) fn put(
     trees: &Trees,
     writer: &mut dyn BoxWriter,

@@ -47,7 +47,7 @@ pub fn write(
     }
     // An older base loses nothing, so the bases go first.
     trees.snapshot.save()?;
-    // What goes makes room for what comes, and git's state comes after the objects that it names.
+    // Deletions come before additions, and git's state comes after the objects that it names.
     let (mut pending, arrivals): (Vec<_>, Vec<_>) =
         writes.into_iter().partition(|(_, side)| side.is_none());
     pending.reverse();

@@ -27,16 +27,16 @@ impl FileSync<'_> {
         base: Base,
         incoming: &Incoming,
     ) -> Result<(), Refusal> {
-        let is_news = !base.is_alike(&incoming.base);
+        let is_changed = !base.is_alike(&incoming.base);
         let has_missed = hint.has_missed(&base, incoming);
         if has_missed {
             self.note_missed_version(path);
         }
         self.advance(path, &base, incoming, true);
-        if is_news {
+        if is_changed {
             self.report.brought.push(path.to_owned());
         }
-        if !self.writer.is_live() || !(is_news || hint.is_retry || has_missed) {
+        if !self.writer.is_live() || !(is_changed || hint.is_retry || has_missed) {
             return Ok(());
         }
         let Some((root, within)) = self.trees.locate(path) else {

@@ -204,12 +204,12 @@ impl<'a> FileSync<'a> {
     pub fn advance(&mut self, path: &Path, base: &Base, incoming: &Incoming, was_exposed: bool) {
         let node = |base: &Base| base.version().map(|version| version.node);
         let is_directory = |base| node(base).is_some_and(|node| node.is_directory());
-        let is_news = !base.is_alike(&incoming.base);
+        let is_changed = !base.is_alike(&incoming.base);
         // With the host's new `stat` data, the next scan need not read the file.
-        if !is_news && (is_directory(base) || node(base) == node(&incoming.base)) {
+        if !is_changed && (is_directory(base) || node(base) == node(&incoming.base)) {
             return;
         }
-        let edit = (is_news && self.writer.is_live()).then(|| HostEdit {
+        let edit = (is_changed && self.writer.is_live()).then(|| HostEdit {
             before: base.clone(),
             after: incoming.base.clone(),
             is_read: false,
@@ -229,7 +229,7 @@ impl<'a> FileSync<'a> {
                 "the run may have seen a version of {} that is gone",
                 show(path)
             );
-            self.trees.note_passing_version(path, Base::Unknown);
+            self.trees.note_transient_version(path, Base::Unknown);
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The delays here only gather changes into one sync. None of them decides whose edit survives.
 
-mod news;
+mod events;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
@@ -18,7 +18,7 @@ use super::read_watches::ReadWatches;
 use super::scan::{Found, Scan};
 use super::summary::Report;
 use super::trees::Trees;
-use super::watches::{News, Watches};
+use super::watches::{HostEvents, Watches};
 use super::writer::BoxWriter;
 use crate::changes::base::base_index::Base;
 use crate::changes::base::stat_cache::StatCache;
@@ -64,15 +64,15 @@ pub struct Follower {
     ignored: VecDeque<PathBuf>,
     watches: Watches,
     reads: ReadWatches,
-    news: News,
-    /// When the oldest of the news came, and when the last did.
-    news_span: Option<(Instant, Instant)>,
+    events: HostEvents,
+    /// When the first and the last of the pending events came.
+    event_span: Option<(Instant, Instant)>,
     /// The git directories in which the host's git holds the index's lock.
     locked: BTreeSet<PathBuf>,
     /// The paths of the step that is under way.
     synced: Vec<PathBuf>,
-    /// Versions that the news brought, which may be gone again by the time of their sync.
-    passing: Vec<(PathBuf, Base)>,
+    /// Versions that those events announced, which may be gone again by the time of their sync.
+    transient: Vec<(PathBuf, Base)>,
     retries: Hints,
     next_retry: Option<Instant>,
     backoff: Duration,
@@ -94,11 +94,11 @@ impl Follower {
             ignored: VecDeque::new(),
             watches: Watches::new()?,
             reads: ReadWatches::new()?,
-            news: News::default(),
-            news_span: None,
+            events: HostEvents::default(),
+            event_span: None,
             locked: BTreeSet::new(),
             synced: Vec::new(),
-            passing: Vec::new(),
+            transient: Vec::new(),
             retries: Hints::new(),
             next_retry: None,
             backoff: SETTLING,
@@ -157,8 +157,8 @@ impl Follower {
         uses.read.iter().for_each(|it| trees.snapshot.mark_read(it));
         hints.extend(uses.written.into_iter().map(|it| (it, Hint::default())));
         let mut needs_refresh = false;
-        if request.is_some() || self.news_due().is_some_and(|due| due <= now) {
-            needs_refresh = self.take_news(trees, &mut hints, request.is_some());
+        if request.is_some() || self.events_due().is_some_and(|due| due <= now) {
+            needs_refresh = self.take_events(trees, &mut hints, request.is_some());
         }
         if request.is_some() || self.next_retry.is_some_and(|due| due <= now) {
             for (path, _) in std::mem::take(&mut self.retries) {

@@ -1,4 +1,4 @@
-//! A stream whose reads pass by a closure on their way to hyper.
+//! A stream that shows each read to a closure before hyper gets it.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;

@@ -100,7 +100,7 @@ pub fn decide(
                         .push(Setting::PassVariable(variable.to_owned()));
                 }
             }
-            // The host would take no credential but the key, and the login is what is paid for.
+            // With the key set, the gateway would refuse the login, which is the user's subscription.
             Some(host) if prefers_login && !endpoint.is_custom => {
                 if !is_denied(variable, theirs) {
                     reporter.note(format!(

@@ -8,14 +8,14 @@ use rustix::event::PollFlags;
 use super::{Follower, SETTLING, SLOW};
 use crate::changes::sync::hint::Hints;
 use crate::changes::sync::trees::Trees;
-use crate::changes::sync::watches::{Activity, News};
+use crate::changes::sync::watches::{Activity, HostEvents};
 use crate::changes::upper::Seen;
 use crate::common::error::OrLog;
 use crate::common::tree::{self, Time};
 use crate::common::wait::ready_by;
 
 /// Past this many in one git command, versions count as missed.
-const PASSING_VERSIONS: usize = 2000;
+const MAX_TRANSIENT_VERSIONS: usize = 2000;
 
 impl Follower {
     /// Says that its descriptors had nothing to tell up to this time.
@@ -32,13 +32,13 @@ impl Follower {
             self.read_events();
         }
         if !self.locked.is_empty() {
-            self.record_passing_versions();
+            self.record_transient_versions();
         }
         let is_working =
             !(self.unscanned.is_empty() && self.scan.is_done() && self.ignored.is_empty());
         let due = [
             is_working.then_some(now),
-            self.news_due(),
+            self.events_due(),
             self.next_retry,
             self.unsettled.front().map(|(due, _)| *due),
             self.next_scan,
@@ -51,11 +51,11 @@ impl Follower {
         let is_output = |path: &Path| trees.is_some_and(|trees| scan.is_output(trees, path));
         let time = tree::now();
         self.watches
-            .add_to(&mut self.news, self.quiet_until, is_output);
+            .add_to(&mut self.events, self.quiet_until, is_output);
         self.slept_until(time);
-        self.news_span = Some((self.news_span.map_or(now, |(first, _)| first), now));
+        self.event_span = Some((self.event_span.map_or(now, |(first, _)| first), now));
         let locks = self
-            .news
+            .events
             .paths
             .keys()
             .filter(|it| it.ends_with("index.lock"));
@@ -63,7 +63,7 @@ impl Follower {
     }
 
     /// While the sync waits for the host's git, a run can read each version that git writes.
-    fn record_passing_versions(&mut self) {
+    fn record_transient_versions(&mut self) {
         let Some(trees) = &self.trees else { return };
         let is_shown = |path: &Path| {
             trees
@@ -72,7 +72,7 @@ impl Follower {
                 && matches!(trees.seen(path), Ok(Seen::Host))
         };
         let saved = self
-            .news
+            .events
             .paths
             .iter()
             .filter(|(_, it)| it.is_unrecorded && !it.is_ignored);
@@ -80,27 +80,27 @@ impl Follower {
             let version = is_shown(path).then(|| trees.record_host(path).ok())??.base;
             Some((path.clone(), activity.events, version))
         };
-        let room = PASSING_VERSIONS.saturating_sub(self.passing.len());
+        let room = MAX_TRANSIENT_VERSIONS.saturating_sub(self.transient.len());
         let recorded: Vec<_> = saved.filter_map(record).take(room).collect();
         if !recorded.is_empty() {
             self.read_events();
         }
         for (path, events, version) in recorded {
             if let Some(activity) = self
-                .news
+                .events
                 .paths
                 .get_mut(&path)
                 .filter(|it| it.events == events)
             {
                 activity.is_unrecorded = false;
-                self.passing.push((path, version));
+                self.transient.push((path, version));
             }
         }
     }
 
-    pub(super) fn news_due(&self) -> Option<Instant> {
-        let (first, last) = self.news_span?;
-        let activities = || self.news.paths.values().filter(|it| !it.is_ignored);
+    pub(super) fn events_due(&self) -> Option<Instant> {
+        let (first, last) = self.event_span?;
+        let activities = || self.events.paths.values().filter(|it| !it.is_ignored);
         let is_whole = |it: &Activity| !it.is_unfinished;
         // A checkout writes the files and then HEAD. Seen together, they are not taken for edits.
         let is_git_at_work = !self.locked.is_empty();
@@ -114,35 +114,35 @@ impl Follower {
     }
 
     /// Says whether the overlays need a refresh.
-    pub(super) fn take_news(
+    pub(super) fn take_events(
         &mut self,
         trees: &mut Trees,
         hints: &mut Hints,
         takes_all: bool,
     ) -> bool {
-        let news = std::mem::take(&mut self.news);
-        let (first, last) = self.news_span.take().unzip();
+        let events = std::mem::take(&mut self.events);
+        let (first, last) = self.event_span.take().unzip();
         let is_overdue = first.is_none_or(|first| first.elapsed() >= SLOW);
         let has_settled = last.is_none_or(|last| last.elapsed() >= SETTLING);
         self.locked.clear();
-        for (path, version) in std::mem::take(&mut self.passing) {
-            trees.note_passing_version(&path, version);
+        for (path, version) in std::mem::take(&mut self.transient) {
+            trees.note_transient_version(&path, version);
         }
-        if let Some(since) = news.lost_since {
+        if let Some(since) = events.lost_since {
             log::debug!("inotify lost events, so the project is scanned again");
             self.lost_since.get_or_insert(since);
             self.scan_again(trees, hints);
         }
-        for (path, activity) in news.paths {
-            // A save in place empties the file first, and that is no version to merge.
+        for (path, activity) in events.paths {
+            // A save in place truncates the file first. That state must not be merged.
             let is_truncated = || {
                 matches!(trees.host_node(&path), Ok(Some(it)) if it.size == 0)
                     && !matches!(trees.seen(&path), Ok(Seen::Host))
             };
             let can_wait = !activity.is_ignored && !is_overdue && !takes_all;
             if can_wait && activity.is_unfinished && (!has_settled || is_truncated()) {
-                self.news.paths.insert(path, activity);
-                self.news_span = first.zip(last);
+                self.events.paths.insert(path, activity);
+                self.event_span = first.zip(last);
                 continue;
             }
             match (activity.is_in_ignored_directory, activity.is_new_directory) {
@@ -170,15 +170,15 @@ impl Follower {
                 hint.was_overtaken = activity.was_overtaken;
             }
         }
-        news.needs_refresh
+        events.needs_refresh
     }
 
     /// Records how far the host's edits have been dealt with, in case this process is killed.
     pub(super) fn record_progress(&self, trees: &mut Trees) {
         let has_scanned = self.unscanned.is_empty() && self.scan.is_done();
-        let has_lost = self.lost_since.or(self.news.lost_since).is_some();
+        let has_lost = self.lost_since.or(self.events.lost_since).is_some();
         if has_scanned && !has_lost && !self.watches.is_incomplete && self.retries.is_empty() {
-            let pending = self.news.paths.values().map(|activity| activity.since);
+            let pending = self.events.paths.values().map(|activity| activity.since);
             let time = pending.fold(self.quiet_until, Time::min);
             for mount in &self.mounts {
                 trees.snapshot.set_followed_until(&mount.host, time);
@@ -189,12 +189,15 @@ impl Follower {
     /// A save that came during a sync may have replaced a version before the sync could read it.
     pub(super) fn note_overtaken(&mut self) {
         let synced = std::mem::take(&mut self.synced);
-        let events = |news: &News, path| news.paths.get(path).map_or(0, |it| it.events);
-        let before: Vec<_> = synced.iter().map(|path| events(&self.news, path)).collect();
+        let events = |events: &HostEvents, path| events.paths.get(path).map_or(0, |it| it.events);
+        let before: Vec<_> = synced
+            .iter()
+            .map(|path| events(&self.events, path))
+            .collect();
         self.listen();
         for (path, before) in synced.iter().zip(before) {
             if let Some(activity) = self
-                .news
+                .events
                 .paths
                 .get_mut(path)
                 .filter(|it| it.events > before)

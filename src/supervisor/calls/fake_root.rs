@@ -40,13 +40,13 @@ pub fn calls() -> Vec<c_long> {
     [&IDENTITY_CALLS[..], &super::owners::calls()].concat()
 }
 
-pub struct Pretence {
+pub struct FakeRoot {
     /// A number beyond these is root's.
     identities: Vec<Identity>,
     owners: Owners,
 }
 
-impl Pretence {
+impl FakeRoot {
     pub fn new(layer: Extent) -> Self {
         Self {
             identities: vec![Identity::default()],
