@@ -7,4 +7,5 @@ mod state;
 mod swap;
 mod tokens;
 
+pub use private::Private;
 pub use state::State;

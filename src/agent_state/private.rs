@@ -82,6 +82,17 @@ impl Private {
         }
     }
 
+    /// Replaces whatever is there.
+    pub fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
+        let (parent, name) = self.parent_of(path, true)?;
+        let found = rustix::fs::readlinkat(&parent, name, Vec::new());
+        if found.is_ok_and(|found| found.as_bytes() == target.as_os_str().as_bytes()) {
+            return Ok(());
+        }
+        self.remove_at(&parent, name)?;
+        Ok(rustix::fs::symlinkat(target, &parent, name)?)
+    }
+
     /// A symlink on the way is removed, since it would lead the agent to planted files.
     pub fn names_in(&self, directory: &Path) -> io::Result<Vec<OsString>> {
         let opened = match self.directory(directory, false) {

@@ -24,6 +24,8 @@ struct Seeder<'a> {
     directory: &'a Directory,
     private: &'a Private,
     policy: &'a Policy,
+    /// Where the run has the project.
+    project_inside: &'a Path,
     resolver: Resolver,
     reporter: &'a dyn Reporter,
     guards_keys: bool,
@@ -35,13 +37,14 @@ pub fn seed(
     plan: &AgentPlan,
     directory: &Directory,
     private: &Private,
-    policy: &Policy,
+    (policy, project_inside): (&Policy, &Path),
     reporter: &dyn Reporter,
 ) -> io::Result<bool> {
     let mut seeder = Seeder {
         directory,
         private,
         policy,
+        project_inside,
         resolver: policy.resolver(),
         reporter,
         guards_keys: plan.guards_keys,
@@ -131,6 +134,7 @@ impl Seeder<'_> {
 
     fn edit(&mut self, edit: &EditSpec) -> io::Result<()> {
         let (file, project): (&Path, _) = (edit.file.as_ref(), &self.policy.project);
+        let inside = self.project_inside;
         let from = edit.source(&self.policy.home, &self.directory.host);
         let found = self.find(&from).filter(|found| found.is_file());
         let hosts = found.map(|found| fs::read(found.path)).transpose()?;
@@ -165,15 +169,26 @@ impl Seeder<'_> {
             .read(file, LARGEST_EDITED)
             .and_then(|bytes| document::parse(file, &bytes))
             .unwrap_or_default();
+        if let Some(table) = edit
+            .per_project
+            .as_ref()
+            .and_then(|key| settings.get_mut(key)?.as_object_mut())
+            && let Some((own, inside)) = project
+                .to_str()
+                .and_then(|it| table.get(it))
+                .zip(inside.to_str())
+        {
+            table.insert(inside.into(), own.clone());
+        }
         for (keys, value) in edit
             .keep
             .iter()
-            .flat_map(|field| field.select(&last, project))
+            .flat_map(|field| field.select(&last, inside))
         {
             *document::entry(&mut settings, &keys) = value.clone();
         }
         for (field, value) in &edit.set {
-            document::set(&mut settings, &field.keys(project), value);
+            document::set(&mut settings, &field.keys(inside), value);
         }
         self.private
             .write(file, &document::print(file, &settings)?, false)

@@ -45,7 +45,13 @@ struct Active {
 }
 
 impl State {
-    pub fn prepare(policy: &Policy, log: &Arc<Log>, reporter: &dyn Reporter) -> Result<Self> {
+    /// `project` is where the run will have that.
+    pub fn prepare(
+        policy: &Policy,
+        project: &Path,
+        log: &Arc<Log>,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
         let Some(plan) = policy
             .agent
             .as_ref()
@@ -82,7 +88,7 @@ impl State {
         };
         for directory in &plan.directories {
             let private = Private::open(&directory.private, is_idle).with_context(failed)?;
-            let gave_key = seed(plan, directory, &private, policy, reporter)
+            let gave_key = seed(plan, directory, &private, (policy, project), reporter)
                 .with_context(failed)
                 .map_err(|error| error.hint("remove that directory to start afresh"))?;
             if gave_key && plan.common == Common::Used {

@@ -98,7 +98,14 @@ pub fn create_node(parent: impl AsFd, name: &OsStr, kind: FileKind, mode: u32) -
     match kind {
         FileKind::Directory => rustix::fs::mkdirat(&parent, name, Mode::RWXU)?,
         FileKind::Fifo => node(FileType::Fifo, Mode::RUSR)?,
-        _ => return Ok(node(FileType::CharacterDevice, Mode::empty())?),
+        _ => {
+            return Ok(match node(FileType::CharacterDevice, Mode::empty()) {
+                // A container's own overlay holds no whiteout. Nor can it hold an overlay, and to
+                // safebox any special file is a deletion.
+                Err(Errno::PERM) => node(FileType::Socket, Mode::empty()),
+                other => other,
+            }?);
+        }
     }
     // A live run can put a symlink in its place, which a chmod by name would follow.
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;

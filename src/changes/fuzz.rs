@@ -191,6 +191,7 @@ impl World {
                 config: home.join("config"),
                 state: home.join("state"),
                 memory: None,
+                copies: home.join("copies"),
                 home,
             },
         };

@@ -32,6 +32,7 @@ mod three_way;
 mod tidy;
 mod upper;
 mod upper_editor;
+pub mod work_copy;
 
 pub use apply::commit::branch::{commit_branch, preview_branch};
 pub use apply::commit::{commit, preview};

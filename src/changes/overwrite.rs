@@ -28,19 +28,38 @@ struct PendingWrite {
 
 /// `file` is open for reading at `path`, in an upper, and nobody else can use it meanwhile.
 pub fn overwrite(records_dir: &Path, path: &Path, file: &File, new: &[u8]) -> io::Result<()> {
-    let old = read(file)?;
-    if old == new {
-        return Ok(());
+    match read(file)? {
+        old if old == new => Ok(()),
+        old => replace(
+            records_dir,
+            path,
+            &File::options().write(true).open(link_to(file))?,
+            old,
+            new,
+        ),
     }
-    let file = File::options().write(true).open(link_to(file))?;
-    match rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, new.len() as u64) {
+}
+
+/// The same for a file that is open for writing too.
+pub fn overwrite_open(records_dir: &Path, path: &Path, file: &File, new: &[u8]) -> io::Result<()> {
+    replace(records_dir, path, file, read(file)?, new)
+}
+
+fn replace(
+    records_dir: &Path,
+    path: &Path,
+    file: &File,
+    old: Vec<u8>,
+    new: &[u8],
+) -> io::Result<()> {
+    match rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, new.len() as u64) {
         Ok(()) | Err(Errno::OPNOTSUPP | Errno::INVAL) => {}
         Err(error) => return Err(error.into()),
     }
     let (path, new) = (path.to_owned(), new.to_owned());
     let intent = PendingWrite { path, old, new };
     format::write(&records_dir.join(INTENT), &intent).map_err(io::Error::other)?;
-    write(&file, &intent.new)?;
+    write(file, &intent.new)?;
     format::remove(&records_dir.join(INTENT)).map_err(io::Error::other)
 }
 

@@ -7,6 +7,7 @@ use strum::{EnumMessage, VariantArray};
 use crate::changes::Take;
 use crate::changes::sync::Winner;
 use crate::common::dirs::StoreKind;
+use crate::policy::Isolation;
 use crate::questions::Answer;
 use crate::wire::rules::Backend;
 
@@ -28,4 +29,4 @@ macro_rules! value_enums {
     )*};
 }
 
-value_enums!(Answer, Backend, StoreKind, Take, Winner);
+value_enums!(Answer, Backend, Isolation, StoreKind, Take, Winner);

@@ -12,7 +12,7 @@ use crate::policy::Overrides;
 use crate::policy::pattern::Pattern;
 use crate::policy::spelling::Anchors;
 use crate::policy::view::Mode;
-use crate::policy::{Origin, Questions, units, words};
+use crate::policy::{Isolation, Origin, Questions, units, words};
 use crate::policy::{Rule, Setting};
 use crate::wire::rules::{Backend, HostRule, HttpRule, Port, Publish, Secret};
 
@@ -152,6 +152,9 @@ struct RunOptions {
     /// Read rules from this file too
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
+    /// What the walls are made of
+    #[arg(long, value_name = "KIND")]
+    isolation: Option<Isolation>,
     /// Where a new box keeps its changes
     #[arg(long, value_name = "WHERE")]
     store: Option<StoreKind>,
@@ -288,6 +291,7 @@ impl Flags {
             options.explain,
             Setting::Questions(Questions::Explain),
         );
+        rules.all("--isolation", &options.isolation, Setting::Isolation);
         rules.all("--store", &options.store, Setting::Store);
         rules.switch("--no-follow", options.no_follow, Setting::Follow(false));
         rules.switch("--follow", options.follow, Setting::Follow(true));

@@ -13,6 +13,9 @@ pub fn run() -> Option<u8> {
     if std::path::Path::new(&title).file_name() == Some("sudo".as_ref()) {
         return Some(super::sudo::main());
     }
+    if title == helper::SUBREAPER {
+        return Some(init::main_without_namespaces());
+    }
     let title = title
         .into_string()
         .ok()

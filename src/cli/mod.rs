@@ -11,6 +11,7 @@ mod flags;
 mod helpers;
 mod inspect;
 mod interrupts;
+mod isolation;
 mod kept;
 mod machine;
 mod misses;
@@ -32,6 +33,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{Parser, ValueEnum};
 
+use crate::changes::work_copy::collect_work_copies;
 use crate::cli::ui::{ColorChoice, Ui};
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Kind, Result};
@@ -260,6 +262,7 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
         has_found_box: Cell::default(),
     };
     invocation.restore_lost_box();
+    collect_work_copies(&invocation.dirs, &invocation.cwd, &ui);
     crate::changes::recover(&invocation.dirs, &invocation.cwd, &ui);
     match command {
         Command::Start(command) => command.run(&invocation),

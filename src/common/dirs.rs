@@ -41,6 +41,9 @@ pub struct Dirs {
     pub state: PathBuf,
     /// Boxes in memory, if the machine has a place for them.
     pub memory: Option<PathBuf>,
+    /// Work copies. Tools look for settings in every directory above a project, and stop at one
+    /// that they may not read, so this is outside HOME if it can be.
+    pub copies: PathBuf,
 }
 
 impl Dirs {
@@ -55,10 +58,18 @@ impl Dirs {
             let base = absolute_variable(variable).unwrap_or_else(|| home.join(default));
             resolve_existing(&base.join("safebox"))
         };
+        let state = own("XDG_STATE_HOME", ".local/state");
+        let copies = own_dir("SAFEBOX_COPY_DIR", [Some("/var/tmp".into()), None])?;
+        // The runtime directory comes second: it is small, and the desktop needs it too.
+        let in_memory = [
+            Some("/dev/shm".into()),
+            absolute_variable("XDG_RUNTIME_DIR"),
+        ];
         Ok(Self {
             config: own("XDG_CONFIG_HOME", ".config"),
-            state: own("XDG_STATE_HOME", ".local/state"),
-            memory: memory_dir()?,
+            copies: copies.unwrap_or_else(|| state.join("copies")),
+            state,
+            memory: own_dir("SAFEBOX_MEMORY_DIR", in_memory)?,
             home: resolve_existing(&home),
         })
     }
@@ -84,28 +95,29 @@ impl Dirs {
     }
 
     pub fn own(&self) -> impl Iterator<Item = &Path> {
-        [Some(&self.config), Some(&self.state), self.memory.as_ref()]
-            .into_iter()
-            .flatten()
-            .map(PathBuf::as_path)
+        [
+            Some(&self.config),
+            Some(&self.state),
+            self.memory.as_ref(),
+            Some(&self.copies),
+        ]
+        .into_iter()
+        .flatten()
+        .map(PathBuf::as_path)
     }
 }
 
-fn memory_dir() -> Result<Option<PathBuf>> {
-    if let Some(chosen) = std::env::var_os("SAFEBOX_MEMORY_DIR").filter(|dir| !dir.is_empty()) {
-        let chosen = std::path::absolute(chosen).context("cannot resolve SAFEBOX_MEMORY_DIR")?;
+/// The one that `variable` names, or else the user's in the first of `shared` that can take it.
+fn own_dir(variable: &str, shared: [Option<PathBuf>; 2]) -> Result<Option<PathBuf>> {
+    if let Some(chosen) = std::env::var_os(variable).filter(|dir| !dir.is_empty()) {
+        let chosen =
+            std::path::absolute(chosen).with_context(|| format!("cannot resolve {variable}"))?;
         return Ok(Some(resolve_existing(&chosen)));
     }
-    // The runtime directory comes second: it is small, and the desktop needs it too.
     let name = format!("safebox-{}", rustix::process::geteuid().as_raw());
-    Ok([
-        Some("/dev/shm".into()),
-        absolute_variable("XDG_RUNTIME_DIR"),
-    ]
-    .into_iter()
-    .flatten()
-    .find(|base| rustix::fs::access(base, Access::WRITE_OK).is_ok())
-    .map(|base| resolve_existing(&base).join(name)))
+    Ok((shared.into_iter().flatten())
+        .find(|base| rustix::fs::access(base, Access::WRITE_OK).is_ok())
+        .map(|base| resolve_existing(&base).join(name)))
 }
 
 fn absolute_variable(name: &str) -> Option<PathBuf> {
@@ -140,7 +152,7 @@ pub fn exists_and_is_ours(path: &Path) -> Result<bool> {
     };
     let refusal = |cause| Error::new(format!("cannot keep boxes in {}: {cause}", show(path)));
     let elsewhere = "have it removed, or choose another place: SAFEBOX_MEMORY_DIR for boxes in \
-                     memory, XDG_STATE_HOME for boxes on disk";
+                     memory, XDG_STATE_HOME for boxes on disk, SAFEBOX_COPY_DIR for work copies";
     if metadata.uid() != rustix::process::geteuid().as_raw() {
         Err(refusal("another user owns it").hint(elsewhere))
     } else if !metadata.is_dir() {

@@ -16,6 +16,8 @@ use crate::sys;
 
 pub const ACP: &str = "safebox-acp";
 pub const INIT: &str = "safebox-init";
+/// Not named after safebox, so that it outlasts `pkill safebox` and ends the run's processes.
+pub const SUBREAPER: &str = "run-init";
 pub const CHGRP: &str = "safebox-chgrp";
 pub const DIAGNOSE: &str = "safebox-diagnose";
 pub const EXEC: &str = "safebox-exec";

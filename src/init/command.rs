@@ -1,28 +1,49 @@
 //! The command's process, between the fork and `exec`.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{OsStr, OsString, c_long};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
 use rustix::process::{DumpableBehavior, Pid};
 
-use super::messages::{Report, Spec, ToSupervisor};
+use super::messages::{Report, ToSupervisor};
 use super::pty::Pty;
 use crate::common::error::{Context, Error, Result, cause};
 use crate::common::exit::{FAILED, NOT_EXECUTABLE, NOT_FOUND};
 use crate::common::text::{quote, show};
+use crate::limits::Confinement;
 use crate::sys::{self, signal::Mask};
 
+pub struct Launch<'a> {
+    pub command: &'a [OsString],
+    pub env: &'a [(OsString, OsString)],
+    pub paused_calls: &'a [c_long],
+    pub limits: &'a Confinement,
+    pub has_landlock: bool,
+}
+
+/// Makes them init's own, for the command to inherit.
+pub fn adopt_streams(streams: Option<[OwnedFd; 3]>) -> Result<()> {
+    let streams = streams.ok_or_else(|| Error::new("the run has no standard streams"))?;
+    streams.iter().enumerate().try_for_each(|(number, stream)| {
+        sys::replace_streams(std::array::from_fn(|index| index == number), stream)
+            .context("cannot hand over a standard stream")
+    })
+}
+
+/// `raise_walls` is the child's last step, for walls that init is not behind.
 pub fn spawn(
-    spec: &Spec,
+    spec: &Launch,
     pty: Option<&Pty>,
     mask: &Mask,
+    raise_walls: impl FnOnce() -> Result<()>,
     supervisor: &ToSupervisor,
 ) -> Result<Pid> {
     let become_command = || {
-        let (status, error) = match prepare(spec, pty, mask) {
+        let (status, error) = match prepare(spec, pty, mask).and_then(|()| raise_walls()) {
             Ok(()) => execute(spec),
             Err(error) => (FAILED, error),
         };
@@ -35,13 +56,13 @@ pub fn spawn(
     Ok(command)
 }
 
-impl Spec {
+impl Launch<'_> {
     fn judges_programs(&self) -> bool {
         self.paused_calls.contains(&libc::SYS_execve)
     }
 }
 
-fn prepare(spec: &Spec, pty: Option<&Pty>, mask: &Mask) -> Result<()> {
+fn prepare(spec: &Launch, pty: Option<&Pty>, mask: &Mask) -> Result<()> {
     rustix::process::setpgid(None, None).context("cannot start a process group")?;
     if spec.judges_programs() {
         // The supervisor must read this first `exec` too. The run has no other process yet.
@@ -55,13 +76,13 @@ fn prepare(spec: &Spec, pty: Option<&Pty>, mask: &Mask) -> Result<()> {
 }
 
 /// Returns only on failure.
-fn execute(spec: &Spec) -> (u8, Error) {
+fn execute(spec: &Launch) -> (u8, Error) {
     let Some((program, arguments)) = spec.command.split_first() else {
         return (FAILED, Error::usage("no command was given"));
     };
-    let mut command = match spec.features.nested {
-        true => crate::system::program::command(program),
-        false => Command::new(program),
+    let mut command = match spec.has_landlock {
+        true => Command::new(program),
+        false => crate::system::program::command(program),
     };
     let error = (command
         .args(arguments)

@@ -11,6 +11,7 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space}
 use super::messages::{Order, Report, Spec, ToInit};
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::helper;
+use crate::common::processes::kill_descendants;
 use crate::isolation::MountPlan;
 use crate::sys;
 
@@ -24,11 +25,17 @@ pub struct Init {
     pub pid: Option<Pid>,
     pub channel: ToInit,
     pub has_reported_end: bool,
+    /// If not, its death would not end the run's processes.
+    has_namespace: bool,
 }
 
 /// An init that loads on another core while the policy is resolved. It is made for the usual run:
 /// the only one in its box, in a user namespace that maps the user alone.
-pub struct EarlyInit(Option<JoinHandle<io::Result<(Init, OwnedFd)>>>);
+#[derive(Default)]
+pub struct EarlyInit {
+    starting: Option<JoinHandle<io::Result<(Init, OwnedFd)>>>,
+    started: Option<(Init, OwnedFd)>,
+}
 
 impl EarlyInit {
     pub fn start() -> Self {
@@ -39,30 +46,40 @@ impl EarlyInit {
                 sys::process::reexec_in_user_namespace(helper::INIT, streams, NAMESPACES)?;
             Ok((Init::new(pid, channel), namespace))
         };
-        Self(std::thread::Builder::new().spawn(start).ok())
+        Self {
+            starting: std::thread::Builder::new().spawn(start).ok(),
+            started: None,
+        }
+    }
+
+    /// Once the thread is gone, init is the child of the main one.
+    pub fn has_started(&mut self) -> bool {
+        if let Some(Ok(started)) = self.starting.take().map(JoinHandle::join) {
+            self.started = started.or_log("init was not started early");
+        }
+        self.started.is_some()
     }
 
     /// Moves this process into the user namespace above init's. With `None` it has not moved, and
     /// `Init::spawn` can find out what is wrong.
     pub fn adopt(mut self) -> Option<Init> {
-        let (init, namespace) = self.wait()?;
-        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))
+        self.has_started();
+        let (init, namespace) = self.started.take()?;
+        sys::process::await_single_thread()
+            .and_then(|()| {
+                Ok(move_into_link_name_space(
+                    namespace.as_fd(),
+                    Some(LinkNameSpaceType::User),
+                )?)
+            })
             .or_log("init is started again")
             .map(|()| init)
-    }
-
-    /// Once the thread is gone, init is the child of the main one.
-    fn wait(&mut self) -> Option<(Init, OwnedFd)> {
-        let started = self.0.take()?.join().ok()?;
-        sys::process::await_single_thread()
-            .and(started)
-            .or_log("init was not started early")
     }
 }
 
 impl Drop for EarlyInit {
     fn drop(&mut self) {
-        self.wait();
+        self.has_started();
     }
 }
 
@@ -80,11 +97,24 @@ impl Init {
         Ok(Self::new(pid.map_err(no_namespaces)?, channel))
     }
 
+    /// For a run with no namespaces. Should this init be killed, its orphans come to this process.
+    pub fn spawn_subreaper() -> Result<Self> {
+        let start = || {
+            rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+            helper::start_with_channel(helper::SUBREAPER, UnshareFlags::empty())
+        };
+        let (pid, channel) = start().context("cannot start the run's init")?;
+        let mut init = Self::new(pid, channel);
+        init.has_namespace = false;
+        Ok(init)
+    }
+
     fn new(pid: Pid, channel: ToInit) -> Self {
         Self {
             pid: Some(pid),
             channel,
             has_reported_end: false,
+            has_namespace: true,
         }
     }
 
@@ -111,9 +141,16 @@ impl Init {
     /// Returns once the run can do nothing more. After a reported end init is alone, and nobody
     /// need wait for the kernel to clean up after it.
     pub fn end(&mut self) {
-        if let Some(pid) = self.pid.take().filter(|_| !self.has_reported_end) {
-            let _ = rustix::process::kill_process(pid, Signal::KILL);
-            let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
+        let Some(pid) = self.pid.take().filter(|_| !self.has_reported_end) else {
+            return;
+        };
+        match self.has_namespace {
+            true => drop(rustix::process::kill_process(pid, Signal::KILL)),
+            false => self.channel.stop_sending(),
+        }
+        let ended = rustix::process::waitpid(Some(pid), WaitOptions::empty());
+        if !self.has_namespace && !matches!(ended, Ok(Some((_, status))) if status.exited()) {
+            kill_descendants();
         }
     }
 }

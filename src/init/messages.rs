@@ -12,9 +12,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::pty::PtySettings;
-use crate::common::channel::{As, Channel, Fd, RawPath};
+use crate::common::channel::{As, Channel, Fd, RawPath, Same};
 use crate::common::error::Error;
-use crate::isolation::{MountPlan, Staging};
+use crate::isolation::{MountPlan, Rights, Staging};
 use crate::limits::Confinement;
 use crate::net;
 use crate::policy::Features;
@@ -62,6 +62,33 @@ pub struct ViewSpec {
     pub home: PathBuf,
 }
 
+/// The same for a run with no namespaces, which works in a copy.
+#[derive(Serialize, Deserialize)]
+pub struct CopySpec {
+    pub command: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    #[serde(with = "As::<Option<[Fd; 3]>>")]
+    pub streams: Option<[OwnedFd; 3]>,
+    pub pty: Option<PtySettings>,
+    #[serde(with = "As::<RawPath>")]
+    pub cwd: PathBuf,
+    #[serde(with = "As::<Vec<(RawPath, Same)>>")]
+    pub rules: Vec<(PathBuf, Rights)>,
+    pub abi: u32,
+    /// Whether a device was granted, whose ioctls must then get through.
+    pub has_devices: bool,
+    /// Besides the broker's own.
+    pub paused_calls: Vec<c_long>,
+    pub limits: Confinement,
+    pub timeout: Option<Duration>,
+    /// Init removes it at the end.
+    #[serde(with = "As::<RawPath>")]
+    pub run_dir: PathBuf,
+    /// Held for as long as the run has a process.
+    #[serde(with = "As::<Fd>")]
+    pub copy_lock: File,
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Prepare(Box<Spec>),
@@ -74,6 +101,8 @@ pub enum Order {
     Foreground,
     /// TERM for every process, and KILL for those that stay.
     End,
+    /// In place of `Prepare`.
+    PrepareCopy(Box<CopySpec>),
 }
 
 /// From init, or from the command's process before it executes anything.
@@ -115,7 +144,7 @@ pub struct Namespaces {
     pub sockets: net::Sockets,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Ready {
     /// The mount of each overlay step, in the plan's order.
     #[serde(with = "As::<Vec<Fd>>")]

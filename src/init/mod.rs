@@ -13,9 +13,11 @@ mod reaper;
 mod root;
 mod scratch_home;
 mod set_up;
+mod without_namespaces;
 
 pub use command::execute_from_view;
 pub use handle::{EarlyInit, Init, no_namespaces};
-pub use messages::{Order, Ready, Report, Spec, ViewSpec};
+pub use messages::{CopySpec, Order, Ready, Report, Spec, ViewSpec};
 pub use pty::PtySettings;
 pub use set_up::main;
+pub use without_namespaces::main as main_without_namespaces;

@@ -1,7 +1,7 @@
 //! The run's own terminal.
 
 use std::io::{self, IsTerminal};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::process::Pid;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
@@ -30,6 +30,12 @@ pub struct PtySettings {
 pub struct Pty {
     slave: OwnedFd,
     settings: PtySettings,
+}
+
+impl AsFd for Pty {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.slave.as_fd()
+    }
 }
 
 impl Pty {

@@ -12,12 +12,20 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group
 use super::messages::{Order, Report, ToSupervisor};
 use super::pty::Pty;
 use crate::common::exit;
+use crate::common::processes::{descendants, kill_descendants};
 use crate::common::wait::wait_for_any;
 use crate::limits::Census;
 use crate::sys::signal::{Mask, Signals, use_default_action};
 
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// Which processes are the run's.
+#[derive(Clone, Copy)]
+pub enum Processes {
+    Namespace,
+    Descendants,
+}
 
 pub fn watch_children() -> io::Result<Signals> {
     for inherited in [Signal::CHILD, Signal::SEGV, Signal::BUS] {
@@ -30,7 +38,7 @@ pub fn watch_children() -> io::Result<Signals> {
 
 /// Returns the run's exit status once no other process is left.
 pub fn serve(
-    command: Pid,
+    (command, processes): (Pid, Processes),
     children: &Signals,
     pty: Option<&Pty>,
     timeout: Option<Duration>,
@@ -40,6 +48,7 @@ pub fn serve(
     let mut time_limit = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let (mut kill_at, mut timed_out) = (None, false);
     let warn = |warning| supervisor.send(&Report::Missing(warning));
+    let ask_all_to_end = || processes.ask_to_end();
     let status = loop {
         let interests = [children.as_fd(), supervisor.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
         let deadlines = [kill_at.or(time_limit), process_monitor.deadline()];
@@ -69,7 +78,9 @@ pub fn serve(
             Some(Some(Order::Foreground)) => {
                 pty.map(|pty| pty.give_foreground(command));
             }
-            Some(None | Some(Order::Prepare(_) | Order::Start)) => break exit::FAILED,
+            Some(None | Some(Order::Prepare(_) | Order::PrepareCopy(_) | Order::Start)) => {
+                break exit::FAILED;
+            }
         }
         if time_limit
             .take_if(|limit| *limit <= Instant::now())
@@ -79,12 +90,12 @@ pub fn serve(
             (timed_out, kill_at) = (true, kill_at.or_else(ask_all_to_end));
         }
         if kill_at.take_if(|time| *time <= Instant::now()).is_some() {
-            signal_all(Signal::KILL);
+            processes.signal(Signal::KILL);
         }
         process_monitor.take_if_due().map(warn);
     };
     process_monitor.take_after(status).map(warn);
-    kill_the_rest(supervisor);
+    processes.kill_the_rest(supervisor);
     if timed_out { exit::TIMED_OUT } else { status }
 }
 
@@ -108,24 +119,37 @@ fn reap(command: Pid, supervisor: &ToSupervisor) -> Option<u8> {
     None
 }
 
-/// Returns when to stop asking.
-fn ask_all_to_end() -> Option<Instant> {
-    signal_all(Signal::TERM);
-    signal_all(Signal::CONT);
-    Instant::now().checked_add(GRACE)
-}
-
-fn kill_the_rest(supervisor: &ToSupervisor) {
-    if wait(WaitOptions::NOHANG).is_err() {
-        return;
+impl Processes {
+    /// Returns when to stop asking.
+    fn ask_to_end(self) -> Option<Instant> {
+        self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
+        Instant::now().checked_add(GRACE)
     }
-    // The kernel lets no fork complete once its caller has a KILL pending, so one round is enough.
-    signal_all(Signal::KILL);
-    let _ = supervisor.send(&Report::Ending);
-    while rustix::io::retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
-}
 
-/// `kill(-1)`: every process of the run but init.
-fn signal_all(signal: Signal) {
-    let _ = kill_process_group(Pid::INIT, signal);
+    fn kill_the_rest(self, supervisor: &ToSupervisor) {
+        if wait(WaitOptions::NOHANG).is_err() {
+            return;
+        }
+        match self {
+            // No fork completes once its caller has a KILL pending, so one round is enough.
+            Self::Namespace => self.signal(Signal::KILL),
+            Self::Descendants => kill_descendants(),
+        }
+        let _ = supervisor.send(&Report::Ending);
+        while rustix::io::retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
+    }
+
+    /// Every process of the run but init.
+    fn signal(self, signal: Signal) {
+        match self {
+            // This is `kill(-1)`.
+            Self::Namespace => drop(kill_process_group(Pid::INIT, signal)),
+            Self::Descendants => {
+                for process in descendants(rustix::process::getpid()) {
+                    let _ = kill_process(process.id, signal);
+                }
+            }
+        }
+    }
 }

@@ -90,7 +90,20 @@ fn run(supervisor: &ToSupervisor) -> Result<()> {
         .context(UNREACHABLE)?;
     let inherited_mask = Mask::of(&[]).block();
     let children = reaper::watch_children().context("cannot watch for signals")?;
-    let command = command::spawn(spec, pty.as_ref(), &inherited_mask, supervisor)?;
+    let launch = command::Launch {
+        command: &spec.command,
+        env: &spec.env,
+        paused_calls: &spec.paused_calls,
+        limits: &spec.limits,
+        has_landlock: !spec.features.nested,
+    };
+    let command = command::spawn(
+        &launch,
+        pty.as_ref(),
+        &inherited_mask,
+        || Ok(()),
+        supervisor,
+    )?;
     // From here only the command keeps a pipe open.
     sys::replace_streams([true; 3], &children).context("cannot close the standard streams")?;
     let relays = relays
@@ -98,7 +111,7 @@ fn run(supervisor: &ToSupervisor) -> Result<()> {
         .context("cannot relay the standard streams")?;
     let process_monitor = Census::new(spec.limits.cap);
     let status = reaper::serve(
-        command,
+        (command, reaper::Processes::Namespace),
         &children,
         pty.as_ref(),
         spec.timeout,
@@ -187,12 +200,7 @@ fn receive_spec(supervisor: &ToSupervisor) -> Result<&'static mut Spec> {
     };
     // Its lock must last until the kernel closes it, after the mounts.
     let spec = Box::leak(spec);
-    let streams = spec.streams.take();
-    let streams = streams.ok_or_else(|| Error::new("the run has no standard streams"))?;
-    for (number, stream) in streams.iter().enumerate() {
-        sys::replace_streams(std::array::from_fn(|index| index == number), stream)
-            .context("cannot hand over a standard stream")?;
-    }
+    command::adopt_streams(spec.streams.take())?;
     let ids = |(user, group)| (Uid::from_raw(user), Gid::from_raw(group));
     sys::map_ids(ids(spec.inner_ids), ids(spec.outer_ids)).map_err(no_namespaces)?;
     Ok(spec)

@@ -1,10 +1,10 @@
 //! Landlock, the second wall behind the mounts: whatever has no rule is denied.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    ABI, Access, AccessFs, AccessNet, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetStatus, Scope,
 };
 
@@ -42,14 +42,32 @@ impl Abi {
         self.0 >= 2
     }
 
+    pub fn guards_truncation(self) -> bool {
+        self.0 >= 3
+    }
+
+    /// Whether it has a say in the ioctls of a device.
+    pub fn guards_devices(self) -> bool {
+        self.0 >= 5
+    }
+
+    pub fn guards_signals(self) -> bool {
+        self.0 >= 6
+    }
+
     /// Whether a run is kept from the host's unix sockets that show in its view.
     pub fn guards_sockets(self) -> bool {
         self.0 >= 9
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Rights {
+    /// Read the names in directories.
+    List,
     Read,
     /// Write one file, and not read it.
     Output,
@@ -66,6 +84,7 @@ impl Rights {
         let read = AccessFs::from_read(NEWEST);
         let edit = read | AccessFs::WriteFile | AccessFs::Truncate;
         match self {
+            Self::List => AccessFs::ReadDir.into(),
             Self::Read => read,
             Self::Output => edit & !read,
             Self::Edit => edit,
@@ -89,8 +108,18 @@ impl Rules {
         Self::deny_files_and(Scope::from_all(NEWEST))
     }
 
+    /// For a run in the host's network, whose broker does all its binding and connecting.
+    pub fn deny_all_and_network() -> Result<Self> {
+        let rules = Ruleset::default().handle_access(AccessNet::from_all(NEWEST));
+        Self::deny_files_besides(rules.map_err(failure)?, Scope::from_all(NEWEST))
+    }
+
     fn deny_files_and(scopes: BitFlags<Scope>) -> Result<Self> {
-        Ruleset::default()
+        Self::deny_files_besides(Ruleset::default(), scopes)
+    }
+
+    fn deny_files_besides(rules: Ruleset, scopes: BitFlags<Scope>) -> Result<Self> {
+        rules
             .handle_access(AccessFs::from_all(NEWEST))
             .and_then(|rules| rules.scope(scopes))
             .and_then(Ruleset::create)
@@ -104,6 +133,18 @@ impl Rules {
             .add_rule(PathBeneath::new(place, rights.flags()))
             .map(drop)
             .map_err(failure)
+    }
+
+    /// Lets `/dev/stdout` and its kin open a redirected file again, for what it was opened for.
+    pub fn admit_stream(&mut self, stream: BorrowedFd<'_>) -> std::io::Result<()> {
+        let rights = match rustix::fs::fcntl_getfl(stream)? & rustix::fs::OFlags::RWMODE {
+            rustix::fs::OFlags::RDONLY => Rights::Read,
+            rustix::fs::OFlags::WRONLY => Rights::Output,
+            _ => Rights::Edit,
+        };
+        // A pipe or a socket takes no rule, and needs none.
+        let _ = self.allow(stream, rights);
+        Ok(())
     }
 
     /// Binds this thread and its future children, and sets NO_NEW_PRIVS.

@@ -1,9 +1,11 @@
 //! The walls: a view made of mounts, Landlock behind it, seccomp, and no privileges.
 
+pub mod broker_filter;
 mod covers;
 mod granted;
 mod landlock;
 mod layered;
+mod layout;
 mod live;
 mod namespace;
 mod patch;
@@ -18,7 +20,8 @@ mod view;
 
 pub use covers::{Covers, enter_with_own_proc};
 pub use granted::Granted;
-pub use landlock::{Abi, confine_to_view};
+pub use landlock::{Abi, Rights, Rules, confine_to_view};
+pub use layout::{Layout, Placement, needs_namespaces};
 pub use live::{Additions, clone_without_submounts};
 pub use namespace::{enter_mount_namespace, in_mount_namespace};
 pub use patch::{Entry, Patch};

@@ -188,7 +188,7 @@ pub fn filter(paused: &[c_long], nesting: Nesting) -> Vec<Instruction> {
 }
 
 /// Runs `action`, which must end in a verdict, if the loaded word is among `values`.
-fn when_any(values: &[u32], action: &[Instruction]) -> Vec<Instruction> {
+pub(super) fn when_any(values: &[u32], action: &[Instruction]) -> Vec<Instruction> {
     let tests = values.iter().enumerate().map(|(index, &value)| {
         let later_tests = values.len() - 1 - index;
         let past_action = if later_tests == 0 { action.len() } else { 0 };
@@ -197,23 +197,23 @@ fn when_any(values: &[u32], action: &[Instruction]) -> Vec<Instruction> {
     tests.chain(action.iter().copied()).collect()
 }
 
-fn load(offset: u32) -> Instruction {
+pub(super) fn load(offset: u32) -> Instruction {
     instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0)
 }
 
-fn jump(test: u32, value: u32, skip_if_true: u8, skip_if_false: u8) -> Instruction {
+pub(super) fn jump(test: u32, value: u32, skip_if_true: u8, skip_if_false: u8) -> Instruction {
     instruction(BPF_JMP | test | BPF_K, value, skip_if_true, skip_if_false)
 }
 
-fn give(verdict: u32) -> Instruction {
+pub(super) fn give(verdict: u32) -> Instruction {
     instruction(BPF_RET | BPF_K, verdict, 0, 0)
 }
 
-fn fail(errno: c_int) -> Instruction {
+pub(super) fn fail(errno: c_int) -> Instruction {
     give(libc::SECCOMP_RET_ERRNO | errno as u32)
 }
 
-fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> Instruction {
+pub(super) fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> Instruction {
     let code = code as u16;
     Instruction { code, jt, jf, k }
 }

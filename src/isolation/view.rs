@@ -148,14 +148,7 @@ impl View {
             let own = rustix::fs::open(own, mode | OFlags::CLOEXEC, Mode::empty())?;
             return sys::replace_streams(std::array::from_fn(|index| index == number), &own);
         }
-        let rights = match mode {
-            OFlags::RDONLY => Rights::Read,
-            OFlags::WRONLY => Rights::Output,
-            _ => Rights::Edit,
-        };
-        // A pipe or a socket takes no rule, and needs none.
-        let _ = self.rules.allow(stream, rights);
-        Ok(())
+        self.rules.admit_stream(stream)
     }
 }
 

@@ -21,7 +21,7 @@ use crate::common::channel::{As, Fd};
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
 use crate::common::text::{show, size};
-use crate::policy::{Access, FileGrant, Limits};
+use crate::policy::{Access, FileGrant, Isolation, Limits};
 
 /// A limit that takes a cgroup controller.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,7 +107,14 @@ impl Confinement {
 
 impl Enforcement {
     /// Makes no system call unless a limit was asked for.
-    pub fn prepare(limits: &Limits, grants: &[FileGrant], run_id: &str) -> Result<Self> {
+    pub fn prepare(
+        limits: &Limits,
+        grants: &[FileGrant],
+        isolation: Isolation,
+        run_id: &str,
+    ) -> Result<Self> {
+        // Outside a user namespace, RLIMIT_NPROC counts all of the user's processes.
+        let can_count = isolation == Isolation::Namespaces;
         let asked = Limit::all_of(limits);
         let group = (!asked.is_empty()).then(|| {
             refuse_writable_cgroups(grants)?;
@@ -116,9 +123,9 @@ impl Enforcement {
         match (group.transpose(), asked.as_slice()) {
             (Ok(group), _) => Ok(Self {
                 group,
-                cap: limits.pids.is_none().then_some(ProcessCap::Default),
+                cap: (can_count && limits.pids.is_none()).then_some(ProcessCap::Default),
             }),
-            (Err(error), &[Limit::Pids(count)]) if processes::rlimit_binds() => {
+            (Err(error), &[Limit::Pids(count)]) if can_count && processes::rlimit_binds() => {
                 log::debug!("limiting processes by RLIMIT_NPROC: {error}");
                 Ok(Self {
                     group: None,

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use crate::wire::access::Access;
 use crate::wire::address;
 use crate::wire::rules::{Backend, HostRule, Publish, Rules};
+pub use gateway::Brokered;
 use gateway::Gateway;
 use inspect::Inspector;
 use namespace::Namespace;
@@ -115,10 +116,7 @@ impl Setup {
     /// In the supervisor, on a thread that lasts as long as the run.
     pub fn start(self, run: Attachment, supervisor: Arc<dyn Supervisor>) -> Result<Network> {
         let rules = &self.rules;
-        let (mut access, proxies) = (Access::new(rules), Proxies::from_environment());
-        if rules.allow_net {
-            access.own_addresses = address::own_public();
-        }
+        let (access, proxies) = (self.access(), Proxies::from_environment());
         let namespace = Namespace::new(run.net_namespace);
 
         let programs = std::cell::LazyCell::new(|| Programs::outside(&run.writable));
@@ -154,7 +152,41 @@ impl Setup {
             .as_ref()
             .map_or(Backend::Builtin, |(backend, _)| *backend);
         let (helper, firewall) = nat.map(|(_, nat)| (nat.helper, nat.firewall)).unzip();
+        let inside = Some((namespace, run.sockets));
+        Ok(Network {
+            gateway: self.start_gateway(access, proxies, inside, firewall, supervisor)?,
+            helper,
+            backend,
+        })
+    }
 
+    /// The same for a run that shares the host's network.
+    pub fn start_brokered(self, supervisor: Arc<dyn Supervisor>) -> Result<Network> {
+        let (access, proxies) = (self.access(), Proxies::from_environment());
+        Ok(Network {
+            gateway: self.start_gateway(access, proxies, None, None, supervisor)?,
+            helper: None,
+            backend: Backend::Builtin,
+        })
+    }
+
+    fn access(&self) -> Access {
+        let mut access = Access::new(&self.rules);
+        if self.rules.allow_net {
+            access.own_addresses = address::own_public();
+        }
+        access
+    }
+
+    fn start_gateway(
+        self,
+        access: Access,
+        proxies: Proxies,
+        inside: Option<(Namespace, Sockets)>,
+        firewall: Option<nat::Firewall>,
+        supervisor: Arc<dyn Supervisor>,
+    ) -> Result<Arc<Gateway>> {
+        let (namespace, sockets) = inside.unzip();
         let parts = gateway::Parts {
             access,
             namespace,
@@ -163,15 +195,11 @@ impl Setup {
             inspector: self.inspector,
             firewall,
             may_ask: self.may_ask,
-            needless: rules.needless.clone(),
+            needless: self.rules.needless,
         };
-        let gateway = Gateway::start(parts, run.sockets)?;
-        (rules.publish.iter()).try_for_each(|&publish| gateway.publish(publish))?;
-        Ok(Network {
-            gateway,
-            helper,
-            backend,
-        })
+        let gateway = Gateway::start(parts, sockets)?;
+        (self.rules.publish.iter()).try_for_each(|&publish| gateway.publish(publish))?;
+        Ok(gateway)
     }
 }
 
@@ -192,6 +220,10 @@ impl Network {
         self.gateway
             .activity_fd()
             .context("cannot start the gateway")
+    }
+
+    pub fn brokered(&self) -> Brokered {
+        Brokered(self.gateway.clone())
     }
 
     pub fn start_serving(&self) {

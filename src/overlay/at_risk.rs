@@ -157,7 +157,7 @@ pub fn forget_old_losses(dirs: &Dirs) {
     }
 }
 
-fn this_boot() -> String {
+pub(super) fn this_boot() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id")
         .unwrap_or_default()
         .trim()

@@ -3,6 +3,7 @@
 //! ```text
 //! kept/PROJECT/project.json
 //! kept/PROJECT/layers/KEY/    a cache or an installation: place.json, and layer/
+//! kept/PROJECT/plain/KEY/     the same for runs that mount nothing: place.json, and files/
 //! kept/PROJECT/work/BOX/      what was saved from scratch space: saved.json, and files/
 //! ```
 //!
@@ -82,6 +83,26 @@ impl Kept {
 
     pub(super) fn layer_of_key(&self, key: &Path) -> PathBuf {
         self.dir.join("layers").join(key).join("layer")
+    }
+
+    pub fn plain_places(&self) -> Vec<PathBuf> {
+        let labelled = labelled(&self.dir.join("plain"), PLACE).into_iter();
+        labelled.map(|(place, _)| place).collect()
+    }
+
+    /// The directory that stands for `place` in a run that mounts nothing. It need not exist.
+    pub fn plain(&self, place: &Path) -> PathBuf {
+        self.dir.join("plain").join(key(place)).join("files")
+    }
+
+    pub fn create_plain(&self, place: &Path) -> Result<PathBuf> {
+        let files = self.plain(place);
+        if !files.exists() {
+            self.create()?;
+            dirs::create_private(&files)?;
+            label(&files.with_file_name(PLACE), place)?;
+        }
+        Ok(files)
     }
 
     /// All that can be installed again: everything but saved work.

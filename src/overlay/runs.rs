@@ -26,6 +26,9 @@ pub struct RunRecord {
     /// Seconds since the epoch.
     pub started: u64,
     pub mounts: Vec<LiveMount>,
+    /// Whether it works in the box's copy, and has mounted nothing.
+    #[serde(default)]
+    pub is_in_copy: bool,
 }
 
 /// A part of an overlay that a live run has mounted. An upper must not be mounted twice.
@@ -52,6 +55,7 @@ impl RunRecord {
             command,
             started: crate::common::clock::now(),
             mounts: Vec::new(),
+            is_in_copy: false,
         }
     }
 

@@ -128,6 +128,7 @@ pub fn load(
         limits: Limits::default(),
         as_root: false,
         features,
+        isolation: super::Isolation::Namespaces,
         questions: if reporter.can_take_screen() {
             Questions::Ask
         } else {
@@ -318,6 +319,7 @@ impl Policy {
             Setting::Cpus(count) => self.limits.cpus = Some(*count),
             Setting::Timeout(time) => self.limits.timeout = Some(*time),
             Setting::Store(kind) => self.store = Some(*kind),
+            Setting::Isolation(kind) => self.isolation = *kind,
             Setting::Questions(questions) => self.questions = *questions,
             Setting::Clipboard(on) => self.clipboard = *on,
             Setting::OnHangup(action) => self.on_hangup = *action,

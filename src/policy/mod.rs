@@ -58,6 +58,7 @@ pub struct Policy {
     pub limits: Limits,
     pub as_root: bool,
     pub features: Features,
+    pub isolation: Isolation,
     pub questions: Questions,
     pub store: Option<StoreKind>,
     /// `None` leaves the box as it is.
@@ -82,6 +83,16 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether a flag or a file has said what the walls are made of.
+    pub fn names_isolation(&self) -> bool {
+        (self.rules.iter()).any(|rule| matches!(rule.setting, Setting::Isolation(_)))
+    }
+
+    pub fn give_up_namespaces(&mut self) {
+        self.isolation = Isolation::Landlock;
+        self.features.sudo = false;
+    }
+
     /// Secrets and safebox's own directories, which no mount may show at a second path.
     pub fn withheld_paths(&self) -> Vec<PathBuf> {
         let secrets = self.secrets.present().iter().map(PathBuf::as_path);
@@ -105,6 +116,18 @@ pub struct Limits {
     pub pids: Option<u64>,
     pub cpus: Option<f64>,
     pub timeout: Option<Duration>,
+}
+
+/// What the walls are made of.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
+pub enum Isolation {
+    /// Namespaces and an overlay, with Landlock behind them
+    Namespaces,
+    /// Landlock and a private copy of the project, where user namespaces are refused
+    Landlock,
 }
 
 /// What becomes of a run whose terminal closes.

@@ -130,6 +130,7 @@ mod tests {
             config: home.path().into(),
             state: home.path().join("state"),
             memory: None,
+            copies: home.path().join("copies"),
         };
         let before = "# Mine.\n[projects.\"/p\".files]\nread = \"/a\" # why\n";
         fs::write(config_file(&dirs), before).unwrap();

@@ -49,6 +49,7 @@ pub enum Setting {
     Cpus(f64),
     Timeout(Duration),
     Store(StoreKind),
+    Isolation(super::Isolation),
     Follow(bool),
     Clipboard(bool),
     OnHangup(super::OnHangup),
@@ -81,6 +82,7 @@ impl Setting {
                 | Self::Containers(false)
                 | Self::Clipboard(false)
                 | Self::OnHangup(super::OnHangup::End)
+                | Self::Isolation(super::Isolation::Namespaces)
                 | Self::Audit(true)
                 | Self::Steps(true)
         )
@@ -131,6 +133,7 @@ impl Setting {
             Self::Cpus(count) => ("limits.cpus", count.to_string()),
             Self::Timeout(time) => ("limits.timeout", format!("{time:?}")),
             Self::Store(kind) => ("run.store", <&str>::from(kind).into()),
+            Self::Isolation(kind) => ("run.isolation", <&str>::from(kind).into()),
             Self::Questions(questions) => ("run.questions", <&str>::from(questions).into()),
             Self::Clipboard(on) => ("run.clipboard", on.to_string()),
             Self::OnHangup(action) => ("run.on_hangup", <&str>::from(action).into()),

@@ -11,6 +11,7 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
+use crate::common::helper;
 use crate::common::text::show;
 
 pub const UNKNOWN_PROCESS: &str = "a process";
@@ -34,7 +35,7 @@ pub fn name_of(proc: impl AsFd, pid: u32) -> String {
     let name = read("cmdline").or_else(|| read("comm"));
     match name.as_deref() {
         // The command has init's name until its own `exec`.
-        Some(crate::common::helper::INIT) => "the run".into(),
+        Some(helper::INIT | helper::SUBREAPER) => "the run".into(),
         Some(name) => format!("{name:.LONGEST_NAME$}"),
         None => UNKNOWN_PROCESS.into(),
     }
@@ -44,8 +45,12 @@ pub fn name_of(proc: impl AsFd, pid: u32) -> String {
 pub fn owner_of_socket(proc: impl AsFd, client: SocketAddr) -> Option<u32> {
     let proc = crate::sys::link_to(&proc);
     let port = format!(":{:04X}", client.port());
-    let tables = ["tcp", "tcp6"]
-        .map(|table| fs::read_to_string(format!("{proc}/1/net/{table}")).unwrap_or_default());
+    // This process is in that `/proc` only if the run has no namespaces, and so has its network.
+    let table = |name| {
+        let read = |process| fs::read_to_string(format!("{proc}/{process}/net/{name}"));
+        read("self").or_else(|_| read("1")).unwrap_or_default()
+    };
+    let tables = ["tcp", "tcp6"].map(table);
     let link = tables
         .iter()
         .flat_map(|table| table.lines())
@@ -60,11 +65,14 @@ pub fn owner_of_socket(proc: impl AsFd, client: SocketAddr) -> Option<u32> {
         .ok()?
         .flatten()
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.find(|pid| {
+    // A broker has the socket too.
+    pids.find(|&pid| {
         let mut descriptors = fs::read_dir(format!("{proc}/{pid}/fd"))
             .into_iter()
             .flatten()
             .flatten();
-        descriptors.any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target == *link))
+        pid != std::process::id()
+            && descriptors
+                .any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target == *link))
     })
 }

@@ -177,7 +177,10 @@ impl<'a> EventLoop<'a> {
             if let Some(fd) = self.listener.take_if(|_| !listener.is_empty())
                 && listener.contains(PollFlags::IN)
             {
-                self.calls = Some(Calls::serve(fd, self.session)?);
+                self.calls = Some(match self.run.broker.take() {
+                    Some(scope) => Calls::broker(fd, scope, self.session)?,
+                    None => Calls::serve(fd, self.session)?,
+                });
             }
             if activity_fd {
                 self.run.activity_fd = None;
@@ -300,8 +303,9 @@ impl<'a> EventLoop<'a> {
     }
 
     fn start_sibling(&self, serve: fn(&Session, &Shared, OwnedFd) -> Result<()>, socket: OwnedFd) {
-        let shared = self.run.shared.clone();
-        (self.session).in_background(move |session| serve(session, &shared, socket));
+        if let Some(shared) = self.run.shared.clone() {
+            (self.session).in_background(move |session| serve(session, &shared, socket));
+        }
     }
 
     fn on_alarm(&self) {

@@ -3,7 +3,7 @@
 use crate::common::error::{Error, Result};
 use crate::common::report::Reporter;
 use crate::isolation::Abi;
-use crate::policy::Policy;
+use crate::policy::{Isolation, Policy};
 use crate::system::{engine, subordinate};
 
 const MORE_KERNEL: &str = "user namespaces and mounts expose more of the kernel";
@@ -76,6 +76,13 @@ pub fn abi_of_view(policy: &Policy, abi: Abi) -> Abi {
 
 /// For the audit log.
 pub fn walls(policy: &Policy, abi: Abi) -> Vec<String> {
+    if policy.isolation == Isolation::Landlock {
+        return vec![
+            "no namespaces".into(),
+            format!("Landlock ABI {}", abi.0),
+            "seccomp".into(),
+        ];
+    }
     let landlock = match policy.features.nested {
         true => format!("nested: no Landlock, and {MORE_KERNEL}"),
         false => format!("Landlock ABI {}", abi.0),

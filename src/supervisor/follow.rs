@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{EventfdFlags, PollFlags, eventfd};
 
 use super::session::{Session, has_ended};
-use crate::changes::sync::{Follower, Mount, Request, StatCache, Summary};
+use crate::changes::sync::{Follower, Request, StatCache, Summary};
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::helper;
 use crate::common::sync::lock;
@@ -164,19 +164,9 @@ fn step(session: &Session, request: Option<&Request>) -> Result<Summary> {
     let mut follower = lock(&following.follower);
     let (follower, known) = follower.as_mut().ok_or_else(has_ended)?;
     let staged = session.lock_box()?;
-    {
-        let view = lock(&session.view);
-        let overlays = &view.as_ref().ok_or_else(has_ended)?.overlays;
-        for overlay in overlays[*known..].iter().filter(|it| !it.exposure.is_cache) {
-            follower.add(Mount {
-                host: overlay.shown.clone(),
-                fd: overlay
-                    .mount
-                    .try_clone()
-                    .context("cannot follow the host")?,
-            });
-        }
-        *known = overlays.len();
+    for mount in session.mounts()?.into_iter().skip(*known) {
+        follower.add(mount);
+        *known += 1;
     }
     let must_stop = || following.is_over.load(Relaxed);
     let report = follower.step(&staged, request, &|| refresh(session), &must_stop)?;

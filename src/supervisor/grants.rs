@@ -109,6 +109,13 @@ impl Session {
             return Ok(None);
         }
         let grant = self.policy.grant_for(path, writable)?;
+        if self.copy.get().is_some() {
+            let flag = if writable { "--allow" } else { "--allow-read" };
+            return Err(Error::new(
+                "a run with `--isolation landlock` can get no more files once it has started",
+            )
+            .hint(format!("start again with `{flag} {}`", quote(resolved))));
+        }
         let is_read_only = |tree: &Path| {
             files
                 .iter()

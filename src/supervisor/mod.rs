@@ -7,6 +7,7 @@ mod event_loop;
 mod features;
 mod follow;
 mod grants;
+mod live_copy;
 mod live_siblings;
 mod outcome;
 mod owners;
@@ -17,6 +18,7 @@ mod salvage;
 mod session;
 mod siblings;
 mod start;
+mod start_in_copy;
 mod steps;
 pub mod terminal;
 
@@ -41,8 +43,8 @@ use crate::common::trace::Trace;
 use crate::init::{EarlyInit, PtySettings};
 use crate::isolation::Abi;
 use crate::limits::Enforcement;
-use crate::overlay::{BoxName, StagedBox};
-use crate::policy::{Policy, Questions};
+use crate::overlay::{BoxName, CopyPlace, StagedBox};
+use crate::policy::{Isolation, Policy, Questions};
 use crate::{agent_state, audit, changes, net, sys};
 
 pub struct Run<'a> {
@@ -66,6 +68,11 @@ impl Run<'_> {
     /// The rules, and the view that the run would have, step by step.
     pub fn probe(&self) -> Result<String> {
         let staged = StagedBox::open(self.dirs, &self.policy.project, self.box_name)?;
+        if self.policy.isolation == Isolation::Landlock {
+            let layout =
+                start_in_copy::probe(&self.policy, &self.network()?, self.dirs, self.box_name)?;
+            return Ok(format!("{}{layout}", self.policy.describe()));
+        }
         let plan = start::plan(
             &self.policy,
             &self.network()?,
@@ -121,11 +128,21 @@ impl Run<'_> {
             trace,
         } = self;
         preflight::check(abi, &*reporter)?;
+        let is_in_copy = policy.isolation == Isolation::Landlock;
+        if is_in_copy {
+            start_in_copy::check(&policy, abi)?;
+        }
         features::check(&policy, &*reporter)?;
-        let limits = Enforcement::prepare(&policy.limits, &policy.files, run_id)?;
-        let agent = agent_state::State::prepare(&policy, &log, &*reporter)?;
+        let limits = Enforcement::prepare(&policy.limits, &policy.files, policy.isolation, run_id)?;
+        let project = match is_in_copy {
+            true => CopyPlace::of(dirs, &policy.project, box_name).inside(&policy.project),
+            false => policy.project.clone(),
+        };
+        let agent = agent_state::State::prepare(&policy, &project, &log, &*reporter)?;
+        // Files pass between a copy and its box by reflink, where both are on one disk.
+        let store = policy.store.or(is_in_copy.then_some(StoreKind::Disk));
         let mut staged =
-            StagedBox::open_or_create(dirs, &policy.project, box_name, policy.store, &*reporter)?;
+            StagedBox::open_or_create(dirs, &policy.project, box_name, store, &*reporter)?;
         preflight::warn_of_other_store(&policy, &staged, &*reporter);
         let session = Arc::new(Session::new(
             policy,
@@ -149,8 +166,10 @@ impl Run<'_> {
             Ok(started) => started,
             Err(error) => {
                 end_network(&session);
-                let error = room::blame(&error, &staged)
-                    .unwrap_or_else(|| diagnose(error, dirs, staged.store_kind()));
+                let error = room::blame(&error, &staged).unwrap_or_else(|| match is_in_copy {
+                    true => error,
+                    false => diagnose(error, dirs, staged.store_kind()),
+                });
                 // The failure matters more than any failure to tidy up after it.
                 let _ = leave_box(&session, &staged, run_id, error.status_of_run())
                     .and_then(|_| keep_or_discard(staged));
@@ -165,6 +184,9 @@ impl Run<'_> {
         let ending = EventLoop::new(&session, &mut started, starter).run(detaches_at_once);
         trace.step("command");
         drop(following);
+        if let Some(copy) = session.copy.get() {
+            copy.expect_changes_anywhere();
+        }
         follow::finish(&session);
         let label = steps::finish(&session);
         let refusals = end_network(&session);
@@ -183,7 +205,11 @@ impl Run<'_> {
         let status = ending.as_ref().map_or(exit::FAILED, |ending| ending.status);
         session.keep_status(status);
         let wrote_to_home = ending.as_ref().map_or(true, |it| it.wrote_to_home);
-        let saved = salvage::salvage(&session, &staged, wrote_to_home);
+        let salvage = |wrote_to_home| salvage::salvage(&session, &staged, wrote_to_home);
+        let saved = match session.copy.get() {
+            Some(copy) => copy.leave(&staged, salvage, &*reporter),
+            None => salvage(wrote_to_home),
+        };
         (session.siblings.leave_box(&staged)).unwrap_or_else(|error| reporter.warn_of(&error));
         session
             .owners

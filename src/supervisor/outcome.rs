@@ -34,7 +34,9 @@ impl Outcome {
 
     /// Whether attempts on ungranted files could be seen.
     pub fn had_gate(&self) -> bool {
-        gate::probe().is_ok() && !self.session.gate_has_failed.load(Ordering::Relaxed)
+        self.session.copy.get().is_none()
+            && gate::probe().is_ok()
+            && !self.session.gate_has_failed.load(Ordering::Relaxed)
     }
 
     /// Lets go of the box, and removes it if it is empty.

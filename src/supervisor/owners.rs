@@ -18,7 +18,7 @@ use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
 use crate::gate;
 use crate::overlay::{first_mount_beneath, path_key};
-use crate::policy::{Access, Policy};
+use crate::policy::{Access, Isolation, Policy};
 
 const SEEN_AT_START: usize = 64;
 /// After a failed run a short search is worthwhile, since such a file may be the cause.
@@ -36,11 +36,9 @@ impl Owners {
     /// Must precede the user namespace, in which other owners all look alike.
     pub fn find(policy: &Policy, dirs: &Dirs, reporter: &dyn Reporter) -> Self {
         let (mut mirrored, mut plain) = (Vec::new(), Vec::new());
-        for grant in policy
-            .files
-            .iter()
-            .filter(|grant| grant.access == Access::Staged)
-        {
+        for grant in policy.files.iter().filter(|grant| {
+            grant.access == Access::Staged && policy.isolation == Isolation::Namespaces
+        }) {
             let root = &grant.inside;
             match noted(dirs, root).or_else(|| search(root, SEEN_AT_START)) {
                 None => plain.push(root.clone()),

@@ -6,9 +6,11 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet};
+use rustix::fs::OFlags;
 
 use super::session::Session;
 use crate::changes::{Replaced, merge_copy};
+use crate::common::dir::Dir;
 use crate::common::dirs;
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::sync::lock;
@@ -42,7 +44,10 @@ pub fn salvage(session: &Session, staged: &StagedBox, wrote_to_home: bool) -> Ve
         } else {
             Ok(())
         },
-        salvage.work_trees(),
+        match session.copy.get() {
+            Some(_) => Ok(()),
+            None => salvage.work_trees(),
+        },
     ];
     for error in outcomes.into_iter().filter_map(Result::err) {
         session.reporter.warn_of(&error);
@@ -62,7 +67,9 @@ impl Salvage<'_> {
     fn note_layers(&self) -> Result<()> {
         for grant in self.grants {
             match (&grant.access, &grant.origin) {
-                (Access::Cache { host }, _) => self.staged.name_cache(host)?,
+                (Access::Cache { host }, _) if self.session.copy.get().is_none() => {
+                    self.staged.name_cache(host)?
+                }
                 (Access::Staged, Origin::BuiltIn(_)) => {}
                 (Access::Staged, _) => self.staged.note_grant(&grant.inside)?,
                 _ => {}
@@ -90,9 +97,13 @@ impl Salvage<'_> {
 
     /// The bare file system: what was mounted in it shows as empty files and directories.
     fn open(&self, scratch: &Path) -> Result<OwnedFd> {
-        let namespace = self.session.mount_namespace()?;
-        clone_without_submounts(&namespace, scratch)
-            .with_context(|| format!("cannot keep what the run left in {}", show(scratch)))
+        let opened = match self.session.copy.get() {
+            Some(copy) => {
+                (Dir::HOST.open(&copy.place.inside(scratch), OFlags::DIRECTORY)).map_err(Into::into)
+            }
+            None => clone_without_submounts(&*self.session.mount_namespace()?, scratch),
+        };
+        opened.with_context(|| format!("cannot keep what the run left in {}", show(scratch)))
     }
 
     /// `directory` is a path of the view, and `real` is where the supervisor finds it.
@@ -163,10 +174,16 @@ impl Salvage<'_> {
         if !self.holds_work(place, real) {
             return Ok(());
         }
+        let keep_in = |directory: &Path| {
+            merge_copy(real, directory, Replaced::Renamed, &*self.session.reporter)
+                .with_context(|| format!("cannot keep {}", show(place)))
+        };
+        if self.session.copy.get().is_some() {
+            return keep_in(&self.staged.kept().create_plain(place)?).map(drop);
+        }
         let upper = self.staged.cache_upper(place);
         dirs::create_private(&upper)?;
-        merge_copy(real, &upper, Replaced::Renamed, &*self.session.reporter)
-            .with_context(|| format!("cannot keep {}", show(place)))?;
+        keep_in(&upper)?;
         self.staged.name_cache(place)
     }
 

@@ -8,9 +8,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{Mode, OFlags};
 
-use crate::changes::sync::Follower;
+use super::live_copy::LiveCopy;
+use crate::changes::sync::{Follower, Mount, Through};
 use crate::common::dirs::Dirs;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::report::Reporter;
 use crate::common::sync::lock;
 use crate::common::text::show;
@@ -33,6 +34,8 @@ pub struct Session {
     pub audit: Arc<audit::Log>,
     /// This and `network` are there from when init reports them until the run ends.
     pub view: Mutex<Option<LiveView>>,
+    /// There once a run with no namespaces has its work copy.
+    pub copy: OnceLock<LiveCopy>,
     pub following: Following,
     pub stepping: super::steps::Stepping,
     pub redactor: audit::Redactor,
@@ -58,7 +61,7 @@ pub struct Session {
 /// The claim's record names these descriptors, for runs that join.
 pub struct LiveView {
     pub claim: Claim,
-    pub namespace: Arc<OwnedFd>,
+    pub namespace: Option<Arc<OwnedFd>>,
     pub overlays: Vec<LiveOverlay>,
 }
 
@@ -129,6 +132,7 @@ impl Session {
             abi,
             audit,
             view: Mutex::default(),
+            copy: OnceLock::new(),
             following: Default::default(),
             network: Mutex::default(),
             questions: Mutex::default(),
@@ -143,19 +147,45 @@ impl Session {
     }
 
     pub fn lock_box(&self) -> Result<StagedBox> {
-        StagedBox::open(&self.dirs, &self.policy.project, &self.box_name)?.ok_or_else(|| {
-            Error::new(format!(
+        let staged = StagedBox::open(&self.dirs, &self.policy.project, &self.box_name)?
+            .ok_or_else(|| {
+                Error::new(format!(
                 "the box of {} was removed during the run",
                 show(&self.policy.project)
             ))
             .hint("a logout can clear memory; `--store disk` keeps a box under the state directory")
-        })
+            })?;
+        self.collect(&staged);
+        Ok(staged)
+    }
+
+    /// Takes into the box what the run has been heard to do in its copy, if it has one.
+    pub fn collect(&self, staged: &StagedBox) {
+        if let Some(copy) = self.copy.get() {
+            copy.collect_news(staged)
+                .or_log("the run's end will try again");
+        }
+    }
+
+    /// The staged directories of the run, in the order in which it got them.
+    pub fn mounts(&self) -> Result<Vec<Mount>> {
+        let view = lock(&self.view);
+        let overlays = view.as_ref().ok_or_else(has_ended)?.overlays.iter();
+        let mounts = overlays.filter(|it| !it.exposure.is_cache).map(|overlay| {
+            let fd = (overlay.mount.try_clone()).context("cannot reach the run's files")?;
+            Ok(Mount {
+                host: overlay.shown.clone(),
+                through: Through::Overlay(fd),
+            })
+        });
+        let copied = self.copy.get().into_iter().flat_map(LiveCopy::mounts);
+        mounts.chain(copied.map(Ok)).collect()
     }
 
     pub fn mount_namespace(&self) -> Result<Arc<OwnedFd>> {
         lock(&self.view)
             .as_ref()
-            .map(|view| view.namespace.clone())
+            .and_then(|view| view.namespace.clone())
             .ok_or_else(has_ended)
     }
 
@@ -191,10 +221,10 @@ impl Session {
                 Mode::empty(),
             )?)
         };
-        let proc = self
-            .mount_namespace()
-            .ok()
-            .and_then(|namespace| in_mount_namespace(namespace, open).ok());
+        let proc = match self.mount_namespace() {
+            Ok(namespace) => in_mount_namespace(namespace, open).ok(),
+            Err(_) => self.copy.get().and_then(|_| open().ok()),
+        };
         proc.and_then(|proc| Some(questions::name_of(&proc, find(&proc)?)))
             .unwrap_or_else(|| questions::UNKNOWN_PROCESS.into())
     }
@@ -257,7 +287,7 @@ pub fn has_ended() -> Error {
 
 #[derive(Default)]
 pub struct Following {
-    /// With how many of the view's overlays it has been given. It is locked before the box.
+    /// With how many of the run's mounts it has been given. It is locked before the box.
     pub follower: Mutex<Option<(Follower, usize)>>,
     /// Wakes the thread, once there is one.
     pub alarm: OnceLock<Option<OwnedFd>>,

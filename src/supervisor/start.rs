@@ -17,7 +17,7 @@ use super::session::{LiveView, NetworkLink, Session};
 use super::siblings::Shared;
 use super::steps;
 use super::terminal::{Relay, UserTerminal};
-use super::{calls, features};
+use super::{calls, features, start_in_copy};
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
@@ -29,7 +29,7 @@ use crate::init::{self, EarlyInit, Init, Order, PtySettings, Ready, Report, Spec
 use crate::isolation::{Abi, MountPlan, Staging};
 use crate::limits::Enforcement;
 use crate::overlay::{Kept, RunRecord, StagedBox};
-use crate::policy::{Access, FileGrant, OWN_PROGRAMS, Origin, Policy, Questions};
+use crate::policy::{Access, FileGrant, Isolation, OWN_PROGRAMS, Origin, Policy, Questions};
 use crate::sys::signal::{FORWARDED, Mask, Signals};
 use crate::system::{self, SystemLayer};
 use crate::{audit, control, net, sys};
@@ -47,7 +47,62 @@ pub struct Started {
     /// These two until the run first calls each.
     pub sudo: Option<OwnedFd>,
     pub engine: Option<OwnedFd>,
-    pub shared: Arc<Shared>,
+    pub shared: Option<Arc<Shared>>,
+    /// For a run with no namespaces, until its first paused call.
+    pub broker: Option<calls::Scope>,
+}
+
+/// What the supervisor listens to, whichever walls the run has.
+pub struct Attention {
+    signal_mask: Mask,
+    signals: Signals,
+    control: UnixListener,
+    room: Room,
+}
+
+impl Attention {
+    /// `signal_mask` is the one from before `FORWARDED` were blocked.
+    pub fn new(signal_mask: Mask, staged: &StagedBox, run_id: &str) -> Result<Self> {
+        Ok(Self {
+            signal_mask,
+            signals: Signals::new(&Mask::of(&FORWARDED)).context("cannot watch for signals")?,
+            control: control::listen(&staged.socket_of(run_id))
+                .context("cannot make the run's socket")?,
+            room: Room::of(staged)?,
+        })
+    }
+}
+
+impl Started {
+    /// Records which walls are up.
+    pub fn new(
+        session: &Session,
+        (init, ready): (Init, Ready),
+        terminal: Option<(UserTerminal, PtySettings)>,
+        limits: &Enforcement,
+        attention: Attention,
+    ) -> Result<Self> {
+        let walls = features::walls(&session.policy, session.abi);
+        let network = lock(&session.network);
+        session.audit.record(audit::Event::Enforced {
+            network: network.as_ref().map(|it| it.backend().to_string()),
+            walls: walls.into_iter().chain(limits.walls()).collect(),
+        });
+        Ok(Self {
+            init,
+            relay: (terminal.zip(ready.pty_master))
+                .map(|((user, settings), pty)| Relay::new(user, &settings, pty)),
+            room: attention.room,
+            control: attention.control,
+            signals: attention.signals,
+            signal_mask: attention.signal_mask,
+            activity_fd: (network.as_ref().map(net::Network::activity_fd)).transpose()?,
+            sudo: ready.sudo,
+            engine: ready.engine,
+            shared: None,
+            broker: None,
+        })
+    }
 }
 
 pub fn start(
@@ -60,7 +115,17 @@ pub fn start(
     trace: &Trace,
 ) -> Result<Started> {
     let (policy, run_id) = (&session.policy, &*session.run_id);
-    let live = staged.live_runs()?;
+    let (live, is_in_copy) = (staged.live_runs()?, policy.isolation == Isolation::Landlock);
+    if live.iter().any(|run| run.is_in_copy != is_in_copy) {
+        let theirs = if is_in_copy { "namespaces" } else { "landlock" };
+        return Err(Error::live(format!(
+            "the box has a live run with `--isolation {theirs}`"
+        ))
+        .hint("use the same, let it finish, or use another box with `--box NAME`"));
+    } else if is_in_copy {
+        drop(early_init);
+        return start_in_copy::start(session, staged, network, limits, terminal, trace);
+    }
     let is_usual = live.is_empty() && !policy.features.containers && !limits.were_asked_for();
     let adopted = is_usual.then_some(early_init).and_then(EarlyInit::adopt);
     let init = match adopted {
@@ -88,13 +153,11 @@ pub fn start(
     let needs_serving = network.must_wait() || policy.questions != Questions::Off;
     let gate = Arc::new(Gate::new(session.clone(), &plan, policy.as_root));
     let ids = (geteuid().as_raw(), getegid().as_raw());
-    let [stdin, stdout, stderr] = sys::standard_streams()
-        .map(|stream| (stream.try_clone_to_owned()).context("cannot hand over a standard stream"));
     let env = environment(policy, &network);
     let plan = init.prepare(Spec {
         command: policy.command.clone(),
         env: env.clone(),
-        streams: Some([stdin?, stdout?, stderr?]),
+        streams: Some(streams()?),
         pty: terminal.as_ref().map(|&(_, settings)| settings),
         inner_ids: if policy.as_root { (0, 0) } else { ids },
         outer_ids: ids,
@@ -119,53 +182,36 @@ pub fn start(
     if !needs_serving {
         init.order(&Order::Start);
     }
-    let signals = Signals::new(&Mask::of(&FORWARDED)).context("cannot watch for signals")?;
-    let control =
-        control::listen(&staged.socket_of(run_id)).context("cannot make the run's socket")?;
-    let room = Room::of(staged)?;
-    let (namespace, net_namespace, ready) = follow_set_up(session, &init, network, &gate, trace)?;
+    let attention = Attention::new(signal_mask, staged, run_id)?;
+    let (namespace, net_namespace, mut ready) =
+        follow_set_up(session, &init, network, &gate, trace)?;
     (ready.sudo.iter().chain(&ready.engine))
         .try_for_each(system::sibling::listen)
         .context("cannot make a socket")?;
-    let relay = (terminal.zip(ready.pty_master))
-        .map(|((user, settings), pty)| Relay::new(user, &settings, pty));
     let mut view = LiveView {
         claim,
-        namespace: namespace.clone(),
+        namespace: Some(namespace.clone()),
         overlays: Vec::new(),
     };
-    view.add(exposures, ready.overlays, &namespace, None);
+    view.add(
+        exposures,
+        std::mem::take(&mut ready.overlays),
+        &namespace,
+        None,
+    );
     view.claim.publish(staged)?;
     *lock(&session.view) = Some(view);
     if needs_serving {
         init.order(&Order::Start);
     }
-    let walls = features::walls(policy, session.abi);
-    let backend = lock(&session.network).as_ref().map(net::Network::backend);
-    session.audit.record(audit::Event::Enforced {
-        network: backend.map(|backend| backend.to_string()),
-        walls: walls.into_iter().chain(limits.walls()).collect(),
-    });
-    let activity_fd = lock(&session.network)
-        .as_ref()
-        .map(net::Network::activity_fd);
-    Ok(Started {
-        init,
-        relay,
-        room,
-        control,
-        signals,
-        signal_mask,
-        activity_fd: activity_fd.transpose()?,
-        sudo: ready.sudo,
-        engine: ready.engine,
-        shared: Arc::new(Shared {
-            plan,
-            network: net_namespace,
-            limits: limits.confinement()?,
-            environment: env,
-        }),
-    })
+    let mut started = Started::new(session, (init, ready), terminal, limits, attention)?;
+    started.shared = Some(Arc::new(Shared {
+        plan,
+        network: net_namespace,
+        limits: limits.confinement()?,
+        environment: env,
+    }));
+    Ok(started)
 }
 
 /// Does the host's part of each step. Returns the run's mount and network namespaces too.
@@ -233,6 +279,18 @@ fn writable_directories(policy: &Policy) -> Vec<PathBuf> {
     policy.files.iter().filter_map(writable).collect()
 }
 
+/// The policy's, and those of safebox's own files.
+pub fn grants(policy: &Policy, network: &net::Setup, inner_socket: &Path) -> Vec<FileGrant> {
+    let generated = network.files().into_iter();
+    let mut grants = policy.files.clone();
+    grants.extend(generated.map(|(path, contents)| {
+        FileGrant::new(path, Access::File { contents }, Origin::BuiltIn("network"))
+    }));
+    grants.extend(policy.steps.then(|| steps::inside::grant(inner_socket)));
+    grants.extend(system::program::grants(policy));
+    grants
+}
+
 pub fn plan(
     policy: &Policy,
     network: &net::Setup,
@@ -242,14 +300,8 @@ pub fn plan(
     dirs: &Dirs,
     reporter: &dyn Reporter,
 ) -> Result<MountPlan> {
-    let generated = network.files().into_iter();
-    let mut grants = policy.files.clone();
-    grants.extend(generated.map(|(path, contents)| {
-        FileGrant::new(path, Access::File { contents }, Origin::BuiltIn("network"))
-    }));
-    grants.extend(policy.steps.then(|| steps::inside::grant(inner_socket)));
+    let grants = grants(policy, network, inner_socket);
     let roots = staged.map_or_else(|| vec![policy.project.clone()], roots_of);
-    grants.extend(system::program::grants(policy));
     let mut plan = MountPlan::of_view(
         &policy.home,
         &grants,
@@ -295,7 +347,13 @@ pub fn roots_of(staged: &StagedBox) -> Vec<PathBuf> {
     roots
 }
 
-fn environment(policy: &Policy, network: &net::Setup) -> Vec<(OsString, OsString)> {
+pub fn streams() -> Result<[OwnedFd; 3]> {
+    let [stdin, stdout, stderr] = sys::standard_streams()
+        .map(|stream| (stream.try_clone_to_owned()).context("cannot hand over a standard stream"));
+    Ok([stdin?, stdout?, stderr?])
+}
+
+pub fn environment(policy: &Policy, network: &net::Setup) -> Vec<(OsString, OsString)> {
     let mut env = policy.env.clone();
     for (name, value) in network.env() {
         env.retain(|(set, _)| *set != name);

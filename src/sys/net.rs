@@ -25,6 +25,27 @@ pub fn set_tcp_repair(socket: impl AsFd, on: bool) -> io::Result<()> {
     set_number(socket.as_fd(), libc::SOL_TCP, libc::TCP_REPAIR, mode)
 }
 
+/// Keeps a socket to the loopback interface. Undoing that takes CAP_NET_RAW.
+pub fn bind_to_loopback(socket: impl AsFd) -> io::Result<()> {
+    const LOOPBACK_INTERFACE: c_int = 1;
+    let name = libc::SO_BINDTOIFINDEX;
+    set_number(socket.as_fd(), libc::SOL_SOCKET, name, LOOPBACK_INTERFACE)
+}
+
+/// Makes a socket ignore every packet but those sent with the highest time to live.
+pub fn ignore_ordinary_packets(socket: impl AsFd) -> io::Result<()> {
+    set_number(socket.as_fd(), libc::SOL_IP, libc::IP_MINTTL, 255)
+}
+
+/// As `/proc/net/tcp` numbers the states.
+pub fn tcp_state(socket: impl AsFd) -> io::Result<u8> {
+    let (mut state, mut length) = (0u8, 1);
+    let (socket, value) = (socket.as_fd().as_raw_fd(), (&raw mut state).cast());
+    // SAFETY: the kernel writes at most `length` bytes of a `tcp_info`, whose first is the state.
+    check(unsafe { libc::getsockopt(socket, libc::SOL_TCP, libc::TCP_INFO, value, &mut length) })?;
+    Ok(state)
+}
+
 pub fn attach_filter(socket: impl AsFd, program: &[libc::sock_filter]) -> io::Result<()> {
     let program = libc::sock_fprog {
         len: program.len().try_into().map_err(io::Error::other)?,

@@ -83,6 +83,17 @@ pub fn reexec_in_user_namespace(
     outcome.map(|()| (pid, handle)).inspect_err(|_| reap(pid))
 }
 
+/// Has a child make a user namespace and map the user into it.
+pub(super) fn try_user_namespace() -> io::Result<()> {
+    let ids = (geteuid(), getegid());
+    let maps = IdMaps::new(ids, ids);
+    // SAFETY: it only makes system calls.
+    let (child, outcome) =
+        unsafe { vfork(&mut stack(), libc::CLONE_NEWUSER, &mut || maps.write()) }?;
+    reap(child);
+    outcome
+}
+
 fn reap(child: Pid) {
     let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
 }

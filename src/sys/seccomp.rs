@@ -115,6 +115,32 @@ impl Listener {
         unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
     }
 
+    /// Has the call return a copy of `file`: under `number`, or else under the lowest that is free.
+    pub fn answer_with(
+        &self,
+        call_id: u64,
+        file: BorrowedFd<'_>,
+        number: Option<u32>,
+        closes_on_exec: bool,
+    ) -> Result<(), Errno> {
+        let place = number.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD);
+        let addition = libc::seccomp_notif_addfd {
+            id: call_id,
+            flags: (libc::SECCOMP_ADDFD_FLAG_SEND | place) as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: number.unwrap_or(0),
+            newfd_flags: if closes_on_exec {
+                libc::O_CLOEXEC as u32
+            } else {
+                0
+            },
+        };
+        let request = libc::SECCOMP_IOCTL_NOTIF_ADDFD;
+        // SAFETY: this request reads a `seccomp_notif_addfd`, and changes only the caller's table.
+        let added = checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &addition) });
+        (added.map(drop)).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+    }
+
     /// # Safety
     /// `T` is the type that `request` takes.
     unsafe fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> Option<()> {

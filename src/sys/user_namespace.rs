@@ -17,6 +17,8 @@ pub fn gain_owner_access() -> io::Result<()> {
     {
         return Ok(());
     }
+    // A process cannot leave a namespace that it was allowed to make and not to map, as on Ubuntu.
+    super::process::try_user_namespace()?;
     enter_user_namespace()
 }
 

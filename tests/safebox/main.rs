@@ -11,6 +11,7 @@ mod compat;
 mod detach;
 mod editor;
 mod harness;
+mod isolation;
 mod layers;
 mod machine;
 mod manual;

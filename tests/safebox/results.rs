@@ -105,6 +105,6 @@ fn the_debug_log_says_why_a_path_is_held_and_a_fall_back_taken_and_holds_no_secr
         "debug: held {}: Conflict(BaseLost)",
         world.path("f").display()
     )))
-    .says("debug: contents are missing from the store: No such file");
+    .says("debug: contents are missing from the store: ");
     world.commit(&[]).exits(4).never_says("debug:");
 }

@@ -13,6 +13,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, UTIME_OMIT, renameat_with};
 use rustix::io::Errno;
 
 use super::git_processes::runs_git;
+use super::mount::{Mount, Through, Watcher};
 use super::writer::{BoxWriter, Refusal, Slot};
 use crate::changes::copy::{create_node, timestamps};
 use crate::changes::limits::MERGED_SIZE;
@@ -24,18 +25,10 @@ use crate::common::error::OrLog;
 use crate::common::tree::{FileKind, Node, Time, if_present, now, split};
 use crate::sys::{Lease, link_to};
 
-/// A part of an overlay, as a live run has it.
-pub struct Mount {
-    /// What it shows of the host.
-    pub host: PathBuf,
-    pub fd: OwnedFd,
-}
-
-pub struct LiveWriter<'a> {
+pub(super) struct LiveWriter<'a> {
     pub mounts: &'a [Mount],
     pub records_dir: PathBuf,
-    /// Called with a file's absolute path, before any run can read what was written to it.
-    pub watch: &'a mut dyn FnMut(&Path, BorrowedFd),
+    pub watch: Watcher<'a>,
 }
 
 impl BoxWriter for LiveWriter<'_> {
@@ -165,7 +158,10 @@ impl LiveWriter<'_> {
         let ways = mounts.filter_map(|it| Some((it, directory.strip_prefix(&it.host).ok()?)));
         let shortest = ways.min_by_key(|(_, way)| way.as_os_str().len());
         let (mount, way) = shortest.ok_or(Errno::XDEV)?;
-        Ok((mount.fd.as_fd(), Path::new(".").join(way)))
+        let Through::Overlay(mount) = &mount.through else {
+            return Err(Errno::XDEV);
+        };
+        Ok((mount.as_fd(), Path::new(".").join(way)))
     }
 
     fn parent(&self, slot: Slot) -> io::Result<Option<OwnedFd>> {
@@ -280,7 +276,7 @@ fn has_other_names(slot: Slot, parent: &OwnedFd) -> bool {
     matches!(slot.seen, Seen::Own(_)) && stat().is_ok_and(|it| it.st_nlink > 1)
 }
 
-fn absolute(slot: Slot) -> PathBuf {
+pub(super) fn absolute(slot: Slot) -> PathBuf {
     slot.root.host.path.join(slot.path)
 }
 
@@ -306,7 +302,7 @@ fn require_hosts(slot: Slot, shown: impl AsFd) -> Result<(), Refusal> {
     }
 }
 
-fn require_unchanged(slot: Slot) -> Result<(), Refusal> {
+pub(super) fn require_unchanged(slot: Slot) -> Result<(), Refusal> {
     match (slot.seen, look_up(&slot.root.upper, slot.path)?) {
         (Seen::Own(then), Seen::Own(now)) if then.is_directory() && now.is_directory() => Ok(()),
         // Making its parents can change how an absent file is covered.

@@ -4,6 +4,7 @@
 //! decides by git's `history` what of each the box is to have, and `files` merges that in through
 //! a `writer`.
 
+mod copy_writer;
 mod databases;
 mod files;
 mod follower;
@@ -13,7 +14,9 @@ mod hint;
 mod history;
 mod idle;
 mod kept_out;
-pub(super) mod live_writer;
+pub(super) mod live;
+mod live_writer;
+mod mount;
 mod pass;
 mod read_watches;
 mod refs;
@@ -30,7 +33,7 @@ pub use crate::changes::base::stat_cache::StatCache;
 pub use files::Winner;
 pub use follower::Follower;
 pub use idle::{record_git_state, sync_at_start, sync_idle};
-pub use live_writer::Mount;
+pub use mount::{Mount, Through};
 pub use pass::Request;
 pub use standing::Standing;
 pub use summary::Summary;

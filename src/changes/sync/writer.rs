@@ -75,6 +75,12 @@ pub trait BoxWriter {
         false
     }
 
+    /// Makes a run see the host's version. False where an overlay has done so by itself, unheard
+    /// by watchers.
+    fn show_host(&mut self, _slot: Slot) -> Result<bool, Refusal> {
+        Ok(false)
+    }
+
     /// Tells watchers of a directory that has come, or of anything that has gone.
     fn announce(&mut self, _slot: Slot) {}
 

@@ -59,7 +59,7 @@ impl Arguments {
         let (project, carried) = invocation.next_run()?;
         // A mistake in the policy is told once, before any box is made.
         let overrides = self.run.flags.overrides(invocation)?;
-        let policy = policy::load(
+        let mut policy = policy::load(
             &overrides,
             commands[0].to_vec(),
             &carried,
@@ -68,6 +68,8 @@ impl Arguments {
             dirs,
             ui,
         )?;
+        // The attempts have no terminal to ask on.
+        super::isolation::choose(&mut policy, None, invocation)?;
         Attempt::sweep(Attempt::all(dirs, Some(&project)), dirs);
         let (attempts, _claims) = claim(invocation, &policy, commands.len())?;
         start_from_pending(invocation, &attempts)?;

@@ -65,6 +65,7 @@ impl Arguments {
         }
         overlay::forget_old_losses(dirs);
         let (projects, installed) = kept::gc(invocation, self.yes)?;
+        let copies = changes::work_copy::gc(dirs)?;
         let (records, bytes) = changes::gc(dirs)?;
         let steps = changes::steps::gc(dirs);
         let bases = changes::collect_all_contents(dirs);
@@ -72,7 +73,7 @@ impl Arguments {
             return output::object(json!({
                 "boxes": boxes, "leftovers": leftovers, "installations": projects,
                 "container_stores": images, "steps": steps, "undo_records": records,
-                "bytes": installed + bytes + bases,
+                "work_copies": copies, "bytes": installed + bytes + bases,
             }));
         }
         let removed = [
@@ -83,6 +84,7 @@ impl Arguments {
                 format!("what runs installed in {projects} ({})", size(installed))
             }),
             (images > 0).then(|| count(images, "container store")),
+            (copies > 0).then(|| count(copies, "work copy")),
             (steps > 0).then(|| count(steps, "step")),
             (records > 0).then(|| format!("{} ({})", count(records, "undo record"), size(bytes))),
         ];

@@ -10,7 +10,7 @@ use crate::common::error::{Context, Error};
 use crate::common::machine::Surroundings;
 use crate::isolation::{ScratchMounts, seccomp};
 use crate::limits::Enforcement;
-use crate::policy::Limits;
+use crate::policy::{Isolation, Limits};
 use crate::{gate, sys};
 
 pub fn run(can_run: bool) -> Check {
@@ -18,6 +18,11 @@ pub fn run(can_run: bool) -> Check {
         true => Check::needed("run", run_with(&[]).map(|()| "`true` ran in a box".into())),
         false => Check::skipped("run"),
     }
+}
+
+pub fn run_without_namespaces() -> Check {
+    let ran = run_with(&["--isolation=landlock"]).map(|()| "`true` ran in a work copy".into());
+    Check::optional(super::WITHOUT_NAMESPACES, ran, "`--isolation landlock`")
 }
 
 pub fn listener() -> Check {
@@ -86,7 +91,7 @@ pub fn limits() -> [Check; 3] {
     .map(|(name, lost, limits)| {
         let enforce = || -> Result<_, Error> {
             let id = format!("doctor-{}", std::process::id());
-            let enforcement = Enforcement::prepare(&limits, &[], &id)?;
+            let enforcement = Enforcement::prepare(&limits, &[], Isolation::Namespaces, &id)?;
             in_child(|| {
                 enforcement
                     .confinement()?

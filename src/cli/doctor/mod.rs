@@ -19,7 +19,11 @@ use crate::common::dirs::Dirs;
 use crate::common::error::{Error, Kind, OrLog};
 use crate::common::helper;
 use crate::common::machine::{NESTED, Surroundings};
+use crate::isolation::Abi;
 use crate::overlay::StoreKind;
+use crate::policy::Isolation;
+
+const WITHOUT_NAMESPACES: &str = "no-namespaces";
 
 pub fn examine(dirs: &Dirs, directory: &Path) -> Vec<Check> {
     let mut checks = walls::examine();
@@ -30,7 +34,7 @@ pub fn examine(dirs: &Dirs, directory: &Path) -> Vec<Check> {
     let can_run = all_work(&checks);
     let fuse = extras::fuse(can_mount);
     let features = features::examine(can_run, &fuse);
-    checks.extend([extras::listener(), fuse]);
+    checks.extend([extras::run_without_namespaces(), extras::listener(), fuse]);
     checks.extend(extras::limits());
     checks.extend(extras::network_back_ends(can_run));
     checks.extend(features);
@@ -42,8 +46,18 @@ pub fn examine(dirs: &Dirs, directory: &Path) -> Vec<Check> {
     checks
 }
 
-/// Whether runs can start.
-pub fn all_work(checks: &[Check]) -> bool {
+/// Those that runs can start with.
+pub fn isolations(checks: &[Check]) -> Vec<Isolation> {
+    let has_other =
+        (checks.iter()).any(|it| it.name == WITHOUT_NAMESPACES && it.status == Status::Ok);
+    let found = [
+        all_work(checks).then_some(Isolation::Namespaces),
+        has_other.then_some(Isolation::Landlock),
+    ];
+    found.into_iter().flatten().collect()
+}
+
+fn all_work(checks: &[Check]) -> bool {
     checks.iter().all(|check| check.status != Status::Failed)
 }
 
@@ -52,8 +66,9 @@ pub fn diagnose(mut error: Error, dirs: &Dirs, store: StoreKind) -> Error {
     if error.kind != Kind::Failed {
         return error;
     }
-    if let Some(cure) = ask_for_cure() {
-        error.hints = cure;
+    if let Some(refusal) = refusal_of_namespaces() {
+        error.hints = refusal.hints;
+        error.hints.extend(without_namespaces());
     }
     if error.hints.is_empty() && store == StoreKind::Disk {
         error.hints.extend(storage::cure_for_disk(dirs));
@@ -64,8 +79,15 @@ pub fn diagnose(mut error: Error, dirs: &Dirs, store: StoreKind) -> Error {
     }
 }
 
+/// The other way to run, if this machine has it.
+pub fn without_namespaces() -> Option<String> {
+    let has_it =
+        Surroundings::find() != Surroundings::Safebox && Abi::probe().is_ok_and(Abi::allows_moves);
+    has_it.then(|| "or run with `--isolation landlock`, which needs no namespaces; docs/isolation.md says what differs".into())
+}
+
 /// The trials fork, which a supervisor that has started threads cannot, so a fresh process does them.
-fn ask_for_cure() -> Option<Vec<String>> {
+pub fn refusal_of_namespaces() -> Option<Error> {
     let output = Command::new("/proc/self/exe")
         .arg0(helper::DIAGNOSE)
         .output();
@@ -76,5 +98,8 @@ pub fn print_cure() -> serde_json::Result<()> {
     let failed = walls::examine()
         .into_iter()
         .find(|it| it.status == Status::Failed);
-    serde_json::to_writer(std::io::stdout(), &failed.map(|it| it.cure))
+    serde_json::to_writer(
+        std::io::stdout(),
+        &failed.map(|it| it.cure.into_iter().fold(Error::new(it.detail), Error::hint)),
+    )
 }

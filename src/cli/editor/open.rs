@@ -18,11 +18,12 @@ use super::filesystem::Served;
 use super::view::BoxView;
 use crate::cli::interrupts::{Interrupts, run_in, status_of};
 use crate::cli::{Invocation, Status, output};
-use crate::common::dirs::create_private;
+use crate::common::dir::Dir;
+use crate::common::dirs::{Dirs, create_private};
 use crate::common::error::{Context, Error, Result, cause};
 use crate::common::text::{quote, show};
 use crate::net::Programs;
-use crate::overlay::{StagedBox, path_key, remove_tree};
+use crate::overlay::{CopyPlace, StagedBox, path_key, remove_tree};
 
 /// These hand the directory to a window and return, unless they are told to wait.
 const LAUNCHERS: [&str; 8] = [
@@ -209,12 +210,18 @@ fn start_run(invocation: &Invocation, project: &Path) -> Result<(IdleRun, BoxVie
         )));
     }
     let staged = StagedBox::open(dirs, project, box_name)?.ok_or_else(|| Error::new(failure))?;
-    let view = BoxView::new(&staged, overlay_of(&staged, run.0.id())?, dirs, ui)?;
+    let view = BoxView::new(&staged, overlay_of(&staged, run.0.id(), dirs)?, dirs, ui)?;
     Ok((run, view))
 }
 
-fn overlay_of(staged: &StagedBox, supervisor: u32) -> Result<OwnedFd> {
+fn overlay_of(staged: &StagedBox, supervisor: u32, dirs: &Dirs) -> Result<OwnedFd> {
     let runs = staged.live_runs()?;
+    if runs.iter().any(|run| run.is_in_copy) {
+        let copy = CopyPlace::of(dirs, staged.project(), staged.name()).inside(staged.project());
+        return Dir::HOST
+            .open(&copy, OFlags::PATH)
+            .context("cannot open the box");
+    }
     let path = runs
         .iter()
         .filter(|run| run.supervisor as u32 == supervisor)

@@ -6,9 +6,10 @@ use serde_json::json;
 
 use super::print;
 use crate::cli::doctor::{self, Check};
-use crate::cli::{Invocation, Status};
+use crate::cli::{Invocation, Status, isolation};
 use crate::common::error::Result;
 use crate::common::machine::{Surroundings, kernel_release};
+use crate::policy::Isolation;
 use anstyle::{AnsiColor, Style};
 
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ Examples:
   safebox doctor
   safebox doctor --json | jq '.checks[] | select(.status != \"ok\")'
 
-The exit status is 0 if runs can start here, and 1 if they cannot.";
+The exit status is 0 if runs can start here with no flag, and 1 if they cannot.";
 
 impl Arguments {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
@@ -35,18 +36,32 @@ impl Arguments {
             return print(doctor::APPARMOR_PROFILE);
         }
         let checks = doctor::examine(&invocation.dirs, &invocation.cwd);
-        let can_run = doctor::all_work(&checks);
+        let isolations = doctor::isolations(&checks);
+        let (can_run, verdict) = match isolations[..] {
+            [] => (false, "safebox cannot run here yet."),
+            [Isolation::Landlock] if isolation::has_consent(&invocation.dirs) => (
+                true,
+                "safebox runs here without namespaces, as you have agreed.",
+            ),
+            [Isolation::Landlock] => (
+                false,
+                "safebox cannot run here yet with namespaces; it can with `--isolation landlock`.",
+            ),
+            _ => (true, "safebox can run here."),
+        };
         print(if self.json {
             let report = json!({
                 "version": 1,
                 "ok": can_run,
+                "isolation": Vec::from_iter(isolations.iter().map(<&str>::from)),
                 "kernel": kernel_release(),
                 "surroundings": Surroundings::find(),
                 "checks": checks,
             });
             format!("{report:#}\n")
         } else {
-            table(&checks, invocation.ui.uses_color(&std::io::stdout()))
+            let table = table(&checks, invocation.ui.uses_color(&std::io::stdout()));
+            format!("{table}\n{verdict}\n")
         })?;
         Ok(Status::Exit(u8::from(!can_run)))
     }
@@ -82,8 +97,5 @@ fn table(checks: &[Check], color: bool) -> String {
             _ => check.cure.iter().for_each(|cure| add("cure", cure)),
         }
     }
-    text + match doctor::all_work(checks) {
-        true => "\nsafebox can run here.\n",
-        false => "\nsafebox cannot run here yet.\n",
-    }
+    text
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::throwaway::Throwaway;
 use super::{acp, starter, summary, supervise};
 use crate::cli::flags::Flags;
-use crate::cli::{Invocation, Status, doctor, output};
+use crate::cli::{Invocation, Status, doctor, isolation, output};
 use crate::common::error::Result;
 use crate::common::trace::Trace;
 use crate::init::EarlyInit;
@@ -86,12 +86,14 @@ impl Options {
         let events = self.events.map(supervise::events_file).transpose()?;
         let trace = Trace::new(self.trace, ui);
         if self.probe {
-            let run = self.describe(command, invocation, &trace)?;
+            let mut run = self.describe(command, invocation, &trace)?;
+            isolation::recall(&mut run.policy, &invocation.dirs);
             return output::print(&run.probe()?);
         }
         supervise::in_own_process_if_needed(self.detach, ui, |starter| {
-            let early_init = EarlyInit::start();
-            let run = self.describe(command, invocation, &trace)?;
+            let mut early_init = EarlyInit::start();
+            let mut run = self.describe(command, invocation, &trace)?;
+            isolation::choose(&mut run.policy, Some(early_init.has_started()), invocation)?;
             if starter.is_some() && run.policy.on_hangup == OnHangup::Detach {
                 starter::outlive();
             }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use tokio::net::TcpStream;
@@ -32,18 +33,24 @@ impl Gateway {
                 continue;
             }
             let Some(slot) = self.take_slot() else {
-                let _ = trap::refuse(&self.namespace, syn).await;
+                self.refuse(syn).await;
                 continue;
             };
             lock(&answering).insert(syn);
             let (gateway, answering) = (self.clone(), answering.clone());
             tokio::spawn(async move {
                 if gateway.connect(syn).await.is_none() {
-                    let _ = trap::refuse(&gateway.namespace, syn).await;
+                    gateway.refuse(syn).await;
                 }
                 lock(&answering).remove(&syn);
                 drop(slot);
             });
+        }
+    }
+
+    async fn refuse(&self, syn: Syn) {
+        if let Some(namespace) = &self.namespace {
+            let _ = trap::refuse(namespace, syn).await;
         }
     }
 
@@ -59,9 +66,26 @@ impl Gateway {
 
     /// None if the client is still waiting, and is to be refused.
     async fn connect(self: &Arc<Self>, syn: Syn) -> Option<()> {
-        let target = self.target_of(syn)?;
-        let permission = self.permission(&target, syn.client).await;
-        let refusal = |reason| Refusal::new(&target, reason);
+        let target = self.target_of(syn.server)?;
+        let (upstream, permission) = self.dial_if_permitted(&target, syn.client).await?;
+        let sending = self.outbound.begin();
+        let Ok(inner) = trap::accept(self.namespace.as_ref()?, syn).await else {
+            if permission == Permission::Once {
+                self.questions.keep_unspent(&target);
+            }
+            return None;
+        };
+        self.carry(inner, upstream, target, sending).await;
+        Some(())
+    }
+
+    pub(super) async fn dial_if_permitted(
+        &self,
+        target: &Target,
+        client: SocketAddr,
+    ) -> Option<(Upstream, Permission)> {
+        let permission = self.permission(target, client).await;
+        let refusal = |reason| Refusal::new(target, reason);
         if let Some(refusal) = match permission {
             Permission::Granted | Permission::Once => None,
             Permission::Denied => Some(refusal("denied by a rule")),
@@ -76,23 +100,14 @@ impl Gateway {
             }
             return None;
         }
-        let upstream = self.dial(&target, syn.client).await?;
-        let sending = self.outbound.begin();
-        let Ok(inner) = trap::accept(&self.namespace, syn).await else {
-            if permission == Permission::Once {
-                self.questions.keep_unspent(&target);
-            }
-            return None;
-        };
-        self.carry(inner, upstream, target, sending).await;
-        Some(())
+        Some((self.dial(target, client).await?, permission))
     }
 
-    fn target_of(&self, syn: Syn) -> Option<Target> {
-        let literal = Target::from(syn.server);
-        let name = lock(&self.names).use_address(syn.server.ip());
+    pub(super) fn target_of(&self, server: SocketAddr) -> Option<Target> {
+        let literal = Target::from(server);
+        let name = lock(&self.names).use_address(server.ip());
         let is_internal =
-            matches!(syn.server.ip(), std::net::IpAddr::V4(it) if address::is_internal(&it));
+            matches!(server.ip(), std::net::IpAddr::V4(it) if address::is_internal(&it));
         let has_rule = || lock(&self.access).judge(&literal) != Verdict::Ungranted;
         match name {
             Some(name) if is_internal || !has_rule() => Some(Target {

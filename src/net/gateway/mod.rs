@@ -1,7 +1,9 @@
 //! The gateway: answers a run's DNS queries and connections from the supervisor, on one thread.
 
+mod brokered;
 mod connection;
 mod dial;
+mod host_names;
 mod inspected;
 mod lookups;
 mod names;
@@ -9,6 +11,7 @@ mod ports;
 mod questions;
 mod relay;
 mod resolver;
+mod servers;
 mod splice;
 mod trap;
 
@@ -20,6 +23,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+pub use brokered::Brokered;
 pub use dial::{Forwarding, Upstream, in_time};
 use ipnet::IpNet;
 use rustix::event::epoll;
@@ -45,7 +49,8 @@ type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 /// What a gateway is made of.
 pub struct Parts {
     pub access: Access,
-    pub namespace: Namespace,
+    /// `None` for a run that shares the host's network, and whose broker hands its sockets over.
+    pub namespace: Option<Namespace>,
     pub event_log: EventLog,
     pub proxies: Proxies,
     pub inspector: Option<Inspector>,
@@ -57,7 +62,8 @@ pub struct Parts {
 
 pub struct Gateway {
     access: Mutex<Access>,
-    namespace: Namespace,
+    namespace: Option<Namespace>,
+    servers: servers::Servers,
     pub event_log: EventLog,
     proxies: Proxies,
     pub inspector: Option<Inspector>,
@@ -71,16 +77,17 @@ pub struct Gateway {
     traps_ipv6: AtomicBool,
     tasks: mpsc::UnboundedSender<Task>,
     /// What the thread starts with. A run that sends nothing never pays for one.
-    dormant: Mutex<Option<(Sockets, mpsc::UnboundedReceiver<Task>)>>,
+    dormant: Mutex<Option<(Option<Sockets>, mpsc::UnboundedReceiver<Task>)>>,
 }
 
 impl Gateway {
-    pub fn start(parts: Parts, sockets: Sockets) -> Result<Arc<Self>> {
+    pub fn start(parts: Parts, sockets: Option<Sockets>) -> Result<Arc<Self>> {
         let (tasks, queue) = mpsc::unbounded_channel();
         let grants = parts.access.grants.clone();
         let gateway = Arc::new(Self {
             access: Mutex::new(parts.access),
             namespace: parts.namespace,
+            servers: servers::Servers::default(),
             event_log: parts.event_log,
             proxies: parts.proxies,
             inspector: parts.inspector,
@@ -105,7 +112,7 @@ impl Gateway {
     /// Readable once the run has sent something, when `start_serving` must be called.
     pub fn activity_fd(&self) -> io::Result<OwnedFd> {
         let bell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        if let Some((sockets, _)) = &*lock(&self.dormant) {
+        if let Some((Some(sockets), _)) = &*lock(&self.dormant) {
             let Sockets {
                 dns_udp,
                 dns_tcp,
@@ -167,10 +174,8 @@ impl Gateway {
             let _ = accepted.recv_timeout(Duration::from_secs(1));
         }
         self.outbound.drain();
-        if self.firewall.is_some() {
-            let _ = self
-                .namespace
-                .visit(|| relay::drain_queues(namespace::unsent_bytes));
+        if let (Some(_), Some(inside)) = (&self.firewall, &self.namespace) {
+            let _ = inside.visit(|| relay::drain_queues(namespace::unsent_bytes));
         }
         self.list_unused_names();
         self.event_log.refusals()
@@ -193,7 +198,8 @@ impl Gateway {
     /// Where IPv6 is switched off, such connections fail as they do on the host.
     fn trap_ipv6(self: &Arc<Self>) {
         if !self.traps_ipv6.swap(true, Ordering::Relaxed)
-            && let Ok(socket) = self.namespace.visit(namespace::configure_ipv6)
+            && let Some(inside) = &self.namespace
+            && let Ok(socket) = inside.visit(namespace::configure_ipv6)
         {
             let gateway = self.clone();
             self.spawn(async move {
@@ -212,7 +218,7 @@ impl Gateway {
 
     fn serve(
         self: &Arc<Self>,
-        sockets: Sockets,
+        sockets: Option<Sockets>,
         mut queue: mpsc::UnboundedReceiver<Task>,
     ) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -220,9 +226,11 @@ impl Gateway {
             .max_blocking_threads(2 * lookups::MAX_LOOKUPS)
             .build()?;
         runtime.block_on(async {
-            self.answer_queries(sockets.dns_udp, sockets.dns_tcp)?;
-            let trap = trap::Trap::ipv4(sockets.trap)?;
-            tokio::spawn(self.clone().answer_connections(trap));
+            if let Some(sockets) = sockets {
+                self.answer_queries(sockets.dns_udp, sockets.dns_tcp)?;
+                let trap = trap::Trap::ipv4(sockets.trap)?;
+                tokio::spawn(self.clone().answer_connections(trap));
+            }
             while let Some(task) = queue.recv().await {
                 tokio::spawn(task);
             }

@@ -1,6 +1,6 @@
 //! Ports that are carried between the host's loopback and the run's.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
@@ -9,7 +9,7 @@ use rustix::net::SocketType;
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::relay::{relay, reset_on_close};
-use super::{Gateway, accept};
+use super::{Gateway, Upstream, accept};
 use crate::common::error::{Context, Error, Result, cause};
 use crate::net::lock;
 use crate::net::namespace::family_of;
@@ -18,14 +18,21 @@ use crate::wire::rules::{Host, HostRule, Hosts, LOCALHOST, Publish, Target};
 
 #[derive(Default)]
 pub struct Ports {
-    /// Where the gateway listens inside the run.
-    local: Mutex<HashSet<SocketAddr>>,
+    /// The addresses of the run's loopback that lead to the host's.
+    local: Mutex<HashMap<SocketAddr, Target>>,
     published: Mutex<HashSet<Publish>>,
 }
 
 impl Ports {
     pub fn has_local(&self) -> bool {
         !lock(&self.local).is_empty()
+    }
+
+    pub fn leading_to_host(&self, mut address: SocketAddr) -> Option<Target> {
+        if address.ip().is_unspecified() {
+            address.set_ip(LOCALHOST[0]);
+        }
+        lock(&self.local).get(&address).cloned()
     }
 }
 
@@ -45,13 +52,16 @@ impl Gateway {
         for &port in rule.granted_ports() {
             let mut open = lock(&self.ports.local);
             let mut wanted = addresses.clone();
-            wanted.retain(|&address| !open.contains(&(address, port).into()));
-            let listeners = (self.namespace.visit(|| listen(&wanted, port)))
-                .with_context(|| format!("cannot open the host's port {port} inside the run"))?;
-            open.extend(wanted.iter().map(|&it| SocketAddr::new(it, port)));
+            wanted.retain(|&address| !open.contains_key(&(address, port).into()));
+            let inside = self.namespace.as_ref();
+            let listeners = (inside
+                .map_or(Ok(Vec::new()), |it| it.visit(|| listen(&wanted, port))))
+            .with_context(|| format!("cannot open the host's port {port} inside the run"))?;
+            let host = host.clone();
+            let target = Target { host, port };
+            open.extend(wanted.iter().map(|&it| ((it, port).into(), target.clone())));
             for listener in listeners {
-                let host = host.clone();
-                let target = Target { host, port };
+                let target = target.clone();
                 self.serve_each(listener, move |gateway, inner| {
                     gateway.reach_host(inner, target.clone())
                 });
@@ -62,15 +72,20 @@ impl Gateway {
 
     async fn reach_host(self: Arc<Self>, inner: TcpStream, target: Target) {
         let sending = self.outbound.begin();
-        if lock(&self.access).denies(&target) {
-            self.event_log
-                .refuse(Refusal::new(target, "denied by a rule"));
-        } else if let Ok(client) = inner.peer_addr()
-            && let Some(upstream) = self.dial(&target, client).await
+        if let Ok(client) = inner.peer_addr()
+            && let Some(upstream) = self.dial_local(&target, client).await
         {
             return self.carry(inner, upstream, target, sending).await;
         }
         reset_on_close(&inner);
+    }
+
+    pub(super) async fn dial_local(&self, target: &Target, client: SocketAddr) -> Option<Upstream> {
+        if lock(&self.access).denies(target) {
+            (self.event_log).refuse(Refusal::new(target, "denied by a rule"));
+            return None;
+        }
+        self.dial(target, client).await
     }
 
     pub fn publish(self: &Arc<Self>, publish: Publish) -> Result<()> {
@@ -80,7 +95,7 @@ impl Gateway {
             return Ok(());
         }
         let failure = |why: &str| Error::new(format!("cannot publish port {port}: {why}"));
-        if lock(&self.ports.local).iter().any(|it| it.port() == port) {
+        if lock(&self.ports.local).keys().any(|it| it.port() == port) {
             return Err(failure("inside the run, it already leads to the host")
                 .hint("give a port to either --allow-local or --publish"));
         }
@@ -103,16 +118,29 @@ impl Gateway {
 
     async fn reach_run(self: Arc<Self>, outer: TcpStream, port: u16) {
         let sending = self.outbound.begin();
+        match self.connect_inside(port).await {
+            Some(inner) => relay(&inner, &outer, sending.pass_all(&inner, &outer)).await,
+            None => reset_on_close(&outer),
+        }
+    }
+
+    async fn connect_inside(&self, port: u16) -> Option<TcpStream> {
+        let Some(namespace) = &self.namespace else {
+            return TcpStream::connect(self.servers.listening_on(port)?)
+                .await
+                .ok();
+        };
         for address in LOCALHOST.map(|address| SocketAddr::new(address, port)) {
-            let socket = (self.namespace).socket(family_of(address), SocketType::STREAM);
-            if let Ok(socket) = socket.await
+            if let Ok(socket) = namespace
+                .socket(family_of(address), SocketType::STREAM)
+                .await
                 && let socket = TcpSocket::from_std_stream(socket.into())
                 && let Ok(inner) = socket.connect(address).await
             {
-                return relay(&inner, &outer, sending.pass_all(&inner, &outer)).await;
+                return Some(inner);
             }
         }
-        reset_on_close(&outer);
+        None
     }
 
     fn serve_each<Served: Future<Output = ()> + Send + 'static>(

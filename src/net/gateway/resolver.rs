@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpListener, TcpStream, UdpSocket, UnixDatagram};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::host_names::HostNames;
 use super::names::MAX_PINS;
 use super::{Gateway, accept};
 use crate::net::lock;
@@ -69,28 +70,56 @@ impl Gateway {
     async fn answer_tcp(self: Arc<Self>, listener: TcpListener) {
         let clients = Arc::new(Semaphore::new(MAX_TCP_CLIENTS));
         loop {
-            let mut stream = accept(&listener).await;
+            let stream = accept(&listener).await;
             if let Ok(permit) = clients.clone().try_acquire_owned() {
                 let gateway = self.clone();
                 tokio::spawn(async move {
-                    while let Ok(Ok(())) =
-                        timeout(QUERY_TIMEOUT, gateway.exchange(&mut stream)).await
-                    {
-                    }
+                    gateway.answer_stream(stream).await;
                     drop(permit);
                 });
             }
         }
     }
 
+    pub(super) async fn answer_stream(&self, mut stream: TcpStream) {
+        while let Ok(Ok(())) = timeout(QUERY_TIMEOUT, self.exchange(&mut stream)).await {}
+    }
+
+    /// For one client, whose socket stands in for UDP.
+    pub(super) async fn answer_on(&self, socket: UnixDatagram) {
+        let mut packet = vec![0; MAX_PACKET];
+        while let Ok(length @ 1..) = socket.recv(&mut packet).await {
+            if let Some(query) = Query::parse(&packet[..length]) {
+                let _ = socket
+                    .send(&query.fit_datagram(self.answer(&query).await))
+                    .await;
+            }
+        }
+    }
+
+    async fn answer(&self, query: &Query) -> Vec<u8> {
+        match self.needs_lookup(query) {
+            true => self.reply(query).await,
+            false => query.reply(self.answer_at_once(query)),
+        }
+    }
+
+    /// Whether the run's resolver has only tried one of the host's search domains on a name that
+    /// stands by itself. Every other name gets an address, so it would look no further.
+    fn is_a_guess(&self, name: &Name) -> bool {
+        let is_listed = |name: &Name| !lock(&self.access).listed_ports(name).is_empty();
+        let short = self
+            .namespace
+            .is_none()
+            .then(|| HostNames::get().before_search(name));
+        (short.flatten())
+            .is_some_and(|it| !is_listed(name) && (it.as_str().contains('.') || is_listed(&it)))
+    }
+
     async fn exchange(&self, stream: &mut TcpStream) -> io::Result<()> {
         let query = Query::parse(&read_message(stream).await?);
         let query = query.ok_or(io::ErrorKind::InvalidData)?;
-        let reply = match self.needs_lookup(&query) {
-            true => self.reply(&query).await,
-            false => query.reply(self.answer_at_once(&query)),
-        };
-        write_message(stream, &reply).await
+        write_message(stream, &self.answer(&query).await).await
     }
 
     fn needs_lookup(&self, query: &Query) -> bool {
@@ -110,7 +139,10 @@ impl Gateway {
         let name = query.name.as_ref().ok_or(Failure::NoSuchName)?;
         if name.is_within("localhost") {
             return Ok(LOCALHOST.to_vec());
-        } else if name.is_within("invalid") || name.is_within("arpa") && query.kind == dns::PTR {
+        } else if name.is_within("invalid")
+            || self.is_a_guess(name)
+            || name.is_within("arpa") && query.kind == dns::PTR
+        {
             return Err(Failure::NoSuchName);
         } else if query.kind != dns::A {
             return Ok(Vec::new());

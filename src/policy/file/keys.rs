@@ -185,6 +185,11 @@ pub const KEYS: &[Entry] = &[
         shape: One(|text, _| choice(text).map(Setting::Store)),
     },
     Entry {
+        section: "run", name: "isolation", example: r#""namespaces""#,
+        help: "What the walls are made of: namespaces, or landlock where those are refused",
+        shape: One(|text, _| choice(text).map(Setting::Isolation)),
+    },
+    Entry {
         section: "run", name: "follow", example: "true",
         help: "Bring the host's edits into the box as they are made",
         shape: Switch(Setting::Follow),

@@ -154,7 +154,7 @@ impl Caller<'_> {
         crate::questions::name_of(self.proc, self.call.thread.as_raw_pid() as u32)
     }
 
-    fn link_to(&self, descriptor: u64) -> String {
+    pub fn link_to(&self, descriptor: u64) -> String {
         let thread = self.call.thread.as_raw_pid();
         match descriptor as i32 {
             libc::AT_FDCWD => format!("{thread}/cwd"),

@@ -5,8 +5,10 @@ use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
 
-use crate::common::channel::{As, Fd};
+use crate::common::channel::{As, Channel, Fd};
 use crate::common::error::Error;
+
+pub type ToMain = Channel<Notice, Assignment>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {

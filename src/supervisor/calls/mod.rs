@@ -1,5 +1,6 @@
 //! A run's paused system calls: starting the thread that answers them, and acting on its notices.
 
+mod broker;
 mod caller;
 mod connecting;
 mod fake_root;
@@ -21,6 +22,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+pub use self::broker::Scope;
 use self::messages::{Assignment, Notice, ProgramRules};
 use super::session::Session;
 use crate::common::channel::Channel;
@@ -48,10 +50,7 @@ pub struct Calls {
 }
 
 pub fn to_pause(policy: &Policy) -> Vec<c_long> {
-    let mut calls = [RENAMES, &[LINK.number]].concat();
-    if !policy.exec.deny.is_empty() || !policy.exec.ask.is_empty() {
-        calls.extend([libc::SYS_execve, libc::SYS_execveat]);
-    }
+    let mut calls = [RENAMES, &[LINK.number], &to_pause_for_programs(policy)].concat();
     if policy.questions != Questions::Off {
         calls.push(libc::SYS_listen);
     }
@@ -59,6 +58,23 @@ pub fn to_pause(policy: &Policy) -> Vec<c_long> {
         calls.push(libc::SYS_connect);
     }
     calls
+}
+
+pub fn to_pause_for_programs(policy: &Policy) -> Vec<c_long> {
+    match policy.exec.deny.is_empty() && policy.exec.ask.is_empty() {
+        true => Vec::new(),
+        false => vec![libc::SYS_execve, libc::SYS_execveat],
+    }
+}
+
+fn program_rules(policy: &Policy) -> ProgramRules {
+    let path = policy.env.iter().find(|(name, _)| name == "PATH");
+    ProgramRules {
+        deny: policy.exec.deny.clone(),
+        ask: policy.exec.ask.clone(),
+        allow: policy.exec.allow.clone(),
+        search_path: path.map(|(_, value)| value.clone()).unwrap_or_default(),
+    }
 }
 
 /// An answer or `safebox allow` may grant one later, but only a run that asks pays for that.
@@ -79,6 +95,25 @@ impl Calls {
         Self::serve_in(&*session.mount_namespace()?, None, listener, session)
     }
 
+    /// For a run with no namespaces.
+    pub fn broker(listener: OwnedFd, scope: Scope, session: &Session) -> Result<Self> {
+        let (listener, programs) = (
+            Arc::new(Listener::new(listener)),
+            program_rules(&session.policy),
+        );
+        let start = || {
+            let ((channel, theirs), heard) = (Channel::new()?, listener.clone());
+            let broker = move || broker::main(theirs, heard, scope, &programs);
+            std::io::Result::Ok(Self {
+                thread: std::thread::Builder::new().spawn(broker)?,
+                channel,
+                listener,
+                known_ports: RefCell::default(),
+            })
+        };
+        start().context("cannot answer the run's paused calls")
+    }
+
     /// `pretended_root` is there for the calls of `sudo`'s processes, whose view is `namespace`.
     pub fn serve_in(
         namespace: &OwnedFd,
@@ -88,19 +123,13 @@ impl Calls {
     ) -> Result<Self> {
         let policy = &session.policy;
         let has_landlock = !policy.features.nested || pretended_root.is_some();
-        let path = policy.env.iter().find(|(name, _)| name == "PATH");
         let start = || {
             let (channel, theirs) = Channel::new()?;
             let thread = sys::process::spawn_with_own_descriptors(theirs, thread::main)?;
             channel.send(&Assignment {
                 listener: listener.try_clone()?,
                 namespace: namespace.try_clone()?,
-                programs: ProgramRules {
-                    deny: policy.exec.deny.clone(),
-                    ask: policy.exec.ask.clone(),
-                    allow: policy.exec.allow.clone(),
-                    search_path: path.map(|(_, value)| value.clone()).unwrap_or_default(),
-                },
+                programs: program_rules(policy),
                 replaces_files: may_have_granted_file(session),
                 performs_moves: has_landlock && !session.abi.allows_moves(),
                 pretended_root,

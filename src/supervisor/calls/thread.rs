@@ -12,16 +12,13 @@ use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, READING_MEMORY};
 use super::fake_root::FakeRoot;
-use super::messages::{Assignment, Notice};
+use super::messages::{Notice, ToMain};
 use super::{connecting, links, listening, programs, rename};
-use crate::common::channel::Channel;
 use crate::common::error::Error;
 use crate::common::wait::wait_for_any;
 use crate::isolation::seccomp::LINK;
 use crate::isolation::{enter_mount_namespace, privileges};
 use crate::sys::seccomp::{Listener, Verdict};
-
-type ToMain = Channel<Notice, Assignment>;
 
 /// Ends when the main thread stops sending, or the run has no process left.
 pub fn main(socket: OwnedFd) {

@@ -4,12 +4,12 @@
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{clean, mounts, opened, with_box};
+use super::{clean, opened, with_box};
 use crate::changes::steps::{self, Answer, Query, RewindRequest, Rewound};
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::sync::lock;
@@ -18,7 +18,9 @@ use crate::overlay::BoxName;
 use crate::policy::{Access, FileGrant, OWN_PROGRAMS, Origin};
 use crate::supervisor::session::Session;
 
-const SOCKET: &str = "/.safebox/socket";
+pub const SOCKET: &str = "/.safebox/socket";
+/// Names the socket in a run that cannot have it there.
+pub const SOCKET_VARIABLE: &str = "SAFEBOX_SOCKET";
 const LONGEST_REQUEST: u64 = 256 << 10;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A run may make this many requests at once, and then one in each interval.
@@ -63,13 +65,17 @@ pub fn grant(socket: &Path) -> FileGrant {
 
 /// Whether this process is in a run that has the socket.
 pub fn is_reachable() -> bool {
-    std::env::var_os("SAFEBOX").is_some() && Path::new(SOCKET).exists()
+    std::env::var_os("SAFEBOX").is_some() && socket().exists()
+}
+
+fn socket() -> PathBuf {
+    std::env::var_os(SOCKET_VARIABLE).map_or(SOCKET.into(), PathBuf::from)
 }
 
 /// From inside a run.
 pub fn request(request: &Request) -> Result<Reply> {
     let exchange = || {
-        let mut connection = UnixStream::connect(SOCKET)?;
+        let mut connection = UnixStream::connect(socket())?;
         connection.write_all(&postcard::to_stdvec(request).map_err(io::Error::other)?)?;
         connection.shutdown(Shutdown::Write)?;
         let mut bytes = Vec::new();
@@ -135,7 +141,7 @@ fn handle(session: &Session, request: Request) -> Result<Reply> {
             state.record(session, staged)?;
             let recorder = opened(&mut state.recorder, staged)?;
             recorder
-                .answer(&query, &mounts(session)?)
+                .answer(&query, &session.mounts()?)
                 .map(Reply::Answer)
         }),
         Request::Checkpoint(name) => with_box(session, |state, staged| {

@@ -22,7 +22,6 @@ use crate::audit::{Event, Redactor};
 use crate::changes::steps::{
     self, Cause, Dirty, Label, Log, Recorder, RewindRequest, Rewound, Watch,
 };
-use crate::changes::sync::Mount;
 use crate::common::error::{Context, Error, Result};
 use crate::common::sync::lock;
 use crate::common::text::command_line;
@@ -162,7 +161,7 @@ pub fn rewind(session: &Session, request: &RewindRequest, is_own: bool) -> Resul
         let (since, run) = (now(), state.label(session).run.filter(|_| is_own));
         let recorder = opened(&mut state.recorder, staged)?;
         let through = (
-            &mounts(session)?[..],
+            &session.mounts()?[..],
             &(|| follow::refresh(session)) as &dyn Fn() -> _,
         );
         let rewound = steps::rewind_live(staged, recorder, through, request, run)?;
@@ -173,22 +172,6 @@ pub fn rewind(session: &Session, request: &RewindRequest, is_own: bool) -> Resul
         }
         Ok(rewound)
     })
-}
-
-fn mounts(session: &Session) -> Result<Vec<Mount>> {
-    let view = lock(&session.view);
-    let overlays = view.as_ref().ok_or_else(has_ended)?.overlays.iter();
-    let mounts = overlays.filter(|it| !it.exposure.is_cache).map(|overlay| {
-        let fd = overlay
-            .mount
-            .try_clone()
-            .context("cannot reach the run's files")?;
-        Ok(Mount {
-            host: overlay.shown.clone(),
-            fd,
-        })
-    });
-    mounts.collect()
 }
 
 /// Calls `work` with the state and the box locked, and all that has been heard taken in.
@@ -204,8 +187,13 @@ fn with_box<T>(
             .hint("it has `--no-steps`, or the disk was full"));
     }
     let (state, staged) = (state.get_or_insert_with(State::new), session.lock_box()?);
-    state.watch.cover(staged.roots(), &mut state.dirty)?;
+    let written_to = session
+        .copy
+        .get()
+        .map_or(staged.roots(), |copy| &copy.roots);
+    state.watch.cover(written_to, &mut state.dirty)?;
     state.listen();
+    session.collect(&staged);
     let result = work(state, &staged);
     state
         .recorder

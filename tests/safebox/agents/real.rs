@@ -1,7 +1,9 @@
 //! The real claude and codex, with no flags, in a network of their own and with a dummy key.
 
+use std::path::PathBuf;
+
 use super::model::{self, DONE, Dialect, Model, Step};
-use crate::harness::Outcome;
+use crate::harness::{Outcome, is_without_namespaces};
 use crate::net::internet::Internet;
 use crate::policy::{CANARY, assert_no_canary, test_tool};
 
@@ -26,11 +28,23 @@ impl Task {
 
     /// The model then runs these commands too.
     pub fn with_steps(dialect: Dialect, commands: &[&str]) -> Self {
+        match is_without_namespaces() {
+            true => Self::writing_to(dialect, commands, |_| "written.txt".into()),
+            false => Self::writing_to(dialect, commands, |internet| internet.path("written.txt")),
+        }
+    }
+
+    /// For a run that has the project at another path.
+    pub fn at_relative_paths(dialect: Dialect) -> Self {
+        Self::writing_to(dialect, &[], |_| "written.txt".into())
+    }
+
+    fn writing_to(dialect: Dialect, commands: &[&str], file: fn(&Internet) -> PathBuf) -> Self {
         let internet = Internet::new();
         internet.write("README", "old\n");
         internet.git_init();
         internet.write_home(".ssh/id", CANARY);
-        let path = internet.path("written.txt").display().to_string();
+        let path = file(&internet).display().to_string();
         let mut script = vec![
             Step::Write {
                 path,
@@ -69,7 +83,7 @@ impl Task {
 
     /// The model got the key in a header, and the agent's `env` never showed it.
     #[track_caller]
-    fn assert_key_was_protected(&self) {
+    pub fn assert_key_was_protected(&self) {
         assert!(
             self.model
                 .requests()

@@ -8,10 +8,12 @@ fn a_second_run_joins_with_its_own_grants() {
     world.write("../notes/todo", "milk\n");
     world.write("dir/file", "");
     let mut first = world.start(&[]);
-    first.sh("echo first > shared; touch /tmp/private").ok();
+    first
+        .sh("echo first > shared; touch ${TMPDIR:-/tmp}/private")
+        .ok();
     let mut second = world.start(&["--allow-read", "../notes"]);
     second
-        .sh("cat shared ~/notes/todo; echo second >> shared; test ! -e /tmp/private")
+        .sh("cat shared ~/notes/todo; echo second >> shared; test ! -e ${TMPDIR:-/tmp}/private")
         .ok()
         .prints("first\nmilk\n");
     first

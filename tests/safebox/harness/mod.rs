@@ -29,6 +29,11 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+/// Whether the tests are to try `--isolation landlock` in place of the default.
+pub fn is_without_namespaces() -> bool {
+    std::env::var_os("SAFEBOX_TEST_WITHOUT_NAMESPACES").is_some()
+}
+
 /// The uid and gid that commands run as.
 pub fn ids() -> (u32, u32) {
     if is_root() {
@@ -94,14 +99,14 @@ pub struct World {
     pub project: PathBuf,
     /// SAFEBOX_MEMORY_DIR.
     pub memory: PathBuf,
-    _dirs: [TempDir; 2],
+    _dirs: [TempDir; 3],
 }
 
 impl World {
     pub fn new() -> Self {
         static ONCE: Once = Once::new();
         ONCE.call_once(pass_on_no_ignored_signal);
-        let dirs = ["/var/tmp", "/dev/shm"].map(|base| {
+        let dirs = ["/var/tmp", "/dev/shm", "/var/tmp"].map(|base| {
             let dir = tempfile::Builder::new()
                 .prefix("safebox-test-")
                 .tempdir_in(base)
@@ -123,6 +128,12 @@ impl World {
             world.write(
                 "../.config/safebox/config.toml",
                 format!("[run]\n{feature} = true\n"),
+            );
+        }
+        if is_without_namespaces() {
+            world.write(
+                "../.config/safebox/config.toml",
+                "[run]\nisolation = \"landlock\"\n",
             );
         }
         world
@@ -151,6 +162,7 @@ impl World {
             )
             .env("LANG", "C.UTF-8")
             .env("SAFEBOX_MEMORY_DIR", &self.memory)
+            .env("SAFEBOX_COPY_DIR", self._dirs[2].path())
             .current_dir(&self.project)
             .stdin(Stdio::null());
         command

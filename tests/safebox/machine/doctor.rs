@@ -157,4 +157,8 @@ fn debians_switch_for_user_namespaces_is_named() {
         "user-namespaces",
         "kernel.unprivileged_userns_clone=1",
     );
+    start("run --isolation landlock touch made").ok();
+    assert!(!world.exists("made"));
+    start("commit").ok();
+    assert!(world.exists("made"));
 }

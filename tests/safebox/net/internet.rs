@@ -104,6 +104,15 @@ impl Internet {
 
     /// A program on the user's machine, which trusts the servers' authority.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.enter(program, true)
+    }
+
+    /// The same, as whoever started the tests.
+    pub fn command_as_caller(&self, program: impl AsRef<OsStr>) -> Command {
+        self.enter(program, false)
+    }
+
+    fn enter(&self, program: impl AsRef<OsStr>, is_as_user: bool) -> Command {
         let mut command = self.world.command_as_caller("nsenter");
         command.args([
             "--net",
@@ -112,6 +121,7 @@ impl Internet {
             &self.servers.id().to_string(),
         ]);
         match is_root() {
+            true if !is_as_user => &mut command,
             true => command.args([format!("-S{}", ids().0), format!("-G{}", ids().1)]),
             false => command.args(["--user", "--preserve-credentials"]),
         };

@@ -19,8 +19,8 @@ const PROBES: &str = r#"
     probe() { /usr/bin/python3 -c '
 import socket, sys
 kind, host, port, *interface = sys.argv[1:]
-s = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, int(kind))
 try:
+    s = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, int(kind))
     for name in interface:
         s.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, name.encode())
         s.settimeout(1)

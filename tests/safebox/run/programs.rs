@@ -19,23 +19,23 @@ fn compilers_and_debuggers_work() {
 fn process_pools_threads_and_sockets_work() {
     let world = World::new();
     world.write("work.py", r#"
-import asyncio, multiprocessing, os, pty, socket
+import asyncio, multiprocessing, os, pty, socket, tempfile
 if __name__ == "__main__":
     for method in ["fork", "forkserver", "spawn"]:
         with multiprocessing.get_context(method).Pool(2) as pool:
             print(pool.map(abs, [-1, -2]))
     print(asyncio.run(asyncio.to_thread(abs, -3)))
-    for family, address in [(socket.AF_UNIX, "/tmp/s"), (socket.AF_UNIX, "s"), (socket.AF_UNIX, "\0s"), (socket.AF_INET, ("127.0.0.1", 8000))]:
+    for family, address in [(socket.AF_UNIX, tempfile.mktemp()), (socket.AF_UNIX, "s"), (socket.AF_UNIX, "\0s"), (socket.AF_INET, ("127.0.0.1", 8000))]:
         server = socket.socket(family)
         server.bind(address)
         server.listen()
         socket.socket(family).connect(address)
-    print(os.ttyname(pty.openpty()[1]))
+    print(os.path.dirname(os.ttyname(pty.openpty()[1])))
 "#);
     world
         .run("python3 work.py")
         .ok()
-        .prints("[1, 2]\n[1, 2]\n[1, 2]\n3\n/dev/pts/0\n");
+        .prints("[1, 2]\n[1, 2]\n[1, 2]\n3\n/dev/pts\n");
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn links_pipes_and_temporary_programs_work() {
     let world = World::new();
     world.write("a", "text\n");
     world.mkdir("d");
-    let script = "ln a d/b; cat d/b; mkfifo pipe; cat <(echo substituted); cp /bin/true /tmp/t; /tmp/t; mv /tmp/t d/; head -c1 /dev/urandom >/dev/null";
+    let script = "ln a d/b; cat d/b; mkfifo pipe; cat <(echo substituted); t=$(mktemp -u); cp /bin/true $t; $t; mv $t d/; head -c1 /dev/urandom >/dev/null";
     world.run(script).ok().prints("text\nsubstituted\n");
 }
 

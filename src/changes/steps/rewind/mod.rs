@@ -20,7 +20,8 @@ use super::walk::Dirty;
 use crate::changes::base::base_index::Layer;
 use crate::changes::base::runs::Runs;
 use crate::changes::side::Side;
-use crate::changes::sync::live_writer::{LiveWriter, Mount};
+use crate::changes::sync::Mount;
+use crate::changes::sync::live::writer_for;
 use crate::changes::sync::trees::Trees;
 use crate::changes::sync::writer::{BoxWriter, IdleWriter, Refusal};
 use crate::changes::tidy::tidy;
@@ -122,14 +123,9 @@ pub fn rewind_live(
     if by.is_some() {
         target.confine_to(mounts);
     }
-    let mut writer = LiveWriter {
-        mounts,
-        records_dir: staged.records_dir(),
-        watch: &mut |_, _| (),
-    };
     write(
         &mut recorder.trees,
-        &mut writer,
+        &mut *writer_for(mounts, staged, Box::new(|_, _| ())),
         &target,
         &recorder.log,
         &mut rewound,

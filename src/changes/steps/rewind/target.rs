@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::changes::database;
 use crate::changes::steps::log::{Entry, Log};
-use crate::changes::sync::live_writer::Mount;
+use crate::changes::sync::Mount;
 use crate::common::tree::Time;
 use crate::git::layout::inert_class;
 

@@ -19,7 +19,7 @@ const ANNOUNCED_SIZE: u64 = 1 << 20;
 const ROOM_FOR_THE_RUN: u64 = 16 << 20;
 
 impl FileSync<'_> {
-    /// The box has nothing of its own here, so the run sees the host's version already.
+    /// The box has nothing of its own here, so the run is to see the host's version.
     pub(super) fn follow(
         &mut self,
         path: &Path,
@@ -27,6 +27,9 @@ impl FileSync<'_> {
         base: Base,
         incoming: &Incoming,
     ) -> Result<(), Refusal> {
+        let located = self.trees.locate(path);
+        let slot = (located.as_ref()).map(|(root, within)| root.slot(within, Seen::Host));
+        let is_announced = slot.map_or(Ok(false), |slot| self.writer.show_host(slot))?;
         let is_changed = !base.is_alike(&incoming.base);
         let has_missed = hint.has_missed(&base, incoming);
         if has_missed {
@@ -39,15 +42,16 @@ impl FileSync<'_> {
         if !self.writer.is_live() || !(is_changed || hint.is_retry || has_missed) {
             return Ok(());
         }
-        let Some((root, within)) = self.trees.locate(path) else {
+        let Some(slot) = slot else {
             return Ok(());
         };
-        let slot = root.slot(within, Seen::Host);
+        let (root, within) = (slot.root, slot.path);
         self.announced += 1;
         let has_room = self.announced <= ANNOUNCED_FILES
             && (root.upper.top()).is_ok_and(|top| free_space(top) > ROOM_FOR_THE_RUN);
         let told = match &incoming.side {
             _ if root.is_git_data(within) => Ok(()),
+            _ if is_announced => self.writer.watch(slot),
             // An editor's draft is about to be renamed. Were it copied up first, the overlay would
             // take the copy for the file under its new name too.
             Some(side) if hint.is_fresh && base.is_absent() && side.kind == FileKind::File => {

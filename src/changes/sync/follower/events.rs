@@ -163,11 +163,16 @@ impl Follower {
                 }
                 () => true,
             };
+            if activity.is_ignored && activity.is_new_directory && trees.follows {
+                self.unsynced.insert(path.clone(), true);
+            }
             if is_wanted {
                 let hint = hints.entry(path).or_default();
                 hint.missed_since = activity.has_missed.then_some(activity.since);
                 hint.is_fresh = !takes_all;
                 hint.was_overtaken = activity.was_overtaken;
+            } else if trees.follows {
+                *self.unsynced.entry(path).or_default() |= activity.is_new_directory;
             }
         }
         events.needs_refresh

@@ -4,7 +4,7 @@
 
 mod events;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 
 use super::hint::{Hint, Hints};
 use super::idle::changed_beneath_the_box;
-use super::live_writer::{LiveWriter, Mount};
+use super::live::{show_host, writer_for};
+use super::mount::Mount;
 use super::pass::{Request, sync};
 use super::read_watches::ReadWatches;
 use super::scan::{Found, Scan};
 use super::summary::Report;
 use super::trees::Trees;
 use super::watches::{HostEvents, Watches};
-use super::writer::BoxWriter;
 use crate::changes::base::base_index::Base;
 use crate::changes::base::stat_cache::StatCache;
 use crate::changes::base::version::BaseContents;
@@ -71,6 +71,8 @@ pub struct Follower {
     locked: BTreeSet<PathBuf>,
     /// The paths of the step that is under way.
     synced: Vec<PathBuf>,
+    /// What the host has changed and no sync looks at, and whether all beneath it too.
+    unsynced: BTreeMap<PathBuf, bool>,
     /// Versions that those events announced, which may be gone again by the time of their sync.
     transient: Vec<(PathBuf, Base)>,
     retries: Hints,
@@ -98,6 +100,7 @@ impl Follower {
             event_span: None,
             locked: BTreeSet::new(),
             synced: Vec::new(),
+            unsynced: BTreeMap::new(),
             transient: Vec::new(),
             retries: Hints::new(),
             next_retry: None,
@@ -179,21 +182,38 @@ impl Follower {
         if needs_refresh {
             refresh().context("cannot show the host's edits to the run")?;
         }
+        // Git's objects come before the refs that name them.
+        let git_dirs = hints
+            .keys()
+            .filter_map(|path| path.ancestors().find(|it| it.ends_with(".git")));
+        let objects = git_dirs.map(|it| (it.join("objects"), true));
+        self.unsynced.extend(objects);
+        let unsynced = std::mem::take(&mut self.unsynced);
+        let missed = show_host(
+            &self.mounts,
+            unsynced.iter().map(|(path, is_deep)| (&**path, *is_deep)),
+        );
+        self.unsynced = missed;
+        if !self.unsynced.is_empty() {
+            self.next_retry.get_or_insert(now + POLLING);
+        }
         if hints.is_empty() && request.is_none() {
             return trees.snapshot.save().map(|()| Report::default());
         }
         self.synced = hints.keys().cloned().collect();
-        let mut writer = LiveWriter {
-            mounts: &self.mounts,
-            records_dir: staged.records_dir(),
-            watch: &mut |path: &Path, file: BorrowedFd| self.reads.add(path, file),
-        };
+        let watch = Box::new(|path: &Path, file: BorrowedFd| self.reads.add(path, file));
+        let mut writer = writer_for(&self.mounts, staged, watch);
         let report = sync(
             trees,
-            &mut writer,
+            &mut *writer,
             hints,
             &request.cloned().unwrap_or_default(),
-        )?;
+        );
+        drop(writer);
+        let report = report?;
+        let is_done = |path: &&PathBuf| !report.in_use.contains(path);
+        let done = self.synced.iter().filter(is_done);
+        show_host(&self.mounts, done.map(|path| (&**path, false)));
         // The overlay must forget which of the host's files it has copied up, or has been made
         // whiteouts for.
         if self.reads.has_recent() || request.is_some_and(|it| !it.to_cover.is_empty()) {
@@ -267,11 +287,8 @@ impl Follower {
         self.retries
             .extend(uses.written.into_iter().map(|it| (it, Hint::default())));
         let recent = self.reads.take_recent();
-        let mut writer = LiveWriter {
-            mounts: &self.mounts,
-            records_dir: staged.records_dir(),
-            watch: &mut |path: &Path, file: BorrowedFd| self.reads.add(path, file),
-        };
+        let watch = Box::new(|path: &Path, file: BorrowedFd| self.reads.add(path, file));
+        let mut writer = writer_for(&self.mounts, staged, watch);
         for path in &recent {
             if let (Some((root, within)), Ok(seen @ Seen::Own(_))) =
                 (trees.locate(path), trees.seen(path))
@@ -282,6 +299,7 @@ impl Follower {
                 }
             }
         }
+        drop(writer);
         self.reads.take_recent();
         if !self.retries.is_empty() {
             self.next_retry.get_or_insert_with(Instant::now);

@@ -1,0 +1,86 @@
+//! The work copy: its path, its updates, and what moves between it and the box.
+
+use super::{Contained, LANDLOCK};
+use crate::harness::{Finish, World};
+
+#[test]
+fn a_later_start_brings_only_what_has_changed_to_the_same_path() {
+    let user = Contained::new();
+    let script = r#"
+        echo 1 | tee same edited removed committed reverted >/dev/null
+        look='pwd; stat -c %i.%z same'
+        before=$(inside "$look; echo 2 | tee committed reverted made >/dev/null")
+        safebox commit committed >&2; safebox revert --yes >&2
+        echo 3 | tee edited added >/dev/null; rm removed
+        test "$(inside "$look")" = "$before"
+        inside 'grep . *'; safebox status --json | jq -c .changes"#;
+    let copy = "added:3\ncommitted:2\nedited:3\nreverted:1\nsame:1\n[]\n";
+    user.sh(script).ok().prints(copy);
+}
+
+#[test]
+fn a_box_moves_between_the_two_kinds() {
+    let world = World::new();
+    world.sh("mkdir d e; echo 0 | tee a b d/f e/f").ok();
+    world
+        .run("echo 1 >> a; rm b; rm -r d; mkdir d; touch d/g")
+        .ok();
+    (world
+        .run_with(
+            &[LANDLOCK],
+            "echo 2 >> a; rm -r e; mkdir e; touch e/g; find * -type f",
+        )
+        .ok())
+    .prints("a\nd/g\ne/g\n");
+    world
+        .run("echo 3 >> a; find * -type f")
+        .ok()
+        .prints("a\nd/g\ne/g\n");
+    world
+        .run_with(&[LANDLOCK], "cat a")
+        .ok()
+        .prints("0\n1\n2\n3\n");
+    (world.sh("safebox commit >&2; cat a; find * -type f").ok())
+        .prints("0\n1\n2\n3\na\nd/g\ne/g\n");
+}
+
+#[test]
+fn a_virtualenv_works_inside_and_after_a_commit() {
+    let user = Contained::new();
+    user.write(
+        "tool",
+        "#!PYTHON\nimport os, sys\nprint(os.path.relpath(sys.prefix))\n",
+    );
+    let script = r#"
+        make='python3 -m venv --without-pip $1; sed s,PYTHON,$PWD/$1/bin/python, tool > $1/bin/tool; chmod +x $1/bin/tool'
+        use='for it in hosts runs; do $it/bin/tool; (. $it/bin/activate; test $VIRTUAL_ENV = $PWD/$it); done'
+        bash -c "$make" - hosts
+        inside "set -- runs; $make; $use"
+        safebox commit >&2; safebox gc >&2
+        bash -ec "$use"; ls -A $SAFEBOX_COPY_DIR"#;
+    user.sh(script).ok().prints("hosts\nruns\nhosts\nruns\n");
+}
+
+#[test]
+fn a_program_with_the_copys_path_in_it_is_named() {
+    let outcome =
+        Contained::new().sh(r#"inside 'printf "\0%s/lib" $PWD > program; chmod +x program'"#);
+    outcome
+        .ok()
+        .says("is built into 1 program")
+        .says("app/program");
+}
+
+#[test]
+fn a_project_too_large_for_the_disk_is_refused_before_the_copy() {
+    let world = World::new();
+    world.write("large", vec![1; 3 << 20]);
+    let prepare =
+        "mount -t tmpfs -o size=2m none -o mode=700,uid=$(stat -c %u .) $SAFEBOX_COPY_DIR";
+    let script = format!("safebox run {LANDLOCK} echo ran || find $SAFEBOX_COPY_DIR -name large");
+    let outcome = world
+        .command_after_mounting(prepare, "bash")
+        .args(["-c", &script])
+        .finish();
+    outcome.ok().prints("").says("3.0 MiB");
+}
