@@ -1,7 +1,5 @@
 //! Saying whether a box follows the host, and having it up to date before it is looked at.
 
-use std::path::{Path, PathBuf};
-
 use super::Invocation;
 use super::runs::LiveRun;
 use super::ui::Ui;
@@ -105,16 +103,4 @@ pub fn rebase_command(standing: &Standing, name: &BoxName) -> Option<String> {
         name.flag(),
         quote(short.unwrap_or(upstream))
     ))
-}
-
-/// A path as a word of a command that is typed in `cwd`.
-pub fn argument(path: &Path, cwd: &Path) -> String {
-    let path: PathBuf = match path.strip_prefix(cwd) {
-        Ok(rest) if rest.as_os_str().as_encoded_bytes().starts_with(b"-") => {
-            Path::new(".").join(rest)
-        }
-        Ok(rest) => rest.into(),
-        Err(_) => path.into(),
-    };
-    quote(path)
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 /// Whether a terminal would act on this character, hide it, or reorder the text around it.
@@ -86,6 +87,16 @@ pub fn age(duration: Duration) -> String {
         120..7200 => count(seconds / 60, "minute"),
         7200..172_800 => count(seconds / 3600, "hour"),
         _ => count(seconds / 86_400, "day"),
+    }
+}
+
+/// A path as a word of a command that is typed in `cwd`.
+pub fn argument(path: &Path, cwd: &Path) -> String {
+    let starts_badly = |rest: &Path| matches!(rest.as_os_str().as_encoded_bytes(), [] | [b'-', ..]);
+    match path.strip_prefix(cwd) {
+        Ok(rest) if starts_badly(rest) => quote(Path::new(".").join(rest)),
+        Ok(rest) => quote(rest),
+        Err(_) => quote(path),
     }
 }
 

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::dir::Dir;
-use super::error::{Context, Result};
+use super::error::{Context, OrAbsent, Result};
 use super::text::show;
 
 /// As many as a whole box may have.
@@ -189,8 +189,8 @@ impl Tree {
 
     /// A regular file of at most `limit` bytes, if there is one and it can be read.
     pub fn small_file(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
-        let (file, node) = self.file(path).ok()?;
-        read_up_to(file, node.size, limit).ok()?
+        let (file, node) = self.file(path).or_absent(path)?;
+        read_up_to(file, node.size, limit).or_absent(path)?
     }
 
     pub fn link_target(&self, path: &Path) -> io::Result<PathBuf> {

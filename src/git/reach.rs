@@ -9,13 +9,13 @@ use std::path::Path;
 
 use super::git_dir::GitFiles;
 use super::history::{Commit, ids};
-use super::id::{BLOB, COMMIT, ObjectFormat, TAG, TREE, to_hex};
+use super::id::{BLOB, COMMIT, ObjectFormat, TAG, TREE};
 use super::index::Index;
 use super::layout::{Class, classify};
 use super::objects::Objects;
 use super::refs::{PackedRefs, is_id};
+use super::reftable;
 use super::tree::TreeEntry;
-use super::{Cursor, reftable};
 
 const MAX_OBJECT: u64 = 64 << 20;
 const MAX_NEW_OBJECTS: usize = 2_000_000;
@@ -312,20 +312,10 @@ fn is_empty_tree(id: &str) -> bool {
     (ObjectFormat::ALL.iter()).any(|format| format.hasher(TREE, 0).finish() == id)
 }
 
-/// Each name, mode and id. Old histories have names that `Objects::listing` refuses.
+/// Each name, mode and id.
 fn entries(objects: &Objects, id: &str) -> Option<Vec<(Vec<u8>, u32, String)>> {
-    let tree = (objects.read(id, MAX_OBJECT)).filter(|object| object.kind == TREE)?;
-    let (mut rest, mut found) = (Cursor(&tree.bytes), Vec::new());
-    while !rest.0.is_empty() {
-        let mode = u32::from_str_radix(str::from_utf8(rest.until(b' ')?).ok()?, 8).ok()?;
-        let (name, entry) = (rest.until(0)?, rest.take(id.len() / 2)?);
-        found.push((
-            name.to_owned(),
-            TreeEntry::canonical_mode(mode),
-            to_hex(entry),
-        ));
-    }
-    Some(found)
+    let entries = objects.tree_entries(id, MAX_OBJECT)?.into_iter();
+    Some((entries.map(|(name, it)| (name.into_encoded_bytes(), it.mode, it.id))).collect())
 }
 
 /// The object ids among the first `words` of each line.

@@ -89,26 +89,34 @@ impl Objects {
 
     /// `None` too if a name occurs twice, or is one that git would refuse to check out.
     pub(super) fn listing(&self, id: &str) -> Option<Listing> {
-        let format = ObjectFormat::of(&from_hex(id)?)?;
         let mut listing = Listing::new();
-        // Git knows the empty tree without storing it.
-        if format.hasher(TREE, 0).finish() == id {
-            return Some(listing);
-        }
-        let tree = (self.read(id, MAX_TREE_BYTES)).filter(|object| object.kind == TREE)?;
-        let mut rest = Cursor(&tree.bytes);
-        while !rest.0.is_empty() {
-            let mode = u32::from_str_radix(str::from_utf8(rest.until(b' ')?).ok()?, 8).ok()?;
-            let name = OsStr::from_bytes(rest.until(0)?);
-            let entry = TreeEntry {
-                mode: TreeEntry::canonical_mode(mode),
-                id: to_hex(rest.take(format.id_bytes())?),
-            };
-            if !is_entry_name(name) || listing.insert(name.to_owned(), entry).is_some() {
+        for (name, entry) in self.tree_entries(id, MAX_TREE_BYTES)? {
+            if !is_entry_name(&name) || listing.insert(name, entry).is_some() {
                 return None;
             }
         }
         Some(listing)
+    }
+
+    /// Whatever their names. Old histories have some that `listing` refuses.
+    pub(super) fn tree_entries(&self, id: &str, limit: u64) -> Option<Vec<(OsString, TreeEntry)>> {
+        let (format, mut entries) = (ObjectFormat::of(&from_hex(id)?)?, Vec::new());
+        // Git knows the empty tree without storing it.
+        if format.hasher(TREE, 0).finish() == id {
+            return Some(entries);
+        }
+        let tree = (self.read(id, limit)).filter(|object| object.kind == TREE)?;
+        let mut rest = Cursor(&tree.bytes);
+        while !rest.0.is_empty() {
+            let mode = u32::from_str_radix(str::from_utf8(rest.until(b' ')?).ok()?, 8).ok()?;
+            let name = OsStr::from_bytes(rest.until(0)?).to_owned();
+            let (mode, id) = (
+                TreeEntry::canonical_mode(mode),
+                to_hex(rest.take(format.id_bytes())?),
+            );
+            entries.push((name, TreeEntry { mode, id }));
+        }
+        Some(entries)
     }
 }
 

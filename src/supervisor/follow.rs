@@ -37,7 +37,9 @@ pub fn begin(
     policy.follow.map_or(Ok(()), |on| staged.set_follows(on))?;
     let shown = exposures.iter().filter(|exposure| !exposure.is_cache);
     let shown = shown.map(|exposure| exposure.host.clone()).collect();
-    let command = super::steps::begin(session, staged, run_id);
+    let command = session
+        .stepping
+        .begin(policy, &session.redactor, staged, run_id);
     let beginning = changes::before_run(staged, run_id, command, shown)?;
     let flag = staged.name().flag();
     if !staged.follows() && policy.follow.is_none() {
@@ -78,7 +80,7 @@ pub fn finish(session: &Session) {
     };
     step(session, Some(&Request::default())).or_log("the last sync of the run failed");
     // Closing an inotify instance that has had watches waits for a grace period, of 10 ms or so.
-    let of_steps = super::steps::inotify(session);
+    let of_steps = session.stepping.inotify();
     descriptors
         .and_then(|own| helper::close_after_exit(own.into_iter().chain(of_steps).collect()))
         .or_log("the run's end waits for the kernel");

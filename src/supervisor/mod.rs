@@ -19,6 +19,7 @@ mod session;
 mod siblings;
 mod start;
 mod start_in_copy;
+mod step_state;
 mod steps;
 pub mod terminal;
 

@@ -27,7 +27,7 @@ const MOST_LAYERS: usize = 48;
 /// Scratch space besides HOME, in which only git's work trees are taken for work.
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
-/// Returns the paths that were saved as work. `wrote_to_home` is init's word.
+/// Returns the paths that were saved as work. `wrote_to_home` is what init reported.
 pub fn salvage(session: &Session, staged: &StagedBox, wrote_to_home: bool) -> Vec<PathBuf> {
     let grants = lock(&session.files).clone();
     let mut salvage = Salvage {
@@ -149,7 +149,7 @@ impl Salvage<'_> {
         !is_gate && !self.grants.iter().any(is_placed)
     }
 
-    /// A tree that cannot be walked may hold some.
+    /// True also for a tree that cannot be walked.
     fn holds_work(&self, path: &Path, real: &Path) -> bool {
         let inside = |entry: &walkdir::DirEntry| {
             let rest = entry.path().strip_prefix(real).unwrap_or(entry.path());

@@ -37,7 +37,7 @@ pub struct Session {
     /// There once a run with no namespaces has its work copy.
     pub copy: OnceLock<LiveCopy>,
     pub following: Following,
-    pub stepping: super::steps::Stepping,
+    pub stepping: super::step_state::Stepping,
     pub redactor: audit::Redactor,
     pub network: Mutex<Option<net::Network>>,
     pub questions: Mutex<PendingQuestions>,
@@ -191,7 +191,7 @@ impl Session {
 
     /// For the audit log, and for the agent if it is a refusal.
     pub fn record(&self, event: audit::Event) {
-        self.stepping.overhear(&event);
+        self.stepping.note_refusal(&event);
         self.audit.record(event);
     }
 

@@ -5,9 +5,6 @@ use std::path::Path;
 
 use syn::visit::{self, Visit};
 
-/// The folders whose files still import each other in a circle. Add none.
-const HAVE_CIRCLES: [&str; 1] = ["supervisor"];
-
 type Name = Vec<String>;
 
 /// The paths in one file, but for those in its tests.
@@ -169,7 +166,7 @@ fn the_architecture_page_draws_the_true_imports() {
 
 /// A module may use what its parents define. Siblings, with all beneath them, form no circle.
 #[test]
-fn no_other_folder_has_a_circle() {
+fn no_folder_has_a_circle() {
     let mut edges = BTreeMap::<_, BTreeSet<_>>::new();
     for (module, definer) in Crate::read().imports() {
         if let Some(fork @ 1..) = module.iter().zip(&definer).position(|(a, b)| a != b) {
@@ -198,7 +195,6 @@ fn no_other_folder_has_a_circle() {
             .or_default()
             .extend(imports);
     }
-    by_folder.retain(|folder, _| !HAVE_CIRCLES.contains(folder));
     assert!(by_folder.is_empty(), "circles: {by_folder:#?}");
 }
 

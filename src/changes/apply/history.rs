@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::changes::base::runs::{Run, Runs};
 use crate::changes::format;
-use crate::common::dirs::{Dirs, create_private};
-use crate::common::error::{Context, Result};
+use crate::common::dirs::{self, Dirs, create_private};
+use crate::common::error::{Context, OrLog, Result};
 use crate::common::helper;
 use crate::common::text::show;
 use crate::common::tree::{SECOND, Time, now};
@@ -190,7 +190,7 @@ impl Drop for History {
 
 /// Oldest first.
 fn ids(directory: &Path) -> Vec<String> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let entries = dirs::entries(directory);
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
     let mut ids: Vec<_> = names.filter(|name| name != SPENT).collect();
     ids.sort();
@@ -216,11 +216,7 @@ pub fn summary_of(record: &Path) -> Option<Summary> {
 /// Trims every box's records to `limit`, and by age.
 fn trim_all(dirs: &Dirs, limit: usize) -> Result<Vec<Summary>> {
     let mut removed = Vec::new();
-    for entry in fs::read_dir(history_dir(dirs))
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
+    for entry in dirs::entries(&history_dir(dirs)) {
         let history = History::unless_busy(dirs, &entry.path())?;
         let idle = history.filter(|history| !history.pending(dirs).exists());
         removed.extend(idle.into_iter().flat_map(|history| history.trim(limit)));
@@ -236,13 +232,8 @@ pub fn expire(dirs: &Dirs) {
             .and_then(|id| id.parse::<Time>().ok());
         oldest.is_some_and(|time| now() - time > MAX_AGE)
     };
-    if fs::read_dir(history_dir(dirs))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .any(|entry| is_old(&entry))
-    {
-        let _ = trim_all(dirs, MAX_RECORDS);
+    if dirs::entries(&history_dir(dirs)).any(|entry| is_old(&entry)) {
+        trim_all(dirs, MAX_RECORDS).or_log("old undo records stay");
     }
 }
 
@@ -260,7 +251,7 @@ pub fn boxes_in(
     only: Option<&BoxName>,
 ) -> Vec<(BoxName, PathBuf)> {
     let prefix = format!("{}-", path_key(project));
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let entries = dirs::entries(directory);
     let named = entries.filter_map(|entry| {
         Some((
             entry

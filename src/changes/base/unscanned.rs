@@ -65,7 +65,7 @@ impl Evidence {
     }
 
     /// Whether an entry of this directory is the one from the start of the run.
-    pub fn vouches_for(self, host: Node, since: Time) -> bool {
+    pub fn proves_unchanged(self, host: Node, since: Time) -> bool {
         match host.is_directory() {
             // A directory's times move with its entries.
             true => self.beneath(Some(host), None, since) != Self::Unproven,
@@ -169,7 +169,7 @@ impl<'a> FirstBases<'a> {
             Some(host) if parent != Evidence::Unproven && host.predates(self.since) => {
                 self.capture(path, host, own)
             }
-            Some(host) if parent.vouches_for(host, self.since) && keeps_mode(host) => {
+            Some(host) if parent.proves_unchanged(host, self.since) && keeps_mode(host) => {
                 Version::new(host, None).into()
             }
             _ if self.since == Time::MIN => Base::Unknown,

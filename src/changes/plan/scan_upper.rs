@@ -120,7 +120,7 @@ impl UpperScan {
             is_news,
         };
         if runs.has_killed_run() && !staged.is_live() {
-            synced::note_unheard_edits(&mut snapshot, &scan);
+            synced::note_missed_edits(&mut snapshot, &scan);
         }
         scan.apply_syncs(&snapshot, base_contents);
         Ok(scan)

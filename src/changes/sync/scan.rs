@@ -12,7 +12,7 @@ use crate::changes::base::stat_cache::StatCache;
 use crate::changes::base::unscanned::Evidence;
 use crate::changes::base::version::Version;
 use crate::changes::limits::MAX_RECORDED_PATHS;
-use crate::common::error::OrLog;
+use crate::common::error::{OrAbsent, OrLog};
 use crate::common::tree::{FileKind, Node, SECOND, entries_in, is_top, now};
 use crate::git::ignored::IgnoreRules;
 use crate::git::layout::{Class, inert_class, is_bulk};
@@ -224,7 +224,7 @@ impl Scan {
             trees.snapshot.set(path, Some(Entry::new(base.clone())));
         }
         let is_unchanged = match base.as_ref().map(Base::version) {
-            None => parent.vouches_for(node, trees.runs.since),
+            None => parent.proves_unchanged(node, trees.runs.since),
             Some(Some(known)) if node.is_directory() => {
                 return known.node.is_directory() && known.node.mode == node.mode;
             }
@@ -260,7 +260,7 @@ impl Scan {
             return Some(cached);
         }
         let read_at = now();
-        let recorded = trees.record_host(path).ok()?.base;
+        let recorded = trees.record_host(path).or_absent(path)?.base;
         let version = recorded.version().filter(|it| it.node == node)?;
         self.cache.add(version, read_at);
         Some(version.clone())

@@ -11,7 +11,7 @@ use crate::changes::{self};
 use crate::cli::runs::LiveRun;
 use crate::cli::{Invocation, Status, output, standing};
 use crate::common::error::Result;
-use crate::common::text::{count, show};
+use crate::common::text::{argument, count, show};
 use crate::control;
 
 const EXAMPLES: &str = "\
@@ -113,7 +113,7 @@ impl Sync {
             ui.say(format!("  {}: {}", show(name(&left.path)), left.reason));
         }
         if let Some(left) = summary.left.iter().find(|left| left.is_conflict) {
-            let path = standing::argument(&left.path, &invocation.cwd);
+            let path = argument(&left.path, &invocation.cwd);
             ui.hint(format!(
                 "`safebox sync{flag} {path} --take host` drops the box's changes to it; with \
                  `--take box`, the next commit replaces the host's"

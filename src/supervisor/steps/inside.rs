@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{clean, opened, with_box};
+use super::{opened, with_box};
 use crate::changes::steps::{self, Answer, Query, RewindRequest, Rewound};
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::sync::lock;
@@ -17,6 +17,7 @@ use crate::common::text::escape;
 use crate::overlay::BoxName;
 use crate::policy::{Access, FileGrant, OWN_PROGRAMS, Origin};
 use crate::supervisor::session::Session;
+use crate::supervisor::step_state::clean;
 
 pub const SOCKET: &str = "/.safebox/socket";
 /// Names the socket in a run that cannot have it there.

@@ -1,99 +1,31 @@
 //! The thread that makes a live run's steps. It decides when, and under which label.
 
-mod commands;
 pub mod inside;
-mod notices;
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixListener;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::process::{Pid, WaitOptions};
 
-use self::commands::{Command, Commands};
-use self::notices::Notices;
 use super::follow;
 use super::session::{Session, has_ended};
-use crate::audit::{Event, Redactor};
-use crate::changes::steps::{
-    self, Cause, Dirty, Label, Log, Recorder, RewindRequest, Rewound, Watch,
-};
+use super::step_state::commands::Commands;
+use super::step_state::{SLOW, State};
+use crate::audit::Event;
+use crate::changes::steps::{self, Cause, Label, Log, Recorder, RewindRequest, Rewound};
 use crate::common::error::{Context, Error, Result};
 use crate::common::sync::lock;
-use crate::common::text::command_line;
 use crate::common::tree::{Time, now};
 use crate::common::wait::wait_for_any;
 use crate::control;
 use crate::overlay::StagedBox;
 
-/// Writing that stops for this long has paused.
-const PAUSE: Duration = Duration::from_millis(120);
-/// How long writing that never pauses goes unrecorded: outside an agent's tool call, and in one.
-const LONGEST_STRETCH: Duration = Duration::from_secs(3);
-const LONGEST_CALL: Duration = Duration::from_secs(60);
 /// Events are read in batches, so that the thread does not wake for each write.
 const BATCH: Duration = Duration::from_millis(15);
-/// The pace of looks where inotify does not tell all, and of syncs to disk.
-const SLOW: Duration = Duration::from_secs(1);
-const MOST_REFUSALS: usize = 50;
-
-#[derive(Default)]
-pub struct Stepping {
-    /// The run's own label, and when it began.
-    run: OnceLock<(Label, Time)>,
-    /// It is locked before the box.
-    state: Mutex<Option<State>>,
-    /// The run's own socket, until a thread serves it.
-    socket: Mutex<Option<UnixListener>>,
-    /// Those that the agent has not been told of.
-    refusals: Mutex<Vec<Event>>,
-    has_stopped: AtomicBool,
-    is_over: AtomicBool,
-}
-
-impl Stepping {
-    pub fn overhear(&self, event: &Event) {
-        let mut refusals = lock(&self.refusals);
-        if matches!(event, Event::Refusal { .. }) && refusals.len() < MOST_REFUSALS {
-            refusals.push(event.clone());
-        }
-    }
-}
-
-struct State {
-    /// Opened by the first step.
-    recorder: Option<Recorder>,
-    watch: Watch,
-    dirty: Dirty,
-    /// When the first and the last of the dirty paths were heard of.
-    span: Option<(Instant, Instant)>,
-    /// The command that seems to be writing.
-    command: Option<Command>,
-    /// The agent's tool call that is under way, and what it was asked.
-    call: Option<String>,
-    prompt: Option<String>,
-    notices: Notices,
-    is_unsynced: bool,
-}
-
-/// Comes before the box is synced for the run. Returns the command as it may be stored.
-pub fn begin(session: &Session, staged: &StagedBox, run_id: &str) -> String {
-    steps::catch_up(staged);
-    let command = clean(&session.redactor, &command_line(&session.policy.command));
-    let label = Label {
-        run: Some(run_id.to_owned()),
-        ..Label::new(Cause::Work, &command)
-    };
-    let is_on = session.policy.steps;
-    session.stepping.has_stopped.store(!is_on, Relaxed);
-    steps::note_run(staged, is_on.then_some(&label));
-    session.stepping.run.get_or_init(|| (label, now()));
-    command
-}
 
 /// Comes before the view is built.
 pub fn listen(session: &Session, staged: &StagedBox, run_id: &str) -> Result<()> {
@@ -114,12 +46,6 @@ pub fn start(session: &Arc<Session>, init: Option<Pid>) {
             Ok(())
         });
     }
-}
-
-/// A copy of the instance that hears the run's writes, once there is one.
-pub fn inotify(session: &Session) -> Option<OwnedFd> {
-    let state = lock(&session.stepping.state);
-    state.as_ref()?.watch.fd()?.try_clone_to_owned().ok()
 }
 
 /// For when the run's processes are gone, and before the box is locked. Returns the last step's label.
@@ -186,7 +112,7 @@ fn with_box<T>(
         return Err(Error::new("this run records no steps")
             .hint("it has `--no-steps`, or the disk was full"));
     }
-    let (state, staged) = (state.get_or_insert_with(State::new), session.lock_box()?);
+    let (state, staged) = (state.get_or_insert_default(), session.lock_box()?);
     let written_to = session
         .copy
         .get()
@@ -267,37 +193,6 @@ fn state_of<'a>(guard: &'a mut MutexGuard<Option<State>>) -> Result<&'a mut Stat
 }
 
 impl State {
-    fn new() -> Self {
-        Self {
-            recorder: None,
-            watch: Watch::default(),
-            dirty: Dirty::default(),
-            span: None,
-            command: None,
-            call: None,
-            prompt: None,
-            notices: Notices::default(),
-            is_unsynced: false,
-        }
-    }
-
-    fn listen(&mut self) -> bool {
-        let (has_heard, now) = (self.watch.listen(&mut self.dirty), Instant::now());
-        if has_heard {
-            self.span = Some((self.span.map_or(now, |(first, _)| first), now));
-        }
-        has_heard
-    }
-
-    fn due(&self) -> Option<Instant> {
-        let (first, last) = self.span?;
-        Some(match self.call {
-            Some(_) => first + LONGEST_CALL,
-            None if self.watch.is_incomplete => first + SLOW,
-            None => (last + PAUSE).min(first + LONGEST_STRETCH),
-        })
-    }
-
     fn label(&self, session: &Session) -> Label {
         let mut label = session
             .stepping
@@ -397,15 +292,4 @@ fn warn_once(session: &Session, cause: &Error) {
             .reporter
             .hint("`safebox gc` frees the room of old steps");
     }
-}
-
-/// Untrusted text as a label.
-fn clean(redactor: &Redactor, text: &str) -> String {
-    const LONGEST: usize = 300;
-    let mut text = redactor.clean_command(text);
-    if text.len() > LONGEST {
-        text.truncate(text.floor_char_boundary(LONGEST));
-        text.push_str("...");
-    }
-    text
 }

@@ -7,6 +7,8 @@ use unicode_width::UnicodeWidthChar;
 use crate::common::text::{count, show};
 use crate::questions::{Answer, Decision, Question, Subject};
 
+const BOLD: anstyle::Style = anstyle::Style::new().bold();
+const INVERTED: anstyle::Style = anstyle::Style::new().invert();
 /// Keys count only after a pause this long, so that none meant for the run answers.
 const QUIET: Duration = Duration::from_millis(500);
 const LONGEST_LINE: usize = 16;
@@ -89,19 +91,19 @@ impl Prompt {
         };
 
         let mut lines = vec![
-            format!("\x1b[7m safebox asks{waiting} \x1b[0m"),
+            format!("{INVERTED} safebox asks{waiting} {INVERTED:#}"),
             String::new(),
         ];
         lines.extend(
             wrap(&format!("{process} {}", subject.wish()), width, room)
                 .iter()
-                .map(|line| format!("\x1b[1m{line}\x1b[0m")),
+                .map(|line| format!("{BOLD}{line}{BOLD:#}")),
         );
         lines.extend(wrap(&format!("Allow {}?", subject.grant()), width, room));
         lines.push(String::new());
         for (words, meaning, _) in options {
             lines.push(format!(
-                "\x1b[1m{}\x1b[0m  {}",
+                "{BOLD}{}{BOLD:#}  {}",
                 words[0],
                 wrap(&meaning, width - 3, 1).concat()
             ));

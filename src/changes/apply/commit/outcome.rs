@@ -1,7 +1,7 @@
 //! What a commit did and left, and how to go on.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::choose::{BackupRef, Choice, Choices, Reason};
 use crate::changes::change::UnitKind;
@@ -10,7 +10,7 @@ use crate::changes::plan::ChangePlan;
 use crate::changes::plan::symlinks::Links;
 use crate::changes::plan::units::Unit;
 use crate::common::report::Reporter;
-use crate::common::text::{count, quote, show};
+use crate::common::text::{argument, count, quote, show};
 use crate::common::tree::is_top;
 use crate::overlay::StagedBox;
 
@@ -112,7 +112,7 @@ impl Outcome {
             let (kind, hint) = next_step(
                 reason,
                 &format!("safebox commit{flag}"),
-                &argument(&path),
+                &argument(&path, &std::env::current_dir().unwrap_or_default()),
                 flag,
             );
             if !kinds.contains(&kind) {
@@ -382,23 +382,4 @@ fn next_step(reason: Reason, commit: &str, path: &str, flag: &str) -> (u8, Strin
         ),
         _ => (6, format!("run `{commit}` again")),
     }
-}
-
-/// A path as a word of a command typed here.
-fn argument(path: &Path) -> String {
-    let cwd = std::env::current_dir().unwrap_or_default();
-    let path: PathBuf = match path.strip_prefix(cwd) {
-        Ok(rest)
-            if rest
-                .as_os_str()
-                .as_encoded_bytes()
-                .first()
-                .is_none_or(|&c| c == b'-') =>
-        {
-            Path::new(".").join(rest)
-        }
-        Ok(rest) => rest.into(),
-        Err(_) => path.into(),
-    };
-    quote(path)
 }

@@ -22,7 +22,7 @@ use crate::common::tree::{Node, parents, split};
 /// An editor's `git status` holds the index's lock for less than this.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
-pub struct Hand<'a> {
+pub struct Executor<'a> {
     transaction: &'a Transaction,
     /// The last directory worked in.
     parent: Option<(usize, PathBuf, OwnedFd)>,
@@ -30,7 +30,7 @@ pub struct Hand<'a> {
     moved: HashSet<u64>,
 }
 
-impl<'a> Hand<'a> {
+impl<'a> Executor<'a> {
     pub fn new(transaction: &'a Transaction) -> Self {
         Self {
             transaction,

@@ -28,7 +28,7 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use self::apply::Hand;
+use self::apply::Executor;
 use self::guards::Guards;
 pub use self::recover::{recover, recover_box};
 use self::step::{Step, reserve, slot_name};
@@ -289,7 +289,7 @@ impl Transaction {
                 .and_then(|directory| directory.sync_all())
                 .with_context(|| format!("cannot sync {}", show(&self.directory)))?;
             let progress = reporter.progress("applying", Some(steps.len() as u64));
-            let applied = Hand::new(self).advance(journal, resumed, &*progress)?;
+            let applied = Executor::new(self).advance(journal, resumed, &*progress)?;
             let mut skipped = steps
                 .iter()
                 .zip(&applied)
@@ -315,7 +315,7 @@ impl Transaction {
             Ok(applied) => return Ok(Ending::Applied(applied)),
             Err(error) => error,
         };
-        match Hand::new(self).roll_back(steps) {
+        match Executor::new(self).roll_back(steps) {
             Ok(true) => {
                 let _ = self.sync();
                 Ok(Ending::RolledBack(error))

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::{fs, io};
 
-use super::apply::Hand;
+use super::apply::Executor;
 use super::update_box::{return_unapplied, return_undone, settle};
 use super::{Ending, Header, Journal, Transaction, clear};
 use crate::changes::apply::history::{History, boxes_in, pending_dir};
@@ -117,7 +117,7 @@ fn set_aside(
     let transaction =
         header.map(|header| Transaction::open(history, directory.to_owned(), header, false));
     if let (Some(Ok(transaction)), Ok(Some(journal))) = (&transaction, steps) {
-        Hand::new(transaction)
+        Executor::new(transaction)
             .unlock_all(&journal.steps)
             .or_log("git's locks stay");
     }
@@ -150,7 +150,7 @@ fn finish(
     let has_slots = header.own_slots().all(|slots| slots.exists());
     if outcome.is_none() && !has_slots && header.roots.iter().all(|root| root.path.exists()) {
         let transaction = Transaction::open(history, directory, header, false)?;
-        Hand::new(&transaction).unlock_all(&journal.steps)?;
+        Executor::new(&transaction).unlock_all(&journal.steps)?;
         transaction.is_sealed.store(false, Relaxed);
         reporter.warn(format!(
             "{what} stays half done: its working directory in the project was deleted"

@@ -46,7 +46,7 @@ impl UpperScan {
 /// A killed run missed the host's last changes. If those may have come and gone, as they
 /// do under git, the run may have read a version that nobody recorded, unless the box had its own
 /// file there before they began.
-pub(super) fn note_unheard_edits(snapshot: &mut Snapshot, scan: &UpperScan) {
+pub(super) fn note_missed_edits(snapshot: &mut Snapshot, scan: &UpperScan) {
     let has_changed =
         |path: &Path| Node::at(rustix::fs::CWD, path).ok() != Some(snapshot.node(path));
     let git_was_at_work = (snapshot.entries()).any(|(path, _)| is_index(path) && has_changed(path));
