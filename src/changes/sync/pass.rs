@@ -78,7 +78,8 @@ pub fn sync(
         let history = place.map(|place| (&repositories.all[place], &verdicts[place]));
         sync.winner = request.winner.filter(|_| request.names(&path));
         sync.attempt(&path, |sync| {
-            let policy = Policy::of(&path, is_wanted(&path), history, sync.trees)?;
+            let policy = Policy::of(&path, is_wanted(&path), history, sync.trees)
+                .inspect_err(|_| sync.note_postponed(&path, hint))?;
             if is_removing
                 && matches!(policy, Policy::Host)
                 && sync.trees.host_node(&path)?.is_some()

@@ -352,3 +352,21 @@ fn a_lock_that_git_holds_stays() {
         "main\nbox\nstart\nv1\n",
     );
 }
+
+#[test]
+fn a_version_that_the_run_read_while_the_sync_waited_for_git_costs_no_line() {
+    let world = repository();
+    let mut run = world.start_scanned(&[]);
+    run.sh("exec 7> .git/index.lock").ok();
+    for edit in ["git commit -qm host --allow-empty", "sed -i 5d f"] {
+        world.sh(edit).ok();
+        world.catch_up(&[]);
+    }
+    run.sh("sed s/^20$/BOX/ f > /tmp/f").ok();
+    world.sh("git checkout -q f").ok();
+    world.catch_up(&[]);
+    run.sh("cat /tmp/f > f; rm .git/index.lock").ok();
+    run.finish().ok();
+    world.commit(&[]).ok();
+    world.sh("sed -n '5p; 20p' f").prints("5\nBOX\n");
+}

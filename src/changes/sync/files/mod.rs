@@ -223,6 +223,22 @@ impl<'a> FileSync<'a> {
         }
     }
 
+    /// While a sync waits for git in the box, the run sees versions that may be gone by its end.
+    pub fn note_postponed(&mut self, path: &Path, hint: Hint) {
+        if (hint.missed_since).is_some_and(|since| !self.trees.was_covered(path, since)) {
+            self.note_missed_version(path);
+        }
+        if let (Ok(Seen::Host), Some(base)) = (self.trees.seen(path), self.trees.base(path))
+            && let Ok(Incoming { base: shown, .. }) = self.trees.record_host(path)
+        {
+            let last = self.trees.snapshot.edits(path).last();
+            if !shown.is_alike(&base) && last.is_none_or(|edit| !edit.before.is_alike(&shown)) {
+                let edit = HostEdit::unread(shown, base.clone());
+                self.trees.snapshot.advance(path, base, vec![edit]);
+            }
+        }
+    }
+
     fn note_missed_version(&mut self, path: &Path) {
         if self.writer.is_live() {
             log::debug!(
