@@ -149,7 +149,7 @@ pub trait OrAbsent<T> {
 impl<T, E: Into<io::Error>> OrAbsent<T> for Result<T, E> {
     fn or_absent(self, path: &Path) -> Option<T> {
         match self.map_err(Into::into) {
-            Err(error) if !is_absence(&error) => {
+            Err(error) if error.raw_os_error().is_some() && !is_absence(&error) => {
                 log::debug!("{} counts as absent: {}", path.display(), cause(&error));
                 None
             }
