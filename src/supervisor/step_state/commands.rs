@@ -70,14 +70,17 @@ impl Commands {
         self.written = written;
         let ended = pidfd_open(Pid::from_raw(youngest?)?, PidfdFlags::empty()).ok()?;
         let arguments = fs::read(format!("/proc/{}/cmdline", youngest?)).ok()?;
-        let words: Vec<_> = arguments
-            .strip_suffix(b"\0")?
-            .split(|&c| c == 0)
-            .map(OsStr::from_bytes)
-            .collect();
-        let line = super::clean(redactor, &command_line(&words));
+        let line = super::clean(redactor, &command_line(&words(&arguments)?));
         Some(Command { line, ended })
     }
+}
+
+/// Splits a `cmdline`. A program that sets its title, as npm does, pads it with NULs.
+fn words(cmdline: &[u8]) -> Option<Vec<&OsStr>> {
+    let text = cmdline.strip_suffix(b"\0")?;
+    let last = text.iter().rposition(|&c| c != 0)?;
+    let words = text[..=last].split(|&c| c == 0);
+    Some(words.map(OsStr::from_bytes).collect())
 }
 
 fn read(pid: i32, name: &str) -> String {
@@ -99,4 +102,16 @@ fn children(pid: i32) -> Vec<i32> {
                 .collect::<Vec<_>>()
         })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::words;
+
+    #[test]
+    fn the_padding_of_a_title_is_no_argument() {
+        assert_eq!(words(b"npm run build\0\0\0").unwrap(), ["npm run build"]);
+        assert_eq!(words(b"grep\0\0file\0").unwrap(), ["grep", "", "file"]);
+        assert_eq!(words(b""), None);
+    }
 }
