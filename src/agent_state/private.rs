@@ -5,7 +5,7 @@ use std::fs::{self};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, mkdirat, openat, statat, unlinkat};
@@ -45,6 +45,10 @@ impl Private {
 
     /// Replaces whatever is there, in one step.
     pub fn write(&self, path: &Path, bytes: &[u8], is_executable: bool) -> io::Result<()> {
+        // A rename over a file makes ext4 write the new one out, which takes milliseconds.
+        if self.is_idle && self.has_as_written(path, bytes, is_executable) {
+            return Ok(());
+        }
         let (parent, name) = self.parent_of(path, true)?;
         self.remove_at(&parent, Draft::path_for(name.as_ref()).as_os_str())?;
         let draft = Draft::with(&Path::new(&link_to(&parent)).join(name), bytes)?;
@@ -106,6 +110,22 @@ impl Private {
         }
         names.retain(|name| name != "." && name != "..");
         Ok(names)
+    }
+
+    /// Whether the file is just what `write` would leave, with no other name.
+    fn has_as_written(&self, path: &Path, bytes: &[u8], is_executable: bool) -> bool {
+        let (size, mode) = (
+            bytes.len() as u64,
+            if is_executable { 0o700 } else { 0o600 },
+        );
+        Dir::beneath(&self.root)
+            .regular_file(path)
+            .is_ok_and(|file| {
+                let stat = file.metadata();
+                stat.is_ok_and(|it| (it.len(), it.mode() & 0o7777, it.nlink()) == (size, mode, 1))
+                    && read_up_to(&file, size, size)
+                        .is_ok_and(|found| found.as_deref() == Some(bytes))
+            })
     }
 
     fn parent_of<'p>(&self, path: &'p Path, make: bool) -> io::Result<(OwnedFd, &'p OsStr)> {

@@ -71,13 +71,11 @@ impl State {
         let in_use = File::open(&plan.home).with_context(failed)?;
         let is_idle = in_use.try_lock().is_ok();
         in_use.lock_shared().with_context(failed)?;
-        stored::write(
-            &plan.home.join("project.json"),
-            &Manifest {
-                version: 1,
-                project: &policy.project,
-            },
-        )?;
+        let manifest = plan.home.join("project.json");
+        if !manifest.metadata().is_ok_and(|it| it.len() > 0) {
+            let (version, project) = (1, &*policy.project);
+            stored::write(&manifest, &Manifest { version, project })?;
+        }
         let mut active = Active {
             plan: plan.clone(),
             privates: Vec::new(),
