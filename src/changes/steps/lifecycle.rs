@@ -69,11 +69,18 @@ pub fn catch_up(staged: &StagedBox) {
 }
 
 /// Records what is left as a run ends, and evicts what is too old. Returns the log if it has grown.
-pub fn record_end(staged: &StagedBox, label: Label, started: Time) -> Result<Option<Log>> {
+/// `log` is the one that the run has read, if it has.
+pub fn record_end(
+    staged: &StagedBox,
+    label: Label,
+    started: Time,
+    log: Option<Log>,
+) -> Result<Option<Log>> {
     if staged.is_untouched() && token_of(staged) == Time::MIN {
         return Ok(None);
     }
-    let mut recorder = Recorder::open(staged)?;
+    let log = log.map_or_else(|| Log::load(&staged.steps_dir()), Ok)?;
+    let mut recorder = Recorder::with_log(staged, log)?;
     recorder.record(staged, &mut Dirty::all(), Some(label))?;
     recorder.log.trim(started).or_log("old steps stay");
     Ok(Some(recorder.log).filter(|log| log.steps.last().is_some_and(|step| step.time > started)))

@@ -31,13 +31,18 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn open(staged: &StagedBox) -> Result<Self> {
+        Self::with_log(staged, Log::load(&staged.steps_dir())?)
+    }
+
+    /// For a caller that has read the box's log already. `record` reads what was added since.
+    pub(super) fn with_log(staged: &StagedBox, log: Log) -> Result<Self> {
         let trees = Trees::open(staged)?;
         let edits = trees
             .snapshot
             .entries()
             .filter(|(_, entry)| !entry.edits.is_empty());
         Ok(Self {
-            log: Log::load(&staged.steps_dir())?,
+            log,
             edits_seen: edits
                 .map(|(path, entry)| (path.clone(), entry.edits.len()))
                 .collect(),

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use self::commands::Command;
 use self::notices::Notices;
 use crate::audit::{Event, Redactor};
-use crate::changes::steps::{self, Cause, Dirty, Label, Recorder, Watch};
+use crate::changes::steps::{self, Cause, Dirty, Label, Log, Recorder, Watch};
 use crate::common::sync::lock;
 use crate::common::text::command_line;
 use crate::common::tree::{Time, now};
@@ -34,6 +34,8 @@ pub struct Stepping {
     pub run: OnceLock<(Label, Time)>,
     /// It is locked before the box.
     pub state: Mutex<Option<State>>,
+    /// What was read of the log while the run was live, for its last step.
+    pub log: Mutex<Option<Log>>,
     /// The run's own socket, until a thread serves it.
     pub socket: Mutex<Option<UnixListener>>,
     /// Those that the agent has not been told of.

@@ -52,7 +52,10 @@ pub fn start(session: &Arc<Session>, init: Option<Pid>) {
 pub fn finish(session: &Session) -> Option<Label> {
     session.stepping.is_over.store(true, Relaxed);
     match lock(&session.stepping.state).take() {
-        Some(state) => Some(state.label(session)),
+        Some(mut state) => {
+            *lock(&session.stepping.log) = state.recorder.take().map(|it| it.log);
+            Some(state.label(session))
+        }
         None => Some(session.stepping.run.get()?.0.clone()),
     }
 }
@@ -68,7 +71,8 @@ pub fn record_end(session: &Session, staged: &StagedBox, label: Label) {
         return;
     };
     let recorded_at = now();
-    match steps::record_end(staged, label, *started) {
+    let log = lock(&session.stepping.log).take();
+    match steps::record_end(staged, label, *started, log) {
         Ok(Some(log)) => {
             audit(session, &log, recorded_at);
             staged.note_risk();
