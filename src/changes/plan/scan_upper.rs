@@ -33,7 +33,7 @@ pub struct Item {
     /// Deleted with no whiteout to show for it.
     pub vanished: bool,
     /// The base that the syncs of the live runs have given it, which the record does not have yet.
-    synced: Option<Base>,
+    synced: Option<Box<Base>>,
     /// Whether the box's version replaces lines that the host wrote during a run.
     pub replaces_host_lines: bool,
 }
@@ -44,7 +44,7 @@ impl Item {
     }
 
     pub fn base(&self) -> &Base {
-        self.synced.as_ref().unwrap_or(&self.record.base)
+        self.synced.as_deref().unwrap_or(&self.record.base)
     }
 }
 
@@ -137,7 +137,7 @@ impl UpperScan {
     pub fn save_for_good(&mut self) -> Result<()> {
         for item in &mut self.items {
             if let Some(base) = item.synced.take() {
-                (item.record.base, self.is_news) = (base, true);
+                (item.record.base, self.is_news) = (*base, true);
             }
         }
         self.save()

@@ -50,9 +50,12 @@ impl Arguments {
                 .for_each(|it| ui.note(it));
             return Ok(Status::Done);
         };
+        // Before the plan, which can then reuse its memory, unless the plan must complete the records.
+        let standing = (!staged.is_live()).then(|| Standing::of(&staged).ok());
+        let standing = standing.flatten();
         let (plan, filled_store) = (ChangePlan::of(&staged)?, staged.filled_store());
         let notes = kept::notes(invocation, Some(&staged));
-        let standing = Standing::of(&staged)?;
+        let standing = standing.map_or_else(|| Standing::of(&staged), Ok)?;
         let packages = kept::packages(invocation, Some(&staged));
         // A reader that is slow to drain the output must not hold up a run.
         drop(staged);

@@ -26,7 +26,7 @@ impl UpperScan {
             if !entry.is_synced {
                 continue;
             }
-            item.synced = Some(if in_git_dir(&self.host.path, path) {
+            item.synced = Some(Box::new(if in_git_dir(&self.host.path, path) {
                 stale_ref::judge(
                     path,
                     entry,
@@ -38,7 +38,7 @@ impl UpperScan {
                 let verdict = stale_write::judge(absolute, entry, own.as_ref(), contents);
                 item.replaces_host_lines = verdict.replaces_host_lines;
                 verdict.base
-            });
+            }));
         }
     }
 }
