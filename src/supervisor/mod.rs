@@ -155,15 +155,30 @@ impl Run<'_> {
             log,
         )?);
 
-        let mut started = match start::start(
-            &session,
-            &mut staged,
-            early_init,
-            network,
-            &limits,
-            terminal,
-            trace,
-        ) {
+        let isolation = session.policy.isolation;
+        let started = require_same_isolation(&staged, isolation).and_then(|()| {
+            if isolation == Isolation::Landlock {
+                drop(early_init);
+                return start_in_copy::start(
+                    &session,
+                    &mut staged,
+                    network,
+                    &limits,
+                    terminal,
+                    trace,
+                );
+            }
+            start::start(
+                &session,
+                &mut staged,
+                early_init,
+                network,
+                &limits,
+                terminal,
+                trace,
+            )
+        });
+        let mut started = match started {
             Ok(started) => started,
             Err(error) => {
                 end_network(&session);
@@ -268,4 +283,16 @@ fn new_run_id() -> Result<String> {
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::INSECURE)
         .context("cannot get random bytes")?;
     Ok(format!("{:08x}", u32::from_ne_bytes(bytes)))
+}
+
+fn require_same_isolation(staged: &StagedBox, isolation: Isolation) -> Result<()> {
+    let is_in_copy = isolation == Isolation::Landlock;
+    if (staged.live_runs()?.iter()).all(|run| run.is_in_copy == is_in_copy) {
+        return Ok(());
+    }
+    let theirs = if is_in_copy { "namespaces" } else { "landlock" };
+    Err(Error::live(format!(
+        "the box has a live run with `--isolation {theirs}`"
+    ))
+    .hint("use the same, let it finish, or use another box with `--box NAME`"))
 }

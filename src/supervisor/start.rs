@@ -17,7 +17,7 @@ use super::session::{LiveView, NetworkLink, Session};
 use super::siblings::Shared;
 use super::steps;
 use super::terminal::{Relay, UserTerminal};
-use super::{calls, features, start_in_copy};
+use super::{calls, features};
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
@@ -29,7 +29,7 @@ use crate::init::{self, EarlyInit, Init, Order, PtySettings, Ready, Report, Spec
 use crate::isolation::{Abi, MountPlan, Staging};
 use crate::limits::Enforcement;
 use crate::overlay::{Kept, RunRecord, StagedBox};
-use crate::policy::{Access, FileGrant, Isolation, OWN_PROGRAMS, Origin, Policy, Questions};
+use crate::policy::{Access, FileGrant, OWN_PROGRAMS, Origin, Policy, Questions};
 use crate::sys::signal::{FORWARDED, Mask, Signals};
 use crate::system::{self, SystemLayer};
 use crate::{audit, control, net, sys};
@@ -115,17 +115,7 @@ pub fn start(
     trace: &Trace,
 ) -> Result<Started> {
     let (policy, run_id) = (&session.policy, &*session.run_id);
-    let (live, is_in_copy) = (staged.live_runs()?, policy.isolation == Isolation::Landlock);
-    if live.iter().any(|run| run.is_in_copy != is_in_copy) {
-        let theirs = if is_in_copy { "namespaces" } else { "landlock" };
-        return Err(Error::live(format!(
-            "the box has a live run with `--isolation {theirs}`"
-        ))
-        .hint("use the same, let it finish, or use another box with `--box NAME`"));
-    } else if is_in_copy {
-        drop(early_init);
-        return start_in_copy::start(session, staged, network, limits, terminal, trace);
-    }
+    let live = staged.live_runs()?;
     let is_usual = live.is_empty() && !policy.features.containers && !limits.were_asked_for();
     let adopted = is_usual.then_some(early_init).and_then(EarlyInit::adopt);
     let init = match adopted {
