@@ -12,8 +12,8 @@ use crate::common::text::{quote, show};
 use crate::policy::{Isolation, Policy};
 
 const DIFFERENCES: &str = "\
-safebox can run without them, behind Landlock and seccomp. Your files stay unread and unchanged,
-and the network stays closed. What differs:
+safebox can run without them, behind Landlock and seccomp. The host is untouched until you commit,
+and what you have not granted stays closed. What differs:
   - the run works in a private copy of the project, at another path
   - it can see the names and sizes of your files, and the command lines of your processes
   - it has no `sudo`, and gets no more files once it has started";
@@ -56,9 +56,7 @@ fn must_fall_back(
         return Ok(true);
     }
     if ui.can_ask() {
-        ui.note(format!(
-            "this machine refuses the namespaces that a run uses: {refusal}"
-        ));
+        ui.note("this machine refuses the namespaces that a run uses");
         if ui.confirm(format!(
             "{DIFFERENCES}\nRun like that, now and whenever namespaces are refused?"
         )) {
@@ -72,8 +70,9 @@ fn must_fall_back(
             return Ok(true);
         }
     }
-    refusal.message = format!("cannot make the run's namespaces: {refusal}");
-    Err(refusal.hint(other_way))
+    refusal.message = format!("this machine refuses a run's namespaces: {refusal}");
+    refusal.hints.insert(0, other_way);
+    Err(refusal)
 }
 
 pub fn has_consent(dirs: &Dirs) -> bool {

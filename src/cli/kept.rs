@@ -37,8 +37,15 @@ pub fn notes(invocation: &Invocation, staged: Option<&StagedBox>) -> Vec<String>
         );
     }
     let places = kept.places().into_iter();
+    let plain = kept
+        .plain_places()
+        .into_iter()
+        .map(|it| (kept.plain(&it), it));
     tell(
-        places.map(|it| (kept.layer(&it), it)).collect(),
+        places
+            .map(|it| (kept.layer(&it), it))
+            .chain(plain)
+            .collect(),
         "kept until `safebox gc`",
     );
     if images::of(dirs, kept.project()).next().is_some() {

@@ -41,6 +41,12 @@ pub fn now() -> Time {
     time(now.tv_sec, now.tv_nsec)
 }
 
+pub fn birth_of(file: impl AsFd) -> Option<Time> {
+    let stat = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok()?;
+    (stat.stx_mask & StatxFlags::BTIME.bits() != 0)
+        .then(|| time(stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec.into()))
+}
+
 fn time(seconds: i64, nanoseconds: i64) -> Time {
     seconds.saturating_mul(SECOND).saturating_add(nanoseconds)
 }
@@ -172,10 +178,7 @@ impl Tree {
 
     /// When the inode at `path` was made, if its file system says.
     pub fn birth(&self, path: &Path) -> Option<Time> {
-        let file = self.resolve(path, OFlags::PATH).ok()?;
-        let stat = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok()?;
-        (stat.stx_mask & StatxFlags::BTIME.bits() != 0)
-            .then(|| time(stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec.into()))
+        birth_of(self.resolve(path, OFlags::PATH).ok()?)
     }
 
     /// Opens a regular file. Whatever else has taken its place neither blocks nor is read.

@@ -122,8 +122,8 @@ fn run(spec: &CopySpec, supervisor: &ToSupervisor) -> Result<u8> {
 fn rules(spec: &CopySpec, pty: Option<&Pty>) -> Result<Rules> {
     let mut rules = Rules::deny_all_and_network()?;
     for (path, rights) in &spec.rules {
-        // The devices' names may be symlinks. In any other path, a symlink is new.
-        let place = match path.starts_with("/dev") {
+        // A device's name may be a symlink. In any other path, a run may have planted one.
+        let place = match *rights == Rights::Device {
             true => Dir::following_symlinks(&rustix::fs::CWD),
             false => Dir::HOST,
         };

@@ -78,9 +78,10 @@ const SETXATTRAT: c_long = 463;
 const REMOVEXATTRAT: c_long = 466;
 const FILE_SETATTR: c_long = 469;
 
-/// Newer forms of the calls above, from which programs fall back; and IPC that only a namespace
+/// Newer forms of the calls that are judged here, from which programs fall back; and IPC that only a namespace
 /// would keep apart from the host's.
 const ABSENT: &[c_long] = &[
+    libc::SYS_openat2,
     FCHMODAT2,
     SETXATTRAT,
     REMOVEXATTRAT,
@@ -182,6 +183,10 @@ pub fn filter(abi: Abi, init: Pid, has_devices: bool, paused: &[c_long]) -> Prog
     let hiding = if_among(1, &[0], &refuse(0), &allow);
     let dumpable = if_among(0, &[libc::PR_SET_DUMPABLE as u32], &hiding, &allow);
 
+    // With the broker dead, a run could otherwise answer its own paused calls.
+    let new_listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32;
+    let listener = if_set(1, new_listener, &refuse(libc::EBUSY), &allow);
+
     let mut rules: Vec<(&[c_long], Program)> = vec![
         (&[libc::SYS_openat], open(abi, 2)),
         (&[legacy::OPEN], open(abi, 1)),
@@ -193,6 +198,7 @@ pub fn filter(abi: Abi, init: Pid, has_devices: bool, paused: &[c_long]) -> Prog
         (&[libc::SYS_setsockopt], option),
         (&[libc::SYS_socketpair], pair),
         (&[libc::SYS_prctl], dumpable),
+        (&[libc::SYS_seccomp], listener),
         (ON_A_PROCESS, if_among(0, &[0], &allow, &pause)),
         (
             &[libc::SYS_setpriority, libc::SYS_ioprio_set],
@@ -212,9 +218,6 @@ pub fn filter(abi: Abi, init: Pid, has_devices: bool, paused: &[c_long]) -> Prog
     ));
     if !abi.guards_truncation() {
         rules.push((&[libc::SYS_truncate], pause.clone()));
-    }
-    if !abi.guards_devices() {
-        rules.push((&[libc::SYS_openat2], refuse(libc::ENOSYS)));
     }
     if !abi.guards_signals() {
         let owner = if_among(1, &[libc::F_SETOWN as u32], &pause, &allow);
@@ -252,10 +255,8 @@ fn open(abi: Abi, flags: u32) -> Program {
         &if_set(flags, special, &pause, &allow),
         &allow,
     );
-    if !abi.guards_devices() {
-        // Landlock lets any file be opened for neither reading nor writing, to take ioctls.
-        program = access(3, &refuse, &program);
-    }
+    // Landlock lets any file be opened for neither reading nor writing, to take leases or ioctls.
+    program = access(3, &refuse, &program);
     if !abi.guards_truncation() {
         program = access(
             libc::O_RDONLY,

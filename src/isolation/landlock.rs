@@ -75,6 +75,12 @@ pub enum Rights {
     Edit,
     /// Everything but devices and the host's sockets.
     Write,
+    /// The same, but nothing moves from one directory to another.
+    #[strum(serialize = "write")]
+    WriteInPlace,
+    /// More than `Write`, by a right that is of no use where there is no device. Landlock lets no
+    /// file gain a right, so none comes here from where the run can merely write.
+    Own,
     Device,
     Socket,
 }
@@ -93,6 +99,8 @@ impl Rights {
                 let special = AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev;
                 AccessFs::from_all(NEWEST) & !(special | AccessFs::ResolveUnix)
             }
+            Self::WriteInPlace => Self::Write.flags() & !AccessFs::Refer,
+            Self::Own => Self::Write.flags() | AccessFs::IoctlDev,
             Self::Device => edit | AccessFs::IoctlDev,
             Self::Socket => AccessFs::ResolveUnix.into(),
         }

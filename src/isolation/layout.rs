@@ -8,7 +8,7 @@ use std::fmt::{self, Display};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::landlock::Rights;
+use super::landlock::{Abi, Rights};
 use super::plan::{DEVICES, MountPlan, Source};
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
@@ -37,8 +37,8 @@ pub struct Layout {
     /// Paths that the project keeps, and where.
     pub kept: Vec<(PathBuf, PathBuf)>,
     pub rules: Vec<(PathBuf, Rights)>,
-    /// Directories in which every socket is the run's own.
-    pub private: Vec<PathBuf>,
+    /// For a directory of the host's. No socket may get from there into one that is the run's own.
+    host_writing: Rights,
     moved: Vec<PathBuf>,
 }
 
@@ -47,7 +47,7 @@ impl Layout {
     pub fn of(
         policy: &Policy,
         grants: &[FileGrant],
-        staging: &MountPlan,
+        (staging, abi): (&MountPlan, Abi),
         (tree, run_dir, kept): (&CopyPlace, &Path, &Kept),
     ) -> Result<Self> {
         let mut layout = Self {
@@ -61,7 +61,10 @@ impl Layout {
                 ("/proc".into(), Rights::Read),
                 (tree.tree.clone(), Rights::List),
             ],
-            private: Vec::new(),
+            host_writing: match abi.guards_devices() {
+                true => Rights::Write,
+                false => Rights::WriteInPlace,
+            },
             moved: Vec::new(),
         };
         let devices = DEVICES.iter().chain(&["ptmx"]);
@@ -142,8 +145,7 @@ impl Layout {
     }
 
     fn own(&mut self, directory: PathBuf) {
-        self.rules.push((directory.clone(), Rights::Write));
-        self.private.push(directory);
+        self.rules.push((directory, Rights::Own));
     }
 
     /// Gives the run a directory of its own in place of the host's.
@@ -224,7 +226,7 @@ impl Layout {
                 self.states.push((inside.clone(), host.clone()));
                 self.moved.push(inside.clone());
             }
-            Access::Write { host } => self.rules.push((host.clone(), Rights::Write)),
+            Access::Write { host } => self.rules.push((host.clone(), self.host_writing)),
             Access::Device { host } => self.rules.push((host.clone(), Rights::Device)),
             Access::Socket { host } => self.rules.push((host.clone(), Rights::Socket)),
             Access::Cache { .. } => {

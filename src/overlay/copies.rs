@@ -143,7 +143,11 @@ impl CopyPlace {
         (lock.unwrap_or(Ok(()))).with_context(|| format!("cannot lock {}", show(&self.tree)))
     }
 
-    /// False after a reboot too: what had not reached the disk cannot be told from a run's edit.
+    pub fn may_hold_work(&self) -> bool {
+        self.busy().exists() && self.is_there()
+    }
+
+    /// The same, but false after a reboot: what had not reached the disk cannot be told from a run's edit.
     pub fn is_busy(&self) -> bool {
         fs::read_to_string(self.busy()).is_ok_and(|boot| boot == this_boot()) && self.is_there()
     }

@@ -6,16 +6,17 @@ use std::sync::{Arc, Mutex};
 use crate::changes::steps::{Dirty, Watch};
 use crate::changes::sync::{Mount, Through};
 use crate::changes::work_copy::{Reach, WorkCopy};
-use crate::common::error::{Error, Result};
+use crate::common::error::{Error, OrLog, Result};
 use crate::common::report::Reporter;
 use crate::common::sync::lock;
 use crate::common::text::{count, show};
-use crate::overlay::{CopyPlace, Root, StagedBox};
+use crate::overlay::{CopyPlace, Part, Root, StagedBox, remove_tree};
 
 pub struct LiveCopy {
     pub place: CopyPlace,
     /// The staged directories, each with its copy for an upper.
     pub roots: Vec<Root>,
+    run_dir: PathBuf,
     /// Locked after the box.
     work: Arc<Mutex<WorkCopy>>,
     news: Mutex<News>,
@@ -32,9 +33,10 @@ struct News {
 }
 
 impl LiveCopy {
-    pub fn new(work: WorkCopy) -> Self {
-        let staged = work.parts().iter().filter(|part| part.is_staged);
-        let root = |part: &crate::overlay::Part| Root {
+    /// `parts` are this run's, of which the copy may have more.
+    pub fn new(work: WorkCopy, parts: &[Part], run_dir: PathBuf) -> Self {
+        let staged = parts.iter().filter(|part| part.is_staged);
+        let root = |part: &Part| Root {
             host: part.path.clone(),
             upper: work.place.inside(&part.path),
             hidden: Vec::new(),
@@ -42,6 +44,7 @@ impl LiveCopy {
         Self {
             place: work.place.clone(),
             roots: staged.map(root).collect(),
+            run_dir,
             work: Arc::new(work.into()),
             news: Mutex::default(),
         }
@@ -92,7 +95,9 @@ impl LiveCopy {
     ) -> Vec<PathBuf> {
         let is_last = staged.live_runs().is_ok_and(|runs| runs.len() == 1);
         let saved = salvage(is_last);
-        let (mut news, work) = (lock(&self.news), lock(&self.work));
+        // Init has done this, unless it was killed.
+        remove_tree(&self.run_dir).or_log("the run's temporary files stay");
+        let (mut news, mut work) = (lock(&self.news), lock(&self.work));
         if news.dirty.is_all {
             news.failure.get_or_insert(Error::new(
                 "the run's changes are not in the box yet; the next command will take them in",
@@ -100,7 +105,9 @@ impl LiveCopy {
         }
         let left = match news.failure.take() {
             Some(failure) => Err(failure),
-            None if is_last => work.clear_scratch().and(self.place.set_busy(false)),
+            None if is_last => (work.set_aside(|part| !part.is_staged, reporter))
+                .and_then(|()| work.clear_scratch())
+                .and_then(|()| self.place.set_busy(false)),
             None => Ok(()),
         };
         left.unwrap_or_else(|error| reporter.warn_of(&error));

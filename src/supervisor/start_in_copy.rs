@@ -53,7 +53,8 @@ pub fn check(policy: &Policy, abi: Abi) -> Result<()> {
 }
 
 pub fn probe(policy: &Policy, network: &net::Setup, dirs: &Dirs, name: &BoxName) -> Result<Layout> {
-    check(policy, Abi::probe()?)?;
+    let abi = Abi::probe()?;
+    check(policy, abi)?;
     let grants = start::grants(policy, network, "(the run's own socket)".as_ref());
     let staging = staging(policy, std::slice::from_ref(&policy.project));
     let (place, kept) = (
@@ -63,7 +64,7 @@ pub fn probe(policy: &Policy, network: &net::Setup, dirs: &Dirs, name: &BoxName)
     Layout::of(
         policy,
         &grants,
-        &staging,
+        (&staging, abi),
         (&place, &run_dir(dirs, "ID"), &kept),
     )
 }
@@ -87,7 +88,7 @@ pub fn start(
     let layout = Layout::of(
         policy,
         &grants,
-        &staging,
+        (&staging, session.abi),
         (&place, &run_dir, &staged.kept()),
     )?;
     let (_, exposures) = Staging::prepare(&staging, staged, &[])?;
@@ -149,7 +150,9 @@ pub fn start(
     };
     trace.step("landlock");
     claim.publish(staged)?;
-    session.copy.get_or_init(|| LiveCopy::new(work));
+    session
+        .copy
+        .get_or_init(|| LiveCopy::new(work, &layout.parts, run_dir));
     *lock(&session.view) = Some(LiveView {
         claim,
         namespace: None,
@@ -293,17 +296,20 @@ fn scope(
             .rules
             .iter()
             .filter(move |(_, rights)| *rights == wanted);
-        rules.map(|(path, _)| dirs::resolve_existing(path))
+        // As they are: a run can put a symlink in place of some.
+        rules.map(|(path, _)| path.clone())
     };
     let shared_memory = run_dir.join("shm");
     Ok(calls::Scope {
         init: init
             .pid
             .ok_or_else(|| Error::new("the run's init has gone"))?,
-        writable: with(Rights::Write).chain([shared_memory.clone()]).collect(),
-        sockets: with(Rights::Socket)
-            .chain(layout.private.iter().cloned())
+        writable: [Rights::Own, Rights::Write, Rights::WriteInPlace]
+            .into_iter()
+            .flat_map(with)
+            .chain([shared_memory.clone()])
             .collect(),
+        sockets: with(Rights::Socket).chain(with(Rights::Own)).collect(),
         shared_memory,
         abstract_prefix: format!("safebox-{}/", session.run_id).into(),
         network: network.brokered(),

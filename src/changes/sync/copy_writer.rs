@@ -59,15 +59,23 @@ impl BoxWriter for CopyWriter<'_> {
     }
 
     fn show_host(&mut self, slot: Slot) -> Result<bool, Refusal> {
-        if self.copy.part_holding(&absolute(slot)).is_some() {
-            self.part(slot)?.update(&absolute(slot), false)?;
+        let path = absolute(slot);
+        if self.copy.part_holding(&path).is_some() {
+            let mut part = self.part(slot)?;
+            let before = part.version(&path);
+            part.update(&path, false)?;
+            if part.version(&path) != before {
+                self.watch(slot)?;
+            }
         }
         Ok(true)
     }
 
+    /// A read of safebox's own must not pass for the run's.
     fn watch(&mut self, slot: Slot) -> Result<(), Refusal> {
         let path = absolute(slot);
-        if let Some(part) = self.copy.part_holding(&path)
+        if let Some(mut part) = self.copy.part_holding(&path)
+            && part.settle(&path)?
             && let Some(file) = part.open(&path)?
             && Node::of(&file)?.kind == FileKind::File
         {

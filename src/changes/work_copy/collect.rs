@@ -15,11 +15,12 @@ use super::index::{Entry, Index, Source};
 use super::sides::Sides;
 use super::upper_writer::{UpperWriter, mark_as_copied_up};
 use crate::changes::copy::{copy_attributes, copy_data, create_file, set_mtime, write_file};
+use crate::changes::database;
 use crate::changes::limits::{MAX_DEPTH, MERGED_SIZE};
 use crate::changes::merge::is_text;
 use crate::changes::side::Side;
 use crate::changes::upper::{SYNC_DRAFT, was_copied_up};
-use crate::common::tree::{FileKind, Node, TICK, Tree, names_in, now, split};
+use crate::common::tree::{FileKind, Node, TICK, Tree, birth_of, names_in, now, split};
 use crate::sys::{Lease, link_to};
 
 /// How much to look at.
@@ -134,7 +135,14 @@ impl<'a> Collector<'a> {
             found,
             parent,
         ) {
-            (Some(own), _, Some(parent)) if own.is_directory() => {
+            (Some(own), Some(found), Some(parent)) if own.is_directory() => {
+                if known.is_some_and(|it| {
+                    is_made_anew(&found, own, &it) && !self.index.lacks_something_at(path, &it)
+                }) {
+                    // Plans tell a repository that was started afresh from one that was changed.
+                    self.writer.delete(self.sides.within(path))?;
+                    self.index.set(path, None);
+                }
                 let is_new = self.note_directory(path, own, reach)?;
                 match is_new || reach == Reach::Tree {
                     true => self.visit_all_in(open_any_directory(parent, name)?.as_ref(), path),
@@ -145,7 +153,8 @@ impl<'a> Collector<'a> {
                 let same = known.filter(|it| it.own == Some(own) && reach != Reach::Forced);
                 match same {
                     Some(same) if same.is_settled => Ok(()),
-                    _ => self.take(path, &found, own, same),
+                    _ => (self.keep_database_of(parent, path))
+                        .and_then(|()| self.take(path, &found, own, same)),
                 }
             }
             _ => match known {
@@ -163,13 +172,29 @@ impl<'a> Collector<'a> {
         }
     }
 
+    /// A database's log fits only the version beside it, which the box must then have as its own.
+    fn keep_database_of(&mut self, parent: Option<&OwnedFd>, path: &Path) -> io::Result<()> {
+        let main = database::main_of(path);
+        let is_hosts =
+            |it: Entry| matches!(it.source, Source::Host(node) if node.kind == FileKind::File);
+        match main != path
+            && !database::is_cache(path)
+            && self.index.get(main).is_some_and(is_hosts)
+        {
+            true => self.visit(parent, main, Reach::Forced),
+            false => Ok(()),
+        }
+    }
+
     /// Says whether the directory is new.
     fn note_directory(&mut self, path: &Path, own: Node, reach: Reach) -> io::Result<bool> {
         let known = self.index.get(path).and_then(|it| it.own);
         let known = known.filter(Node::is_directory);
-        if known.is_none_or(|it| it.mode != own.mode) || reach == Reach::Forced {
-            // With no user namespace, what its owner cannot read could never be committed.
-            let made = (self.writer).put_directory(self.sides.within(path), own.mode | 0o500)?;
+        let is_changed = known.is_none_or(|it| it.mode != own.mode);
+        if is_changed || reach == Reach::Forced {
+            // With no user namespace, what shuts its owner out could never be committed.
+            let mode = own.mode | if is_changed { 0o700 } else { 0o500 };
+            let made = (self.writer).put_directory(self.sides.within(path), mode)?;
             self.record(path, own, made, true);
         }
         Ok(known.is_none())
@@ -264,10 +289,19 @@ impl<'a> Collector<'a> {
     }
 }
 
+/// A new directory may get the inode of one that has just been removed.
+fn is_made_anew(found: &OwnedFd, own: Node, known: &Entry) -> bool {
+    let is_younger = |old: Node| birth_of(found).is_some_and(|birth| birth > old.ctime);
+    (known.own).is_some_and(|old| old.is_directory() && (old.inode != own.inode || is_younger(old)))
+}
+
 /// With its `stat` data, and whether every write from now on is sure to change those. One through
 /// a mapping may not, nor one within the same tick of the clock.
 fn open_to_take(found: impl AsFd) -> io::Result<(File, Node, bool)> {
-    let file = with_rights(&found, Mode::RUSR, || File::open(link_to(&found)))?;
+    // A run may hold a lease.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let open = || Ok(rustix::fs::open(link_to(&found), flags, Mode::empty())?);
+    let file = File::from(with_rights(&found, Mode::RUSR, open)?);
     let (looked_at, own) = (now(), Node::of(&file)?);
     let has_no_writer = Lease::against_writers(file.try_clone()?).map(Lease::release);
     Ok((

@@ -57,7 +57,7 @@ pub fn fill(
 }
 
 /// Takes the strays out of the copy, and keeps those that could be somebody's work.
-fn clear(
+pub fn clear(
     place: &CopyPlace,
     sides: &Sides,
     index: &mut Index,
@@ -87,7 +87,7 @@ fn clear(
     }
     if kept > 0 {
         reporter.warn(format!(
-            "the work copy had {} that the box lacks, from outside a run or from before a crash",
+            "the work copy had {} that the box lacks: outside what is staged, or from before a crash",
             count(kept, "changed path")
         ));
         reporter.hint(format!("take what you need from {}", show(aside)));
@@ -126,7 +126,7 @@ fn require_room(place: &CopyPlace, sides: &Sides, needed: &[Update]) -> Result<(
     let (top, copies) = (show(&sides.part.path), show(split(&place.tree).0));
     Err(
         Error::new(format!("cannot copy {top}: {copies} would need {problem}")).hint(
-            "set XDG_STATE_HOME to a larger disk, or leave a large directory out with `--hide`",
+            "run `safebox gc` and set SAFEBOX_COPY_DIR to a larger disk, or leave a large directory out with `--hide`",
         ),
     )
 }

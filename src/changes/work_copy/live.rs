@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -14,7 +15,7 @@ use super::index::{Entry, Index, Source};
 use super::replace::Slot;
 use super::sides::Sides;
 use crate::changes::side::Side;
-use crate::common::tree::{FileKind, Node, Time, split};
+use crate::common::tree::{FileKind, Node, TICK, Time, now, split};
 use crate::git::layout::{in_git_dir, is_bulk};
 use crate::overlay::CopyPlace;
 
@@ -65,7 +66,39 @@ impl LivePart<'_> {
         if !has_it {
             self.replace(path, new.as_ref(), mtime)?;
         }
-        self.collect(path, Reach::Forced)
+        self.collect(path, Reach::Forced)?;
+        // No write of a run's gives the file the time that it has just been given.
+        if let Some(entry) = self
+            .index
+            .get(path)
+            .filter(|it| !has_it && it.own.is_some_and(|own| own.mtime == mtime))
+        {
+            let is_settled = true;
+            self.index.set(
+                path,
+                Some(Entry {
+                    is_settled,
+                    ..entry
+                }),
+            );
+        }
+        Ok(())
+    }
+
+    /// Sees to it that no collection reads the file until it changes, and says whether that worked.
+    pub fn settle(&mut self, path: &Path) -> io::Result<bool> {
+        let is_settled = |index: &Index| index.get(path).is_some_and(|it| it.is_settled);
+        let own = self.index.get(path).and_then(|it| it.own);
+        if let Some(own) = own.filter(|_| !is_settled(self.index)) {
+            let left = (own.ctime + TICK - now()).clamp(0, TICK);
+            std::thread::sleep(Duration::from_nanos(left as u64));
+            self.collect(path, Reach::Path)?;
+        }
+        Ok(is_settled(self.index))
+    }
+
+    pub fn version(&self, path: &Path) -> Option<Node> {
+        self.index.get(path)?.own
     }
 
     /// A handle to the copy's file.

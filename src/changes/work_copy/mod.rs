@@ -87,13 +87,32 @@ impl WorkCopy {
         self.clear_scratch()?;
         self.sides = Sides::of(staged, &self.place, parts)?;
         for sides in &self.sides {
-            dirs::create_private(&self.place.inside(&sides.part.path))?;
+            // A run may have put anything in its place. The way to it is sound by now.
+            let top = self.place.inside(&sides.part.path);
+            if top.symlink_metadata().is_ok_and(|it| !it.is_dir()) {
+                remove_tree(&top).with_context(|| format!("cannot remove {}", show(&top)))?;
+            }
+            dirs::create_private(&top)?;
             fill::fill(&self.place, sides, &mut self.index, reporter)?;
         }
         (self.index.set_updating(false))
             .and_then(|()| self.index.compact())
             .with_context(|| self.cannot("update"))?;
         self.place.set_busy(true)
+    }
+
+    /// Moves what the box lacks out of the chosen parts, and says where to. No run may be live.
+    pub fn set_aside(
+        &mut self,
+        is_chosen: fn(&Part) -> bool,
+        reporter: &dyn Reporter,
+    ) -> Result<()> {
+        (self.sides.iter().filter(|it| is_chosen(&it.part)))
+            .try_for_each(|sides| {
+                let strays = compare::strays(sides, &self.index)?;
+                fill::clear(&self.place, sides, &mut self.index, &strays, reporter)
+            })
+            .with_context(|| self.cannot("clear"))
     }
 
     /// Takes in what runs have changed at each path, and with `Reach::Tree` beneath it.
@@ -199,7 +218,11 @@ pub fn collect_work_copies(dirs: &Dirs, directory: &Path, reporter: &dyn Reporte
     for place in CopyPlace::each_busy(dirs) {
         let collect = || {
             let Some(staged) = StagedBox::open(dirs, &place.project, &place.name)? else {
-                return place.set_busy(false);
+                // A reboot may have taken the box. The next run then sets the copy's work aside.
+                return place
+                    .is_busy()
+                    .then(|| place.set_busy(false))
+                    .unwrap_or(Ok(()));
             };
             let is_live = staged.is_live();
             if is_live && !directory.starts_with(&place.project) {
@@ -207,15 +230,16 @@ pub fn collect_work_copies(dirs: &Dirs, directory: &Path, reporter: &dyn Reporte
             } else if !is_live {
                 place.await_last_process()?;
             }
-            if place.is_busy() {
-                let mut copy = WorkCopy::at(place.clone());
+            let mut copy = WorkCopy::at(place.clone());
+            if place.may_hold_work() {
                 copy.reload(&staged)?;
+            }
+            if place.is_busy() {
                 copy.collect_all()?;
             }
-            if is_live {
-                Ok(())
-            } else {
-                place.set_busy(false)
+            match is_live {
+                true => Ok(()),
+                false => (copy.set_aside(|_| true, reporter)).and_then(|()| place.set_busy(false)),
             }
         };
         collect().unwrap_or_else(|error| reporter.warn_of(&error));
@@ -228,7 +252,7 @@ pub fn gc(dirs: &Dirs) -> Result<usize> {
     for place in CopyPlace::each(dirs) {
         // A run that starts has its box locked until the copy is marked as busy.
         let staged = StagedBox::open(dirs, &place.project, &place.name)?;
-        if !place.is_busy() && !staged.as_ref().is_some_and(StagedBox::is_live) {
+        if !place.may_hold_work() && !staged.as_ref().is_some_and(StagedBox::is_live) {
             place.remove()?;
             removed += 1;
         }

@@ -35,6 +35,11 @@ pub fn examine(dirs: &Dirs, directory: &Path) -> Vec<Check> {
     let fuse = extras::fuse(can_mount);
     let features = features::examine(can_run, &fuse);
     checks.extend([extras::run_without_namespaces(), extras::listener(), fuse]);
+    if isolations(&checks) == [Isolation::Landlock] {
+        for check in checks.iter_mut().filter(|it| it.status == Status::Failed) {
+            check.lost = Some("every run but those with `--isolation landlock`");
+        }
+    }
     checks.extend(extras::limits());
     checks.extend(extras::network_back_ends(can_run));
     checks.extend(features);
@@ -83,7 +88,10 @@ pub fn diagnose(mut error: Error, dirs: &Dirs, store: StoreKind) -> Error {
 pub fn without_namespaces() -> Option<String> {
     let has_it =
         Surroundings::find() != Surroundings::Safebox && Abi::probe().is_ok_and(Abi::allows_moves);
-    has_it.then(|| "or run with `--isolation landlock`, which needs no namespaces; docs/isolation.md says what differs".into())
+    has_it.then(|| {
+        "`--isolation landlock` needs no namespaces, and lets a run see the names of your files"
+            .into()
+    })
 }
 
 /// The trials fork, which a supervisor that has started threads cannot, so a fresh process does them.

@@ -8,7 +8,7 @@ use crate::common::report::Reporter;
 use crate::common::text::{count, quote};
 use crate::overlay::StagedBox;
 use crate::policy::spelling::abbreviate;
-use crate::policy::{Policy, Questions, dropped_variables};
+use crate::policy::{Isolation, Policy, Questions, dropped_variables};
 use crate::supervisor::Outcome;
 
 const MOST_NAMED: usize = 3;
@@ -53,6 +53,11 @@ pub fn tell(outcome: &mut Outcome, ui: &Ui, quiet: bool) {
     if has_failed && policy.questions != Questions::Explain {
         reporter
             .hint("if the sandbox was in the way, `safebox run --explain` lists what it refuses");
+    }
+    if has_failed && policy.isolation == Isolation::Landlock {
+        reporter.hint(
+            "this run was denied /tmp, and the project's usual path; it has $TMPDIR, and a copy",
+        );
     }
     tell_saved(outcome, reporter);
     summarize_run(&outcome.staged, std::mem::take(&mut outcome.reading), ui);
@@ -99,7 +104,9 @@ fn tell_saved(outcome: &Outcome, reporter: &dyn Reporter) {
 
 /// The kernel refuses these by itself, and the supervisor never hears of them.
 fn tell_blind_spots(outcome: &Outcome, reporter: &dyn Reporter) {
-    let reads = if !outcome.had_gate() {
+    let reads = if outcome.policy().isolation == Isolation::Landlock {
+        "any ungranted file, which Landlock denies by itself"
+    } else if !outcome.had_gate() {
         "any ungranted file, since files were not watched without /dev/fuse"
     } else {
         "a read of a dotfile, a secret, or of /var, /run, /sys or /tmp"

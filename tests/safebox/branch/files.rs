@@ -6,7 +6,7 @@ use crate::harness::World;
 /// The branch has the tree that `git add -A` would have made in the box.
 #[track_caller]
 fn assert_as_git_add(world: &World, script: &str) {
-    let oracle = "mkdir /tmp/o; cp .git/index /tmp/i; export GIT_INDEX_FILE=/tmp/i GIT_OBJECT_DIRECTORY=/tmp/o
+    let oracle = "t=$(mktemp -d); mkdir $t/o; cp .git/index $t/i; export GIT_INDEX_FILE=$t/i GIT_OBJECT_DIRECTORY=$t/o
         export GIT_ALTERNATE_OBJECT_DIRECTORIES=$PWD/.git/objects; git add -A; git ls-tree -rt $(git write-tree)";
     let expected = in_box(world, &format!("{script}\n{oracle}"));
     commit_apart(world, &["--branch", "x"]).ok();

@@ -46,7 +46,7 @@ impl World {
         let mut world = Self::new();
         world.home = world.memory.with_file_name("home");
         world.project = world.home.join("app");
-        world.mkdir("");
+        world.furnish();
         world.sh(script).ok();
         world
     }

@@ -25,6 +25,7 @@ impl World {
 
 impl Live {
     /// `safebox` is a command that still lacks its arguments. Returns once the run has begun.
+    /// `$SCRATCH` names its temporary directory.
     pub fn start(mut safebox: Command, flags: &[&str]) -> Self {
         let mut child = (safebox.args(["run", "-q"]).args(flags).args(["--", "bash"]))
             .stdin(Stdio::piped())
@@ -50,7 +51,7 @@ impl Live {
             lines,
             stderr: Some(stderr),
         };
-        live.sh("true").ok();
+        live.sh("export SCRATCH=${TMPDIR:-/tmp}").ok();
         live
     }
 

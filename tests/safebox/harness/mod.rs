@@ -123,20 +123,21 @@ impl World {
             root,
             _dirs: dirs,
         };
-        world.mkdir("");
-        if let Ok(feature) = std::env::var("SAFEBOX_TEST_FEATURE") {
-            world.write(
-                "../.config/safebox/config.toml",
-                format!("[run]\n{feature} = true\n"),
-            );
-        }
-        if is_without_namespaces() {
-            world.write(
-                "../.config/safebox/config.toml",
-                "[run]\nisolation = \"landlock\"\n",
-            );
-        }
+        world.furnish();
         world
+    }
+
+    /// Makes the project, and the policy that all the tests of this process are to have.
+    pub fn furnish(&self) {
+        self.mkdir("");
+        let feature = std::env::var("SAFEBOX_TEST_FEATURE").map(|it| format!("{it} = true"));
+        let isolation = is_without_namespaces().then(|| "isolation = \"landlock\"".into());
+        if let Some(setting) = feature.ok().or(isolation) {
+            self.write(
+                "../.config/safebox/config.toml",
+                format!("[run]\n{setting}\n"),
+            );
+        }
     }
 
     /// Any program on the host: as the test user, in the project, with a fixed environment in

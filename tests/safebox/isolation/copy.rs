@@ -1,7 +1,9 @@
 //! The work copy: its path, its updates, and what moves between it and the box.
 
+use rustix::process::Signal;
+
 use super::{Contained, LANDLOCK};
-use crate::harness::{Finish, World};
+use crate::harness::{Finish, World, wait_until};
 
 #[test]
 fn a_later_start_brings_only_what_has_changed_to_the_same_path() {
@@ -83,4 +85,49 @@ fn a_project_too_large_for_the_disk_is_refused_before_the_copy() {
         .args(["-c", &script])
         .finish();
     outcome.ok().prints("").says("3.0 MiB");
+}
+
+#[test]
+fn work_that_the_box_cannot_take_is_set_aside_and_outlasts_gc() {
+    let user = Contained::new();
+    user.write("sub/file", "");
+    user.write("beside", "");
+    user.write(".gitignore", "out");
+    user.git_init();
+    let aside = "safebox gc; cat $SAFEBOX_COPY_DIR/*.aside/*/";
+    (user.sh(&format!(
+        "cd sub; inside 'echo unstaged > ../beside'; {aside}{}/beside",
+        user.project.display()
+    )))
+    .prints("unstaged\n")
+    .says("take what you need from");
+
+    user.mkdir("out");
+    let mut run = user.start();
+    run.sh("echo staged > file").ok();
+    wait_until("the run has a step", || {
+        run.sh("safebox log").stdout.contains("file")
+    });
+    run.sh("echo ignored > out/work").ok();
+    run.signal(Signal::KILL);
+    run.finish();
+    let reboot = "echo another-boot | tee ~/.local/state/safebox/copies/*.busy >/dev/null";
+    (user.sh(&format!("{reboot}; {aside}out/work")))
+        .prints("ignored\n")
+        .says("take what you need from");
+}
+
+#[test]
+fn what_a_run_installs_is_named_and_kept_until_gc() {
+    let script = r#"
+        inside 'mkdir -p ~/.local/bin; echo echo installed > ~/.local/bin/tool; chmod +x ~/.local/bin/tool'
+        inside '~/.local/bin/tool'; safebox status >&2; safebox gc --yes
+        inside 'test ! -e ~/.local/bin/tool'; test ! -e ~/.local/bin"#;
+    (Contained::new().sh(script).prints("installed\n")).says("kept until `safebox gc`: tool");
+}
+
+#[test]
+fn what_shuts_its_owner_out_is_committed_with_the_owners_rights() {
+    let script = "inside 'mkdir d; echo text > d/f; chmod 0 d/f d'; safebox commit >&2; stat -c %a d d/f; cat d/f";
+    Contained::new().sh(script).prints("700\n400\ntext\n");
 }

@@ -60,6 +60,7 @@ def attempts(outside, victim, key):
         "times-descriptor": lambda: by_descriptor(os.utime),
         "attribute": lambda: os.setxattr(shown, "user.a", b"b"),
         "flags": lambda: by_descriptor(set_flags),
+        "lease": lambda: os.open(file, os.O_ACCMODE),
         "truncate": lambda: os.truncate(shown, 0),
         "truncate-open": lambda: os.open(shown, os.O_RDONLY | os.O_TRUNC),
         "socket": lambda: connect(f"{outside}/shown/socket"),

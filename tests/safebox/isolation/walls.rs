@@ -161,3 +161,87 @@ fn a_tool_that_looks_above_the_project_does_not_come_upon_the_real_home() {
     user.sh(look).ok();
     user.sh(&format!("inside '{look}'")).exits(1);
 }
+
+#[test]
+fn a_symlink_in_place_of_the_project_gives_a_later_run_nothing() {
+    let user = Contained::new();
+    user.write("sub/file", "");
+    user.git_init();
+    user.write("../../private/file", "");
+    let private = user.root.join("private").display().to_string();
+    let plant = |name| format!("cd ..; mv {name} moved; ln -s {private} {name}");
+    let attack = format!("chmod 777 {private}/file || echo >> {private}/file || echo held");
+    user.sh(&attack).ok().prints("");
+
+    let mut run = user.start();
+    run.sh(&plant("app")).ok();
+    (user.sh(&format!("inside '{attack}'")).ok()).prints("held\n");
+    run.finish().ok();
+    let nested = format!(
+        "safebox revert --yes >&2; cd sub; inside '{}'; inside '{attack}'",
+        plant(".git")
+    );
+    user.sh(&nested).ok().prints("held\n");
+}
+
+#[test]
+fn a_socket_of_the_hosts_cannot_be_moved_to_where_the_runs_own_are() {
+    let user = Contained::new();
+    user.mkdir("../../out/directory");
+    let out = user.root.join("out");
+    user.write(
+        "serve.py",
+        r#"
+import socket, subprocess, sys
+server = socket.socket(socket.AF_UNIX); server.bind(sys.argv[1]); server.listen()
+subprocess.run(sys.argv[2:], check=True)
+"#,
+    );
+    user.write("take.py", r#"
+import os, socket, sys
+path = sys.argv[1]
+for take, source, name in [(os.link, path, "linked"), (os.rename, os.path.dirname(path), "moved/socket")]:
+    try:
+        take(source, name.split("/")[0])
+        socket.socket(socket.AF_UNIX).connect(name)
+        print(name)
+    except OSError:
+        pass
+"#);
+    let socket = out.join("directory/socket").display().to_string();
+    let take = |sandbox: &str| {
+        user.sh(&format!(
+            "rm -f {socket}; python3 serve.py {socket} {sandbox} python3 take.py {socket}"
+        ))
+        .ok()
+    };
+    take(&format!(
+        "safebox run -q {LANDLOCK} --allow-write {} --",
+        out.display()
+    ))
+    .prints("");
+    take("").prints("linked\nmoved/socket\n");
+}
+
+#[test]
+fn a_run_cannot_take_the_place_of_a_broker_that_has_died() {
+    let user = Contained::new();
+    user.write("listen.py", r#"
+import ctypes, platform, struct
+libc, allow = ctypes.CDLL(None), ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7fff0000))
+libc.prctl(38, 1, 0, 0, 0)
+seccomp = {"x86_64": 317, "aarch64": 277}[platform.machine()]
+print(libc.syscall(seccomp, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) >= 0)
+"#);
+    user.sh("python3 listen.py").ok().prints("True\n");
+    let mut run = user.start();
+    let init = Pid::from_raw(run.sh("echo $PPID").stdout.trim().parse().unwrap()).unwrap();
+    kill_process(init, Signal::STOP).unwrap();
+    run.signal(Signal::KILL);
+    wait_until("the broker is gone", || {
+        run.sh("chmod +x listen.py").status != 0
+    });
+    let outcome = run.sh("python3 listen.py");
+    kill_process(init, Signal::CONT).unwrap();
+    outcome.prints("False\n");
+}

@@ -3,7 +3,7 @@
 use super::{hook, repository, tool_call};
 use crate::harness::World;
 
-const SAFEBOX: &str = "/.safebox/safebox";
+const SAFEBOX: &str = "$(dirname ${SAFEBOX_SOCKET:-/.safebox/socket})/safebox";
 
 #[test]
 fn a_run_reads_names_and_rewinds_its_own_steps() {
@@ -49,10 +49,10 @@ fn it_learns_nothing_of_hidden_paths_or_other_boxes() {
 #[test]
 fn bad_requests_and_floods_are_refused_and_harm_nothing() {
     let world = repository();
-    let flood = "import socket
+    let flood = "import os, socket
 def ask(request):
     with socket.socket(socket.AF_UNIX) as it:
-        it.connect('/.safebox/socket'); it.sendall(request); it.shutdown(socket.SHUT_WR)
+        it.connect(os.environ.get('SAFEBOX_SOCKET', '/.safebox/socket')); it.sendall(request); it.shutdown(socket.SHUT_WR)
         return it.recv(999)
 print(b'malformed' in ask(b'\\xff' * 99), any(b'too many' in ask(b'\\0\\0') for _ in range(400)))";
     world

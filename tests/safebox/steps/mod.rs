@@ -37,7 +37,7 @@ fn repository() -> World {
 
 /// What an agent's hook would send.
 fn hook(event: &str, field: &str) -> String {
-    format!(r#"echo '{{"hook_event_name": "{event}", {field}}}' | /.safebox/safebox hook"#)
+    format!(r#"echo '{{"hook_event_name": "{event}", {field}}}' | safebox hook"#)
 }
 
 /// Runs `command` as an agent runs a tool call.

@@ -94,8 +94,8 @@ fn sync_names_conflicts_and_settles_them_either_way() {
 fn a_sync_waits_for_a_write_that_the_run_is_making() {
     let map = "python3 -c 'import mmap, os, signal
 f = open(\"f\", \"r+b\"); m = mmap.mmap(f.fileno(), 0); f.close()
-signal.pthread_sigmask(signal.SIG_BLOCK, [10]); open(\"/tmp/ready\", \"w\")
-signal.sigwait([10]); m[0:1] = b\"B\"' & until test -e /tmp/ready; do sleep 0.01; done";
+signal.pthread_sigmask(signal.SIG_BLOCK, [10]); open(os.environ[\"SCRATCH\"] + \"/ready\", \"w\")
+signal.sigwait([10]); m[0:1] = b\"B\"' & until test -e $SCRATCH/ready; do sleep 0.01; done";
     for (begin, end, words) in [
         ("exec 3>> f", "echo BOX >&3; exec 3>&-", "HOST\nBOX\n"),
         (map, "kill -USR1 $!; wait", "B\nHOST\n"),
@@ -120,8 +120,8 @@ fn watchers_inside_hear_of_the_hosts_edits() {
     let watcher = r#"
 import ctypes, os, struct
 libc = ctypes.CDLL(None); fd = libc.inotify_init()
-libc.inotify_add_watch(fd, b"src", 0x2 | 0x8 | 0x80 | 0x100 | 0x200)
-log = open("/tmp/heard", "w", buffering=1)
+libc.inotify_add_watch(fd, b"src", 0x2 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200)
+log = open(os.environ["SCRATCH"] + "/heard", "w", buffering=1)
 while events := os.read(fd, 65536):
     while events:
         length = struct.unpack("iIII", events[:16])[3]
@@ -132,7 +132,7 @@ while events := os.read(fd, 65536):
         World::with("mkdir src; for f in inplace renamed own deleted; do seq 9 > src/$f; done");
     world.write("watcher.py", watcher);
     let mut run = world.start_scanned(&[]);
-    run.sh("sed -i 1s/.*/BOX/ src/own; python3 watcher.py & until test -e /tmp/heard; do sleep 0.01; done").ok();
+    run.sh("sed -i 1s/.*/BOX/ src/own; python3 watcher.py & until test -e $SCRATCH/heard; do sleep 0.01; done").ok();
     for (name, save) in [
         ("inplace", "echo 1 >> src/inplace"),
         ("renamed", "sed -i 9d src/renamed"),
@@ -142,7 +142,7 @@ while events := os.read(fd, 65536):
         ("directory", "mkdir src/directory"),
         ("deleted", "rm src/deleted"),
     ] {
-        let count = format!("grep -cx {name} /tmp/heard");
+        let count = format!("grep -cx {name} $SCRATCH/heard");
         let before = run.sh(&count).stdout;
         world.sh(save).ok();
         wait_until(save, || run.sh(&count).stdout != before);
@@ -222,12 +222,12 @@ fn a_sync_leaves_the_runs_hard_links_as_they_were() {
 fn a_lease_that_the_run_holds_stalls_no_command() {
     let world = repository();
     let mut run = world.start_scanned(&[]);
-    let lease = "python3 -c 'import fcntl, signal
+    let lease = "python3 -c 'import fcntl, os, signal
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO, signal.SIGUSR1])
 f = open(\"f\", \"r+\"); fcntl.fcntl(f, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-open(\"/tmp/ready\", \"w\"); signal.sigwait([signal.SIGUSR1])'";
+open(os.environ[\"SCRATCH\"] + \"/ready\", \"w\"); signal.sigwait([signal.SIGUSR1])'";
     run.sh(&format!("sed -i 1s/.*/BOX/ f; {lease} &")).ok();
-    comes_to_print(&mut run, "ls /tmp/ready", "/tmp/ready\n");
+    comes_to_print(&mut run, "ls $SCRATCH", "ready\n");
     world.sh("sed -i 9s/.*/HOST/ f").ok();
     world.safebox(&["sync"]).exits(4);
     run.sh("kill -USR1 $!; wait").ok();
@@ -240,11 +240,11 @@ fn a_version_that_lost_to_the_hosts_is_held_if_the_run_writes_it_again() {
     let mut run = play_in(
         &world,
         &[
-            "in: sed -i 5s/.*/BOX/ f; cp f /tmp/held",
+            "in: sed -i 5s/.*/BOX/ f; cp f $SCRATCH/held",
             "host: sed -i 5s/.*/HOST/ f; safebox sync f --take host",
         ],
     );
-    run.sh("cat /tmp/held > f").ok();
+    run.sh("cat $SCRATCH/held > f").ok();
     world.commit(&[]).exits(4);
     world.sh(WORDS).prints("HOST\n");
 }

@@ -334,18 +334,18 @@ fn a_lock_that_nobody_holds_stalls_no_sync() {
 fn a_lock_that_git_holds_stays() {
     let world = repository();
     let mut run = world.start_scanned(&[]);
-    let editor = "GIT_EDITOR='touch /tmp/waits; cat /tmp/message >'";
+    let editor = "GIT_EDITOR='touch $SCRATCH/waits; cat $SCRATCH/message >'";
     run.sh(&format!(
-        "mkfifo /tmp/message; echo BOX >> f; {editor} git commit -qa &"
+        "mkfifo $SCRATCH/message; echo BOX >> f; {editor} git commit -qa &"
     ))
     .ok();
-    comes_to_print(&mut run, "ls /tmp/waits", "/tmp/waits\n");
+    comes_to_print(&mut run, "ls $SCRATCH", "message\nwaits\n");
     world.sh("git tag v1").ok();
     world
         .safebox(&["sync"])
         .exits(4)
         .says("the run is using it");
-    run.sh("echo box > /tmp/message; wait $!").ok();
+    run.sh("echo box > $SCRATCH/message; wait $!").ok();
     comes_to_print(
         &mut run,
         &format!("{STATE}; git tag"),
@@ -362,10 +362,10 @@ fn a_version_that_the_run_read_while_the_sync_waited_for_git_costs_no_line() {
         world.sh(edit).ok();
         world.catch_up(&[]);
     }
-    run.sh("sed s/^20$/BOX/ f > /tmp/f").ok();
+    run.sh("sed s/^20$/BOX/ f > $SCRATCH/f").ok();
     world.sh("git checkout -q f").ok();
     world.catch_up(&[]);
-    run.sh("cat /tmp/f > f; rm .git/index.lock").ok();
+    run.sh("cat $SCRATCH/f > f; rm .git/index.lock").ok();
     run.finish().ok();
     world.commit(&[]).ok();
     world.sh("sed -n '5p; 20p' f").prints("5\nBOX\n");

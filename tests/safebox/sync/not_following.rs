@@ -83,13 +83,13 @@ fn committing_another_box_never_shows_in_it() {
     let world = project();
     let mut run = world.start(&["--no-follow", "--box", "still"]);
     let look = "cat f g h d/sub/y; ls . d; cat .git/refs/heads/main";
-    run.sh(&format!("({look}) > /tmp/before
-        while test ! -e /tmp/stop; do ({look}) 2>&1 | cmp -s - /tmp/before || echo seen >> /tmp/disturbed; done &")).ok();
+    run.sh(&format!("({look}) > $SCRATCH/before
+        while test ! -e $SCRATCH/stop; do ({look}) 2>&1 | cmp -s - $SCRATCH/before || echo seen >> $SCRATCH/disturbed; done &")).ok();
     world.run(UPHEAVAL).ok();
     world.commit(&[]).ok();
     world.sh("git log -1 --format=%s").prints("host\n");
     run.sh(&format!(
-        "touch /tmp/stop; wait; ({look}) | cmp - /tmp/before; ls /tmp"
+        "touch $SCRATCH/stop; wait; ({look}) | cmp - $SCRATCH/before; ls $SCRATCH"
     ))
     .prints("before\nstop\n");
     run.sh("mkdir n; echo own > n/own; ls n; git status -s")

@@ -76,17 +76,17 @@ impl Edits {
             let (sed, line) = self.edit(file, "box");
             // The run may find the file missing, or half written, while the host's git works.
             let make = format!(
-                "test -s f{file} && sed {sed} f{file} > /tmp/f{file} && grep -q '^{}$' /tmp/f{file}",
+                "test -s f{file} && sed {sed} f{file} > ${{TMPDIR:-/tmp}}/f{file} && grep -q '^{}$' ${{TMPDIR:-/tmp}}/f{file}",
                 line.split_once(':').unwrap().1
             );
             script += &match self.random.u8(..if may_hold_text { 3 } else { 2 }) {
-                0 => format!("{make} && cat /tmp/f{file} > f{file} && echo {line}\n"),
+                0 => format!("{make} && cat ${{TMPDIR:-/tmp}}/f{file} > f{file} && echo {line}\n"),
                 1 => format!(
-                    "{make} && cp /tmp/f{file} new{file} && mv new{file} f{file} && echo {line}\n"
+                    "{make} && cp ${{TMPDIR:-/tmp}}/f{file} new{file} && mv new{file} f{file} && echo {line}\n"
                 ),
                 _ => {
                     self.stale.insert(file, line);
-                    format!("{make} || rm -f /tmp/f{file}\n")
+                    format!("{make} || rm -f ${{TMPDIR:-/tmp}}/f{file}\n")
                 }
             };
         }
@@ -96,7 +96,9 @@ impl Edits {
     fn write_stale(&mut self) -> String {
         let stale = std::mem::take(&mut self.stale).into_iter();
         let write = |(file, line)| {
-            format!("test -e /tmp/f{file} && cat /tmp/f{file} > f{file} && echo {line}\n")
+            format!(
+                "test -e ${{TMPDIR:-/tmp}}/f{file} && cat ${{TMPDIR:-/tmp}}/f{file} > f{file} && echo {line}\n"
+            )
         };
         stale.map(write).collect::<String>() + "true"
     }

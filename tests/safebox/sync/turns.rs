@@ -117,19 +117,19 @@ fn a_line_that_the_run_has_read_may_be_replaced_and_is_marked() {
 
 #[test]
 fn text_that_was_read_before_the_hosts_edit_is_merged_from_what_was_read() {
-    let (read, edit) = ("in: cp f /tmp/f", "host: sed -i 5s/.*/HOST/ f");
+    let (read, edit) = ("in: cp f $SCRATCH/f", "host: sed -i 5s/.*/HOST/ f");
     commits(
-        &[read, edit, "in: sed 20s/.*/BOX/ /tmp/f > f"],
+        &[read, edit, "in: sed 20s/.*/BOX/ $SCRATCH/f > f"],
         WORDS,
         "HOST\nBOX\n",
     );
-    let by_rename = "in: sed 20s/.*/BOX/ /tmp/f > t; mv t f";
+    let by_rename = "in: sed 20s/.*/BOX/ $SCRATCH/f > t; mv t f";
     commits(&[read, edit, by_rename], WORDS, "HOST\nBOX\n");
     let same_line = [
         read,
         edit,
         "joined: true",
-        "in: sed 5s/.*/BOX/ /tmp/f > f; cat f",
+        "in: sed 5s/.*/BOX/ $SCRATCH/f > f; cat f",
     ];
     let world = holds(&same_line, "modified f", "the same lines");
     world.commit(&["--take", "markers"]).ok();
@@ -140,7 +140,7 @@ fn text_that_was_read_before_the_hosts_edit_is_merged_from_what_was_read() {
         "added it too",
     );
     holds(
-        &[read, edit, "in: cat f; sed 20s/.*/BOX/ /tmp/f > f"],
+        &[read, edit, "in: cat f; sed 20s/.*/BOX/ $SCRATCH/f > f"],
         "modified f",
         UNDOES,
     );
@@ -149,11 +149,11 @@ fn text_that_was_read_before_the_hosts_edit_is_merged_from_what_was_read() {
 #[test]
 fn text_from_before_a_commit_still_keeps_the_hosts_edit() {
     let turns = [
-        "in: sed 20s/.*/ONE/ f > /tmp/f",
+        "in: sed 20s/.*/ONE/ f > $SCRATCH/f",
         "host: sed -i 5s/.*/HOST/ f",
-        "in: cat /tmp/f > f",
+        "in: cat $SCRATCH/f > f",
         "host: safebox commit",
-        "in: sed 25s/.*/TWO/ /tmp/f > f",
+        "in: sed 25s/.*/TWO/ $SCRATCH/f > f",
     ];
     commits(&turns, WORDS, "HOST\nONE\nTWO\n");
 }
@@ -165,9 +165,9 @@ fn a_file_that_was_read_during_a_stash_does_not_cost_the_uncommitted_line() {
         world.sh("sed -i 5s/.*/MINE/ f").ok();
         let mut run = world.start_scanned(&[]);
         world.sh("git stash -q").ok();
-        run.sh("sed 20s/.*/BOX/ f > /tmp/f").ok();
+        run.sh("sed 20s/.*/BOX/ f > $SCRATCH/f").ok();
         world.sh(&format!("sleep {pause}; git stash pop -q")).ok();
-        run.sh("cat /tmp/f > f").ok();
+        run.sh("cat $SCRATCH/f > f").ok();
         run.finish().ok();
         let is_applied = world.commit(&[]).status == 0;
         world
@@ -183,11 +183,11 @@ fn a_version_that_came_and_went_unseen_makes_a_hold() {
     let mut run = world.start_scanned(&[]);
     run.signal(rustix::process::Signal::STOP);
     world.sh("cp f ../f; sed 5d ../f > f").ok();
-    run.sh("sed 20s/.*/BOX/ f > /tmp/f").ok();
+    run.sh("sed 20s/.*/BOX/ f > $SCRATCH/f").ok();
     world.sh("cat ../f > f").ok();
     run.signal(rustix::process::Signal::CONT);
     world.catch_up(&[]);
-    run.sh("cat /tmp/f > f").ok();
+    run.sh("cat $SCRATCH/f > f").ok();
     run.finish().ok();
     world.commit(&[]).exits(4);
     world.sh("seq 30 | cmp - f").ok();
@@ -197,20 +197,20 @@ fn a_version_that_came_and_went_unseen_makes_a_hold() {
 fn looking_at_a_live_box_decides_no_base() {
     for look in ["look: safebox status", "look: safebox commit other"] {
         let world = play(&[
-            "in: cp f /tmp/f; touch other",
+            "in: cp f $SCRATCH/f; touch other",
             "host: sed -i 5s/.*/HOST/ f",
             "in: sed -i 10s/.*/ONE/ f",
             look,
-            "in: sed 20s/.*/BOX/ /tmp/f > f",
+            "in: sed 20s/.*/BOX/ $SCRATCH/f > f",
         ]);
         world.commit(&[]).exits(4);
         world.sh(WORDS).prints("HOST\n");
     }
     let turns = [
         "host: echo HOST >> f",
-        "in: sed 1s/.*/BOX/ f > /tmp/f; : > f",
+        "in: sed 1s/.*/BOX/ f > $SCRATCH/f; : > f",
         "look: safebox status",
-        "in: cat /tmp/f > f",
+        "in: cat $SCRATCH/f > f",
     ];
     commits(&turns, WORDS, "BOX\nHOST\n");
 }
@@ -219,11 +219,11 @@ fn looking_at_a_live_box_decides_no_base() {
 fn saving_the_same_bytes_does_not_age_an_edit() {
     let mut turns = vec![
         "host: printf '%s\\n' ONE TWO BUG FOUR >> f",
-        "in: cp f /tmp/f",
+        "in: cp f $SCRATCH/f",
         "host: sed -i s/BUG/FIXED/ f",
     ];
     turns.extend(["host: touch f"; 9]);
-    turns.push("in: sed 1s/.*/BOX/ /tmp/f > f");
+    turns.push("in: sed 1s/.*/BOX/ $SCRATCH/f > f");
     commits(&turns, WORDS, "BOX\nONE\nTWO\nFIXED\nFOUR\n");
     commits(&["in: echo BOX >> f", "host: touch f"], WORDS, "BOX\n");
 }
@@ -263,7 +263,8 @@ fn a_version_that_a_killed_run_saw_in_passing_makes_a_hold() {
     let mut run = world.start_scanned(&[]);
     run.signal(rustix::process::Signal::STOP);
     world.sh("git stash -q").ok();
-    run.sh("sed 20s/.*/BOX/ f > /tmp/f; cat /tmp/f > f").ok();
+    run.sh("sed 20s/.*/BOX/ f > $SCRATCH/f; cat $SCRATCH/f > f")
+        .ok();
     world.sh("git stash pop -q").ok();
     run.signal(rustix::process::Signal::KILL);
     run.finish();
@@ -315,12 +316,12 @@ fn a_file_that_the_box_had_all_along_keeps_its_base_through_unseen_versions() {
             &["in: sed -i 20s/.*/BOX/ f; sleep .05", "host: touch f"],
         );
         if ending == Signal::CONT {
-            run.sh("cp f /tmp/f").ok();
+            run.sh("cp f $SCRATCH/f").ok();
         }
         run.signal(Signal::STOP);
         world.sh(passing).ok();
         if ending == Signal::CONT {
-            run.sh("rm f; cp /tmp/f f").ok();
+            run.sh("rm f; cp $SCRATCH/f f").ok();
         }
         run.signal(ending);
         run.finish();

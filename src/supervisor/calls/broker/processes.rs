@@ -9,8 +9,6 @@ use super::scope::Reply;
 use crate::common::processes::{Process, descendants, is_descendant};
 use crate::sys::seccomp::Call;
 
-const IOPRIO_PROCESS: i32 = 1;
-
 pub fn judge(init: Pid, call: &Call) -> Result<Reply> {
     let [first, second, third, ..] = call.arguments.map(|it| it as i32);
     // As for `kill`, a negative number is a process group.
@@ -18,19 +16,12 @@ pub fn judge(init: Pid, call: &Call) -> Result<Reply> {
         libc::SYS_kill if first == -1 => return signal_all(init, call.thread, second),
         libc::SYS_kill => first,
         libc::SYS_fcntl => third,
-        libc::SYS_setpriority | libc::SYS_ioprio_set if second >= 0 => {
-            match first
-                - if call.number == libc::SYS_ioprio_set {
-                    IOPRIO_PROCESS
-                } else {
-                    0
-                } {
-                0 => second,
-                1 => -second,
-                // Every process of the user's.
-                _ => return Err(Errno::PERM),
-            }
-        }
+        libc::SYS_setpriority | libc::SYS_ioprio_set if second >= 0 => match (call.number, first) {
+            (libc::SYS_setpriority, 0) | (libc::SYS_ioprio_set, 1) => second,
+            (libc::SYS_setpriority, 1) | (libc::SYS_ioprio_set, 2) => -second,
+            // Every process of the user's.
+            _ => return Err(Errno::PERM),
+        },
         _ if first < 0 || matches!(call.number, libc::SYS_setpriority | libc::SYS_ioprio_set) => {
             return Err(Errno::INVAL);
         }
