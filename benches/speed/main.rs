@@ -11,6 +11,7 @@ mod start;
 mod steps;
 mod system;
 mod timing;
+mod without_namespaces;
 mod work;
 
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -31,7 +32,7 @@ const MAIN_GROUPS: [Group; 5] = [
     ("revert", changes::revert),
 ];
 
-const OTHER_GROUPS: [Group; 10] = [
+const OTHER_GROUPS: [Group; 11] = [
     ("scale", start::scale),
     ("status", changes::status),
     ("diff", changes::diff),
@@ -42,6 +43,7 @@ const OTHER_GROUPS: [Group; 10] = [
     ("pty", work::terminal),
     ("packages", system::packages),
     ("mounts", system::mounts),
+    ("landlock", without_namespaces::compare_all),
 ];
 
 fn main() -> ExitCode {
@@ -125,6 +127,7 @@ fn relaunch(groups: &[String]) -> ExitCode {
         )
         .env("HOME", root.path().join("home"))
         .env("SAFEBOX_MEMORY_DIR", memory.path().join("boxes"))
+        .env("SAFEBOX_COPY_DIR", root.path().join("copies"))
         .current_dir(root.path())
         .status();
     if status.unwrap().success() {

@@ -12,7 +12,7 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use crate::place::{Place, command, find, sh};
 use crate::timing::{self, Sampler, time, timed};
 
-const BUBBLEWRAP: &str = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc";
+pub const BUBBLEWRAP: &str = "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc";
 const SAFEBOX: &str = "safebox run --";
 const ROUNDS: usize = 200;
 
