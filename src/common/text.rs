@@ -66,9 +66,12 @@ pub fn command_line(words: &[impl AsRef<OsStr>]) -> String {
 
 /// `1 file`, `2 files`.
 pub fn count(number: usize, noun: &str) -> String {
-    match (number, noun.strip_suffix("ry")) {
+    let stem = noun
+        .strip_suffix('y')
+        .filter(|it| !it.ends_with(['a', 'e', 'o', 'u']));
+    match (number, stem) {
         (1, _) => format!("1 {noun}"),
-        (_, Some(stem)) => format!("{number} {stem}ries"),
+        (_, Some(stem)) => format!("{number} {stem}ies"),
         _ if noun.ends_with(['x', 's']) => format!("{number} {noun}es"),
         _ => format!("{number} {noun}s"),
     }

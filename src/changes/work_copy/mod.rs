@@ -219,10 +219,11 @@ pub fn collect_work_copies(dirs: &Dirs, directory: &Path, reporter: &dyn Reporte
         let collect = || {
             let Some(staged) = StagedBox::open(dirs, &place.project, &place.name)? else {
                 // A reboot may have taken the box. The next run then sets the copy's work aside.
-                return place
-                    .is_busy()
-                    .then(|| place.set_busy(false))
-                    .unwrap_or(Ok(()));
+                return if place.is_busy() {
+                    place.set_busy(false)
+                } else {
+                    Ok(())
+                };
             };
             let is_live = staged.is_live();
             if is_live && !directory.starts_with(&place.project) {
