@@ -23,7 +23,7 @@ fn a_directory_with_too_many_files_is_refused_and_can_be_dropped() {
     let world = World::with("true");
     world.run("mkdir many; touch f").ok();
     // Links are the quickest way to many names, and straight into the upper quicker still.
-    let fill = "import os\nfor n in range(400001): os.link('../f', str(n))";
+    let fill = "import os\nfor n in range(1000001): os.link('../f', str(n))";
     world
         .sh(&format!(
             "cd {}/*/roots/*/upper/many; python3 -c \"{fill}\"",
@@ -32,7 +32,7 @@ fn a_directory_with_too_many_files_is_refused_and_can_be_dropped() {
         .ok();
     bounded(&world, "status")
         .exits(1)
-        .says("more than 400000 entries");
+        .says("more than 1000000 entries");
     bounded(&world, "revert -y many").ok();
     assert_eq!(world.changes(), ["added f"]);
 }
