@@ -11,7 +11,7 @@ use crate::policy::agent_spec::EditSpec;
 use crate::policy::profiles::plan::keys::is_denied;
 use crate::policy::profiles::plan::{AgentPlan, Directory};
 use crate::policy::view::{Resolved, Resolver, entries};
-use crate::policy::{Policy, document};
+use crate::policy::{Isolation, Policy, document};
 
 /// Limits on what is copied from the host for one of a profile's `settings`.
 const MOST_FILES: usize = 5000;
@@ -187,7 +187,12 @@ impl Seeder<'_> {
         {
             *document::entry(&mut settings, &keys) = value.clone();
         }
-        for (field, value) in &edit.set {
+        let has_namespaces = self.policy.isolation == Isolation::Namespaces;
+        let more = edit
+            .set_without_namespaces
+            .iter()
+            .filter(|_| !has_namespaces);
+        for (field, value) in edit.set.iter().chain(more) {
             document::set(&mut settings, &field.keys(inside), value);
         }
         self.private

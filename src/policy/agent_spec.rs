@@ -146,6 +146,9 @@ pub struct EditSpec {
     pub keep: Vec<Field>,
     #[serde(default)]
     pub set: BTreeMap<Field, serde_json::Value>,
+    /// Set too in a run that cannot have its own system-wide settings.
+    #[serde(default)]
+    pub set_without_namespaces: BTreeMap<Field, serde_json::Value>,
 }
 
 /// A path that begins with `/`, `~` or a variable; or several, separated by ` or `.
