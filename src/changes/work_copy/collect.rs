@@ -38,7 +38,7 @@ pub struct Collected {
     /// The first path that stays in the copy alone, and why.
     pub failure: Option<(PathBuf, io::Error)>,
     /// Files that are not text, and have the copy's path in them.
-    pub located: Vec<PathBuf>,
+    pub located: BTreeSet<PathBuf>,
 }
 
 pub struct Collector<'a> {
@@ -274,7 +274,7 @@ impl<'a> Collector<'a> {
         }
         // Object files and Python's bytecode have it only to name their sources.
         if own.mode & 0o100 != 0 && relocation.is_named_in(&bytes) {
-            self.collected.located.push(path.to_owned());
+            self.collected.located.insert(path.to_owned());
         }
         Ok(Some(bytes))
     }

@@ -15,6 +15,7 @@ mod replace;
 mod sides;
 mod upper_writer;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -36,7 +37,7 @@ pub struct WorkCopy {
     index: Index,
     sides: Vec<Sides>,
     /// The programs that were collected with the copy's path in them.
-    pub located: Vec<PathBuf>,
+    pub located: BTreeSet<PathBuf>,
 }
 
 impl WorkCopy {
@@ -45,7 +46,7 @@ impl WorkCopy {
             index: Index::at(place.index()),
             place,
             sides: Vec::new(),
-            located: Vec::new(),
+            located: BTreeSet::new(),
         }
     }
 
