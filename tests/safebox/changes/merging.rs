@@ -199,7 +199,7 @@ fn the_same_change_on_both_sides_is_none() {
 #[test]
 fn a_file_that_the_host_adds_to_a_deleted_directory_survives() {
     let world = World::with("mkdir -p d/sub; echo 1 > d/sub/old");
-    let mut run = world.start(&[]);
+    let mut run = world.start_scanned(&[]);
     run.sh("rm -rf d").ok();
     world.sh("echo host > d/sub/during").ok();
     run.finish().ok();
