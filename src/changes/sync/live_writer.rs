@@ -63,6 +63,19 @@ impl BoxWriter for LiveWriter<'_> {
             {
                 self.write_in_place(slot, &parent, new, mtime)
             }
+            // In one step, so that the run never finds the name missing.
+            (Some(found), Some(new))
+                if slot.seen == Seen::Host && [found.kind, new.kind] == [FileKind::Symlink; 2] =>
+            {
+                let draft = Draft::of(&parent, new, mtime)?;
+                require_unchanged(slot)?;
+                Ok(rustix::fs::renameat(
+                    draft.parent,
+                    SYNC_DRAFT,
+                    &parent,
+                    name,
+                )?)
+            }
             _ => {
                 // A full store must fail before anything is removed.
                 let file = new.filter(|new| !new.is_directory());

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::files::{FileSync, Winner};
 use super::hint::{Hint, Hints};
@@ -104,9 +105,20 @@ pub fn sync(
         }
     }
     follow_renames(&mut sync, &fresh);
+    // A reader soon closes its file. One that stays open is covered after the host's change.
+    let deadline = Instant::now() + Duration::from_secs(1);
     for path in request.to_cover.iter().filter(|_| !follows) {
         if is_followed(sync.trees, path) {
-            sync.attempt(path, |sync| sync.cover(path));
+            sync.attempt(path, |sync| {
+                loop {
+                    match sync.cover(path) {
+                        Err(Refusal::InUse) if Instant::now() < deadline => {
+                            std::thread::sleep(Duration::from_millis(1));
+                        }
+                        other => break other,
+                    }
+                }
+            });
         }
     }
     let mut report = sync.report;

@@ -83,15 +83,15 @@ fn committing_another_box_never_shows_in_it() {
     let world = project();
     let mut run = world.start(&["--no-follow", "--box", "still"]);
     let look = "cat f g h d/sub/y; ls . d; cat .git/refs/heads/main";
-    run.sh(&format!("({look}) > $SCRATCH/before
-        while test ! -e $SCRATCH/stop; do ({look}) 2>&1 | cmp -s - $SCRATCH/before || echo seen >> $SCRATCH/disturbed; done &")).ok();
+    run.sh(&format!("({look}) > $SCRATCH/before; touch $SCRATCH/disturbed
+        while test ! -e $SCRATCH/stop; do ({look}) 2>&1 | diff $SCRATCH/before - >> $SCRATCH/disturbed; done &")).ok();
     world.run(UPHEAVAL).ok();
     world.commit(&[]).ok();
     world.sh("git log -1 --format=%s").prints("host\n");
     run.sh(&format!(
-        "touch $SCRATCH/stop; wait; ({look}) | cmp - $SCRATCH/before; ls $SCRATCH"
+        "touch $SCRATCH/stop; wait; ({look}) | cmp - $SCRATCH/before; cat $SCRATCH/disturbed"
     ))
-    .prints("before\nstop\n");
+    .prints("");
     run.sh("mkdir n; echo own > n/own; ls n; git status -s")
         .prints("own\n?? n/\n");
     assert_eq!(world.all_changes(&["--box", "still"]), ["added n/own"]);
