@@ -51,12 +51,16 @@ impl ReadWatches {
         self.inotify.as_fd()
     }
 
-    /// What an earlier watch of `path` has yet to report is of an earlier version, and is dropped.
-    pub fn add(&mut self, path: &Path, file: BorrowedFd) {
+    /// Drops the watch of `path`, with what it has yet to report.
+    pub fn remove(&mut self, path: &Path) {
         if let Some(earlier) = self.watches.remove(path) {
             self.paths.remove(&earlier);
             let _ = inotify::remove_watch(&self.inotify, earlier);
         }
+    }
+
+    pub fn add(&mut self, path: &Path, file: BorrowedFd) {
+        self.remove(path);
         if self.paths.len() < MOST_WATCHES
             && let Some(watch) = inotify::add_watch(&self.inotify, link_to(file), USES)
                 .or_log("a file counts as unread")

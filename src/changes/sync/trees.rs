@@ -161,7 +161,12 @@ impl Trees {
             self.births.remove(path);
             return None;
         };
-        let birth = || root.upper.birth(within).unwrap_or(own.ctime);
+        let is_from_earlier_run = (root.records.get(within)).is_some_and(|it| !it.committed_live)
+            && self.snapshot.edits(path).is_empty();
+        let birth = || match is_from_earlier_run {
+            true => Time::MIN,
+            false => root.upper.birth(within).unwrap_or(own.ctime),
+        };
         Some(*self.births.entry(path.to_owned()).or_insert_with(birth))
     }
 

@@ -37,7 +37,6 @@ pub struct Activity {
     pub has_missed: bool,
     /// Whether the last event leaves a save unfinished: created, written to or removed.
     pub is_unfinished: bool,
-    pub was_overtaken: bool,
     pub is_new_directory: bool,
     /// Whether a writer may still have it open, as with a log.
     pub is_open: bool,

@@ -31,7 +31,7 @@ impl FileSync<'_> {
         let slot = (located.as_ref()).map(|(root, within)| root.slot(within, Seen::Host));
         let is_announced = slot.map_or(Ok(false), |slot| self.writer.show_host(slot))?;
         let is_changed = !base.is_alike(&incoming.base);
-        let has_missed = hint.has_missed(&base, incoming);
+        let has_missed = hint.missed_since.is_some();
         if has_missed {
             self.note_missed_version(path);
         }

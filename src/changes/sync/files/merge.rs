@@ -24,17 +24,7 @@ impl FileSync<'_> {
         (seen, base): (Seen, Base),
         incoming: &Incoming,
     ) -> Result<(), Refusal> {
-        let last = self
-            .trees
-            .snapshot
-            .entry(path)
-            .and_then(|it| it.edits.last());
-        if hint.has_missed(&base, incoming)
-            && last.map_or(!self.trees.has_record(path), |it| it.was_exposed)
-            && !hint
-                .missed_since
-                .is_some_and(|since| self.trees.was_covered(path, since))
-        {
+        if (hint.missed_since).is_some_and(|since| !self.trees.was_covered(path, since)) {
             self.note_missed_version(path);
         }
         let entry = self.trees.snapshot.entry(path).filter(|it| it.is_synced);

@@ -1,21 +1,31 @@
 //! Gathering the host's events, and turning them into the paths of a sync.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rustix::event::PollFlags;
 
 use super::{Follower, SETTLING, SLOW};
+use crate::changes::base::base_index::Base;
 use crate::changes::sync::hint::Hints;
 use crate::changes::sync::trees::Trees;
-use crate::changes::sync::watches::{Activity, HostEvents};
+use crate::changes::sync::watches::Activity;
 use crate::changes::upper::Seen;
 use crate::common::error::OrLog;
 use crate::common::tree::{self, Time};
 use crate::common::wait::ready_by;
 
-/// Past this many in one git command, versions count as missed.
+/// Past this many between two syncs, a version that the host replaces counts as missed.
 const MAX_TRANSIENT_VERSIONS: usize = 2000;
+
+/// A version of the host's that a sync is about to read, unless the host replaces it first.
+pub(super) struct Save {
+    path: PathBuf,
+    /// It came after this.
+    since: Time,
+    version: Base,
+}
 
 impl Follower {
     /// Says that its descriptors had nothing to tell up to this time.
@@ -25,15 +35,17 @@ impl Follower {
 
     /// Takes in the host's events, and says when the next `step` is due.
     pub fn listen(&mut self) -> Option<Instant> {
-        let (now, time) = (Instant::now(), tree::now());
+        let (now, time, trees) = (Instant::now(), tree::now(), self.trees.take());
         if ready_by(self.watches.fd(), PollFlags::IN, Some(now)).is_empty() {
             self.slept_until(time);
         } else {
-            self.read_events();
+            self.read_events(trees.as_ref());
         }
-        if !self.locked.is_empty() {
-            self.record_transient_versions();
+        // While the sync waits for the host's git, a run can read each version that git writes.
+        if let Some(trees) = trees.as_ref().filter(|_| !self.locked.is_empty()) {
+            self.record_versions(trees);
         }
+        self.trees = trees;
         let is_working =
             !(self.unscanned.is_empty() && self.scan.is_done() && self.ignored.is_empty());
         let due = [
@@ -46,8 +58,14 @@ impl Follower {
         due.into_iter().flatten().min()
     }
 
-    fn read_events(&mut self) {
-        let (trees, scan, now) = (self.trees.as_ref(), &mut self.scan, Instant::now());
+    fn read_waiting_events(&mut self, trees: &Trees) {
+        if !ready_by(self.watches.fd(), PollFlags::IN, Some(Instant::now())).is_empty() {
+            self.read_events(Some(trees));
+        }
+    }
+
+    fn read_events(&mut self, trees: Option<&Trees>) {
+        let (scan, now) = (&mut self.scan, Instant::now());
         let is_output = |path: &Path| trees.is_some_and(|trees| scan.is_output(trees, path));
         let time = tree::now();
         self.watches
@@ -62,9 +80,8 @@ impl Follower {
         self.locked.extend(locks.cloned());
     }
 
-    /// While the sync waits for the host's git, a run can read each version that git writes.
-    fn record_transient_versions(&mut self) {
-        let Some(trees) = &self.trees else { return };
+    /// Stores the saves that the run can see. One counts only if no event came while it was read.
+    pub(super) fn record_versions(&mut self, trees: &Trees) {
         let is_shown = |path: &Path| {
             trees
                 .locate(path)
@@ -83,7 +100,7 @@ impl Follower {
         let room = MAX_TRANSIENT_VERSIONS.saturating_sub(self.transient.len());
         let recorded: Vec<_> = saved.filter_map(record).take(room).collect();
         if !recorded.is_empty() {
-            self.read_events();
+            self.read_waiting_events(trees);
         }
         for (path, events, version) in recorded {
             if let Some(activity) = self
@@ -113,20 +130,22 @@ impl Follower {
         })
     }
 
-    /// Says whether the overlays need a refresh.
+    /// Returns the latest save of each path that it has added to the `hints`.
     pub(super) fn take_events(
         &mut self,
         trees: &mut Trees,
         hints: &mut Hints,
         takes_all: bool,
-    ) -> bool {
+    ) -> Vec<Save> {
         let events = std::mem::take(&mut self.events);
         let (first, last) = self.event_span.take().unzip();
         let is_overdue = first.is_none_or(|first| first.elapsed() >= SLOW);
         let has_settled = last.is_none_or(|last| last.elapsed() >= SETTLING);
         self.locked.clear();
+        let (mut latest, mut saves) = (HashMap::new(), Vec::new());
         for (path, version) in std::mem::take(&mut self.transient) {
-            trees.note_transient_version(&path, version);
+            trees.note_transient_version(&path, version.clone());
+            latest.insert(path, version);
         }
         if let Some(since) = events.lost_since {
             log::debug!("inotify lost events, so the project is scanned again");
@@ -167,15 +186,20 @@ impl Follower {
                 self.unsynced.insert(path.clone(), true);
             }
             if is_wanted {
+                let unrecorded = activity.is_unrecorded.then_some(Base::Unknown);
+                saves.extend(unrecorded.or(latest.remove(&path)).map(|version| Save {
+                    path: path.clone(),
+                    since: activity.since,
+                    version,
+                }));
                 let hint = hints.entry(path).or_default();
                 hint.missed_since = activity.has_missed.then_some(activity.since);
                 hint.is_fresh = !takes_all;
-                hint.was_overtaken = activity.was_overtaken;
             } else if trees.follows {
                 *self.unsynced.entry(path).or_default() |= activity.is_new_directory;
             }
         }
-        events.needs_refresh
+        saves
     }
 
     /// Records how far the host's edits have been dealt with, in case this process is killed.
@@ -191,23 +215,15 @@ impl Follower {
         }
     }
 
-    /// A save that came during a sync may have replaced a version before the sync could read it.
-    pub(super) fn note_overtaken(&mut self) {
-        let synced = std::mem::take(&mut self.synced);
-        let events = |events: &HostEvents, path| events.paths.get(path).map_or(0, |it| it.events);
-        let before: Vec<_> = synced
-            .iter()
-            .map(|path| events(&self.events, path))
-            .collect();
-        self.listen();
-        for (path, before) in synced.iter().zip(before) {
-            if let Some(activity) = self
-                .events
-                .paths
-                .get_mut(path)
-                .filter(|it| it.events > before)
-            {
-                activity.was_overtaken = true;
+    /// The run may have read a save that the host replaced before the sync could.
+    pub(super) fn note_replaced(&mut self, trees: &mut Trees, saves: Vec<Save>) {
+        self.read_waiting_events(trees);
+        for save in saves {
+            let is_replaced = self.events.lost_since.is_some()
+                || (self.events.paths.get(&save.path)).is_some_and(|it| it.events > 0);
+            if is_replaced && !trees.was_covered(&save.path, save.since) {
+                trees.note_transient_version(&save.path, save.version);
+                self.reads.remove(&save.path);
             }
         }
     }

@@ -69,8 +69,6 @@ pub struct Follower {
     event_span: Option<(Instant, Instant)>,
     /// The git directories in which the host's git holds the index's lock.
     locked: BTreeSet<PathBuf>,
-    /// The paths of the step that is under way.
-    synced: Vec<PathBuf>,
     /// What the host has changed and no sync looks at, and whether all beneath it too.
     unsynced: BTreeMap<PathBuf, bool>,
     /// Versions that those events announced, which may be gone again by the time of their sync.
@@ -99,7 +97,6 @@ impl Follower {
             events: HostEvents::default(),
             event_span: None,
             locked: BTreeSet::new(),
-            synced: Vec::new(),
             unsynced: BTreeMap::new(),
             transient: Vec::new(),
             retries: Hints::new(),
@@ -141,7 +138,6 @@ impl Follower {
         // This lets go of the content store, so that it can be collected.
         trees.contents = BaseContents::of(staged);
         self.trees = Some(trees);
-        self.note_overtaken();
         report
     }
 
@@ -159,9 +155,11 @@ impl Follower {
         let uses = self.reads.take_uses();
         uses.read.iter().for_each(|it| trees.snapshot.mark_read(it));
         hints.extend(uses.written.into_iter().map(|it| (it, Hint::default())));
-        let mut needs_refresh = false;
+        let (mut needs_refresh, mut saves) = (false, Vec::new());
         if request.is_some() || self.events_due().is_some_and(|due| due <= now) {
-            needs_refresh = self.take_events(trees, &mut hints, request.is_some());
+            self.record_versions(trees);
+            needs_refresh = self.events.needs_refresh;
+            saves = self.take_events(trees, &mut hints, request.is_some());
         }
         if request.is_some() || self.next_retry.is_some_and(|due| due <= now) {
             for (path, _) in std::mem::take(&mut self.retries) {
@@ -200,7 +198,7 @@ impl Follower {
         if hints.is_empty() && request.is_none() {
             return trees.snapshot.save().map(|()| Report::default());
         }
-        self.synced = hints.keys().cloned().collect();
+        let synced: Vec<_> = hints.keys().cloned().collect();
         let watch = Box::new(|path: &Path, file: BorrowedFd| self.reads.add(path, file));
         let mut writer = writer_for(&self.mounts, staged, watch);
         let report = sync(
@@ -210,9 +208,10 @@ impl Follower {
             &request.cloned().unwrap_or_default(),
         );
         drop(writer);
+        self.note_replaced(trees, saves);
         let report = report?;
         let is_done = |path: &&PathBuf| !report.in_use.contains(path);
-        let done = self.synced.iter().filter(is_done);
+        let done = synced.iter().filter(is_done);
         show_host(&self.mounts, done.map(|path| (&**path, false)));
         // The overlay must forget which of the host's files it has copied up, or has been made
         // whiteouts for.
