@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use super::limits::{HASHED_SIZE, MAX_DEPTH};
 use crate::common::report::Progress;
 use crate::common::tree::{FileKind, Node, SECOND, Time, names_in, open_directory};
+use crate::overlay::marks;
 
 pub const CHUNK: usize = 128 << 10;
 const SMALL: usize = 16 << 10;
@@ -94,23 +95,24 @@ pub fn write_file(directory: impl AsFd, name: &OsStr, mode: u32, bytes: &[u8]) -
 
 /// Makes a directory, a FIFO or, for anything special, a whiteout.
 pub fn create_node(parent: impl AsFd, name: &OsStr, kind: FileKind, mode: u32) -> io::Result<()> {
-    let node = |kind, mode| rustix::fs::mknodat(&parent, name, kind, mode, 0);
     match kind {
         FileKind::Directory => rustix::fs::mkdirat(&parent, name, Mode::RWXU)?,
-        FileKind::Fifo => node(FileType::Fifo, Mode::RUSR)?,
-        _ => {
-            return Ok(match node(FileType::CharacterDevice, Mode::empty()) {
-                // A container's own overlay holds no whiteout. Nor can it hold an overlay, and to
-                // safebox any special file is a deletion.
-                Err(Errno::PERM) => node(FileType::Socket, Mode::empty()),
-                other => other,
-            }?);
-        }
+        FileKind::Fifo => rustix::fs::mknodat(&parent, name, FileType::Fifo, Mode::RUSR, 0)?,
+        _ => return create_whiteout(parent, name),
     }
     // A live run can put a symlink in its place, which a chmod by name would follow.
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let made = rustix::fs::openat(&parent, name, flags, Mode::empty())?;
     Ok(rustix::fs::fchmod(made, Mode::from_raw_mode(mode))?)
+}
+
+/// A container's own overlay can hold no whiteout, so there it is a socket. No overlay can be
+/// mounted on such a store, and to safebox any special file is a deletion.
+pub fn create_whiteout(parent: impl AsFd, name: &OsStr) -> io::Result<()> {
+    Ok(match marks::create_whiteout(&parent, name.as_ref()) {
+        Err(Errno::PERM) => rustix::fs::mknodat(&parent, name, FileType::Socket, Mode::empty(), 0),
+        other => other,
+    }?)
 }
 
 pub fn timestamps(mtime: Time) -> Timestamps {

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, XattrFlags, fgetxattr, renameat, unlinkat};
+use rustix::fs::{AtFlags, renameat, unlinkat};
 use rustix::io::Errno;
 
 use super::copy::copy_tree;
@@ -15,10 +15,9 @@ use crate::common::error::{Context, Result};
 use crate::common::report::Reporter;
 use crate::common::text::show;
 use crate::common::tree::{Node, names_in, now, open_directory};
+use crate::overlay::marks::{is_opaque, set_opaque};
 use crate::overlay::{StagedBox, remove_tree};
 use crate::sys::link_to;
-
-const OPAQUE: &str = "user.overlay.opaque";
 
 /// Afterwards no revert drops them. A live run goes on with the box's own, so those stay too.
 pub fn keep_installs(staged: &StagedBox, reporter: &dyn Reporter) -> Result<()> {
@@ -81,7 +80,6 @@ fn merge(
 ) -> io::Result<()> {
     let (from, to) = (from.as_fd(), to.as_fd());
     let source = open_directory(from, name)?;
-    let is_opaque = |dir| fgetxattr(dir, OPAQUE, &mut [0; 1]).is_ok();
     match (&source, open_directory(to, new_name)?) {
         (Some(source), Some(target)) if !is_opaque(source) => {
             return (names_in(source)?.iter())
@@ -89,7 +87,7 @@ fn merge(
         }
         (Some(source), None) if Node::at(to, new_name)?.is_some() => {
             // What it replaces hid the host's directory, and so must it.
-            rustix::fs::fsetxattr(source, OPAQUE, b"y", XattrFlags::empty())?;
+            set_opaque(source)?;
         }
         _ => {}
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::base::base_index::Layer;
 use super::plan::git::soundness::{BoxGitDir, GitDirWithFile, objects_of, written};
 use super::plan::outline::Outline;
+use super::upper::Upper;
 use super::upper_editor::Editor;
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::tree::{Node, Tree, free_space, split};
@@ -94,7 +95,7 @@ fn needed(outline: &Outline, path: &Path) -> (Vec<String>, Vec<PathBuf>) {
 /// Gives the box its own copy of each of these files that the host has.
 pub fn copy_from_host(staged: &StagedBox, layer: &Layer, paths: &[PathBuf]) -> Result<()> {
     let mut editor = Editor::open(staged, layer)?;
-    let (host, upper) = (editor.host.clone(), Tree::open(&layer.root.upper)?);
+    let (host, upper) = (editor.host.clone(), editor.upper.clone());
     let copy = |path: &PathBuf| {
         let failure = || host.cannot("read", path);
         let Some((parent, name)) = host.parent(path).with_context(failure)? else {
@@ -126,7 +127,7 @@ fn copy_objects(staged: &StagedBox, layer: &Layer, git_dir: &Path, ids: &[String
 
     let (objects, upper) = (
         Objects::on_host(&host.path.join(git_dir)),
-        Tree::open(&layer.root.upper)?,
+        Upper::open(&layer.root)?,
     );
     let draft = staged.records_dir().join("object");
     let records = File::open(split(&draft).0).context("cannot open the box")?;

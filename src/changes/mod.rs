@@ -4,6 +4,7 @@
 //! path three-way and marks it for review, and `apply` puts the result on the host. `sync` goes the
 //! other way, and advances the bases.
 
+mod access;
 mod apply;
 pub mod base;
 mod branch;
@@ -23,6 +24,7 @@ mod merge;
 mod outside;
 mod overwrite;
 mod plan;
+mod replace;
 mod settle_snapshot;
 mod side;
 pub mod steps;
@@ -62,6 +64,7 @@ pub use steps::{
     checkpoints, discard_if_spent, discard_if_unused, has_checkpoints, is_copied_checkpoint,
     no_such_checkpoint,
 };
+pub use upper::Upper;
 
 use crate::common::error::OrLog;
 

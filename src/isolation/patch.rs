@@ -5,9 +5,10 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode};
+use rustix::fs::CWD;
 
 use crate::common::channel::{As, Bytes, RawPath, Same};
+use crate::overlay::marks::create_whiteout;
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Entry {
@@ -65,13 +66,7 @@ impl Patch {
     pub fn write_whiteouts(&self, layer: &Path, host: &Path) -> io::Result<()> {
         for path in &self.hidden {
             mirror_parents(layer, host, path)?;
-            rustix::fs::mknodat(
-                CWD,
-                layer.join(path),
-                FileType::CharacterDevice,
-                Mode::empty(),
-                0,
-            )?;
+            create_whiteout(CWD, &layer.join(path))?;
         }
         Ok(())
     }

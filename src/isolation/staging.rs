@@ -15,7 +15,7 @@ use super::scratch::{self, ScratchMounts};
 use crate::common::channel::{As, Fd, RawPath, Same};
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::{quote, show};
-use crate::overlay::{Layers, LiveMount, RunRecord, StagedBox};
+use crate::overlay::{Layers, LiveMount, RunRecord, StagedBox, marks};
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Staging {
@@ -192,12 +192,10 @@ fn stage(staged: &mut StagedBox, host: &Path, patch: &Patch) -> Result<Layers> {
 /// Hiding happens beneath the upper. What a run made in place of a hidden file is its own, but
 /// what one copied up while it could see the file is not.
 fn may_hold_hosts_bytes(pending: &Path, hidden_before: bool) -> bool {
-    let was_copied_up =
-        || rustix::fs::lgetxattr(pending, "user.overlay.origin", &mut [0u8; 0]).is_ok();
     let is_present = pending
         .symlink_metadata()
         .is_ok_and(|it| !it.file_type().is_char_device());
-    is_present && (!hidden_before || was_copied_up())
+    is_present && (!hidden_before || marks::has_origin_at(pending))
 }
 
 /// A clone of what a live run has mounted, with what is hidden in it, if one has this overlay.

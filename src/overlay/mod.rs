@@ -6,6 +6,7 @@ mod caches;
 mod carried;
 mod copies;
 mod kept;
+pub mod marks;
 mod mount;
 mod mount_table;
 mod name;

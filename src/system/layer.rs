@@ -1,7 +1,7 @@
 //! The system layer: what `sudo` has changed in the system's directories. It is kept as a cache is,
 //! in the box and then with the project, and is laid out from `/`.
 
-use std::fs::{self, File};
+use std::fs::{self};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,7 @@ use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::stored;
 use crate::common::text::{count, show};
 use crate::isolation::{Entry, MountPlan, Patch, Source};
+use crate::overlay::marks::has_origin;
 use crate::overlay::{BoxName, Kept, SYSTEM_LAYER, StagedBox};
 use crate::policy::{self, Policy, Setting};
 
@@ -234,12 +235,8 @@ fn refuse_copies_of_hidden(tree: &Path, layers: &[PathBuf], patch: &Patch) -> Re
             .iter()
             .any(|(added, entry)| added == path && !matches!(entry, Entry::Symlink(_)))
     };
-    let was_copied = |path: PathBuf| {
-        let copy = Dir::HOST.open(&path, OFlags::NONBLOCK).map(File::from);
-        copy.is_ok_and(|copy| {
-            rustix::fs::fgetxattr(copy, "user.overlay.origin", &mut [0u8; 0]).is_ok()
-        })
-    };
+    let was_copied =
+        |path: PathBuf| (Dir::HOST.open(&path, OFlags::NONBLOCK)).is_ok_and(has_origin);
     let mut hidden = patch.hidden.iter().filter(|path| !is_mount_point(path));
     match hidden.find(|path| layers.iter().any(|layer| was_copied(layer.join(path)))) {
         None => Ok(()),

@@ -8,10 +8,11 @@ use crate::changes::base::base_index::Layer;
 use crate::changes::base::runs::Runs;
 use crate::changes::plan::{ChangePlan, root_holding};
 use crate::changes::tidy::tidy;
+use crate::changes::upper::Upper;
 use crate::changes::upper_editor::Editor;
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::text::{quote, show};
-use crate::common::tree::{Tree, is_top};
+use crate::common::tree::is_top;
 use crate::overlay::StagedBox;
 
 /// Drops all that the box has at and beneath these absolute paths.
@@ -94,7 +95,7 @@ impl ChangePlan {
 fn within_root(staged: &StagedBox, layer: &Layer, paths: &[PathBuf]) -> Result<Vec<Arc<Path>>> {
     let host = &layer.root.host;
     if paths.iter().any(|path| host.starts_with(path)) {
-        let upper = Tree::open(&layer.root.upper)?;
+        let upper = Upper::open(&layer.root)?;
         let top = Path::new("");
         let names = upper
             .names(top)

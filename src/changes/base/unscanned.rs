@@ -13,7 +13,7 @@ use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::version::{BaseContents, Version};
 use crate::changes::limits::HASHED_SIZE;
 use crate::changes::side::Side;
-use crate::changes::upper::was_copied_up;
+use crate::changes::upper::Upper;
 use crate::common::tree::{FileKind, Node, Time, Tree};
 use crate::git::refs::{self, PackedRefs};
 use crate::overlay::Root;
@@ -86,7 +86,7 @@ pub struct FirstBases<'a> {
     layer: &'a Layer,
     since: Time,
     host: Arc<Tree>,
-    upper: Arc<Tree>,
+    upper: Upper,
     snapshot: &'a Snapshot,
     contents: &'a BaseContents,
     packed: HashMap<PathBuf, Option<PackedRefs>>,
@@ -98,7 +98,7 @@ impl<'a> FirstBases<'a> {
     pub fn new(
         layer: &'a Layer,
         since: Time,
-        (host, upper): (&Arc<Tree>, &Arc<Tree>),
+        (host, upper): (&Arc<Tree>, &Upper),
         snapshot: &'a Snapshot,
         contents: &'a BaseContents,
     ) -> Self {
@@ -174,7 +174,7 @@ impl<'a> FirstBases<'a> {
             }
             _ if self.since == Time::MIN => Base::Unknown,
             // Build output comes and goes too fast for its every addition to be doubted.
-            None if is_ignored() && !was_copied_up(&self.upper, path) => Base::Absent,
+            None if is_ignored() && !self.upper.was_copied_up(path) => Base::Absent,
             // The host put it in a directory that the box had deleted.
             Some(_) if own.is_none() && is_new() => Base::Absent,
             _ => Base::Unknown,

@@ -32,7 +32,7 @@ use crate::changes::base::version::Digest;
 use crate::changes::change::{Change, Conflict, Kind, Role};
 use crate::changes::limits::MERGED_SIZE;
 use crate::changes::side::Side;
-use crate::changes::upper::{Seen, look_up};
+use crate::changes::upper::{Seen, Upper};
 use crate::common::error::{Context, Result};
 use crate::common::tree::{FileKind, Node, Time, Tree, now};
 use crate::git::ignored::IgnoreRules;
@@ -369,8 +369,8 @@ pub fn read_file(staged: &StagedBox, path: &Path) -> Result<Option<Side>> {
     let Some((root, path)) = root_holding(staged, path) else {
         return Ok(None);
     };
-    let (host, upper) = (Tree::open(&root.host)?, Tree::open(&root.upper)?);
-    let side = || match look_up(&upper, path)? {
+    let (host, upper) = (Tree::open(&root.host)?, Upper::open(root)?);
+    let side = || match upper.look_up(path)? {
         Seen::Own(node) => Side::stored(&upper, &path.into(), node).map(Some),
         Seen::Host if !root.hidden.iter().any(|hidden| path.starts_with(hidden)) => {
             let node = host.node(path)?;

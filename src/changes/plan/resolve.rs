@@ -3,9 +3,9 @@
 use super::scan_upper::{Item, UpperScan};
 use crate::changes::base::version::{BaseContents, Version};
 use crate::changes::change::{Change, Conflict, Kind};
+use crate::changes::replace::is_temporary;
 use crate::changes::side::Side;
 use crate::changes::three_way::{Resolution, three_way};
-use crate::changes::upper::is_left_by_sync;
 use crate::common::tree::FileKind;
 
 /// Whether the host still has the base.
@@ -19,7 +19,7 @@ pub fn resolve(scan: &UpperScan, item: &Item, contents: &BaseContents) -> Option
     let change = Change::new(&scan.host.path, item.path(), host.clone(), boxed.clone());
     let (host, boxed, base) = (host.as_ref(), boxed.as_ref(), item.base());
 
-    if is_left_by_sync(item.path()) && host.is_none() {
+    if is_temporary(item.path()) && host.is_none() {
         return None;
     }
     // A symlink was replaced as it was read.

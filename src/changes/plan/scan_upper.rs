@@ -18,10 +18,10 @@ use crate::changes::base::version::BaseContents;
 use crate::changes::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_PATHS};
 use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
-use crate::changes::upper::is_opaque;
+use crate::changes::upper::{Seen, Upper, hides_host};
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::{quote, show, size};
-use crate::common::tree::{FileKind, Node, Time, Tree, names_in, open_directory, parents};
+use crate::common::tree::{Node, Time, Tree, names_in, open_directory, parents};
 use crate::overlay::StagedBox;
 
 /// A path where a run would not simply see the host's file.
@@ -51,7 +51,7 @@ impl Item {
 pub struct UpperScan {
     pub layer: Layer,
     pub host: Arc<Tree>,
-    pub upper: Arc<Tree>,
+    pub upper: Upper,
     /// Sorted by path, so each directory is followed by what is beneath it.
     pub items: Vec<Item>,
     /// What the host had at other paths that a decision rests on.
@@ -70,7 +70,7 @@ impl UpperScan {
         finish_interrupted(&staged.records_dir());
         let mut snapshot = Snapshot::load(&staged.records_dir())?;
         let host = Tree::open_or_empty(&layer.root.host)?;
-        let upper = Tree::open(&layer.root.upper)?;
+        let upper = Upper::open(&layer.root)?;
         let records = layer.read_records()?;
         // Without its base index, nothing says which run first touched a path.
         let since = if records.is_some() {
@@ -290,9 +290,9 @@ impl Walk<'_> {
         };
         let (own, host) = (stat(&parent.upper)?, stat(&parent.host)?);
         let upper = open(&parent.upper, own)?;
-        let boxed = own.filter(|own| own.kind != FileKind::Special);
-        let covers = parent.covers || upper.as_ref().map_or(own.is_some(), is_opaque);
-        let shows_host = own.is_none() && !parent.covers;
+        let seen = Seen::of(own, parent.covers);
+        let covers = parent.covers || hides_host(own.is_some(), upper.as_ref());
+        let (boxed, shows_host) = (seen.own(), seen == Seen::Host);
 
         let known = self.records.next_if(|record| record.path == path);
         let was_sealed = known.as_ref().map(|record| record.sealed);

@@ -11,10 +11,11 @@ use crate::changes::base::base_index::Base;
 use crate::changes::base::stale_write::judge;
 use crate::changes::base::version::Version;
 use crate::changes::limits::{HASHED_SIZE, MAX_DEPTH, MAX_RECORDED_PATHS};
+use crate::changes::replace::is_temporary;
 use crate::changes::side::Side;
 use crate::changes::sync::trees::{OpenRoot, Trees};
-use crate::changes::upper::{SYNC_DRAFT, Seen, is_opaque, look_up};
-use crate::common::tree::{FileKind, Node, Time, is_top, parents, split};
+use crate::changes::upper::{Seen, hides_host};
+use crate::common::tree::{FileKind, Node, Time, is_top, split};
 use crate::git::ignored::IgnoreRules;
 use crate::git::layout::{Class, inert_class};
 
@@ -76,16 +77,8 @@ impl Walk<'_> {
         if is_deep {
             self.visited.insert(path.to_owned());
         }
-        let is_opaque = |parent| {
-            self.root
-                .upper
-                .directory(parent)
-                .is_ok_and(|it| it.is_some_and(is_opaque))
-        };
-        let (seen, is_covered) = (
-            look_up(&self.root.upper, path)?,
-            parents(path).any(is_opaque),
-        );
+        let upper = &self.root.upper;
+        let (seen, is_covered) = (upper.look_up(path)?, upper.hides_host_above(path)?);
         self.visit(path, seen, is_deep.then_some(is_covered))
     }
 
@@ -94,8 +87,7 @@ impl Walk<'_> {
         let (trees, log, root) = (self.trees, self.log, self.root);
         let absolute: PathBuf = root.host.path.join(path).components().collect();
         let name = split(path).1.as_encoded_bytes();
-        let is_passing = name.starts_with(SYNC_DRAFT.as_bytes())
-            || (name.ends_with(b".lock") && root.is_git_data(path));
+        let is_passing = is_temporary(path) || (name.ends_with(b".lock") && root.is_git_data(path));
         if is_passing
             || trees
                 .locate(&absolute)
@@ -134,7 +126,7 @@ impl Walk<'_> {
         let Some(is_covered) = covered.filter(|_| !is_ignored) else {
             return Ok(());
         };
-        let covers = is_covered || own_directory.as_ref().map_or(seen != Seen::Host, is_opaque);
+        let covers = is_covered || hides_host(seen != Seen::Host, own_directory.as_ref());
         let beneath =
             (log.changed).range::<Path, _>((Bound::Excluded(&*absolute), Bound::Unbounded));
         let beneath =
@@ -151,11 +143,7 @@ impl Walk<'_> {
                 .as_ref()
                 .map(|directory| Node::at(directory, &name))
                 .transpose()?;
-            let seen = match node.flatten() {
-                Some(node) if node.kind != FileKind::Special => Seen::Own(node),
-                None if !covers => Seen::Host,
-                _ => Seen::Nothing,
-            };
+            let seen = Seen::of(node.flatten(), covers);
             self.visit(&path.join(name), seen, Some(covers))?;
         }
         Ok(())

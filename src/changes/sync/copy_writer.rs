@@ -26,7 +26,8 @@ impl CopyWriter<'_> {
         let path = absolute(slot);
         let mut part = self.copy.part_holding(&path).ok_or(Errno::XDEV)?;
         part.collect(&path, Reach::Path)?;
-        require_unchanged(slot).map(|()| part)
+        require_unchanged(slot)?;
+        Ok(part)
     }
 
     fn is_open(&mut self, slot: Slot) -> Result<bool, Refusal> {

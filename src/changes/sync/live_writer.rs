@@ -1,25 +1,23 @@
 //! Writing into a box under a live run, through its overlay, so that watchers inside hear of it.
-//!
-//! A file is changed in place and under a lease: the kernel grants one only while nobody else has
-//! the file open, and makes whoever opens it meanwhile wait. A rename over it would not do, since
-//! a writer that had already looked the name up would write to a file that is gone.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, UTIME_OMIT, renameat_with};
+use rustix::fs::{AtFlags, Mode, OFlags, UTIME_OMIT};
 use rustix::io::Errno;
 
 use super::git_processes::runs_git;
 use super::mount::{Mount, Through, Watcher};
 use super::writer::{BoxWriter, Refusal, Slot};
-use crate::changes::copy::{create_node, timestamps};
+use crate::changes::copy::{Place, create_node, timestamps};
 use crate::changes::limits::MERGED_SIZE;
 use crate::changes::overwrite::overwrite;
+use crate::changes::replace::{LiveEntry, replace};
 use crate::changes::side::Side;
-use crate::changes::upper::{SYNC_DRAFT, Seen, look_up, mark_as_merged};
+use crate::changes::upper::Seen;
 use crate::common::dir::Dir;
 use crate::common::error::OrLog;
 use crate::common::tree::{FileKind, Node, Time, if_present, now, split};
@@ -40,58 +38,16 @@ impl BoxWriter for LiveWriter<'_> {
                 None => return Ok(()),
             },
         };
-        let name = split(slot.path).1;
-        let found = Node::at(&parent, name)?;
-        let is_file = |kind| kind == FileKind::File;
-        let are_files =
-            found.is_none_or(|it| is_file(it.kind)) && new.is_none_or(|it| is_file(it.kind));
-        if are_files && slot.root.is_git_data(slot.path) {
-            return replace_as_git(slot, &parent, new);
-        }
-        match (found, new) {
-            (Some(found), Some(new)) if found.is_directory() && new.is_directory() => {
-                let directory = open_at(&parent, name, OFlags::DIRECTORY)?;
-                Ok(rustix::fs::fchmod(
-                    directory,
-                    Mode::from_raw_mode(new.mode),
-                )?)
-            }
-            (Some(found), Some(new))
-                if are_files
-                    && found.size.max(new.size) <= MERGED_SIZE
-                    && !has_other_names(slot, &parent) =>
-            {
-                self.write_in_place(slot, &parent, new, mtime)
-            }
-            // In one step, so that the run never finds the name missing.
-            (Some(found), Some(new))
-                if slot.seen == Seen::Host && [found.kind, new.kind] == [FileKind::Symlink; 2] =>
-            {
-                let draft = Draft::of(&parent, new, mtime)?;
-                require_unchanged(slot)?;
-                Ok(rustix::fs::renameat(
-                    draft.parent,
-                    SYNC_DRAFT,
-                    &parent,
-                    name,
-                )?)
-            }
-            _ => {
-                // A full store must fail before anything is removed.
-                let file = new.filter(|new| !new.is_directory());
-                let draft = file.map(|new| Draft::of(&parent, new, mtime)).transpose()?;
-                match found {
-                    Some(found) => remove(slot, &parent, found)?,
-                    None => require_unchanged(slot)?,
-                }
-                match (draft, new) {
-                    (Some(draft), _) => self.publish(slot, draft),
-                    // A directory that was renamed into place would cover the host's.
-                    (None, Some(new)) => make_directory(&parent, name, new.mode).map(drop),
-                    (None, None) => Ok(()),
-                }
-            }
-        }
+        let entry = OverlayEntry {
+            records_dir: &self.records_dir,
+            watch: RefCell::new(&mut self.watch),
+            slot,
+            parent,
+        };
+        let found = Node::at(&entry.parent, split(slot.path).1)?;
+        // As if git had just written it.
+        let mtime = if entry.is_git_data() { now() } else { mtime };
+        Ok(replace(&entry, found, new, mtime).map(drop)?)
     }
 
     fn is_live(&self) -> bool {
@@ -101,7 +57,7 @@ impl BoxWriter for LiveWriter<'_> {
     fn is_in_use(&mut self, slot: Slot) -> bool {
         let probe = || -> Result<_, Refusal> {
             let parent = self.parent(slot)?.ok_or(Refusal::NotEmpty)?;
-            lease(slot, &parent)
+            Ok(lease(slot, &parent)?)
         };
         matches!(slot.seen, Seen::Own(own) if own.kind == FileKind::File)
             && !slot.root.is_git_data(slot.path)
@@ -142,12 +98,7 @@ impl BoxWriter for LiveWriter<'_> {
         if slot.root.upper.parent(slot.path)?.is_none() {
             set_mtime(&parent, Node::of(&parent)?.mtime)?;
         }
-        let (parent, name) = slot.root.upper.parent(slot.path)?.ok_or(Errno::NOENT)?;
-        mark_as_merged(&parent)?;
-        match create_node(parent, name, FileKind::Special, 0) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error.into()),
-            _ => Ok(()),
-        }
+        Ok(slot.root.upper.add_whiteout(slot.path)?)
     }
 
     fn watch(&mut self, slot: Slot) -> Result<(), Refusal> {
@@ -159,7 +110,7 @@ impl BoxWriter for LiveWriter<'_> {
             require_hosts(slot, &file)?;
         }
         (self.watch)(&absolute(slot), file.as_fd());
-        require_unchanged(slot)
+        Ok(require_unchanged(slot)?)
     }
 }
 
@@ -196,19 +147,58 @@ impl LiveWriter<'_> {
         match Node::at(&above, name)? {
             // The box has a file or a symlink here.
             Some(found) if !found.is_directory() => Err(Refusal::NotEmpty),
-            _ => make_directory(&above, name, host.map_or(0o755, |host| host.mode)),
+            _ => {
+                let mode = host.map_or(0o755, |host| host.mode);
+                create_node(&above, name, FileKind::Directory, mode)?;
+                Ok(open_at(above, name, OFlags::DIRECTORY)?)
+            }
         }
     }
+}
 
-    fn write_in_place(
-        &mut self,
-        slot: Slot,
-        parent: &OwnedFd,
-        new: &Side,
-        mtime: Time,
-    ) -> Result<(), Refusal> {
-        let bytes = new.snapshot(MERGED_SIZE).ok_or(Refusal::InUse)?;
-        let lease = lease(slot, parent)?;
+struct OverlayEntry<'a, 'w> {
+    records_dir: &'a Path,
+    watch: RefCell<&'a mut Watcher<'w>>,
+    slot: Slot<'a>,
+    /// The slot's directory, opened through the overlay.
+    parent: OwnedFd,
+}
+
+impl LiveEntry for OverlayEntry<'_, '_> {
+    fn place(&self) -> Place<'_> {
+        (self.parent.as_fd(), split(self.slot.path).1)
+    }
+
+    fn is_git_data(&self) -> bool {
+        self.slot.root.is_git_data(self.slot.path)
+    }
+
+    fn require_unchanged(&self) -> io::Result<()> {
+        require_unchanged(self.slot)
+    }
+
+    fn is_lower(&self) -> bool {
+        self.slot.seen.own().is_none()
+    }
+
+    fn is_renamed_to(&self, name: &OsStr) -> io::Result<bool> {
+        let Slot { root, path, seen } = self.slot;
+        let moved = root.upper.node(&path.with_file_name(name))?.zip(seen.own());
+        Ok(moved.is_some_and(|(moved, own)| moved.is_moved(&own)))
+    }
+
+    fn lease(&self) -> io::Result<Option<Lease>> {
+        lease(self.slot, &self.parent).map(Some)
+    }
+
+    fn write_in_place(&self, new: &Side, mtime: Time) -> io::Result<Option<Node>> {
+        let (slot, (parent, name)) = (self.slot, self.place());
+        let stat = || rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW);
+        if !self.is_lower() && stat().is_ok_and(|it| it.st_nlink > 1) {
+            return Ok(None);
+        }
+        let bytes = new.snapshot(MERGED_SIZE).ok_or(Errno::AGAIN)?;
+        let lease = lease(slot, &self.parent)?;
         if slot.seen == Seen::Host {
             require_hosts(slot, lease.file())?;
             // This has the kernel copy the file up.
@@ -217,76 +207,29 @@ impl LiveWriter<'_> {
         let (own, node) = slot.root.upper.file(slot.path)?;
         let leased = Node::of(lease.file())?;
         if (node.ctime, node.mtime, node.size) != (leased.ctime, leased.mtime, leased.size) {
-            return Err(Refusal::InUse);
+            return Err(Errno::AGAIN.into());
         }
         let path = slot.root.upper.path.join(slot.path);
-        overwrite(&self.records_dir, &path, &own, &bytes)?;
+        overwrite(self.records_dir, &path, &own, &bytes)?;
         if node.mode != new.mode {
             rustix::fs::fchmod(lease.file(), Mode::from_raw_mode(new.mode))?;
         }
         set_mtime(lease.file(), mtime)?;
-        (self.watch)(&absolute(slot), lease.file().as_fd());
+        self.on_new_file(lease.file().as_fd());
         let file = lease.release();
         // Some watchers wait for a file to be closed after writing.
         let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let _ = rustix::fs::open(link_to(&file), flags, Mode::empty());
+        rustix::fs::open(link_to(&file), flags, Mode::empty()).or_log("watchers hear no close");
         // If the run has just renamed another file over it, the watch is on the wrong inode.
         match slot.root.upper.node(slot.path)? {
-            Some(now) if now.inode == node.inode => Ok(()),
-            _ => Err(Refusal::InUse),
+            Some(now) if now.inode == node.inode => Ok(Some(now)),
+            _ => Err(Errno::AGAIN.into()),
         }
     }
 
-    fn publish(&mut self, slot: Slot, draft: Draft) -> Result<(), Refusal> {
-        let (name, flags) = (split(slot.path).1, RenameFlags::NOREPLACE);
-        let file = open_at(draft.parent, SYNC_DRAFT.as_ref(), OFlags::PATH)?;
-        renameat_with(draft.parent, SYNC_DRAFT, draft.parent, name, flags)?;
-        if draft.kind == FileKind::File {
-            (self.watch)(&absolute(slot), file.as_fd());
-        }
-        Ok(())
+    fn on_new_file(&self, file: BorrowedFd) {
+        (self.watch.borrow_mut())(&absolute(self.slot), file);
     }
-}
-
-/// A new file beside its place. Dropping it removes it, if it is still there.
-struct Draft<'a> {
-    parent: &'a OwnedFd,
-    kind: FileKind,
-}
-
-impl<'a> Draft<'a> {
-    fn of(parent: &'a OwnedFd, new: &Side, mtime: Time) -> io::Result<Self> {
-        let draft = Self {
-            parent,
-            kind: new.kind,
-        };
-        draft.remove();
-        new.create_at((parent.as_fd(), SYNC_DRAFT.as_ref()), mtime)?;
-        Ok(draft)
-    }
-
-    fn remove(&self) {
-        let _ = rustix::fs::unlinkat(self.parent, SYNC_DRAFT, AtFlags::empty());
-    }
-}
-
-impl Drop for Draft<'_> {
-    fn drop(&mut self) {
-        self.remove();
-    }
-}
-
-fn make_directory(parent: &OwnedFd, name: &OsStr, mode: u32) -> Result<OwnedFd, Refusal> {
-    rustix::fs::mkdirat(parent, name, Mode::RWXU)?;
-    let made = open_at(parent, name, OFlags::DIRECTORY)?;
-    rustix::fs::fchmod(&made, Mode::from_raw_mode(mode))?;
-    Ok(made)
-}
-
-/// A write in place would change the run's hard links too.
-fn has_other_names(slot: Slot, parent: &OwnedFd) -> bool {
-    let stat = || rustix::fs::statat(parent, split(slot.path).1, AtFlags::SYMLINK_NOFOLLOW);
-    matches!(slot.seen, Seen::Own(_)) && stat().is_ok_and(|it| it.st_nlink > 1)
 }
 
 pub(super) fn absolute(slot: Slot) -> PathBuf {
@@ -307,16 +250,16 @@ fn set_mtime(file: impl AsFd, mtime: Time) -> Result<(), Errno> {
 
 /// An overlay goes on showing a replaced file while a run has it open. And if the host renames a
 /// file that was copied up, it shows the copy under the new name for as long as that is in use.
-fn require_hosts(slot: Slot, shown: impl AsFd) -> Result<(), Refusal> {
+fn require_hosts(slot: Slot, shown: impl AsFd) -> io::Result<()> {
     let stamp = |node: Node| (node.size, node.mtime, node.ctime);
     match slot.root.host.node(slot.path)?.map(stamp) == Some(stamp(Node::of(shown)?)) {
         true => Ok(()),
-        false => Err(Refusal::InUse),
+        false => Err(Errno::AGAIN.into()),
     }
 }
 
-pub(super) fn require_unchanged(slot: Slot) -> Result<(), Refusal> {
-    match (slot.seen, look_up(&slot.root.upper, slot.path)?) {
+pub(super) fn require_unchanged(slot: Slot) -> io::Result<()> {
+    match (slot.seen, slot.root.upper.look_up(slot.path)?) {
         (Seen::Own(then), Seen::Own(now)) if then.is_directory() && now.is_directory() => Ok(()),
         // Making its parents can change how an absent file is covered.
         (Seen::Nothing | Seen::Host, Seen::Nothing | Seen::Host)
@@ -325,15 +268,15 @@ pub(super) fn require_unchanged(slot: Slot) -> Result<(), Refusal> {
             Ok(())
         }
         (then, now) if then == now => Ok(()),
-        _ => Err(Refusal::InUse),
+        _ => Err(Errno::AGAIN.into()),
     }
 }
 
 /// Has the file to itself, and knows that it is still what was seen.
-fn lease(slot: Slot, parent: &OwnedFd) -> Result<Lease, Refusal> {
+fn lease(slot: Slot, parent: &OwnedFd) -> io::Result<Lease> {
     let (directory, flags) = (Dir::beneath(parent), OFlags::NOCTTY | OFlags::NOFOLLOW);
     let file = match (directory.on_one_mount()).open_unless_leased(split(slot.path).1, flags) {
-        Err(Errno::NOENT | Errno::LOOP) => return Err(Refusal::InUse),
+        Err(Errno::NOENT | Errno::LOOP) => return Err(Errno::AGAIN.into()),
         other => other?,
     };
     let lease = Lease::exclusive(file.into())?;
@@ -343,58 +286,4 @@ fn lease(slot: Slot, parent: &OwnedFd) -> Result<Lease, Refusal> {
         Lease::against_writers(slot.root.upper.file(slot.path)?.0)?;
     }
     Ok(lease)
-}
-
-fn remove(slot: Slot, parent: &OwnedFd, found: Node) -> Result<(), Refusal> {
-    let name = split(slot.path).1;
-    if found.is_directory() {
-        return Ok(rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?);
-    }
-    let lease = match found.kind {
-        FileKind::File => Some(lease(slot, parent)?),
-        _ => require_unchanged(slot).map(|()| None)?,
-    };
-    let Seen::Own(own) = slot.seen else {
-        return Ok(rustix::fs::unlinkat(parent, name, AtFlags::empty())?);
-    };
-    // A lease does not stop a rename, so what is about to be deleted is first looked at again.
-    let aside = Path::new(SYNC_DRAFT).with_extension("old");
-    rustix::fs::renameat(parent, name, parent, &aside)?;
-    let moved = slot.root.upper.node(&slot.path.with_file_name(&aside))?;
-    if moved.is_some_and(|it| it.is_moved(&own)) && lease.is_none_or(|it| it.is_unchallenged()) {
-        return Ok(rustix::fs::unlinkat(parent, &aside, AtFlags::empty())?);
-    }
-    renameat_with(parent, &aside, parent, name, RenameFlags::NOREPLACE)?;
-    Err(Refusal::InUse)
-}
-
-/// Git changes a file only while it holds `NAME.lock`, which it then renames over it.
-fn replace_as_git(slot: Slot, parent: &OwnedFd, new: Option<&Side>) -> Result<(), Refusal> {
-    let name = split(slot.path).1;
-    let lock = Path::new(name).with_added_extension("lock");
-    let empty = Side::file(0o600, []);
-    let locked = new
-        .unwrap_or(&empty)
-        .create_at((parent.as_fd(), lock.as_ref()), now());
-    if matches!(&locked, Err(error) if error.kind() == io::ErrorKind::AlreadyExists) {
-        return Err(Refusal::InUse);
-    }
-    let replace = || {
-        locked?;
-        require_unchanged(slot)?;
-        match new {
-            Some(_) => rustix::fs::renameat(parent, &lock, parent, name)?,
-            None => drop(if_present(rustix::fs::unlinkat(
-                parent,
-                name,
-                AtFlags::empty(),
-            ))?),
-        }
-        Ok(())
-    };
-    let replaced = replace();
-    if replaced.is_err() || new.is_none() {
-        rustix::fs::unlinkat(parent, &lock, AtFlags::empty()).or_log("a lock of git's stays");
-    }
-    replaced
 }

@@ -14,7 +14,7 @@ use crate::changes::database::main_of;
 use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
-use crate::changes::upper::{Seen, look_up};
+use crate::changes::upper::{Seen, Upper};
 use crate::common::error::Result;
 use crate::common::tree::{FileKind, Node, TICK, Time, Tree, is_top, parents};
 use crate::git::layout::{in_git_dir, is_index};
@@ -23,7 +23,7 @@ use crate::overlay::StagedBox;
 pub struct OpenRoot {
     pub layer: Layer,
     pub host: Arc<Tree>,
-    pub upper: Arc<Tree>,
+    pub upper: Upper,
     records: BTreeMap<Arc<Path>, Record>,
     /// The base index's file, when `records` were read from it.
     stamp: Option<Node>,
@@ -33,7 +33,7 @@ impl OpenRoot {
     fn open(layer: Layer) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             host: Tree::open_or_empty(&layer.root.host)?,
-            upper: Tree::open(&layer.root.upper)?,
+            upper: Upper::open(&layer.root)?,
             stamp: stamp_of(&layer),
             records: BaseIndex::load(&layer)?.records,
             layer,
@@ -142,7 +142,7 @@ impl Trees {
 
     pub fn seen(&self, path: &Path) -> io::Result<Seen> {
         let (root, within) = self.locate(path).ok_or(io::ErrorKind::NotFound)?;
-        look_up(&root.upper, within)
+        root.upper.look_up(within)
     }
 
     /// Whether the box deleted the file, though its upper shows nothing of that.

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::trees::OpenRoot;
 use crate::changes::base::base_index::Layer;
 use crate::changes::side::Side;
-use crate::changes::upper::{Seen, look_up};
+use crate::changes::upper::Seen;
 use crate::changes::upper_editor::Editor;
 use crate::common::error::{Error, Result};
 use crate::common::tree::Time;
@@ -135,7 +135,7 @@ impl BoxWriter for IdleWriter<'_> {
         if !new.is_some_and(Side::is_directory) && seen != Seen::Nothing {
             for name in [root.upper.names(path)?, root.host.names(path)?].concat() {
                 let child = path.join(name);
-                let is_visible = match look_up(&root.upper, &child)? {
+                let is_visible = match root.upper.look_up(&child)? {
                     Seen::Own(_) => true,
                     Seen::Host => root.host.node(&child)?.is_some(),
                     Seen::Nothing => false,

@@ -5,22 +5,22 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::access::{handle, open_any_directory, with_rights};
 use super::index::{Entry, Index, Source};
 use super::sides::Sides;
-use super::upper_writer::{UpperWriter, mark_as_copied_up};
+use crate::changes::access::{handle, open_any_directory, with_rights};
 use crate::changes::copy::{copy_attributes, copy_data, create_file, set_mtime, write_file};
 use crate::changes::database;
 use crate::changes::limits::{MAX_DEPTH, MERGED_SIZE};
 use crate::changes::merge::is_text;
+use crate::changes::replace::is_temporary;
 use crate::changes::side::Side;
-use crate::changes::upper::{SYNC_DRAFT, was_copied_up};
-use crate::common::tree::{FileKind, Node, TICK, Tree, birth_of, names_in, now, split};
+use crate::changes::upper::{Upper, UpperWriter};
+use crate::common::tree::{FileKind, Node, TICK, birth_of, names_in, now, split};
+use crate::overlay::marks::{is_overlay_attribute, set_origin};
 use crate::sys::{Lease, link_to};
 
 /// How much to look at.
@@ -43,8 +43,8 @@ pub struct Collected {
 
 pub struct Collector<'a> {
     sides: &'a Sides,
-    upper: &'a Tree,
-    writer: UpperWriter<'a>,
+    upper: &'a Upper,
+    writer: UpperWriter,
     index: &'a mut Index,
     collected: &'a mut Collected,
 }
@@ -60,7 +60,7 @@ impl<'a> Collector<'a> {
             return Ok(None);
         };
         Ok(Some(Self {
-            writer: UpperWriter::new(upper, &sides.host, &sides.records_dir)?,
+            writer: UpperWriter::new(upper, &sides.host, sides.records_dir.join("collecting"))?,
             sides,
             upper,
             index,
@@ -123,7 +123,7 @@ impl<'a> Collector<'a> {
 
     fn visit(&mut self, parent: Option<&OwnedFd>, path: &Path, reach: Reach) -> io::Result<()> {
         let name = split(path).1;
-        if self.index.is_part(path) || name.as_bytes().starts_with(SYNC_DRAFT.as_bytes()) {
+        if self.index.is_part(path) || is_temporary(path) {
             return Ok(());
         }
         let found = parent.map(|parent| handle(parent, name, OFlags::empty()));
@@ -244,7 +244,7 @@ impl<'a> Collector<'a> {
             .get(path)
             .is_some_and(|known| match known.source {
                 Source::Host(node) => node.kind == FileKind::File && known.own.is_some(),
-                Source::Upper(_) => was_copied_up(self.upper, within),
+                Source::Upper(_) => self.upper.was_copied_up(within),
             });
         let made = self.writer.put(within, |to| {
             let mode = own.mode | 0o400;
@@ -254,7 +254,9 @@ impl<'a> Collector<'a> {
                     .and_then(|copy| copy_data(&file, &copy, own.size).map(|()| copy))?,
             };
             copy_attributes(&file, &copy, is_users_attribute)?;
-            is_from_host.then(|| mark_as_copied_up(&copy)).transpose()?;
+            if is_from_host {
+                with_rights(&copy, Mode::WUSR, || set_origin(&copy))?;
+            }
             set_mtime(to, own.mtime)
         })?;
         self.record(path, own, made, is_settled);
@@ -313,5 +315,5 @@ fn open_to_take(found: impl AsFd) -> io::Result<(File, Node, bool)> {
 
 /// An overlay's own marks mean something else in each tree.
 pub fn is_users_attribute(name: &[u8]) -> bool {
-    name.starts_with(b"user.") && !name.starts_with(b"user.overlay.")
+    name.starts_with(b"user.") && !is_overlay_attribute(name)
 }

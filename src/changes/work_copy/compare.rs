@@ -5,12 +5,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use super::access::open_any_directory;
 use super::index::{Entry, Index, Source};
 use super::sides::Sides;
+use crate::changes::access::open_any_directory;
 use crate::changes::limits::MAX_DEPTH;
-use crate::changes::upper::is_opaque;
-use crate::common::tree::{FileKind, Node, names_in, open_directory, parents};
+use crate::changes::upper::hides_host;
+use crate::common::tree::{FileKind, Node, names_in, open_directory};
 
 /// A path at which the copy is to get `source`, or to have nothing. Directories come before what
 /// is in them.
@@ -38,13 +38,13 @@ pub fn updates(
     }
     if source.is_some_and(|it| it.node().is_directory()) {
         let within = sides.within(path);
-        let own = |path| (sides.upper.as_ref()).map_or(Ok(None), |upper| upper.directory(path));
-        let mut shows_host = !sides.hides(path);
-        for above in [within].into_iter().chain(parents(within)) {
-            shows_host &= !own(above)?.is_some_and(is_opaque);
+        let (mut own, mut shows_host) = (None, !sides.hides(path));
+        if let Some(upper) = &sides.upper {
+            own = upper.directory(within)?;
+            shows_host &= !hides_host(false, own.as_ref()) && !upper.hides_host_above(within)?;
         }
         let host = shows_host.then(|| sides.host.directory(within));
-        walk.directory(path, own(within)?, host.transpose()?.flatten())?;
+        walk.directory(path, own, host.transpose()?.flatten())?;
     }
     Ok(walk.updates)
 }
@@ -107,7 +107,7 @@ impl Walk<'_> {
             if is_directory {
                 let open = |parent: Option<&OwnedFd>| parent.map(|it| open_directory(it, &name));
                 let upper = open(upper.as_ref()).transpose()?.flatten();
-                match open(host.filter(|_| !upper.as_ref().is_some_and(is_opaque))).transpose() {
+                match open(host.filter(|_| !hides_host(false, upper.as_ref()))).transpose() {
                     Ok(host) => self.directory(&path, upper, host.flatten())?,
                     // A run on the host could not have looked into it either.
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}

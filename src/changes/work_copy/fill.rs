@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
-use super::access::{editing, handle};
 use super::collect::is_users_attribute;
 use super::compare::{Stray, Update, strays, updates};
 use super::index::{Entry, Index, Source};
 use super::sides::Sides;
+use crate::changes::access::{editing, handle};
 use crate::changes::copy::{copy_attributes, copy_data, create_file, timestamps};
 use crate::changes::limits::DISK_RESERVE;
 use crate::common::error::{Context, Error, Result};
@@ -145,7 +145,7 @@ fn can_share(sides: &Sides, tree: &File, path: &Path, source: Source) -> bool {
 
 fn open_source(sides: &Sides, path: &Path, source: Source) -> io::Result<File> {
     let tree = match (source, &sides.upper) {
-        (Source::Upper(_), Some(upper)) => upper,
+        (Source::Upper(_), Some(upper)) => &**upper,
         _ => &sides.host,
     };
     Ok(tree.file(sides.within(path))?.0)

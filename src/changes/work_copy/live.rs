@@ -8,12 +8,13 @@ use std::time::Duration;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::access::handle;
 use super::collect::{Collected, Collector, Reach};
 use super::compare::{Update, updates};
+use super::entry::CopyEntry;
 use super::index::{Entry, Index, Source};
-use super::replace::Slot;
 use super::sides::Sides;
+use crate::changes::access::{editing, handle};
+use crate::changes::replace::replace;
 use crate::changes::side::Side;
 use crate::common::tree::{FileKind, Node, TICK, Time, now, split};
 use crate::git::layout::{in_git_dir, is_bulk};
@@ -156,7 +157,7 @@ impl LivePart<'_> {
     fn replace(&self, path: &Path, new: Option<&Side>, mtime: Time) -> io::Result<Option<Node>> {
         let (parent, name) = split(path);
         let is_object = || path.ancestors().any(is_bulk);
-        let slot = Slot {
+        let entry = CopyEntry {
             parent: &self.sides.own_directory(parent)?.ok_or(Errno::AGAIN)?,
             name,
             path: &self.place.inside(path),
@@ -164,6 +165,6 @@ impl LivePart<'_> {
             is_git_data: in_git_dir(&self.sides.host.path, self.sides.within(path)) && !is_object(),
             records_dir: &self.sides.records_dir,
         };
-        slot.replace(new, mtime)
+        editing(entry.parent, || replace(&entry, entry.expected, new, mtime))
     }
 }

@@ -4,16 +4,14 @@
 //! and `live` bring the box and the host into the copy, and `collect` takes a run's changes from
 //! the copy into the upper. The `index` tells the two apart. All of it needs the box's lock.
 
-mod access;
 mod collect;
 mod compare;
+mod entry;
 mod fill;
 mod index;
 mod live;
 mod located;
-mod replace;
 mod sides;
-mod upper_writer;
 
 use std::collections::BTreeSet;
 use std::io;

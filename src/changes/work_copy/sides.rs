@@ -7,13 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::access::open_any_directory;
 use super::index::Source;
 use super::located::records_its_path;
+use crate::changes::access::open_any_directory;
 use crate::changes::limits::MERGED_SIZE;
 use crate::changes::merge::is_text;
 use crate::changes::side::Side;
-use crate::changes::upper::{Seen, look_up};
+use crate::changes::upper::{Seen, Upper};
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
 use crate::common::tree::{FileKind, Tree};
@@ -26,7 +26,7 @@ pub struct Sides {
     copy: Arc<Tree>,
     /// These two are of the box's root that holds the part.
     pub host: Arc<Tree>,
-    pub upper: Option<Arc<Tree>>,
+    pub upper: Option<Upper>,
     pub relocation: Relocation,
     pub records_dir: PathBuf,
 }
@@ -49,7 +49,7 @@ impl Sides {
                 part: part.clone(),
                 copy: copy.clone(),
                 host: Tree::open_or_empty(root.map_or(&part.path, |root| &root.host))?,
-                upper: root.map(|root| Tree::open(&root.upper)).transpose()?,
+                upper: root.map(Upper::open).transpose()?,
                 relocation: relocation.clone(),
                 records_dir: staged.records_dir(),
             })
@@ -83,7 +83,7 @@ impl Sides {
     /// What an overlay would show.
     pub fn source(&self, path: &Path) -> io::Result<Option<Source>> {
         let within = self.within(path);
-        let seen = (self.upper.as_ref()).map_or(Ok(Seen::Host), |upper| look_up(upper, within));
+        let seen = (self.upper.as_ref()).map_or(Ok(Seen::Host), |upper| upper.look_up(within));
         Ok(match seen? {
             Seen::Own(node) => Some(Source::Upper(node)),
             Seen::Host if !self.hides(path) => (self.host.node(within)?)
@@ -95,7 +95,7 @@ impl Sides {
 
     pub fn side(&self, path: &Path, source: Source) -> io::Result<Side> {
         let tree = match (source, &self.upper) {
-            (Source::Upper(_), Some(upper)) => upper,
+            (Source::Upper(_), Some(upper)) => &**upper,
             _ => &self.host,
         };
         Side::stored(tree, &self.within(path).into(), source.node())

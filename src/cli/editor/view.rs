@@ -6,12 +6,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Mutex, Once};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::changes::{ChangePlan, Clearance, is_held_name};
+use crate::changes::{ChangePlan, Clearance, Upper, is_held_name};
 use crate::cli::ui::Ui;
 use crate::common::dir::Dir;
 use crate::common::dirs::Dirs;
@@ -32,7 +32,7 @@ pub struct BoxView {
     /// A live run's overlay.
     overlay: OwnedFd,
     host: OwnedFd,
-    upper: Arc<Tree>,
+    upper: Upper,
     pub project: PathBuf,
     /// From the latest plan, which is made anew whenever the box has a file that it lacks.
     clearances: Mutex<BTreeMap<PathBuf, Clearance>>,
@@ -49,7 +49,7 @@ impl BoxView {
             host: Tree::open(staged.project())?
                 .top()
                 .context("cannot open the project")?,
-            upper: Tree::open(&staged.roots()[0].upper)?,
+            upper: Upper::open(&staged.roots()[0])?,
             project: staged.project().to_owned(),
             clearances: ChangePlan::of(staged)?.clearances().into(),
             dirs: dirs.clone(),

@@ -126,10 +126,7 @@ fn is_as_planned(scan: &UpperScan, path: &Path) -> io::Result<bool> {
     let Some(item) = scan.item(path) else {
         return Ok(true);
     };
-    let now = scan
-        .upper
-        .node(path)?
-        .filter(|now| now.kind != FileKind::Special);
+    let now = scan.upper.look_up(path)?.own();
     Ok(match (item.boxed, now) {
         (Some(then), Some(now)) if then.is_directory() => {
             now.is_directory() && now.mode == then.mode

@@ -4,14 +4,12 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::AtFlags;
-
 use super::{Rewound, Target, put};
 use crate::changes::side::Side;
 use crate::changes::sync::trees::{OpenRoot, Trees};
 use crate::changes::sync::writer::{BoxWriter, Refusal};
-use crate::changes::upper::{Seen, is_opaque};
-use crate::common::tree::{FileKind, Node, parents};
+use crate::changes::upper::{Seen, hides_host};
+use crate::common::tree::Node;
 use crate::git::ignored::IgnoreRules;
 
 /// How many of the box's entries are looked at for changes, shallowest first.
@@ -73,7 +71,7 @@ fn look_for_changes(
         let is_newer = |node: Node| node.ctime > target.time;
         let (has_changed, is_covered) = (
             Node::of(&opened).is_ok_and(is_newer),
-            is_covered || is_opaque(&opened),
+            is_covered || hides_host(true, Some(&opened)),
         );
         let mut names = root.upper.names(&directory).unwrap_or_default();
         if top.is_some() && has_changed && is_covered {
@@ -86,7 +84,7 @@ fn look_for_changes(
                 Node::at(&opened, &name).ok().flatten(),
             );
             let absolute = root.host.path.join(&path);
-            match (node.filter(|node| node.kind != FileKind::Special), &top) {
+            match (Seen::of(node, is_covered).own(), &top) {
                 _ if root.layer.is_hidden(&path) || name == ".git" => {}
                 (Some(node), _) if node.is_directory() => {
                     let top = top
@@ -109,21 +107,7 @@ fn look_for_changes(
 /// Removes the whiteout, if that is all that hides the host's.
 fn uncover(trees: &Trees, path: &Path) -> Result<bool, Refusal> {
     let (root, within) = trees.locate(path).ok_or(Refusal::NotEmpty)?;
-    let is_opaque = |parent| {
-        root.upper
-            .directory(parent)
-            .is_ok_and(|it| it.is_none_or(is_opaque))
-    };
-    let (Some((parent, name)), false) =
-        (root.upper.parent(within)?, parents(within).any(is_opaque))
-    else {
-        return Ok(false);
-    };
-    if Node::at(&parent, name)?.is_none_or(|node| node.kind != FileKind::Special) {
-        return Ok(false);
-    }
-    rustix::fs::unlinkat(parent, name, AtFlags::empty())?;
-    Ok(true)
+    Ok(!root.upper.hides_host_above(within)? && root.upper.remove_whiteout(within)?)
 }
 
 fn copy(trees: &Trees, writer: &mut dyn BoxWriter, top: &Path) -> Result<(), Refusal> {

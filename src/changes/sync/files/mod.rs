@@ -17,7 +17,7 @@ use crate::changes::base::base_index::{Base, HostEdit};
 use crate::changes::base::snapshot::Listing;
 use crate::changes::change::Conflict;
 use crate::changes::side::Side;
-use crate::changes::upper::{Seen, was_copied_up};
+use crate::changes::upper::Seen;
 use crate::common::text::show;
 use crate::common::tree::{FileKind, Time, now, parents};
 
@@ -109,7 +109,7 @@ impl<'a> FileSync<'a> {
         };
         match seen {
             Seen::Own(own) => {
-                own.is_directory() && incoming.side.is_none() && was_copied_up(&root.upper, within)
+                own.is_directory() && incoming.side.is_none() && root.upper.was_copied_up(within)
             }
             _ => self.exposed.contains(path) && matches!(root.upper.node(within), Ok(None)),
         }

@@ -11,6 +11,7 @@ use rustix::io::{Errno, Result};
 
 use super::scope::{Broker, Reply, descriptor, is_within, resolve};
 use crate::isolation::broker_filter::legacy;
+use crate::overlay::marks::is_overlay_attribute;
 use crate::supervisor::calls::caller::Caller;
 use crate::sys::link_to;
 
@@ -138,7 +139,7 @@ fn kind(file: &OwnedFd) -> Result<FileType> {
 fn attribute(caller: &Caller<'_>, address: u64) -> Result<OsString> {
     match caller.string_at(address).ok_or(Errno::FAULT)? {
         // In the box, these would be orders to an overlay.
-        name if name.as_bytes().starts_with(b"user.overlay.") => Err(Errno::OPNOTSUPP),
+        name if is_overlay_attribute(name.as_bytes()) => Err(Errno::OPNOTSUPP),
         name => Ok(name),
     }
 }

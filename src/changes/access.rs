@@ -41,7 +41,7 @@ pub fn handle(parent: impl AsFd, name: &OsStr, flags: OFlags) -> io::Result<Opti
     with_rights(&parent, Mode::XUSR, open)
 }
 
-/// Opens a directory of the copy to read, whatever its mode.
+/// Opens a directory to read, whatever its mode.
 pub fn open_any_directory(parent: impl AsFd, name: &OsStr) -> io::Result<Option<OwnedFd>> {
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let nofollow = flags | OFlags::NOFOLLOW;
