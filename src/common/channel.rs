@@ -80,7 +80,7 @@ impl<Sent: Serialize, Received: DeserializeOwned> Channel<Sent, Received> {
     }
 
     fn send_with(&self, message: &Sent, flags: SendFlags) -> io::Result<()> {
-        let encoded = postcard::to_extend(message, vec![IN_PACKET]);
+        let encoded = postcard::to_io(message, vec![IN_PACKET]);
         let attached: Option<Vec<OwnedFd>> = ATTACHED.take().into_iter().collect();
         let mut bytes = encoded.map_err(io::Error::other)?;
         let mut attached = attached.ok_or(Errno::MFILE)?;

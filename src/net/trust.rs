@@ -123,7 +123,10 @@ pub fn host_bundle() -> Vec<u8> {
     }
     files.sort();
     files.dedup();
-    files.iter().flat_map(|it| certificates_in(it)).collect()
+    let mut each = files.iter().map(|it| certificates_in(it));
+    let mut bundle = each.next().unwrap_or_default();
+    each.for_each(|more| bundle.extend(more));
+    bundle
 }
 
 fn files_on_host() -> impl Iterator<Item = (&'static str, PathBuf)> {
@@ -150,7 +153,7 @@ fn certificates_in(path: &Path) -> Vec<u8> {
     const END: &[u8] = b"-----END CERTIFICATE-----";
     let is_bundle = fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_SIZE);
     let text = (is_bundle.then(|| fs::read(path).ok()).flatten()).unwrap_or_default();
-    let (mut certificates, mut start) = (Vec::new(), 0);
+    let (mut certificates, mut start) = (Vec::with_capacity(text.len()), 0);
     let begin = memmem::FinderRev::new("-----BEGIN ");
     for end in memmem::find_iter(&text, END) {
         if let Some(offset) = begin.rfind(&text[start..end]) {

@@ -22,6 +22,11 @@ use crate::wire::rules::Host;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const HTTP_1: &[u8] = b"http/1.1";
 
+/// The default curve, P-384, takes twenty times as long, at each start and each connection.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn authority_parameters() -> Result<CertificateParams, rcgen::Error> {
     let mut params = parameters("safebox: this run only", Vec::new())?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -39,7 +44,7 @@ pub struct Authority {
 impl Authority {
     pub fn generate() -> Result<Self> {
         let generate = || {
-            let (parameters, key) = (authority_parameters()?, KeyPair::generate()?);
+            let (parameters, key) = (authority_parameters()?, new_key()?);
             Ok(Self {
                 certificate: parameters.self_signed(&key)?.pem(),
                 issuer: Issuer::new(parameters, key),
@@ -68,7 +73,7 @@ impl Authority {
             params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
             params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
             params.use_authority_key_identifier_extension = true;
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             Ok((params.signed_by(&key, &self.issuer)?, key))
         };
         let (certificate, key) = sign().map_err(io::Error::other::<rcgen::Error>)?;
