@@ -6,7 +6,10 @@ use std::thread::JoinHandle;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
-use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+use rustix::thread::{
+    LinkNameSpaceType, UnshareFlags, move_into_link_name_space, sched_getaffinity,
+    sched_setaffinity,
+};
 
 use super::messages::{Order, Report, Spec, ToInit};
 use crate::common::error::{Context, Error, OrLog, Result};
@@ -39,7 +42,10 @@ pub struct EarlyInit {
 
 impl EarlyInit {
     pub fn start() -> Self {
-        let start = || {
+        let cores = sched_getaffinity(None);
+        let start = move || {
+            // The run inherits them.
+            sched_setaffinity(None, &cores?)?;
             let (channel, theirs) = ToInit::new()?;
             let streams = streams_with(&theirs);
             let (pid, namespace) =
@@ -47,7 +53,7 @@ impl EarlyInit {
             Ok((Init::new(pid, channel), namespace))
         };
         Self {
-            starting: std::thread::Builder::new().spawn(start).ok(),
+            starting: sys::process::spawn_on_other_core(start).or_log("init is started later"),
             started: None,
         }
     }

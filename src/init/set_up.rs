@@ -1,6 +1,5 @@
 //! Init from its start to its end, in order.
 
-use std::ffi::c_long;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc;
@@ -19,7 +18,7 @@ use super::{command, reaper, root};
 use crate::common::error::{Context, Error, Result};
 use crate::common::exit;
 use crate::isolation::seccomp::Nesting;
-use crate::isolation::{View, privileges};
+use crate::isolation::{MountMaker, ScratchMounts, Staging, View, privileges, share_the_making};
 use crate::limits::Census;
 use crate::sys::signal::Mask;
 use crate::{net, sys, system};
@@ -32,15 +31,15 @@ pub fn main() -> u8 {
     let Ok(socket) = std::io::stdin().as_fd().try_clone_to_owned() else {
         return exit::FAILED;
     };
-    let supervisor = ToSupervisor::from(socket);
-    let Err(error) = run(&supervisor) else {
+    let supervisor = Box::leak(Box::new(ToSupervisor::from(socket)));
+    let Err(error) = run(supervisor) else {
         return 0;
     };
     let _ = supervisor.send(&Report::Failed(error));
     exit::FAILED
 }
 
-fn run(supervisor: &ToSupervisor) -> Result<()> {
+fn run(supervisor: &'static ToSupervisor) -> Result<()> {
     let (spec, mut view, filter) = build_view_and_confine(supervisor)?;
     let step = |name| report_step(spec.traces, name, supervisor);
     step("mounts");
@@ -155,43 +154,46 @@ fn report_step(traces: bool, name: &str, supervisor: &ToSupervisor) {
     }
 }
 
-/// What the main thread needs of the `Spec`, which the other thread has.
-struct FilterSpec {
-    paused_calls: Vec<c_long>,
+/// What the main thread gets from the one that has received the `Spec`.
+struct Share {
+    spec: &'static Spec,
     nesting: Option<Nesting>,
-    traces: bool,
+    scratch: &'static ScratchMounts<'static>,
+    mounts: (MountMaker, Staging),
 }
 
 /// A thread waits for the `Spec` and builds the view. The other namespaces need no `Spec`, and are
-/// made meanwhile. They, the filter and the loss of capabilities bind the calling thread alone,
-/// and the other ends here.
-fn build_view_and_confine(supervisor: &ToSupervisor) -> Result<(&'static Spec, View, Filter)> {
+/// made meanwhile, as are the slowest mounts. The namespaces, the filter and the loss of
+/// capabilities bind the calling thread alone, and the other ends here.
+fn build_view_and_confine(
+    supervisor: &'static ToSupervisor,
+) -> Result<(&'static Spec, View, Filter)> {
     // The thread takes the host's /proc away.
     let proc = File::open("/proc").context(NO_HANDLE)?;
     let (tell, told) = mpsc::sync_channel(1);
     let build = move || {
         let spec = receive_spec(supervisor)?;
         let nesting = (spec.features.nested).then(|| nesting::allow(&spec.limits));
-        let _ = tell.send(FilterSpec {
-            paused_calls: spec.paused_calls.clone(),
+        let (staging, spec) = (std::mem::take(&mut spec.view.staging), &*spec);
+        let (maker, mounts) = share_the_making();
+        let scratch = root::open_scratch(&spec.view, supervisor)?;
+        let _ = tell.send(Share {
+            spec,
             nesting: nesting.transpose()?,
-            traces: spec.traces,
+            scratch,
+            mounts: (maker, staging),
         });
         report_step(spec.traces, "namespaces", supervisor);
-        let view = root::enter(&mut spec.view, supervisor)?;
-        Ok((&*spec, view))
+        Ok((spec, root::enter(&spec.view, mounts, scratch)?))
     };
-    std::thread::scope(|scope| {
-        let builder = std::thread::Builder::new().spawn_scoped(scope, build);
-        let builder = builder.context("cannot start a thread")?;
-        let namespaces = enter_other_namespaces(&proc);
-        let confine = |spec| confine(spec, namespaces?, &proc, supervisor);
-        let filter = told.recv().ok().map(confine).transpose()?;
-        let failure = || Error::new("cannot build the run's view");
-        let built: Result<_> = builder.join().map_err(|_| failure())?;
-        let (spec, view) = built?;
-        Ok((spec, view, filter.ok_or_else(failure)?))
-    })
+    let builder = sys::process::spawn_on_other_core(build).context("cannot start a thread")?;
+    let namespaces = enter_other_namespaces(&proc);
+    let confine = |share| confine(share, namespaces?, &proc, supervisor);
+    let filter = told.recv().ok().map(confine).transpose()?;
+    let failure = || Error::new("cannot build the run's view");
+    let built: Result<_> = builder.join().map_err(|_| failure())?;
+    let (spec, view) = built?;
+    Ok((spec, view, filter.ok_or_else(failure)?))
 }
 
 fn receive_spec(supervisor: &ToSupervisor) -> Result<&'static mut Spec> {
@@ -207,11 +209,12 @@ fn receive_spec(supervisor: &ToSupervisor) -> Result<&'static mut Spec> {
 }
 
 fn confine(
-    spec: FilterSpec,
+    share: Share,
     namespaces: Namespaces,
     proc: &File,
     supervisor: &ToSupervisor,
 ) -> Result<Filter> {
+    let spec = share.spec;
     // Not before the `Spec`, by when the thread that started init has ended. A supervisor that died
     // before this is noticed at the report, which then fails.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
@@ -219,7 +222,8 @@ fn confine(
     (supervisor.send(&Report::Entered(namespaces))).context(UNREACHABLE)?;
     report_step(spec.traces, "network", supervisor);
 
-    let nesting = spec.nesting.unwrap_or_else(|| nesting::forbid(proc));
+    root::make_mounts(&spec.view, share.mounts, share.scratch, supervisor)?;
+    let nesting = share.nesting.unwrap_or_else(|| nesting::forbid(proc));
     let filter = Filter::install(&spec.paused_calls, nesting)
         .context("cannot install the seccomp filter")?;
     privileges::drop_all().context("cannot drop capabilities")?;

@@ -10,12 +10,13 @@ use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::granted::Granted;
+use super::mounts::make_mount;
 use super::namespace::{enter_mount_namespace, in_mount_namespace};
 use super::plan::{MountPlan, Source};
 use super::scratch::{self, Mirrors, ScratchMounts};
 use super::staging::Staging;
 use super::tree::{Place, kind_of};
-use super::view::{SPARE_TREES, make_mount, spare_tree, top_level};
+use super::view::{SPARE_TREES, spare_tree, top_level};
 use crate::common::channel::{As, Channel, Fd, RawPath};
 use crate::common::dir::Dir;
 use crate::common::error::{Context, Result, cause};

@@ -1,11 +1,11 @@
 //! Making detached mounts out of host paths, in a mount namespace that still shows the host.
 
-use std::cell::Cell;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::fs::{CWD, OFlags};
 use rustix::mount::{
@@ -32,7 +32,7 @@ pub const DEVICE: MountAttrFlags = NO_SUID.union(MountAttrFlags::MOUNT_ATTR_RDON
 /// layers, and any mount that is to be cloned.
 pub struct ScratchMounts<'a> {
     path: PathBuf,
-    places: Cell<usize>,
+    places: AtomicUsize,
     pub(super) mirrors: Mirrors<'a>,
 }
 
@@ -70,7 +70,7 @@ impl<'a> ScratchMounts<'a> {
             .context("cannot mount a tmpfs")?;
         Ok(Self {
             path: path.to_owned(),
-            places: Cell::new(0),
+            places: AtomicUsize::new(0),
             mirrors: Self::NO_MIRRORS,
         })
     }
@@ -151,7 +151,7 @@ impl<'a> ScratchMounts<'a> {
     }
 
     fn place(&self) -> PathBuf {
-        let number = self.places.replace(self.places.get() + 1);
+        let number = self.places.fetch_add(1, Relaxed);
         self.path.join(number.to_string())
     }
 }

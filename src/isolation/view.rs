@@ -6,18 +6,16 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, Mode, OFlags};
-use rustix::mount::{MountAttrFlags, UnmountFlags};
+use rustix::mount::UnmountFlags;
 
 use super::landlock::{Rights, Rules};
+use super::mounts::{Mounts, in_order};
 use super::plan::{DEVICES, MountPlan, Source};
 use super::proc;
-use super::scratch::{self, DEVICE, NO_SUID, PLAIN, READ_ONLY, ScratchMounts};
-use super::staging::Staging;
-use super::tree::{Place, relative};
-use crate::common::dir::Dir;
+use super::scratch::{self, ScratchMounts};
+use super::tree::Place;
 use crate::common::error::{Context, Result};
 use crate::common::text::show;
-use crate::common::tree::split;
 use crate::sys;
 use crate::sys::mount::set_read_only;
 
@@ -34,13 +32,7 @@ pub struct View {
 }
 
 impl View {
-    /// `gate` is an attached mount that mirrors the host's `/`.
-    pub fn build(
-        plan: &MountPlan,
-        staging: &mut Staging,
-        scratch: &ScratchMounts,
-        gate: Option<OwnedFd>,
-    ) -> Result<Self> {
+    pub fn build(plan: &MountPlan, mounts: Mounts, scratch: &ScratchMounts) -> Result<Self> {
         let root = scratch::tmpfs(0o755)
             .and_then(|root| scratch.hold(&root).map(|()| root))
             .context("cannot make the run's root")?;
@@ -51,28 +43,21 @@ impl View {
         };
         view.prepare_for_later_grants(plan)?;
         let mut previous: Option<Place<'_>> = None;
-        let mut gate = gate.map(GateParts::new);
-        // Nothing lies beneath the gate, whose server starts while the rest is built.
-        let is_gate = |(_, source): &(_, &Source)| matches!(source, Source::Gate { .. });
-        let others = plan.steps.iter().filter(|step| !is_gate(step));
-        for (inside, source) in others.chain(plan.steps.iter().filter(is_gate)) {
+        for (inside, source) in in_order(plan) {
             let failure = || format!("cannot put {} in the run's view", show(inside));
             let sibling = previous.take().and_then(|place| place.sibling(inside));
             let place = sibling.map_or_else(|| Place::make(&view.root, inside), Ok).with_context(failure).map_err(|error| {
                 error.hint("if an earlier run replaced a directory above it, commit or revert the box first")
             })?;
             let place = previous.insert(place);
-            let mount = match (source, &mut gate) {
-                (Source::Gate { .. }, Some(gate)) => gate.clone_part(inside).ok(),
-                _ => make_mount(inside, source, staging, scratch)?,
-            };
-            let Some(mount) = mount else {
+            let Some(mount) = mounts.next(inside, source, scratch)? else {
                 create(place, source).with_context(failure)?;
                 continue;
             };
             place.attach(&mount).with_context(failure)?;
             // A rule takes a question to the gate, and the directory above has one already.
-            let has_rule = is_gate(&(inside, source)) && top_level(inside) != Some(inside);
+            let has_rule =
+                matches!(source, Source::Gate { .. }) && top_level(inside) != Some(inside);
             if let Some(rights) = rights_of(source).filter(|_| !has_rule) {
                 view.rules.allow(&mount, rights)?;
             }
@@ -152,29 +137,6 @@ impl View {
     }
 }
 
-/// Each name on the way to a part of the gate is a question to its server, so the way is kept.
-struct GateParts<'a> {
-    mount: OwnedFd,
-    last_parent: Option<(&'a Path, OwnedFd)>,
-}
-
-impl<'a> GateParts<'a> {
-    fn new(mount: OwnedFd) -> Self {
-        let last_parent = None;
-        Self { mount, last_parent }
-    }
-
-    fn clone_part(&mut self, path: &'a Path) -> io::Result<OwnedFd> {
-        let (parent, name) = split(path);
-        let directory = match self.last_parent.take().filter(|(last, _)| *last == parent) {
-            Some((_, directory)) => directory,
-            None => Dir::beneath(&self.mount).open(&relative(parent), OFlags::PATH)?,
-        };
-        let (_, directory) = self.last_parent.insert((parent, directory));
-        scratch::clone_part(directory, name.as_ref())
-    }
-}
-
 /// Whether Landlock will admit writes to a mount added at `path`. That takes a rule on the
 /// top-level directory above it, which a read-only mount there lacks or has covered.
 pub fn can_become_writable(path: &Path, is_read_only_mount: impl Fn(&Path) -> bool) -> bool {
@@ -193,57 +155,6 @@ pub fn top_level(path: &Path) -> Option<&Path> {
 
 pub fn spare_tree(number: usize) -> PathBuf {
     format!("proc/{number}").into()
-}
-
-/// The detached mount for a step, if it is one.
-pub(super) fn make_mount(
-    inside: &Path,
-    source: &Source,
-    staging: &mut Staging,
-    scratch: &ScratchMounts,
-) -> Result<Option<OwnedFd>> {
-    let mount = match source {
-        Source::Directory | Source::Symlink { .. } | Source::File { .. } | Source::Gate { .. } => {
-            return Ok(None);
-        }
-        Source::Overlay {
-            is_cache: false, ..
-        } => return staging.take(inside, scratch).map(Some),
-        // A cache that cannot be overlaid is still warm.
-        Source::Overlay { host, patch, .. } => staging
-            .take(inside, scratch)
-            .or_else(|_| scratch.read_only(host, patch, false)),
-        Source::Layered {
-            layers,
-            host,
-            patch,
-        } => {
-            return scratch
-                .layered(inside, layers, host.as_deref(), patch)
-                .map(Some);
-        }
-        Source::Proc => {
-            return proc::mount().map(Some).context("cannot mount /proc");
-        }
-        Source::Scratch { mode } => scratch::tmpfs(*mode),
-        Source::Cover { contents } => scratch.file(contents),
-        Source::Terminals => scratch::new_mount(
-            "devpts",
-            &[("ptmxmode", "0666"), ("mode", "0620")],
-            NO_SUID | MountAttrFlags::MOUNT_ATTR_NOEXEC,
-        ),
-        Source::Read {
-            host,
-            patch,
-            sealed,
-        } => scratch.read_only(host, patch, *sealed),
-        Source::Write { host } => scratch::clone_tree(host, PLAIN),
-        Source::Socket { host } => scratch::clone_tree(host, READ_ONLY),
-        Source::Device { host } => scratch::clone_tree(host, DEVICE),
-    };
-    mount
-        .map(Some)
-        .with_context(|| format!("cannot mount {}", show(inside)))
 }
 
 /// What a mount may be used for beyond reading.

@@ -36,7 +36,7 @@ pub use siblings::{
 };
 pub use staged_box::{Root, StagedBox};
 pub use store::remove_leftover;
-pub use store::{key as path_key, lock_directory};
+pub use store::{Leftover, key as path_key, lock_directory};
 pub use upkeep::{Usage, remove_leftovers};
 
 pub use crate::common::dirs::StoreKind;

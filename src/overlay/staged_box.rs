@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, RawDir, RenameFlags, XattrFlags};
 use serde::{Deserialize, Serialize};
 
-use super::store::{self, Store};
+use super::store::{self, Leftover, Store};
 use super::{BoxName, Layers, remove_tree};
 use crate::common::dirs::{self, Dirs, StoreKind};
 use crate::common::error::{Context, Error, OrLog, Result};
@@ -33,7 +33,7 @@ use crate::common::text::show;
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "box.json";
 pub(super) const MOUNT_LOCK: &str = "mounted";
-const FILLED: &str = "filled";
+pub(super) const FILLED: &str = "filled";
 const TIGHT: &str = "tight";
 
 #[derive(Serialize, Deserialize)]
@@ -398,10 +398,9 @@ impl StagedBox {
     }
 
     /// For a box so small that deleting it takes less than starting a process to.
-    pub fn discard_empty(self) -> Result<()> {
+    pub fn discard_empty(self) -> Result<Leftover> {
         let _ = fs::remove_file(self.risk_note());
-        let _ = remove_tree(&self.store.set_aside(&self.dir)?);
-        Ok(())
+        self.store.set_aside(&self.dir).map(Leftover)
     }
 
     fn write_manifest(&self) -> Result<()> {

@@ -129,6 +129,15 @@ impl Store {
     }
 }
 
+/// A directory that is out of use. Dropping this deletes it.
+pub struct Leftover(pub(super) PathBuf);
+
+impl Drop for Leftover {
+    fn drop(&mut self) {
+        remove_tree(&self.0).or_log("`gc` has a leftover to remove");
+    }
+}
+
 /// The process that `throw_away` starts.
 pub fn remove_leftover(path: &Path) -> io::Result<()> {
     let lock = is_leftover(path)

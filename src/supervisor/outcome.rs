@@ -8,7 +8,7 @@ use super::event_loop::Ending;
 use super::session::Session;
 use crate::common::error::Result;
 use crate::limits::Enforcement;
-use crate::overlay::StagedBox;
+use crate::overlay::{Leftover, StagedBox};
 use crate::policy::Policy;
 use crate::questions::PendingQuestions;
 use crate::{changes, gate, net};
@@ -39,8 +39,8 @@ impl Outcome {
             && !self.session.gate_has_failed.load(Ordering::Relaxed)
     }
 
-    /// Lets go of the box, and removes it if it is empty.
-    pub fn close(self) -> Result<()> {
+    /// Lets go of the box, and takes it out of use if it is empty.
+    pub fn close(self) -> Result<Option<Leftover>> {
         let closed = keep_or_discard(self.staged);
         self.session.audit.finish_stream();
         closed
@@ -55,10 +55,10 @@ pub(super) fn is_disposable(staged: &StagedBox) -> bool {
         && !staged.is_live()
 }
 
-pub(super) fn keep_or_discard(staged: StagedBox) -> Result<()> {
+pub(super) fn keep_or_discard(staged: StagedBox) -> Result<Option<Leftover>> {
     if is_disposable(&staged) {
-        return staged.discard_empty();
+        return staged.discard_empty().map(Some);
     }
     staged.note_risk();
-    Ok(())
+    Ok(None)
 }

@@ -4,6 +4,7 @@ use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -250,6 +251,30 @@ pub fn spawn_with_own_descriptors(
         }
     })?;
     reported.recv().map_err(io::Error::other)??;
+    Ok(thread)
+}
+
+/// Starts a thread that runs on any core but the caller's, until it resets its affinity. Left to
+/// itself, the kernel often queues a new thread behind its maker for longer than a start takes.
+pub fn spawn_on_other_core<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    let (placed, is_placed) = mpsc::sync_channel::<()>(0);
+    let thread = std::thread::Builder::new().spawn(move || {
+        let _ = is_placed.recv();
+        work()
+    })?;
+    // SAFETY: all zeroes is an empty set, the calls get its true size, and the thread's handle is
+    // alive. If they fail, as with one core, the thread stays where it is.
+    unsafe {
+        let mut cores: libc::cpu_set_t = std::mem::zeroed();
+        let (size, own) = (size_of_val(&cores), rustix::thread::sched_getcpu());
+        if libc::sched_getaffinity(0, size, &mut cores) == 0 && own < 8 * size {
+            libc::CPU_CLR(own, &mut cores);
+            libc::pthread_setaffinity_np(thread.as_pthread_t() as _, size, &cores);
+        }
+    }
+    drop(placed);
     Ok(thread)
 }
 

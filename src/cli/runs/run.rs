@@ -91,6 +91,7 @@ impl Options {
             return output::print(&run.probe()?);
         }
         supervise::in_own_process_if_needed(self.detach, ui, |starter| {
+            let can_linger = starter.is_some();
             let mut early_init = EarlyInit::start();
             let mut run = self.describe(command, invocation, &trace)?;
             isolation::choose(&mut run.policy, Some(early_init.has_started()), invocation)?;
@@ -119,11 +120,13 @@ impl Options {
             let mut outcome = run.supervise(early_init)?;
             summary::tell(&mut outcome, ui, self.quiet || self.rm);
             let (status, interrupt) = (outcome.ending.status, outcome.ending.interrupt);
-            outcome.close().unwrap_or_else(|error| ui.warn_of(&error));
+            let closed = outcome.close().inspect_err(|error| ui.warn_of(error));
+            // A shell that waits for the starter need not wait for the deletion.
+            let leftover = closed.ok().flatten().filter(|_| can_linger);
             drop(throwaway);
             trace.step("finish");
             supervise::pass_on(interrupt, status);
-            Ok(status)
+            Ok((status, leftover))
         })
     }
 

@@ -29,8 +29,9 @@ pub fn outlive() {
     let _ = set_parent_process_death_signal(None);
 }
 
-/// Calls `supervise` in a child, which dies with this process unless it detaches.
-pub fn start(supervise: impl FnOnce(Client) -> u8) -> Result<StarterExit> {
+/// Calls `supervise` in a child, which dies with this process unless it detaches. What it returns
+/// beside the status is dropped once this process has that.
+pub fn start<T>(supervise: impl FnOnce(Client) -> (u8, T)) -> Result<StarterExit> {
     const FAILURE: &str = "cannot start the run's supervisor";
     let (channel, theirs) = Channel::<Visit, Told>::new().context(FAILURE)?;
     let for_last_word = Client::from(theirs.try_clone().context(FAILURE)?);
@@ -45,7 +46,10 @@ pub fn start(supervise: impl FnOnce(Client) -> u8) -> Result<StarterExit> {
         if getppid() != Some(parent) {
             return crate::common::exit::FAILED;
         }
-        let status = supervise(theirs.into());
+        let (status, _dropped_last) = supervise(theirs.into());
+        outlive();
+        // The terminal may hang up as soon as the parent has gone.
+        watched.block();
         for_last_word.offer(&Told::Ended(status));
         status
     });

@@ -16,6 +16,7 @@ use crate::common::error::{Context, Error, Result, cause};
 use crate::common::exit;
 use crate::common::report::{Level, Reporter};
 use crate::init::PtySettings;
+use crate::overlay::Leftover;
 use crate::supervisor::terminal::UserTerminal;
 use crate::supervisor::{Client, Interrupt};
 use crate::sys;
@@ -24,15 +25,15 @@ use crate::sys;
 pub fn in_own_process_if_needed(
     at_once: bool,
     ui: &Ui,
-    supervise: impl FnOnce(Option<Client>) -> Result<u8>,
+    supervise: impl FnOnce(Option<Client>) -> Result<(u8, Option<Leftover>)>,
 ) -> Result<Status> {
     if !at_once && !sys::standard_streams().iter().all(IsTerminal::is_terminal) {
-        return supervise(None).map(Status::Exit);
+        return supervise(None).map(|(status, _)| Status::Exit(status));
     }
     let parting = starter::start(|starter| {
         supervise(Some(starter)).unwrap_or_else(|error| {
             ui.error(&error);
-            error.status_of_run()
+            (error.status_of_run(), None)
         })
     });
     match parting? {

@@ -58,6 +58,18 @@ fn signals_are_forwarded() {
 }
 
 #[test]
+fn the_command_may_use_the_cores_that_safebox_was_given() {
+    let world = World::new();
+    let show = "grep Cpus_allowed: /proc/self/status";
+    for prefix in ["", "taskset -c $(taskset -pc $$ | grep -o '[0-9]*$')"] {
+        let outside = world.sh(&format!("{prefix} {show}")).ok();
+        world
+            .sh(&format!("{prefix} safebox run -q -- {show}"))
+            .prints(&outside.stdout);
+    }
+}
+
+#[test]
 fn the_command_inherits_the_signal_state_that_safebox_was_given() {
     let world = World::new();
     let show = "grep -E '^Sig(Blk|Ign)' /proc/self/status";
