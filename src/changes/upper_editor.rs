@@ -45,16 +45,15 @@ impl<'a> Editor<'a> {
     }
 
     pub fn finish(self) -> Result<()> {
-        let saved = self.base_index.save();
-        match self.writer.leftovers() {
-            None => saved,
-            Some(dropped) if saved.is_ok() => self.staged.throw_away(dropped),
-            // A full store has room for the base index only once what was dropped is really gone.
-            Some(dropped) => {
-                remove_tree(dropped).or_log("no room was freed");
-                self.base_index.save()
-            }
+        let dropped = self.writer.leftovers();
+        if self.base_index.save().is_ok() {
+            return dropped.map_or(Ok(()), |it| self.staged.throw_away(it));
         }
+        // A full store has room for the base index only once what was dropped is really gone.
+        (dropped.map_or(Ok(()), remove_tree))
+            .and_then(|()| self.staged.await_unmount())
+            .or_log("no room was freed");
+        self.base_index.save()
     }
 
     /// Drops all that the box has at and beneath each of `paths`, so that the host shows there.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::StagedBox;
+use super::staged_box::{FILLED, MOUNT_LOCK, StagedBox};
 use crate::common::error::{Context, OrAbsent, OrLog, Result, is_absence};
 use crate::common::text::show;
 use crate::common::{dirs, stored};
@@ -131,15 +131,27 @@ impl StagedBox {
     /// A lock for a run's init to hold until the kernel has torn its mounts down, which goes on
     /// after the run has ended. Taking it waits for that, unless this run joins others.
     pub fn mount_lock(&self, is_joining: bool) -> Result<File> {
-        let path = self.dir().join(super::staged_box::MOUNT_LOCK);
+        let path = self.dir().join(MOUNT_LOCK);
         let lock = || {
-            let file = File::create(&path)?;
             if !is_joining {
-                file.lock()?;
+                self.await_unmount()?;
             }
+            let file = File::create(&path)?;
             file.lock_shared().map(|()| file)
         };
         lock().with_context(|| format!("cannot lock {}", show(&path)))
+    }
+
+    /// For an idle box. Until its last overlay is gone, that keeps deleted files in the store.
+    pub fn await_unmount(&self) -> io::Result<()> {
+        // A full store gives the lock its other name.
+        for name in [MOUNT_LOCK, FILLED] {
+            match File::open(self.dir().join(name)) {
+                Err(error) if is_absence(&error) => {}
+                opened => opened?.lock()?,
+            }
+        }
+        Ok(())
     }
 
     pub fn runs_dir(&self) -> PathBuf {
