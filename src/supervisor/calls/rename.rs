@@ -6,6 +6,7 @@
 use std::ffi::{CStr, CString, OsStr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::fs::{
     Access, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat, Statx, StatxAttributes, StatxFlags,
@@ -147,7 +148,15 @@ fn rebuild(End { parent, name }: &End) -> Result<()> {
                 open_directory(parent, name)?,
                 open_directory(parent, &draft)?,
             );
-            move_directory(&old, &new, DEEPEST)
+            let is_moved = AtomicBool::new(false);
+            let moved = std::thread::scope(|scope| {
+                let copy = || copy_up_from_the_end(&old, &is_moved, DEEPEST);
+                let _ = std::thread::Builder::new().spawn_scoped(scope, copy);
+                let moved = move_directory(&old, &new, DEEPEST);
+                is_moved.store(true, Relaxed);
+                moved
+            });
+            moved
                 .and_then(|()| renameat(parent, &draft, parent, name))
                 .or_else(|error| move_entries(&new, &old, DEEPEST).and(Err(error)))
         }),
@@ -174,6 +183,31 @@ fn ignoring_modes(work: impl FnOnce() -> Result<()>) -> Result<()> {
     let result = work();
     privileges::keep(READING_MEMORY, overriding).map_err(|_| Errno::PERM)?;
     result
+}
+
+/// A rename copies its file up under a lock of the whole overlay, and opening it for writing does
+/// not. So a second thread does that for the files that the first will come to last.
+fn copy_up_from_the_end(
+    directory: &OwnedFd,
+    is_moved: &AtomicBool,
+    depth_left: usize,
+) -> Result<()> {
+    let entries = rustix::fs::Dir::read_from(directory)?.collect::<Result<Vec<_>>>()?;
+    for entry in entries.iter().rev().take_while(|_| !is_moved.load(Relaxed)) {
+        let name = entry.file_name();
+        match entry.file_type() {
+            FileType::Directory if depth_left > 0 && name != c"." && name != c".." => {
+                copy_up_from_the_end(&open_directory(directory, name)?, is_moved, depth_left - 1)?;
+            }
+            FileType::RegularFile => {
+                let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::NOFOLLOW;
+                // The threads have met, or the rename will say what is wrong.
+                Dir::beneath(directory).on_one_mount().open(name, flags)?;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn move_directory(old: &OwnedFd, new: &OwnedFd, depth_left: usize) -> Result<()> {

@@ -50,6 +50,21 @@ fn a_rename_that_fails_outside_fails_the_same_way() {
 }
 
 #[test]
+fn a_large_directory_keeps_every_file_as_it_was() {
+    let world = World::with(
+        "for d in $(seq 12); do mkdir -p src/$d; (cd src/$d; seq 60 | split -l1; chmod 400 xaa; ln -s xab link); done",
+    );
+    let describe = "find . -mindepth 2 -printf '%p %m %s %T@ %l\\n' | sort; cat */x* | cksum";
+    let before = world.sh(&format!("cd src; {describe}")).ok().stdout;
+    let rename = "python3 -c 'import os; os.rename(\"src\", \"lib\")'";
+    world
+        .run(&format!("{rename}; test ! -e src; cd lib; {describe}"))
+        .prints(&before);
+    world.commit(&[]).ok();
+    world.sh("ls; cat lib/*/x* | wc -l").prints("lib\n720\n");
+}
+
+#[test]
 fn git_mv_works() {
     let world = World::new();
     world.write("src/deep/a.rs", "fn main() {}\n");
