@@ -23,6 +23,7 @@ pub mod limits;
 mod merge;
 mod outside;
 mod overwrite;
+mod parallel;
 mod plan;
 mod replace;
 mod settle_snapshot;

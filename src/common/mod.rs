@@ -9,6 +9,7 @@ pub mod error;
 pub mod exit;
 pub mod helper;
 pub mod machine;
+pub mod path_map;
 pub mod processes;
 pub mod report;
 pub mod secret;

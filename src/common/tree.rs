@@ -229,6 +229,25 @@ pub fn names_in(directory: impl AsFd) -> io::Result<Vec<OsString>> {
 
 /// The same with inode numbers, or `None` if there are more than `limit`.
 pub fn entries_in(directory: impl AsFd, limit: usize) -> io::Result<Option<Vec<(OsString, u64)>>> {
+    entries_where(directory, limit, |_| true)
+}
+
+/// The names that may be directories, with no `stat` of each.
+pub fn subdirectories_in(directory: impl AsFd) -> io::Result<Vec<OsString>> {
+    let may_be_one = |kind| matches!(kind, FileType::Directory | FileType::Unknown);
+    let entries = entries_where(directory, usize::MAX, may_be_one)?;
+    Ok(entries
+        .into_iter()
+        .flatten()
+        .map(|(name, _)| name)
+        .collect())
+}
+
+fn entries_where(
+    directory: impl AsFd,
+    limit: usize,
+    is_wanted: impl Fn(FileType) -> bool,
+) -> io::Result<Option<Vec<(OsString, u64)>>> {
     let mut buffer = Vec::with_capacity(32 << 10);
     let mut entries = RawDir::new(directory, buffer.spare_capacity_mut());
     let mut names = Vec::new();
@@ -237,7 +256,7 @@ pub fn entries_in(directory: impl AsFd, limit: usize) -> io::Result<Option<Vec<(
             break;
         };
         let name = entry.file_name().to_bytes();
-        if name != b"." && name != b".." {
+        if name != b"." && name != b".." && is_wanted(entry.file_type()) {
             names.push((OsStr::from_bytes(name).to_owned(), entry.ino()));
         }
         if names.len() > limit {

@@ -124,6 +124,8 @@ pub fn is_bulk(path: &Path) -> bool {
 
 /// The class of an absolute path, if it lies in `.git` and is no hook or configuration there.
 pub fn inert_class(path: &Path) -> Option<Class> {
+    // Most paths end here, sooner than their names could be told apart.
+    memchr::memmem::find(path.as_os_str().as_bytes(), b".git")?;
     let git_dir = path.ancestors().find(|up| up.ends_with(".git"))?;
     let class = classify(path.strip_prefix(git_dir).ok()?);
     (class == UNKNOWN || !matches!(class, Class::Active(_))).then_some(class)

@@ -68,6 +68,10 @@ pub fn start(session: &Arc<Session>) {
 pub fn sync(session: &Session, request: &Request) -> Result<Summary> {
     prepare(session)?;
     let summary = step(session, Some(request));
+    let has_finished = summary.is_err() && lock(&session.following.follower).is_none();
+    if has_finished && !request.is_explicit {
+        return Ok(Summary::default());
+    }
     wake(session.following.alarm.get().and_then(Option::as_ref));
     summary
 }
@@ -79,6 +83,8 @@ pub fn finish(session: &Session) {
         return;
     };
     step(session, Some(&Request::default())).or_log("the last sync of the run failed");
+    // Whoever lets go of an overlay last waits for its teardown, and that is to be init.
+    lock(&session.following.follower).take();
     // Closing an inotify instance that has had watches waits for a grace period, of 10 ms or so.
     let of_steps = session.stepping.inotify();
     descriptors

@@ -5,7 +5,6 @@ pub mod discard;
 pub mod groups;
 pub mod history;
 pub mod journal;
-mod parallel;
 pub mod revert;
 pub mod selection;
 pub mod undo;

@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::ops::Bound;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -17,6 +16,7 @@ use crate::changes::base::base_index::{Base, HostEdit};
 use crate::changes::format;
 use crate::changes::tail::Position;
 use crate::common::error::{Context, Error, Result};
+use crate::common::path_map::PathMap;
 use crate::common::text::show;
 use crate::common::tree::{Node, Time, split};
 use crate::git::layout::in_git_dir;
@@ -76,8 +76,8 @@ struct Frame(#[serde(with = "format::path")] PathBuf, Update);
 /// Paths are absolute.
 #[derive(Default)]
 pub struct Snapshot {
-    entries: BTreeMap<PathBuf, Entry>,
-    listings: BTreeMap<PathBuf, Listing>,
+    entries: PathMap<Entry>,
+    listings: PathMap<Listing>,
     /// By git directory: the host's last commit that the box's work tree has, once both have moved.
     fork_points: BTreeMap<PathBuf, String>,
     /// By directory: up to when the live runs have dealt with every edit of the host's in it.
@@ -159,19 +159,21 @@ impl Snapshot {
 
     /// Starts the log afresh once the runs are over, with only the paths that are `kept`. Nothing
     /// that they read is left to be written back, so the host's edits are forgotten.
-    pub fn compact(mut self, is_kept: impl Fn(&Path, &mut Entry) -> bool) -> Result<()> {
+    pub fn compact(self, is_kept: impl Fn(&Path, &mut Entry) -> bool) -> Result<()> {
         let mut fresh = Self {
             file: self.file.with_added_extension("new"),
             ..Self::default()
         };
-        self.entries.retain(|path, entry| is_kept(path, entry));
         let mut directory = Entry::new(Base::Absent);
-        for (path, listing) in self.listings {
+        for (path, listing) in self.listings.into_entries() {
             if is_kept(&path, &mut directory) {
                 fresh.log(path, Update::List(listing));
             }
         }
-        for (path, entry) in self.entries {
+        for (path, mut entry) in self.entries.into_entries() {
+            if !is_kept(&path, &mut entry) {
+                continue;
+            }
             let entry = Entry {
                 replaces_host_lines: entry.replaces_host_lines,
                 ..Entry::new(entry.base)
@@ -203,22 +205,23 @@ impl Snapshot {
         self.entries.get(path)
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (&PathBuf, &Entry)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&Path, &Entry)> {
         self.entries.iter()
     }
 
     /// The entries at and beneath `path`.
-    pub fn within<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
-        let from = (Bound::Included(path), Bound::Unbounded);
-        let entries = self.entries.range::<Path, _>(from);
-        entries.take_while(move |(found, _)| found.starts_with(path))
+    pub fn within(&self, path: &Path) -> impl Iterator<Item = (&Path, &Entry)> {
+        self.entries.within(path)
     }
 
-    pub fn children<'a>(
-        &'a self,
-        path: &'a Path,
-    ) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
-        (self.within(path)).filter(move |(child, _)| child.parent() == Some(path))
+    pub fn children(&self, path: &Path) -> impl Iterator<Item = (PathBuf, &Entry)> {
+        let mut names = self.entries.names_in(path);
+        names.sort_unstable();
+        names.dedup();
+        names.into_iter().filter_map(move |name| {
+            let child = path.join(name);
+            self.entry(&child).map(|entry| (child, entry))
+        })
     }
 
     pub fn edits(&self, path: &Path) -> &[HostEdit] {
@@ -230,8 +233,9 @@ impl Snapshot {
         let scanned = self.listings.iter();
         let scanned = scanned.filter(|(_, listing)| **listing == Listing::Complete);
         let mut tops: Vec<_> = scanned.map(|(path, _)| path).collect();
+        tops.sort();
         tops.dedup_by(|later, earlier| later.starts_with(earlier));
-        tops.into_iter().cloned().collect()
+        tops.into_iter().map(Path::to_owned).collect()
     }
 
     pub fn listing(&self, directory: &Path) -> Option<Listing> {
@@ -333,10 +337,10 @@ impl Snapshot {
 
     fn apply(&mut self, path: PathBuf, update: Update) {
         match update {
-            Update::Set(Some(entry)) => drop(self.entries.insert(path, entry)),
+            Update::Set(Some(entry)) => drop(self.entries.insert(&path, entry)),
             Update::Set(None) => drop(self.entries.remove(&path)),
             Update::Advance(base, edits) => {
-                let entry = self.entries.entry(path).or_insert(Entry::new(Base::Absent));
+                let entry = self.entries.get_or_insert(&path, Entry::new(Base::Absent));
                 entry.base = base;
                 entry.is_synced = true;
                 entry.edits.extend(edits);
@@ -345,7 +349,7 @@ impl Snapshot {
                 let edits = self.entries.get_mut(&path).map(|entry| &mut entry.edits);
                 (edits.into_iter().flatten()).for_each(|edit| edit.is_read = true);
             }
-            Update::List(listing) => drop(self.listings.insert(path, listing)),
+            Update::List(listing) => drop(self.listings.insert(&path, listing)),
             Update::ForkPoint(Some(commit)) => drop(self.fork_points.insert(path, commit)),
             Update::FollowedUntil(time) => drop(self.followed_until.insert(path, time)),
             Update::ForkPoint(None) => drop(self.fork_points.remove(&path)),

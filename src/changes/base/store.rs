@@ -11,12 +11,13 @@
 //! Nothing here is synced to disk, and everything is checked as it is read. What is lost makes a
 //! conflict of a merge, and the next scan stores it again.
 
-use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +27,8 @@ use crate::changes::format;
 use crate::changes::limits::{DISK_RESERVE, STORE_BYTES};
 use crate::common::dirs::create_private;
 use crate::common::error::OrLog;
-use crate::common::tree::free_space;
+use crate::common::sync::lock;
+use crate::common::tree::{Node, free_space};
 
 /// The smallest unit that a file takes on disk.
 const BLOCK: u64 = 4096;
@@ -45,13 +47,13 @@ struct Usage {
 
 pub struct ContentStore {
     directory: PathBuf,
-    /// The shared lock, which keeps a collection away, and the bytes that may still be added.
-    writing: OnceCell<Option<(File, Cell<u64>)>>,
-    added: Cell<u64>,
+    /// The shared lock, which keeps a collection away, and the bytes that may be added in all.
+    writing: OnceLock<Option<(File, u64)>>,
+    added: AtomicU64,
     /// While there is a batch: how many contents it has brought, and those not yet written.
-    batch: RefCell<Option<(usize, Batch)>>,
+    batch: Mutex<Option<(usize, Batch)>>,
     /// Read when something is first missed.
-    packs: RefCell<Option<Vec<Pack>>>,
+    packs: Mutex<Option<Vec<Pack>>>,
 }
 
 impl ContentStore {
@@ -59,10 +61,10 @@ impl ContentStore {
     pub fn at(directory: &Path) -> Self {
         Self {
             directory: directory.join("v1"),
-            writing: OnceCell::new(),
-            added: Cell::new(0),
-            batch: RefCell::default(),
-            packs: RefCell::default(),
+            writing: OnceLock::new(),
+            added: AtomicU64::new(0),
+            batch: Mutex::default(),
+            packs: Mutex::default(),
         }
     }
 
@@ -72,9 +74,9 @@ impl ContentStore {
 
     /// What is stored under `hash`. The caller checks it.
     pub fn get(&self, hash: &Hash) -> Option<Vec<u8>> {
-        let packed = || self.packs().iter().find_map(|pack| pack.get(hash));
+        let packed = || self.in_packs(|pack| pack.get(hash));
         let repacked = || {
-            self.packs.take();
+            lock(&self.packs).take();
             packed()
         };
         (self.in_batch(hash, <[u8]>::to_vec))
@@ -112,12 +114,11 @@ impl ContentStore {
             true => Batch::cost_of(bytes) as u64,
             false => (bytes.len() as u64).max(1).next_multiple_of(BLOCK),
         };
-        if room.get() < cost {
+        let with_it = |added| Some(added + cost).filter(|all| all <= room);
+        if self.added.fetch_update(Relaxed, Relaxed, with_it).is_err() {
             log::debug!("the content store has no room for {} bytes", bytes.len());
             return false;
         }
-        room.set(room.get() - cost);
-        self.added.set(self.added.get() + cost);
         let written = match is_packed {
             true => self.add_to_batch(hash, bytes),
             false => self.write(&self.path_of(hash), bytes),
@@ -127,11 +128,12 @@ impl ContentStore {
 
     /// Until `end_batch`, what is put may be known to this value alone.
     pub fn begin_batch(&self) {
-        self.batch.replace(Some(Default::default()));
+        *lock(&self.batch) = Some(Default::default());
     }
 
     pub fn end_batch(&self) -> io::Result<()> {
-        match self.batch.take().filter(|(_, batch)| !batch.is_empty()) {
+        let batch = lock(&self.batch).take();
+        match batch.filter(|(_, batch)| !batch.is_empty()) {
             Some((_, batch)) => self.write_pack(&batch).map(drop),
             None => Ok(()),
         }
@@ -160,8 +162,8 @@ impl ContentStore {
     /// Removes all but what `needed` names, and returns the bytes that are left. `None` if the
     /// store is in use, or `needed` cannot tell.
     pub fn collect(&self, needed: impl FnOnce() -> Option<HashSet<Hash>>) -> Option<u64> {
-        let lock = File::open(&self.directory).ok()?;
-        lock.try_lock().ok()?;
+        let directory = File::open(&self.directory).ok()?;
+        directory.try_lock().ok()?;
         let needed = needed()?;
         let mut bytes = self.repack(&needed).or_log("the packs stay as they are")?;
         let needed: HashSet<_> = needed.iter().map(|hash| self.path_of(hash)).collect();
@@ -215,38 +217,35 @@ impl ContentStore {
                 false => fs::remove_file(path)?,
             }
         }
-        self.packs.take();
+        lock(&self.packs).take();
         Ok(bytes)
     }
 
     fn in_batch<T>(&self, hash: &Hash, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
-        self.batch.borrow().as_ref()?.1.get(hash).map(read)
+        lock(&self.batch).as_ref()?.1.get(hash).map(read)
     }
 
     /// Counts new contents, and says whether the batch has become large enough for packs.
     fn count_in_batch(&self) -> bool {
-        self.batch.borrow_mut().as_mut().is_some_and(|(count, _)| {
+        lock(&self.batch).as_mut().is_some_and(|(count, _)| {
             *count += 1;
             *count > LOOSE_IN_BATCH
         })
     }
 
     fn add_to_batch(&self, hash: &Hash, bytes: &[u8]) -> io::Result<()> {
-        if let Some((_, batch)) = &mut *self.batch.borrow_mut() {
-            if batch.is_full() {
-                self.write_pack(batch)?;
-                *batch = Batch::default();
-            }
+        let full = lock(&self.batch).as_mut().and_then(|(_, batch)| {
             batch.add(hash, bytes.to_vec());
-        }
-        Ok(())
+            batch.is_full().then(|| std::mem::take(batch))
+        });
+        full.map_or(Ok(()), |batch| self.write_pack(&batch).map(drop))
     }
 
     fn write_pack(&self, batch: &Batch) -> io::Result<PathBuf> {
         let (name, bytes) = batch.encode();
         let path = self.directory.join(PACKS).join(name);
         self.write(&path, &bytes)?;
-        if let Some(packs) = &mut *self.packs.borrow_mut() {
+        if let Some(packs) = &mut *lock(&self.packs) {
             packs.push(Pack::open(&path)?);
         }
         Ok(path)
@@ -263,34 +262,39 @@ impl ContentStore {
         (packs.filter_map(|path| Pack::open(&path).or_log("a pack is damaged"))).collect()
     }
 
-    fn packs(&self) -> Ref<'_, [Pack]> {
-        (self.packs.borrow_mut()).get_or_insert_with(|| self.read_packs());
-        Ref::map(self.packs.borrow(), |it| it.as_deref().unwrap_or_default())
+    fn in_packs<T>(&self, find: impl FnMut(&Pack) -> Option<T>) -> Option<T> {
+        let mut packs = lock(&self.packs);
+        packs
+            .get_or_insert_with(|| self.read_packs())
+            .iter()
+            .find_map(find)
     }
 
     fn packed_size(&self, hash: &Hash) -> Option<u64> {
-        self.packs().iter().find_map(|pack| pack.find(hash))
+        self.in_packs(|pack| pack.find(hash))
     }
 
     fn loose_size(&self, hash: &Hash) -> Option<u64> {
-        fs::metadata(self.path_of(hash)).ok().map(|it| it.len())
+        let found = Node::at(&self.writing()?.0, name_of(hash));
+        found.or_log("contents count as missing")?.map(|it| it.size)
     }
 
     fn path_of(&self, hash: &Hash) -> PathBuf {
-        let name = blake3::Hash::from_bytes(*hash).to_hex();
-        self.directory.join(&name[..2]).join(&name[2..])
+        self.directory.join(name_of(hash))
     }
 
-    fn writing(&self) -> Option<&(File, Cell<u64>)> {
+    fn writing(&self) -> Option<&(File, u64)> {
         let open = || {
             create_private(&self.directory).or_log("there is no content store")?;
-            let lock = File::open(&self.directory).or_log("there is no content store")?;
-            lock.lock_shared().or_log("there is no content store")?;
+            let directory = File::open(&self.directory).or_log("there is no content store")?;
+            directory
+                .lock_shared()
+                .or_log("there is no content store")?;
             // They may have been collected since they were read.
-            self.packs.take();
-            let on_disk = free_space(&lock).saturating_sub(DISK_RESERVE);
+            lock(&self.packs).take();
+            let on_disk = free_space(&directory).saturating_sub(DISK_RESERVE);
             let room = STORE_BYTES.saturating_sub(self.usage().bytes).min(on_disk);
-            Some((lock, Cell::new(room)))
+            Some((directory, room))
         };
         self.writing.get_or_init(open).as_ref()
     }
@@ -318,11 +322,16 @@ impl ContentStore {
     }
 }
 
+fn name_of(hash: &Hash) -> String {
+    let name = blake3::Hash::from_bytes(*hash).to_hex();
+    [&name[..2], &name[2..]].join("/")
+}
+
 impl Drop for ContentStore {
     fn drop(&mut self) {
-        if self.added.get() > 0 {
+        if let added @ 1.. = *self.added.get_mut() {
             let usage = self.usage();
-            let bytes = usage.bytes + self.added.get();
+            let bytes = usage.bytes + added;
             self.set_usage(Usage { bytes, ..usage });
         }
     }

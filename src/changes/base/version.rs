@@ -103,14 +103,19 @@ impl Version {
 
     /// Stores the bytes, if there is room.
     pub fn of_bytes(node: Node, bytes: &[u8], path: &Path, contents: &BaseContents) -> Self {
+        Self::store(node, bytes, path, contents).0
+    }
+
+    /// The same, and whether there was.
+    pub fn store(node: Node, bytes: &[u8], path: &Path, contents: &BaseContents) -> (Self, bool) {
         let as_index = is_index(path).then(|| index_digest(bytes)).flatten();
         let digest = as_index.map_or_else(|| Digest::of_bytes(bytes), Digest::Index);
         let version = Self::new(node, Some(digest));
         let has_equal_index = as_index.is_some() && version.is_stored(contents);
-        if matches!(node.kind, FileKind::File | FileKind::Symlink) && !has_equal_index {
-            contents.store.put(&digest.hash(), bytes);
-        }
-        version
+        let has_contents = matches!(node.kind, FileKind::File | FileKind::Symlink);
+        let is_stored =
+            has_equal_index || (has_contents && contents.store.put(&digest.hash(), bytes));
+        (version, is_stored)
     }
 
     /// The same for a version that no inode has.

@@ -4,10 +4,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::convert::Infallible;
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::Path;
 
+use crate::changes::parallel;
 use crate::changes::side::Side;
 use crate::common::tree::FileKind;
 
@@ -88,8 +90,10 @@ fn pair_moved(gone: &[Named], added: &[Named], pairs: &mut Pairs) {
     let digests = |files: &[Named], others: &[Named]| -> Vec<(usize, blake3::Hash)> {
         let sizes: HashSet<_> = others.iter().map(|(_, side)| side.size).collect();
         let chosen = EXACT.select(files, |_, side| sizes.contains(&side.size));
-        (chosen.into_iter())
-            .filter_map(|index| Some((index, digest(files[index].1)?)))
+        let read = |&index: &usize| Ok::<_, Infallible>(digest(files[index].1));
+        let Ok(digests) = parallel::map(&chosen, &(), read);
+        (chosen.into_iter().zip(digests))
+            .filter_map(|(index, digest)| Some((index, digest?)))
             .collect()
     };
     let (sources, targets) = (digests(gone, added), digests(added, gone));

@@ -217,7 +217,7 @@ mod tests {
         }
         log.trim(spared).unwrap();
         let log = Log::load(directory.path()).unwrap();
-        assert_eq!(log.changed.len(), steps.len());
+        assert_eq!(log.changed.iter().count(), steps.len());
         let ids: Vec<_> = (log.steps.iter().map(|step| step.id).filter(|&id| id > 0)).collect();
         for &id in &ids {
             assert_eq!(sum(&log.steps[..log.end_of(id).unwrap()]).len() as u64, id);

@@ -15,6 +15,7 @@ use crate::changes::format;
 use crate::changes::tail::Position;
 use crate::common::dirs::create_private;
 use crate::common::error::{Context, Error, Result};
+use crate::common::path_map::PathMap;
 use crate::common::text::show;
 use crate::common::tree::Time;
 use crate::git::layout::{Class, in_git_dir, inert_class};
@@ -144,7 +145,7 @@ pub struct Log {
     pub shape: Shape,
     pub steps: Vec<Step>,
     /// Each path at which the box now differs from its base.
-    pub changed: BTreeMap<PathBuf, Entry>,
+    pub changed: PathMap<Entry>,
     pub last_id: u64,
     read: Position,
 }
@@ -234,7 +235,7 @@ impl Log {
         }
         for Delta { path, after, .. } in &step.deltas {
             match after.is_changed() {
-                true => self.changed.insert(path.clone(), after.clone()),
+                true => self.changed.insert(path, after.clone()),
                 false => self.changed.remove(path),
             };
         }
@@ -243,7 +244,7 @@ impl Log {
 
     fn clearing(&self, time: Time, label: Option<Label>, left: fn(&Entry) -> &Base) -> Step {
         let deltas = self.changed.iter().map(|(path, entry)| Delta {
-            path: path.clone(),
+            path: path.to_owned(),
             before: entry.own.clone(),
             after: Entry::unchanged(left(entry).clone()),
             is_ignored: false,

@@ -102,7 +102,7 @@ pub fn answer(
         }
         Query::Pending => {
             let deltas = log.changed.iter().map(|(path, entry)| Delta {
-                path: path.clone(),
+                path: path.to_owned(),
                 before: entry
                     .base
                     .likely_version()
@@ -110,7 +110,9 @@ pub fn answer(
                 after: entry.clone(),
                 is_ignored: false,
             });
-            (None, deltas.collect())
+            let mut deltas: Vec<_> = deltas.collect();
+            deltas.sort_by(|a, b| a.path.cmp(&b.path));
+            (None, deltas)
         }
     };
     deltas.retain(|delta| delta.is_notable() && visible(&delta.path));

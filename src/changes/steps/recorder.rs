@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::log::{Cause, Delta, Frame, Label, Log, Shape, Step};
-use super::walk::{Dirty, Found, Walk};
+use super::walk::{Counts, Dirty, Found, Walk};
 use crate::changes::base::version::BaseContents;
 use crate::changes::format;
 use crate::changes::sync::trees::Trees;
@@ -44,7 +44,7 @@ impl Recorder {
         Ok(Self {
             log,
             edits_seen: edits
-                .map(|(path, entry)| (path.clone(), entry.edits.len()))
+                .map(|(path, entry)| (path.to_owned(), entry.edits.len()))
                 .collect(),
             advanced: BTreeSet::new(),
             stored: 0,
@@ -141,7 +141,7 @@ impl Recorder {
     }
 
     fn look(&mut self, dirty: &Dirty, stores_bases: bool) -> Result<Found> {
-        let mut found = Found::default();
+        let (mut found, counts) = (Found::default(), Counts::default());
         let mut tops: BTreeMap<&Path, bool> =
             self.advanced.iter().map(|path| (&**path, false)).collect();
         tops.extend(
@@ -156,25 +156,22 @@ impl Recorder {
                 .map(|root| (&*root.host.path, true)),
         );
         for root in &self.trees.roots {
-            let mut walk = Walk {
+            let walk = Walk {
                 log: &self.log,
                 trees: &self.trees,
                 edits_seen: &self.edits_seen,
                 root,
                 dirty,
-                rules: IgnoreRules::of(&root.host),
-                found: &mut found,
-                visited: BTreeSet::new(),
+                rules: IgnoreRules::of(&root.host).into(),
+                counts: &counts,
                 stores_bases,
             };
-            for (&top, &is_deep) in &tops {
-                if let Ok(path) = top.strip_prefix(&root.host.path) {
-                    walk.start(path, is_deep)
-                        .with_context(|| root.host.cannot("record", path))?;
-                }
-            }
+            let within = tops.iter().filter_map(|(top, &is_deep)| {
+                Some((top.strip_prefix(&root.host.path).ok()?, is_deep))
+            });
+            found.absorb(walk.of(within)?);
         }
-        self.stored += found.stored;
+        self.stored += counts.stored.into_inner();
         match self.stored > MAX_BYTES {
             true => Err(Error::new(format!(
                 "the steps of one run may take {}",

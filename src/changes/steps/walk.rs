@@ -1,20 +1,27 @@
-//! Comparing the paths that may have changed with what the last step had.
+//! Comparing the paths that may have changed with what the last step had, a level of the
+//! tree at a time and on several cores.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::io;
-use std::ops::Bound;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use super::log::{Delta, Entry, Log};
 use crate::changes::base::base_index::Base;
 use crate::changes::base::stale_write::judge;
 use crate::changes::base::version::Version;
 use crate::changes::limits::{HASHED_SIZE, MAX_DEPTH, MAX_RECORDED_PATHS};
+use crate::changes::parallel;
 use crate::changes::replace::is_temporary;
 use crate::changes::side::Side;
 use crate::changes::sync::trees::{OpenRoot, Trees};
 use crate::changes::upper::{Seen, hides_host};
+use crate::common::error::{Context, Result};
+use crate::common::sync::lock;
 use crate::common::tree::{FileKind, Node, Time, is_top, split};
 use crate::git::ignored::IgnoreRules;
 use crate::git::layout::{Class, inert_class};
@@ -50,9 +57,33 @@ pub struct Found {
     pub work: Vec<Delta>,
     pub unsteady: Dirty,
     pub edits_seen: Vec<(PathBuf, usize)>,
-    pub stored: u64,
-    deleted: usize,
-    paths: usize,
+    /// What is yet to be looked at.
+    listings: Vec<Listing>,
+}
+
+impl Found {
+    pub fn absorb(&mut self, mut other: Self) {
+        self.synced.append(&mut other.synced);
+        self.work.append(&mut other.work);
+        self.unsteady.paths.extend(other.unsteady.paths);
+        self.edits_seen.append(&mut other.edits_seen);
+        self.listings.append(&mut other.listings);
+    }
+}
+
+/// Some of the names in a directory, for one thread to look at.
+struct Listing {
+    directory: PathBuf,
+    /// Whether the box hides the host's entries.
+    covers: bool,
+    names: Vec<OsString>,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub stored: AtomicU64,
+    deleted: AtomicUsize,
+    paths: AtomicUsize,
 }
 
 pub struct Walk<'a> {
@@ -61,42 +92,96 @@ pub struct Walk<'a> {
     pub edits_seen: &'a HashMap<PathBuf, usize>,
     pub root: &'a OpenRoot,
     pub dirty: &'a Dirty,
-    pub rules: IgnoreRules,
-    pub found: &'a mut Found,
-    /// The tops that were walked whole.
-    pub visited: BTreeSet<PathBuf>,
+    pub rules: Mutex<IgnoreRules>,
+    pub counts: &'a Counts,
     pub stores_bases: bool,
 }
 
 impl Walk<'_> {
-    pub fn start(&mut self, path: &Path, is_deep: bool) -> io::Result<()> {
-        let is_beneath_ignored = self.rules.covering(split(path).0, true).is_some();
-        if is_beneath_ignored || path.ancestors().any(|above| self.visited.contains(above)) {
-            return Ok(());
+    /// `tops` are sorted, and each says whether what is beneath it is wanted too.
+    pub fn of<'a>(&self, tops: impl Iterator<Item = (&'a Path, bool)>) -> Result<Found> {
+        let (host, upper) = (&self.root.host, &self.root.upper);
+        let mut walked_whole: Option<&Path> = None;
+        let is_wanted = |&(path, is_deep): &(&'a Path, bool)| {
+            if walked_whole.is_some_and(|above| path.starts_with(above)) {
+                return false;
+            }
+            walked_whole = is_deep.then_some(path);
+            !self.is_ignored(split(path).0)
+        };
+        let tops: Vec<_> = tops.filter(is_wanted).collect();
+        let mut parts = parallel::map(&tops, &(), |&(path, is_deep)| {
+            let mut found = Found::default();
+            let mut visit = || {
+                let covered = is_deep.then(|| upper.hides_host_above(path)).transpose()?;
+                self.visit(
+                    &mut found,
+                    path,
+                    upper.look_up(path)?,
+                    &|| host.node(path),
+                    covered,
+                )
+            };
+            (visit().with_context(|| host.cannot("record", path))).map(|()| found)
+        })?;
+        let mut found = Found::default();
+        while !parts.is_empty() {
+            parts.into_iter().for_each(|part| found.absorb(part));
+            let level = std::mem::take(&mut found.listings);
+            let names: usize = level.iter().map(|it| it.names.len()).sum();
+            let per_thread = (parallel::BATCH * level.len())
+                .div_ceil(names.max(1))
+                .max(1);
+            parts = parallel::map_in_batches(&level, per_thread, |listing| {
+                (self.visit_all(listing)).with_context(|| host.cannot("record", &listing.directory))
+            })?;
         }
-        if is_deep {
-            self.visited.insert(path.to_owned());
+        Ok(found)
+    }
+
+    fn is_ignored(&self, directory: &Path) -> bool {
+        lock(&self.rules).covering(directory, true).is_some()
+    }
+
+    fn visit_all(&self, listing: &Listing) -> io::Result<Found> {
+        let (directory, mut found) = (&listing.directory, Found::default());
+        let own = self.root.upper.directory(directory)?;
+        let host = self.root.host.directory(directory)?;
+        for name in &listing.names {
+            let stat = |it: &Option<OwnedFd>| it.as_ref().map_or(Ok(None), |it| Node::at(it, name));
+            let (path, seen) = (directory.join(name), Seen::of(stat(&own)?, listing.covers));
+            self.visit(
+                &mut found,
+                &path,
+                seen,
+                &|| stat(&host),
+                Some(listing.covers),
+            )?;
         }
-        let upper = &self.root.upper;
-        let (seen, is_covered) = (upper.look_up(path)?, upper.hides_host_above(path)?);
-        self.visit(path, seen, is_deep.then_some(is_covered))
+        Ok(found)
     }
 
     /// `covered` is set if what is beneath is wanted too, and says whether the box hides the host's.
-    fn visit(&mut self, path: &Path, seen: Seen, covered: Option<bool>) -> io::Result<()> {
+    fn visit(
+        &self,
+        found: &mut Found,
+        path: &Path,
+        seen: Seen,
+        host: &dyn Fn() -> io::Result<Option<Node>>,
+        covered: Option<bool>,
+    ) -> io::Result<()> {
         let (trees, log, root) = (self.trees, self.log, self.root);
-        let absolute: PathBuf = root.host.path.join(path).components().collect();
-        let name = split(path).1.as_encoded_bytes();
-        let is_passing = is_temporary(path) || (name.ends_with(b".lock") && root.is_git_data(path));
-        if is_passing
-            || trees
-                .locate(&absolute)
-                .is_none_or(|(found, _)| found.host.path != root.host.path)
-        {
+        let absolute = match is_top(path) {
+            true => root.host.path.to_path_buf(),
+            false => root.host.path.join(path),
+        };
+        let is_lock = path.as_os_str().as_bytes().ends_with(b".lock") && root.is_git_data(path);
+        let is_elsewhere = |(it, _): (Arc<OpenRoot>, _)| !Arc::ptr_eq(&it.host, &root.host);
+        if is_lock || is_temporary(path) || trees.locate(&absolute).is_none_or(is_elsewhere) {
             return Ok(());
         }
-        self.found.paths += 1;
-        if self.found.paths > MAX_RECORDED_PATHS || path.iter().count() > MAX_DEPTH {
+        let paths = self.counts.paths.fetch_add(1, Relaxed);
+        if paths >= MAX_RECORDED_PATHS || path.iter().count() > MAX_DEPTH {
             return Err(io::Error::other(format!(
                 "the box has more than {MAX_RECORDED_PATHS} paths, or {MAX_DEPTH} nested directories"
             )));
@@ -106,19 +191,17 @@ impl Walk<'_> {
             _ => None,
         };
         let last = log.changed.get(&absolute);
-        let is_file_as_before = matches!((seen, last.and_then(|it| it.own.version())), (Seen::Own(node), Some(own)) if node == own.node)
-            && last.is_some_and(|last| {
-                last.base
-                    .version()
-                    .is_none_or(|base| !base.node.is_directory())
-            });
+        let is_file_as_before = last.is_some_and(|last| {
+            (last.own.version()).is_some_and(|own| seen == Seen::Own(own.node))
+                && (last.base.version()).is_none_or(|base| !base.node.is_directory())
+        });
         let has_directory = own_directory.is_some()
-            || (!is_file_as_before && root.host.node(path)?.is_some_and(|it| it.is_directory()));
-        let is_ignored = has_directory && self.rules.covering(path, true).is_some();
+            || (!is_file_as_before && host()?.is_some_and(|it| it.is_directory()));
+        let is_ignored = has_directory && self.is_ignored(path);
         if !is_top(path) {
-            match self.compare(&absolute, seen, is_ignored) {
+            match self.compare(found, &absolute, (seen, last), is_ignored) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    _ = self.found.unsteady.paths.insert(absolute.clone(), true)
+                    found.unsteady.paths.insert(absolute.clone(), true);
                 }
                 other => other?,
             }
@@ -127,34 +210,37 @@ impl Walk<'_> {
             return Ok(());
         };
         let covers = is_covered || hides_host(seen != Seen::Host, own_directory.as_ref());
-        let beneath =
-            (log.changed).range::<Path, _>((Bound::Excluded(&*absolute), Bound::Unbounded));
-        let beneath =
-            beneath.map_while(|(known, _)| known.strip_prefix(&absolute).ok()?.iter().next());
-        let mut names: BTreeSet<OsString> = beneath.map(OsString::from).collect();
+        let recorded = log.changed.names_in(&absolute).into_iter();
+        let mut names: Vec<_> = recorded.map(OsString::from).collect();
         if own_directory.is_some() {
             names.extend(root.upper.names(path)?);
         }
         if covers && has_directory {
             names.extend(root.host.names(path)?);
         }
-        for name in names {
-            let node = own_directory
-                .as_ref()
-                .map(|directory| Node::at(directory, &name))
-                .transpose()?;
-            let seen = Seen::of(node.flatten(), covers);
-            self.visit(&path.join(name), seen, Some(covers))?;
-        }
+        names.sort();
+        names.dedup();
+        found
+            .listings
+            .extend(names.chunks(parallel::BATCH).map(|names| Listing {
+                directory: path.to_owned(),
+                covers,
+                names: names.to_vec(),
+            }));
         Ok(())
     }
 
-    fn compare(&mut self, path: &Path, seen: Seen, is_ignored: bool) -> io::Result<()> {
-        let (trees, log, edits_seen) = (self.trees, self.log, self.edits_seen);
-        let last = log.changed.get(path);
+    fn compare(
+        &self,
+        found: &mut Found,
+        path: &Path,
+        (seen, last): (Seen, Option<&Entry>),
+        is_ignored: bool,
+    ) -> io::Result<()> {
+        let (trees, edits_seen) = (self.trees, self.edits_seen);
         let edits = trees.snapshot.edits(path);
         let unseen_edit = edits.get(edits_seen.get(path).copied().unwrap_or(0));
-        self.found
+        found
             .edits_seen
             .extend(unseen_edit.map(|_| (path.to_owned(), edits.len())));
         let entry = self.entry(path, seen, last)?;
@@ -165,14 +251,14 @@ impl Walk<'_> {
             is_ignored,
         };
         let Some(last) = last else {
-            self.found.synced.extend(
+            found.synced.extend(
                 unseen_edit.map(|edit| delta(&edit.before, Entry::unchanged(entry.base.clone()))),
             );
             let before = entry
                 .base
                 .likely_version()
                 .map_or(entry.base.clone(), |it| it.clone().into());
-            self.found
+            found
                 .work
                 .extend(entry.is_changed().then(|| delta(&before, entry)));
             return Ok(());
@@ -185,13 +271,13 @@ impl Walk<'_> {
         let was_merged_at_start =
             !has_same_base && matches!(seen, Seen::Own(node) if node.ctime < started);
         match unseen_edit.is_some() || was_merged_at_start {
-            true => self.found.synced.push(delta(&last.own, entry)),
-            false => self.found.work.push(delta(&last.own, entry)),
+            true => found.synced.push(delta(&last.own, entry)),
+            false => found.work.push(delta(&last.own, entry)),
         }
         Ok(())
     }
 
-    fn entry(&mut self, path: &Path, seen: Seen, last: Option<&Entry>) -> io::Result<Entry> {
+    fn entry(&self, path: &Path, seen: Seen, last: Option<&Entry>) -> io::Result<Entry> {
         let trees = self.trees;
         let is_object = inert_class(path) == Some(Class::Object);
         let own = match seen {
@@ -208,8 +294,9 @@ impl Walk<'_> {
             Seen::Own(node) => self.capture(path, node, last)?.into(),
             _ => Base::Absent,
         };
-        self.found.deleted += usize::from(own.is_absent() && last.is_none());
-        let stores = !is_object && (!own.is_absent() || self.found.deleted <= DELETED_FILES_STORED);
+        let is_deleted = own.is_absent() && last.is_none();
+        let deleted = self.counts.deleted.fetch_add(is_deleted.into(), Relaxed);
+        let stores = !is_object && (!own.is_absent() || deleted < DELETED_FILES_STORED);
         let base = match trees
             .snapshot
             .entry(path)
@@ -230,7 +317,7 @@ impl Walk<'_> {
         Ok(Entry { own, base })
     }
 
-    fn capture(&mut self, path: &Path, node: Node, last: Option<&Entry>) -> io::Result<Version> {
+    fn capture(&self, path: &Path, node: Node, last: Option<&Entry>) -> io::Result<Version> {
         let trees = self.trees;
         if let Some(same) = last
             .and_then(|last| last.own.version())
@@ -246,14 +333,14 @@ impl Walk<'_> {
         let bytes = side
             .as_ref()
             .and_then(|side: &Side| side.snapshot(HASHED_SIZE));
-        let version = Version::of_bytes(
+        let (version, is_stored) = Version::store(
             node,
             &bytes.ok_or(io::ErrorKind::WouldBlock)?,
             path,
             &trees.contents,
         );
-        self.found.stored += node.size;
-        match version.is_stored(&trees.contents) {
+        self.counts.stored.fetch_add(node.size, Relaxed);
+        match is_stored {
             true => Ok(version),
             false => Err(io::Error::other(
                 "the store of contents, or its disk, is full",
@@ -262,7 +349,7 @@ impl Walk<'_> {
     }
 
     /// Where no scan has recorded one, the host's file is the base if it is older than the run.
-    fn base(&mut self, path: &Path, last: Option<&Entry>, stores: bool) -> io::Result<Base> {
+    fn base(&self, path: &Path, last: Option<&Entry>, stores: bool) -> io::Result<Base> {
         let trees = self.trees;
         let base = match (trees.base(path), last) {
             (Some(base), Some(last)) if is_same(&base, &last.base) => return Ok(last.base.clone()),

@@ -15,7 +15,7 @@ use super::walk::Dirty;
 use crate::changes::limits::MAX_DEPTH;
 use crate::common::error::{OrLog, Result};
 use crate::common::machine::sysctl;
-use crate::common::tree::{Node, Tree, names_in};
+use crate::common::tree::{Tree, subdirectories_in};
 use crate::git::ignored::IgnoreRules;
 use crate::overlay::Root;
 use crate::sys::link_to;
@@ -121,10 +121,8 @@ impl Watch {
                 self.is_incomplete = true;
                 return;
             }
-            let is_directory =
-                |name: &_| matches!(Node::at(&directory, name), Ok(Some(it)) if it.is_directory());
-            let names = names_in(&directory).unwrap_or_default().into_iter();
-            pending.extend(names.filter(is_directory).map(|name| path.join(name)));
+            let names = subdirectories_in(&directory).unwrap_or_default();
+            pending.extend(names.into_iter().map(|name| path.join(name)));
         }
     }
 

@@ -181,7 +181,7 @@ pub fn add_former_contents(trees: &Trees, hints: &mut Hints) {
             trees
                 .snapshot
                 .within(path)
-                .map(|(path, _)| (path.clone(), hint.is_fresh)),
+                .map(|(path, _)| (path.to_owned(), hint.is_fresh)),
         );
         if let Some((root, within)) = trees.locate(path) {
             let records = root.records_within(within);

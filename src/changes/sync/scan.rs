@@ -282,12 +282,12 @@ pub fn is_followed(trees: &Trees, path: &Path) -> bool {
 
 /// The paths in a directory that have a base, and are not among the host's `names`.
 fn missing(trees: &Trees, directory: &Path, names: &[OsString]) -> Vec<PathBuf> {
-    let is_missing = |(path, entry): &(&PathBuf, &Entry)| {
+    let is_missing = |(path, entry): &(PathBuf, &Entry)| {
         let name = path.file_name().unwrap_or_default();
         !entry.base.is_absent() && names.binary_search_by(|it| (**it).cmp(name)).is_err()
     };
     let children = trees.snapshot.children(directory).filter(is_missing);
-    children.map(|(path, _)| path.clone()).collect()
+    children.map(|(path, _)| path).collect()
 }
 
 /// In a directory that the host changed before it was listed, a file that only the box has may be

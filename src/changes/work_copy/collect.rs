@@ -1,6 +1,6 @@
 //! Taking what runs have changed in a work copy into the box's upper.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
+use super::compare::undisturbed_directories;
 use super::index::{Entry, Index, Source};
 use super::sides::Sides;
 use crate::changes::access::{handle, open_any_directory, with_rights};
@@ -47,6 +48,8 @@ pub struct Collector<'a> {
     writer: UpperWriter,
     index: &'a mut Index,
     collected: &'a mut Collected,
+    /// While all of the part is looked at: the directories whose settled files need no look.
+    undisturbed: HashSet<PathBuf>,
 }
 
 impl<'a> Collector<'a> {
@@ -65,6 +68,7 @@ impl<'a> Collector<'a> {
             upper,
             index,
             collected,
+            undisturbed: HashSet::new(),
         }))
     }
 
@@ -92,7 +96,10 @@ impl<'a> Collector<'a> {
         if let Some(own) = directory.as_ref().map(Node::of).transpose()? {
             self.note_directory(&top, own, Reach::Path)?;
         }
-        self.visit_all_in(directory.as_ref(), &top)
+        self.undisturbed = undisturbed_directories(self.sides, self.index);
+        let visited = self.visit_all_in(directory.as_ref(), &top);
+        self.undisturbed.clear();
+        visited
     }
 
     fn visit_all_in(&mut self, directory: Option<&OwnedFd>, path: &Path) -> io::Result<()> {
@@ -104,11 +111,11 @@ impl<'a> Collector<'a> {
         let listing = self.index.listing(path);
         let is_gone = |name: &&OsString| names.binary_search(name).is_err();
         let mut suspects: BTreeSet<_> = listing.keys().filter(is_gone).cloned().collect();
-        // Nearly all files are as they were, and cost one `stat` each.
+        let is_undisturbed = self.undisturbed.contains(path);
         suspects.extend(names.into_iter().filter(|name| {
-            let known = listing.get(name).filter(|it| it.is_settled);
-            let own = known.and_then(|it| it.own).filter(|it| !it.is_directory());
-            own.is_none() || directory.and_then(|it| Node::at(it, name).ok()?) != own
+            let now = || directory.and_then(|it| Node::at(it, name).ok()?);
+            let own = listing.get(name).and_then(Entry::settled_file);
+            own.is_none() || (!is_undisturbed && now() != own)
         }));
         for name in suspects {
             let path = path.join(name);

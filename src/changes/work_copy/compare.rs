@@ -1,14 +1,17 @@
 //! Finding where a work copy differs from its index, and where the box and the host do.
 
+use std::collections::HashSet;
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use super::index::{Entry, Index, Source};
+use super::index::{Entry, Index, Listing, Source};
 use super::sides::Sides;
 use crate::changes::access::open_any_directory;
 use crate::changes::limits::MAX_DEPTH;
+use crate::changes::parallel;
 use crate::changes::upper::hides_host;
 use crate::common::tree::{FileKind, Node, names_in, open_directory};
 
@@ -127,6 +130,22 @@ fn is_current(known: Option<Entry>, source: Option<Source>) -> bool {
         }
         (known, _) => known.map(|it| it.source) == source,
     }
+}
+
+/// The directories of the copy in which `stat` shows each settled file to be unchanged. Nearly all
+/// are, and this finds that out on several cores.
+pub fn undisturbed_directories(sides: &Sides, index: &Index) -> HashSet<PathBuf> {
+    let check = |&(path, listing): &(&Path, &Listing)| {
+        let directory = sides.own_directory(path).ok().flatten();
+        let is_undisturbed = directory.is_some_and(|directory| {
+            let is_same = |name, own| Node::at(&directory, name).is_ok_and(|it| it == Some(own));
+            (listing.iter())
+                .all(|(name, it)| it.settled_file().is_none_or(|own| is_same(name, own)))
+        });
+        Ok::<_, Infallible>(is_undisturbed.then(|| path.to_owned()))
+    };
+    let Ok(found) = parallel::map_in_batches(&index.listings(&sides.part.path), 8, check);
+    found.into_iter().flatten().collect()
 }
 
 /// A path at which the copy is not as its index says.

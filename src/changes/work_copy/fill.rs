@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
@@ -15,6 +14,7 @@ use super::sides::Sides;
 use crate::changes::access::{editing, handle};
 use crate::changes::copy::{copy_attributes, copy_data, create_file, timestamps};
 use crate::changes::limits::DISK_RESERVE;
+use crate::changes::parallel;
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::{Progress, Reporter};
 use crate::common::text::{count, show, size};
@@ -23,9 +23,6 @@ use crate::overlay::{CopyPlace, remove_tree};
 use crate::sys::link_to;
 
 const BLOCK: u64 = 4096;
-const MOST_THREADS: usize = 8;
-/// Files of one directory that one thread copies in a row.
-const BATCH: usize = 200;
 
 pub fn fill(
     place: &CopyPlace,
@@ -213,30 +210,17 @@ fn copy_all<'a>(
     files: &[(&'a PathBuf, Source)],
     progress: &dyn Progress,
 ) -> io::Result<Vec<(&'a PathBuf, Entry)>> {
-    let (batches, next) = (files.chunks(BATCH).collect::<Vec<_>>(), AtomicUsize::new(0));
-    let work = || {
-        let (mut copied, mut parent) = (Vec::new(), Parent::default());
-        while let Some(batch) = batches.get(next.fetch_add(1, Relaxed)) {
-            for &(path, source) in *batch {
-                let own = copy_one(sides, parent.of(sides, path)?, path, source)
-                    .inspect_err(|_| next.store(batches.len(), Relaxed))?;
-                copied.push((path, settled(own, source)));
-            }
-            progress.advance(batch.len() as u64);
-        }
-        io::Result::Ok(copied)
-    };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    std::thread::scope(|scope| {
-        let others: Vec<_> = (1..threads.min(MOST_THREADS).min(batches.len()))
-            .map(|_| scope.spawn(work))
-            .collect();
-        let mut copied = work()?;
-        for other in others {
-            copied.extend((other.join()).map_err(|_| io::Error::other("its thread failed"))??);
-        }
-        Ok(copied)
-    })
+    let batches: Vec<_> = files.chunks(parallel::BATCH).collect();
+    let copied = parallel::map_in_batches(&batches, 1, |batch| {
+        let mut parent = Parent::default();
+        let copy = |&(path, source): &(&'a PathBuf, Source)| {
+            let own = copy_one(sides, parent.of(sides, path)?, path, source)?;
+            progress.advance(1);
+            Ok((path, settled(own, source)))
+        };
+        batch.iter().map(copy).collect::<io::Result<Vec<_>>>()
+    });
+    Ok(copied?.concat())
 }
 
 /// `None` if the source cannot be read, or has just gone.

@@ -42,6 +42,12 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// What the copy has, if that is a file which `stat` can show to be unchanged.
+    pub fn settled_file(&self) -> Option<Node> {
+        self.own
+            .filter(|own| self.is_settled && !own.is_directory())
+    }
+
     pub fn is_directory(&self) -> bool {
         self.own.is_some_and(|own| own.is_directory())
     }
@@ -149,6 +155,12 @@ impl Index {
     pub fn listing(&self, directory: &Path) -> &Listing {
         static NONE: Listing = Listing::new();
         (self.directories.get(directory.as_os_str())).unwrap_or(&NONE)
+    }
+
+    /// Each directory at and beneath `top`.
+    pub fn listings<'a>(&'a self, top: &Path) -> Vec<(&'a Path, &'a Listing)> {
+        let all = (self.directories.iter()).map(|(path, listing)| (Path::new(path), listing));
+        all.filter(|(path, _)| path.starts_with(top)).collect()
     }
 
     /// Whether the copy lacks something at or beneath `path` that could not be read.

@@ -7,12 +7,12 @@ use std::path::Path;
 use super::choose::{Choice, Choices, Reason};
 use crate::changes::apply::journal::Transaction;
 use crate::changes::apply::journal::step::{reserve, slot_name};
-use crate::changes::apply::parallel;
 use crate::changes::base::version::{Digest, Version};
 use crate::changes::change::{Change, Kind, Role};
 use crate::changes::copy::{
     copy_and_hash, copy_attributes, create_file, create_node, timestamps, write_file,
 };
+use crate::changes::parallel;
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;

@@ -11,12 +11,12 @@ use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, renameat, renameat_with};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::changes::apply::parallel;
 use crate::changes::base::base_index::{Base, PackedBase};
 use crate::changes::base::version::Version;
 use crate::changes::change::Role;
 use crate::changes::copy::Place;
 use crate::changes::format;
+use crate::changes::parallel;
 use crate::common::tree::{Node, entries_in, if_present, open_directory};
 
 #[derive(Serialize, Deserialize)]

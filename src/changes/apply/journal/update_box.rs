@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use super::step::{Action, Dropped, Step, is_as_expected, slot_name};
 use super::{Journal, Transaction};
-use crate::changes::apply::parallel;
 use crate::changes::base::base_index::{Base, BaseIndex, Layer, Record};
 use crate::changes::base::runs::Runs;
 use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::version::{BaseContents, Version};
 use crate::changes::change::Role;
 use crate::changes::limits::HASHED_SIZE;
+use crate::changes::parallel;
 use crate::changes::plan::root_holding;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;

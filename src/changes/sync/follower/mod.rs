@@ -177,7 +177,8 @@ impl Follower {
         }
         let deadline = request.is_none().then(|| now + SLICE);
         needs_refresh |= self.scan_until(trees, &mut hints, deadline, must_stop);
-        if needs_refresh {
+        // It takes a while in a large box, and a run that is over looks at nothing.
+        if needs_refresh && !(must_stop() && hints.is_empty()) {
             refresh().context("cannot show the host's edits to the run")?;
         }
         // Git's objects come before the refs that name them.

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::common::error::Result;
 use crate::common::report::Progress;
 
 const MAX_THREADS: usize = 4;
@@ -10,19 +9,28 @@ const MAX_THREADS: usize = 4;
 pub const BATCH: usize = 128;
 
 /// The results are in the order of the items. After a failure, no further batch is begun.
-pub fn map<T: Sync, R: Send>(
+pub fn map<T: Sync, R: Send, E: Send>(
     items: &[T],
     progress: &dyn Progress,
-    work: impl Fn(&T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
+    work: impl Fn(&T) -> Result<R, E> + Sync,
+) -> Result<Vec<R>, E> {
+    let counted = |item: &T| work(item).inspect(|_| progress.advance(1));
+    map_in_batches(items, BATCH, counted)
+}
+
+/// The same, where a thread takes `size` items at a time.
+pub fn map_in_batches<T: Sync, R: Send, E: Send>(
+    items: &[T],
+    size: usize,
+    work: impl Fn(&T) -> Result<R, E> + Sync,
+) -> Result<Vec<R>, E> {
     let next = AtomicUsize::new(0);
-    let counted = |item| work(item).inspect(|_| progress.advance(1));
     let worker = || {
         let mut done = Vec::new();
         while let number = next.fetch_add(1, Relaxed)
-            && let Some(batch) = items.chunks(BATCH).nth(number)
+            && let Some(batch) = items.chunks(size).nth(number)
         {
-            let results: Result<Vec<R>> = batch.iter().map(counted).collect();
+            let results: Result<Vec<R>, E> = batch.iter().map(&work).collect();
             if results.is_err() {
                 next.store(items.len(), Relaxed);
             }
@@ -30,7 +38,7 @@ pub fn map<T: Sync, R: Send>(
         }
         done
     };
-    let helpers = match items.len() / BATCH {
+    let helpers = match items.len().saturating_sub(1) / size {
         0 => 0,
         wanted => std::thread::available_parallelism()
             .map_or(0, |cores| cores.get().min(MAX_THREADS) - 1)
