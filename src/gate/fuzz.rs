@@ -1,12 +1,13 @@
 //! The fuzz target for the gate. It plays the kernel, with the names and flags that a run could cause.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memchr::memmem;
+use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 use super::{Authorizer, Gate};
@@ -75,7 +76,7 @@ impl Kernel {
             .write_all(&Vec::from_iter(numbers.chain(text.bytes())))
             .unwrap();
         let mut reply = [0; 8192];
-        assert!((&self.0).read(&mut reply).unwrap() >= 16);
+        assert!(retry_on_intr(|| rustix::io::read(&self.0, &mut reply)).unwrap() >= 16);
         assert!(memmem::find(&reply, PRIVATE.as_bytes()).is_none());
         (reply[4..8] == [0; 4]).then(|| u64::from_ne_bytes(reply[16..24].try_into().unwrap()))
     }

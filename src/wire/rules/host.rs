@@ -291,7 +291,11 @@ impl Display for HostRule {
         match &self.hosts {
             Hosts::Name(name) => f.write_str(name.as_str()),
             Hosts::Beneath(name) => write!(f, "*.{}", name.as_str()),
-            Hosts::Range(range) if range.prefix_len() == range.max_prefix_len() => {
+            // Without its length, the unspecified address would be refused when read again.
+            Hosts::Range(range)
+                if range.prefix_len() == range.max_prefix_len()
+                    && !range.addr().is_unspecified() =>
+            {
                 Host::Address(range.addr()).fmt(f)
             }
             Hosts::Range(IpNet::V4(range)) => range.fmt(f),
