@@ -163,7 +163,7 @@ struct Share {
 }
 
 /// A thread waits for the `Spec` and builds the view. The other namespaces need no `Spec`, and are
-/// made meanwhile, as are the slowest mounts. The namespaces, the filter and the loss of
+/// made meanwhile, and then most of the mounts. The namespaces, the filter and the loss of
 /// capabilities bind the calling thread alone, and the other ends here.
 fn build_view_and_confine(
     supervisor: &'static ToSupervisor,

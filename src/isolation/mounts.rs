@@ -23,7 +23,7 @@ const MADE_AHEAD: usize = 64;
 
 type Made = Result<Option<OwnedFd>>;
 
-/// Makes a view's overlays and parts of the gate, while another thread builds the rest.
+/// Makes most of a view's mounts, while another thread attaches them.
 pub struct MountMaker(SyncSender<Made>);
 
 /// That other thread's source of mounts.
@@ -44,7 +44,8 @@ impl MountMaker {
         gate: Option<OwnedFd>,
     ) {
         let mut gate = gate.map(GateParts::new);
-        for (inside, source) in in_order(plan).filter(|(_, source)| is_slow(source)) {
+        for (inside, source) in in_order(plan).filter(|(inside, source)| is_makers(inside, source))
+        {
             let made = match (source, &mut gate) {
                 (Source::Gate { .. }, Some(gate)) => Ok(gate.clone_part(inside).ok()),
                 _ => make_mount(inside, source, &mut staging, scratch),
@@ -60,7 +61,7 @@ impl MountMaker {
 impl Mounts {
     /// Call it once for each step, `in_order`.
     pub(super) fn next(&self, inside: &Path, source: &Source, scratch: &ScratchMounts) -> Made {
-        match is_slow(source) {
+        match is_makers(inside, source) {
             true => (self.0.recv()).map_err(|_| Error::new("cannot build the run's view"))?,
             false => make_mount(inside, source, &mut Staging::default(), scratch),
         }
@@ -76,12 +77,10 @@ pub(super) fn in_order(plan: &MountPlan) -> impl Iterator<Item = (&Path, &Source
     (steps(false).chain(steps(true))).map(|(inside, source)| (&**inside, source))
 }
 
-fn is_slow(source: &Source) -> bool {
-    match source {
-        Source::Overlay { .. } | Source::Layered { .. } | Source::Gate { .. } => true,
-        Source::Read { patch, sealed, .. } => *sealed || !patch.is_empty(),
-        _ => false,
-    }
+/// The other thread has time for those up to `/dev`, while the maker's is busy with the network.
+fn is_makers(inside: &Path, source: &Source) -> bool {
+    let is_after_dev = inside > Path::new("/dev") && !inside.starts_with("/dev");
+    is_after_dev || matches!(source, Source::Overlay { .. } | Source::Gate { .. })
 }
 
 /// The detached mount for a step, if it is one.

@@ -56,3 +56,10 @@ fn keeping_many_installed_files_shows_progress() {
     world.run("touch a ~/.npm/_cacache/package").ok();
     shows_progress(&world, "commit", "utimensat", "keeping installs");
 }
+
+#[test]
+fn a_long_copy_of_the_project_shows_progress() {
+    let world = World::with("touch a b c");
+    let run = "run --isolation landlock -- true </dev/null";
+    shows_progress(&world, run, "fchmod", "copying the project");
+}
