@@ -64,16 +64,15 @@ pub fn start(session: &Arc<Session>) {
     }
 }
 
-/// Does a sync now, with all that the host has done so far.
-pub fn sync(session: &Session, request: &Request) -> Result<Summary> {
+/// Does a sync now, with all that the host has done so far. `None` if the run is too near its end.
+pub fn sync(session: &Session, request: &Request) -> Result<Option<Summary>> {
     prepare(session)?;
     let summary = step(session, Some(request));
-    let has_finished = summary.is_err() && lock(&session.following.follower).is_none();
-    if has_finished && !request.is_explicit {
-        return Ok(Summary::default());
-    }
     wake(session.following.alarm.get().and_then(Option::as_ref));
-    summary
+    match summary {
+        Err(_) if lock(&session.following.follower).is_none() => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 /// For when the run's processes are gone. What they last read or did in git bears on the bases.

@@ -29,7 +29,7 @@ pub fn handle(session: &Arc<Session>, request: Request) -> Reply {
         }
         Request::AllowHost(rule) => session.grant_host(&rule.parse()?)?,
         Request::Publish(port) => session.publish(port.parse()?)?,
-        Request::Sync(request) => synced = Some(follow::sync(session, &request)?),
+        Request::Sync(request) => synced = follow::sync(session, &request)?,
         Request::Rewind(request) => rewound = Some(steps::rewind(session, &request, false)?),
         Request::Questions => {}
         Request::KeepResults => drop(session.keep_results()?),

@@ -18,7 +18,7 @@ use crate::git::ignored::IgnoreRules;
 use crate::git::layout::{Class, inert_class, is_bulk};
 
 /// What a directory may hold to be listed before a command starts.
-const QUICK_LISTING: usize = 200;
+const QUICK_LISTING: usize = 2000;
 
 pub enum Found<'a> {
     /// It is about to be listed.

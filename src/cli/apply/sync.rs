@@ -1,6 +1,7 @@
 //! `safebox sync`
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -61,11 +62,12 @@ impl Sync {
         drop(staged);
         // Runs that share a box may each have directories of their own in it.
         for run in runs {
-            let Some(reply) = run.request_unless_ended(&control::Request::Sync(request.clone()))?
-            else {
+            let reply = run.request_unless_ended(&control::Request::Sync(request.clone()))?;
+            let Some(synced) = reply.and_then(|reply| reply.synced) else {
+                run.exits_by(Instant::now() + Duration::from_millis(100));
                 return self.run(invocation);
             };
-            summary.absorb(reply.synced.unwrap_or_default());
+            summary.absorb(synced);
         }
         let status = self.report(&summary, &project, invocation)?;
         if let Some(staged) = invocation.find_box()? {

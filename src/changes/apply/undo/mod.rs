@@ -18,12 +18,14 @@ use super::journal::git_state::GitValues;
 use super::journal::step::{Action, Step, reserve};
 use super::journal::{Header, Journal, Transaction, recover_box, return_undone};
 use crate::changes::base::base_index::{Base, Layer};
+use crate::changes::base::runs::Runs;
 use crate::changes::base::version::Version;
 use crate::changes::change::Role;
 use crate::changes::copy::copy_entry;
 use crate::changes::format;
 use crate::changes::keep_objects::copy_from_host;
 use crate::changes::steps::discard_if_unused;
+use crate::changes::tidy::tidy;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::report::Reporter;
@@ -75,6 +77,11 @@ fn undo_in(
 ) -> Result<Undone> {
     staged.require_idle("undo")?;
     recover_box(dirs, staged, reporter)?;
+    // What a killed run left gets its bases while the host is still as that run saw it.
+    let mut runs = Runs::load(staged)?;
+    if !runs.settled {
+        tidy(staged, &mut runs).or_log("the box is not tidied");
+    }
     let history = History::lock(dirs, staged)?;
     let (id, record) = history.last_commit().ok_or_else(nothing_to_undo)?;
     let header: Header = format::read(&record.join("header"))?.ok_or_else(nothing_to_undo)?;
