@@ -1,10 +1,11 @@
 //! Finding the host paths that a pattern hides.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+use super::resolve::is_enterable;
 use super::{Resolved, View, is_within};
-use crate::common::error::{Error, Result};
+use crate::common::error::{Error, Result, is_absence};
 use crate::common::text::show;
 use crate::policy::pattern::{Pattern, Segment};
 use crate::policy::{Access, FileGrant, Origin};
@@ -123,18 +124,22 @@ impl View<'_> {
         }
     }
 
-    /// Where a named file is, be it a symlink itself.
+    /// Where a named file is, be it a symlink itself, or the directory that keeps that from being known.
     fn locate(&mut self, path: &Path) -> Option<PathBuf> {
         let Some((parent, name)) = path.parent().zip(path.file_name()) else {
-            return self.resolver.follow(path).ok().map(|found| found.path);
+            return Some(self.resolver.follow_to_hide(path)?.path);
         };
-        let path = self.resolver.follow(parent).ok()?.path.join(name);
-        path.symlink_metadata().is_ok().then_some(path)
+        let path = self.resolver.follow_to_hide(parent)?.path.join(name);
+        if path.symlink_metadata().is_ok() {
+            return Some(path);
+        }
+        let blocking = self.resolver.follow_to_hide(&path)?;
+        blocking.kind.map(|_| blocking.path)
     }
 
     /// Hiding a symlink is meant to hide its contents too.
     fn target_in_view(&mut self, link: &Path) -> Option<PathBuf> {
-        let target = self.resolver.follow(link).ok()?;
+        let target = self.resolver.follow_to_hide(link)?;
         let is_other = !target.links.is_empty() && target.kind.is_some();
         let is_users = self.showing(&target.path).is_some_and(is_searched);
         (is_other && is_users && !is_within(self.project, &target.path)).then_some(target.path)
@@ -156,7 +161,7 @@ impl View<'_> {
                 .map(|root| (root.to_owned(), vec![0]))
                 .collect();
         };
-        let Ok(start) = self.resolver.follow(start).map(|found| found.path) else {
+        let Some(start) = self.resolver.follow_to_hide(start).map(|found| found.path) else {
             return Vec::new();
         };
         let hosts = || self.grants.values().filter_map(FileGrant::host);
@@ -212,7 +217,13 @@ fn look_in(
     if let Some(index) = matching(&visit.progress) {
         return found.push((visit.directory.clone(), index));
     }
-    let entries = match fs::read_dir(&visit.directory) {
+    // By way of `.`, so that this also fails on a directory that can be listed and not searched.
+    let entries = fs::read_dir(visit.directory.join(".")).and_then(|entries| {
+        let with_kind = |entry: fs::DirEntry| Ok((entry.file_name(), entry.file_type()?));
+        let entries = entries.map(|entry| entry.and_then(with_kind));
+        (entries.filter(|it| !it.as_ref().is_err_and(is_absence))).collect::<io::Result<Vec<_>>>()
+    });
+    let entries = match entries {
         Ok(entries) => entries,
         // The run could still open a file in it by name, so fail closed.
         Err(_) if is_enterable(&visit.directory) => {
@@ -225,32 +236,18 @@ fn look_in(
         }
         Err(_) => return,
     };
-    for entry in entries.flatten() {
-        let name = entry.file_name();
+    for (name, kind) in entries {
         let progress: Vec<_> = (visit.progress.iter())
             .map(|(index, steps)| (*index, patterns[*index].0.advance(steps, &name)))
             .filter(|(_, steps)| !steps.is_empty())
             .collect();
         if let Some(index) = matching(&progress) {
-            found.push((entry.path(), index));
-        } else if !progress.is_empty()
-            && name != ".git"
-            && entry.file_type().is_ok_and(|kind| kind.is_dir())
-        {
+            found.push((visit.directory.join(&name), index));
+        } else if !progress.is_empty() && name != ".git" && kind.is_dir() {
             visits.push(Visit {
-                directory: entry.path(),
+                directory: visit.directory.join(&name),
                 progress,
             });
         }
     }
-}
-
-/// Whether a run could enter a directory, now or after `chmod`.
-fn is_enterable(directory: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    directory.symlink_metadata().is_ok_and(|metadata| {
-        metadata.is_dir()
-            && (metadata.uid() == rustix::process::geteuid().as_raw()
-                || rustix::fs::access(directory, rustix::fs::Access::EXEC_OK).is_ok())
-    })
 }

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{FileType, Mode, OFlags, RawDir};
@@ -141,6 +142,23 @@ impl Resolver {
 
     /// Follows every symlink, planted or not: for narrowing a view, never for widening it.
     pub fn follow(&mut self, path: &Path) -> Result<Resolved, Errno> {
+        self.follow_far(path).map_err(|(error, _)| error)
+    }
+
+    /// What to hide so that a run cannot reach `path`: where it leads, or else the directory on the
+    /// way that cannot be searched now, if a run could change that.
+    pub fn follow_to_hide(&mut self, path: &Path) -> Option<Resolved> {
+        match self.follow_far(path) {
+            Ok(found) => Some(found),
+            Err((Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG, _)) => None,
+            Err((_, mut reached)) => {
+                (reached.path.pop() && is_enterable(&reached.path)).then_some(reached)
+            }
+        }
+    }
+
+    /// An error comes with the path that could not be looked at.
+    fn follow_far(&mut self, path: &Path) -> Result<Resolved, (Errno, Resolved)> {
         let mut resolved = Resolved {
             path: PathBuf::with_capacity(path.as_os_str().len()),
             kind: Some(FileType::Directory),
@@ -155,8 +173,10 @@ impl Resolver {
             rest = &rest[self.home.as_os_str().len()..];
             rest = &rest[rest.iter().take_while(|&&byte| byte == b'/').count()..];
         }
-        self.walk(OsStr::from_bytes(rest).as_ref(), &mut resolved)?;
-        Ok(resolved)
+        match self.walk(OsStr::from_bytes(rest).as_ref(), &mut resolved) {
+            Ok(()) => Ok(resolved),
+            Err(error) => Err((error, resolved)),
+        }
     }
 
     fn walk(&mut self, path: &Path, at: &mut Resolved) -> Result<(), Errno> {
@@ -224,6 +244,15 @@ impl Resolver {
         self.seen.insert(path.into(), node.clone());
         Ok(node)
     }
+}
+
+/// Whether a run could enter a directory, now or after `chmod`.
+pub fn is_enterable(directory: &Path) -> bool {
+    directory.symlink_metadata().is_ok_and(|metadata| {
+        metadata.is_dir()
+            && (metadata.uid() == rustix::process::geteuid().as_raw()
+                || rustix::fs::access(directory, rustix::fs::Access::EXEC_OK).is_ok())
+    })
 }
 
 /// `None` for a directory so large that looking each name up is cheaper.

@@ -123,7 +123,10 @@ impl Secrets {
             .chain(OF_ROOT.iter().filter(|_| is_root));
         let mut present = Vec::new();
         for name in names.filter_map(|written| well_known(home, written)) {
-            let Some(found) = resolver.follow(&name).ok().filter(|it| it.kind.is_some()) else {
+            let Some(found) = resolver
+                .follow_to_hide(&name)
+                .filter(|it| it.kind.is_some())
+            else {
                 continue;
             };
             let links = found.links.into_iter().map(|link| link.path);

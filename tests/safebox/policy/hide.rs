@@ -89,6 +89,25 @@ fn a_directory_that_cannot_be_searched_is_hidden_whole() {
 }
 
 #[test]
+fn a_run_cannot_reach_a_hidden_file_by_changing_the_mode_of_its_directory() {
+    let world = World::with("ln -s closed/deep/key link");
+    world.write("closed/deep/key", CANARY);
+    let script = "chmod 700 closed; cat closed/deep/key";
+    for mode in ["000", "400"] {
+        world.sh(&format!("chmod {mode} closed")).ok();
+        for pattern in ["key", "closed/deep/key", "closed/deep/k*", "link"] {
+            let flags = ["--rm", "--hide", pattern];
+            world.run_with(&flags, script).exits(1).prints("");
+        }
+        // A work copy has nothing of a directory that cannot be read.
+        if !crate::harness::is_without_namespaces() {
+            world.run_with(&["--rm"], script).ok().prints(CANARY);
+        }
+    }
+    world.sh(script).ok().prints(CANARY);
+}
+
+#[test]
 fn hiding_a_tracked_path_warns_of_history() {
     let world = World::new();
     world.write("secrets/key", "");
