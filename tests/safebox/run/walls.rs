@@ -166,11 +166,19 @@ fn no_capability_is_left_even_as_uid_0() {
 #[test]
 fn init_gives_nothing_away_and_cannot_be_signalled() {
     let world = World::new();
-    let script = "cat /proc/1/environ /proc/1/mem 2>&1 | grep -c denied; ls /proc/1/fd/ /proc/1/root/ 2>/dev/null | grep -c '^[0-9a-z]'
+    // Outside a PID namespace of the run's own, PID 1 is the machine's.
+    assert!(
+        !crate::harness::is_without_namespaces(),
+        "this test needs a PID namespace"
+    );
+    let outside = std::fs::read_link("/proc/self/ns/pid").unwrap();
+    let script = "own=$(readlink /proc/self/ns/pid) && [ \"$own\" != \"$1\" ] || exit 99
+        cat /proc/1/environ /proc/1/mem 2>&1 | grep -c denied; ls /proc/1/fd/ /proc/1/root/ 2>/dev/null | grep -c '^[0-9a-z]'
         tr -d '\\0' < /proc/1/cmdline; echo; for signal in KILL STOP TERM SEGV; do kill -$signal 1; done; echo alive";
     let mut run = world.command(binary());
     run.env("TOKEN", "hunter2")
-        .args(["run", "-q", "--", "bash", "-c", script])
+        .args(["run", "-q", "--", "bash", "-c", script, "bash"])
+        .arg(outside)
         .finish()
         .ok()
         .prints("2\n0\nsafebox-init\nalive\n");
