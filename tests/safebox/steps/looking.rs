@@ -168,3 +168,27 @@ fn gc_keeps_the_last_step_and_the_named_ones() {
         .ok()
         .prints("");
 }
+
+#[test]
+fn the_log_does_not_count_a_held_repository_as_committed() {
+    let world = repository();
+    world
+        .run("echo 1 > one; git add one; git commit -qm box")
+        .ok();
+    world.sh("touch .git/index.lock").ok();
+    world
+        .safebox(&["commit"])
+        .exits(4)
+        .says("committed 1 change");
+    world
+        .sh("rm .git/index.lock; git commit -q --allow-empty -m host")
+        .ok();
+    world.run("echo 2 > two").ok();
+    world
+        .safebox(&["commit"])
+        .exits(4)
+        .says("committed 1 change");
+    let log = world.safebox(&["log", "--json"]).ok().json();
+    let commits = log["commits"].as_array().unwrap().iter();
+    assert_eq!(commits.map(|it| &it["changes"]).collect::<Vec<_>>(), [1, 1]);
+}

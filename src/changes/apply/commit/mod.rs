@@ -21,7 +21,6 @@ use super::journal::{Journal, Transaction, settle};
 use super::selection::Selection;
 use crate::changes::base::runs::Runs;
 use crate::changes::base::version::BaseContents;
-use crate::changes::change::count;
 use crate::changes::format;
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::shown::{self, Shown};
@@ -105,14 +104,15 @@ pub fn commit(
         )?);
     }
     drop(wishes);
-    let summary = Summary {
+    let mut summary = Summary {
         time: now(),
-        changes: count(choices.chosen.keys().map(|&index| &plan.changes[index])),
+        changes: outcome::count_settled(plan, &choices),
         bytes: steps.iter().map(replaced_bytes).sum(),
         runs: runs.list,
         undone: None,
     };
-    format::write(&transaction.directory().join("summary"), &summary)?;
+    let summary_file = transaction.directory().join("summary");
+    format::write(&summary_file, &summary)?;
     let mut journal = Journal::new(steps);
     whole::guard(
         &mut journal,
@@ -128,6 +128,10 @@ pub fn commit(
         .zip(&applied)
         .filter_map(|(owner, taken)| owner.filter(|_| !taken));
     choices.withdraw(plan, &skipped.collect::<Vec<_>>(), Reason::HostChanged);
+    let settled = outcome::count_settled(plan, &choices);
+    if std::mem::replace(&mut summary.changes, settled) != settled {
+        format::write(&summary_file, &summary).or_log("the log counts changes that were skipped");
+    }
     choices.refuges.retain(|refuge| {
         let git_dir = &plan.repositories[refuge.repository].git_dir;
         git_dir.join(&refuge.name).exists()
@@ -173,6 +177,7 @@ fn require_same_box(staged: &StagedBox, plan: &ChangePlan) -> Result<()> {
             .roots()
             .iter()
             .any(|own| own.upper == root.scan.layer.root.upper)
+            && now.is_some()
             && inode(now) == inode(root.scan.upper.top().and_then(Node::of).ok())
     });
     let error = || Error::new("the box was reverted or moved meanwhile").hint("look at it again");

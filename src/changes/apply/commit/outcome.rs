@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::choose::{BackupRef, Choice, Choices, Reason};
-use crate::changes::change::UnitKind;
-use crate::changes::change::{self, Change, Conflict};
+use crate::changes::change::{self, Change, Conflict, UnitKind};
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::symlinks::Links;
 use crate::changes::plan::units::Unit;
@@ -193,6 +192,28 @@ impl Outcome {
     }
 }
 
+/// The objects of a held repository cross, but its `.git` does not count as committed.
+fn is_of_held_repository<'a>(
+    plan: &'a ChangePlan,
+    choices: &Choices,
+) -> impl Fn(&Change) -> bool + 'a {
+    let left: BTreeSet<_> = (choices.left.keys())
+        .filter_map(|&index| plan.changes[index].repository)
+        .collect();
+    move |change| {
+        change.conflict.is_none()
+            && (change.repository)
+                .is_some_and(|of| plan.repositories[of].held || left.contains(&of))
+    }
+}
+
+/// The number of changes that leave the box, for `log` and `undo`.
+pub(super) fn count_settled(plan: &ChangePlan, choices: &Choices) -> usize {
+    let chosen = choices.chosen.keys().map(|&index| &plan.changes[index]);
+    let is_held = is_of_held_repository(plan, choices);
+    change::count(chosen.filter(|change| !is_held(change)))
+}
+
 fn headline(plan: &ChangePlan, choices: &Choices, is_preview: bool) -> String {
     let those = |wanted: &dyn Fn(&Change, &Choice) -> bool| {
         let chosen = choices
@@ -201,12 +222,7 @@ fn headline(plan: &ChangePlan, choices: &Choices, is_preview: bool) -> String {
             .filter(|(index, choice)| wanted(&plan.changes[**index], choice));
         change::count(chosen.map(|(index, _)| &plan.changes[*index]))
     };
-    let is_held = |change: &Change| {
-        change
-            .repository
-            .is_some_and(|of| plan.repositories[of].held)
-            && change.conflict.is_none()
-    };
+    let is_held = is_of_held_repository(plan, choices);
     let applied = those(&|change, choice| !matches!(choice, Choice::KeepHost) && !is_held(change));
     let mut line = match (applied, is_preview) {
         (0, _) if plan.changes.is_empty() => return "nothing to commit".to_owned(),
