@@ -97,13 +97,16 @@ fn events(invocation: &Invocation) -> Result<(Events, Vec<String>)> {
     ))
 }
 
-/// A step that says no more than its run or its undo shares that one's line.
+/// A step that says no more than its run or its undo shares that one's line, if nothing came between.
 fn lines(steps: &[StepSummary], events: Events, live: &[String], own: &BoxName) -> Vec<Line> {
     let (mut lines, mut steps) = (Vec::new(), steps.iter().collect::<Vec<_>>());
     let amount = |name: &BoxName, changes| match name == own {
         true => count(changes, "change"),
         false => format!("{} from box {name}", count(changes, "change")),
     };
+    let mut moments: Vec<Time> = events.iter().map(|(time, _)| *time).collect();
+    let work = steps.iter().filter(|step| step.label.cause == Cause::Work);
+    moments.extend(work.map(|step| step.time));
     for (time, event) in events.into_iter().rev() {
         let (kind, detail, place) = match event {
             Event::Run(run) => {
@@ -115,7 +118,10 @@ fn lines(steps: &[StepSummary], events: Events, live: &[String], own: &BoxName) 
                 let mut its = (0..steps.len())
                     .filter(|&place| steps[place].label.run.as_ref() == Some(&run.id));
                 let only = its.next().filter(|&place| {
-                    its.next().is_none() && steps[place].label.text == run.command
+                    let step = steps[place];
+                    its.next().is_none()
+                        && step.label.text == run.command
+                        && !moments.iter().any(|it| time < *it && *it < step.time)
                 });
                 ("run", format!("{}  ({ending})", run.command), only)
             }

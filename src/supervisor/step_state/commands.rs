@@ -11,6 +11,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::audit::Redactor;
 use crate::common::text::command_line;
+use crate::overlay::RunRecord;
 
 const SHELLS: [&str; 6] = ["bash", "dash", "fish", "ksh", "sh", "zsh"];
 /// These change files without writing a byte.
@@ -28,12 +29,36 @@ pub struct Commands {
     init: Pid,
     /// By command: the bytes that it and its descendants had written.
     written: HashMap<i32, u64>,
+    /// The same by run, while the box has several.
+    written_by_runs: HashMap<String, u64>,
 }
 
 impl Commands {
     pub fn beneath(init: Pid) -> Self {
-        let written = HashMap::new();
-        Self { init, written }
+        Self {
+            init,
+            written: HashMap::new(),
+            written_by_runs: HashMap::new(),
+        }
+    }
+
+    /// What the box's other runs wrote before this one began says nothing about its steps.
+    pub fn note_other_runs(&mut self, own: &str, runs: &[RunRecord]) {
+        self.written_by_runs = runs
+            .iter()
+            .filter(|run| run.id != own)
+            .map(total_of)
+            .collect();
+    }
+
+    /// Whether `own` is the only one of `runs` that has written anything since the last call.
+    pub fn is_only_writer(&mut self, own: &str, runs: &[RunRecord]) -> bool {
+        let before = std::mem::replace(
+            &mut self.written_by_runs,
+            runs.iter().map(total_of).collect(),
+        );
+        (self.written_by_runs.iter())
+            .all(|(id, bytes)| (*bytes != before.get(id).copied().unwrap_or(0)) == (id == own))
     }
 
     pub fn writer(&mut self, redactor: &Redactor) -> Option<Command> {
@@ -48,11 +73,8 @@ impl Commands {
             let is_shell = SHELLS.contains(&name.trim_end());
             let command = command.or((is_from_shell && !is_shell).then_some(pid));
             if let Some(command) = command {
-                let counter = read(pid, "io")
-                    .lines()
-                    .find_map(|line| line.strip_prefix("wchar: ")?.parse().ok());
                 *written.entry(command).or_default() +=
-                    counter.unwrap_or(0) + u64::from(SILENT_WRITERS.contains(&name.trim_end()));
+                    bytes_written(pid) + u64::from(SILENT_WRITERS.contains(&name.trim_end()));
             }
             pending.extend(
                 children(pid)
@@ -81,6 +103,24 @@ fn words(cmdline: &[u8]) -> Option<Vec<&OsStr>> {
     let last = text.iter().rposition(|&c| c != 0)?;
     let words = text[..=last].split(|&c| c == 0);
     Some(words.map(OsStr::from_bytes).collect())
+}
+
+/// To any file, pipe or terminal. The children that it has reaped count too.
+fn bytes_written(pid: i32) -> u64 {
+    let counters = read(pid, "io");
+    let counter = counters
+        .lines()
+        .find_map(|line| line.strip_prefix("wchar: ")?.parse().ok());
+    counter.unwrap_or(0)
+}
+
+/// A run's id, and what its processes have written.
+fn total_of(run: &RunRecord) -> (String, u64) {
+    let mut pending = children(run.supervisor);
+    let descendants =
+        std::iter::from_fn(|| pending.pop().inspect(|&it| pending.extend(children(it))));
+    let total = descendants.take(MOST_PROCESSES).map(bytes_written).sum();
+    (run.id.clone(), total)
 }
 
 fn read(pid: i32, name: &str) -> String {

@@ -88,6 +88,8 @@ pub struct State {
     pub dirty: Dirty,
     /// When the first and the last of the dirty paths were heard of.
     pub span: Option<(Instant, Instant)>,
+    /// Until when the dirty paths are left for another run of the box to record.
+    pub left_until: Option<Instant>,
     /// The command that seems to be writing.
     pub command: Option<Command>,
     /// The agent's tool call that is under way, and what it was asked.
@@ -102,14 +104,24 @@ impl State {
         let (has_heard, now) = (self.watch.listen(&mut self.dirty), Instant::now());
         if has_heard {
             self.span = Some((self.span.map_or(now, |(first, _)| first), now));
+            self.left_until = None;
         }
         has_heard
+    }
+
+    /// Gives the run that made the changes time to record them. False once it has had that.
+    pub fn leave_to_other_run(&mut self) -> bool {
+        let until =
+            |(first, last): (Instant, Instant)| (last + SLOW).min(first + 2 * LONGEST_STRETCH);
+        self.left_until = self.span.map(until).filter(|until| Instant::now() < *until);
+        self.left_until.is_some()
     }
 
     pub fn due(&self) -> Option<Instant> {
         let (first, last) = self.span?;
         Some(match self.call {
             Some(_) => first + LONGEST_CALL,
+            None if let Some(until) = self.left_until => until,
             None if self.watch.is_incomplete => first + SLOW,
             None => (last + PAUSE).min(first + LONGEST_STRETCH),
         })

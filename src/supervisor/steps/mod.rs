@@ -17,12 +17,12 @@ use super::step_state::commands::Commands;
 use super::step_state::{SLOW, State};
 use crate::audit::Event;
 use crate::changes::steps::{self, Cause, Label, Log, Recorder, RewindRequest, Rewound};
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::sync::lock;
 use crate::common::tree::{Time, now};
 use crate::common::wait::wait_for_any;
 use crate::control;
-use crate::overlay::StagedBox;
+use crate::overlay::{RunRecord, StagedBox};
 
 /// Events are read in batches, so that the thread does not wake for each write.
 const BATCH: Duration = Duration::from_millis(15);
@@ -140,29 +140,31 @@ fn opened<'a>(recorder: &'a mut Option<Recorder>, staged: &StagedBox) -> Result<
 }
 
 fn watch(session: &Session, init: Pid) -> Result<()> {
+    let mut commands = Commands::beneath(init);
     let (inotify, steps_dir) = with_box(session, |state, staged| {
+        commands.note_other_runs(&session.run_id, &runs_of(staged));
         // Before the first sync, so that it is seen as one.
         opened(&mut state.recorder, staged)?;
         state.span = Some((Instant::now(), Instant::now()));
         Ok((
-            state.watch.fd().and_then(|fd| fd.try_clone_to_owned().ok()),
+            state.watch.fd().and_then(|fd| {
+                fd.try_clone_to_owned()
+                    .or_log("steps come only when the run ends")
+            }),
             staged.steps_dir(),
         ))
     })?;
-    let (mut commands, mut disk) = (
-        Commands::beneath(init),
-        Disk {
-            steps_dir,
-            helper: None,
-            next: Instant::now(),
-        },
-    );
+    let mut disk = Disk {
+        steps_dir,
+        helper: None,
+        next: Instant::now(),
+    };
     loop {
         let (due, ending) = {
             let mut guard = lock(&session.stepping.state);
             let state = state_of(&mut guard)?;
-            if state.listen() && state.command.is_none() && state.call.is_none() {
-                state.command = commands.writer(&session.redactor);
+            if state.listen() {
+                state.guess_command(session, &mut commands);
             }
             let next_sync = disk.sync(&mut state.is_unsynced);
             let ending = state
@@ -181,15 +183,22 @@ fn watch(session: &Session, init: Pid) -> Result<()> {
         state.listen();
         if is_due(state) {
             drop(guard);
-            with_box(session, |state, staged| state.record(session, staged))?;
+            with_box(session, |state, staged| {
+                state.record_when_due(session, staged, &mut commands)
+            })?;
         } else if has_heard {
-            if state.command.is_none() && state.call.is_none() {
-                state.command = commands.writer(&session.redactor);
-            }
+            state.guess_command(session, &mut commands);
             drop(guard);
             std::thread::sleep(BATCH);
         }
     }
+}
+
+fn runs_of(staged: &StagedBox) -> Vec<RunRecord> {
+    let runs = staged
+        .live_runs()
+        .or_log("the run counts as the only one of its box");
+    runs.unwrap_or_default()
 }
 
 fn state_of<'a>(guard: &'a mut MutexGuard<Option<State>>) -> Result<&'a mut State> {
@@ -216,8 +225,40 @@ impl State {
         }
     }
 
+    fn guess_command(&mut self, session: &Session, commands: &mut Commands) {
+        if self.command.is_none() && self.call.is_none() {
+            self.command = commands.writer(&session.redactor);
+        }
+    }
+
+    /// Every run of a box hears every write, so one takes a step for its own only on some evidence.
+    fn record_when_due(
+        &mut self,
+        session: &Session,
+        staged: &StagedBox,
+        commands: &mut Commands,
+    ) -> Result<()> {
+        self.guess_command(session, commands);
+        let runs = runs_of(staged);
+        let is_own = runs.len() < 2
+            || commands.is_only_writer(&session.run_id, &runs)
+            || self.call.is_some()
+            || self.command.is_some();
+        if is_own {
+            return self.record(session, staged);
+        } else if self.leave_to_other_run() {
+            return Ok(());
+        }
+        let label = Label::new(Cause::Work, format!("one of {} runs", runs.len()));
+        self.record_as(label, session, staged)
+    }
+
     fn record(&mut self, session: &Session, staged: &StagedBox) -> Result<()> {
-        let (label, since) = (self.label(session), now());
+        self.record_as(self.label(session), session, staged)
+    }
+
+    fn record_as(&mut self, label: Label, session: &Session, staged: &StagedBox) -> Result<()> {
+        let since = now();
         self.dirty.is_all |= self.watch.is_incomplete;
         let recorder = opened(&mut self.recorder, staged)?;
         let before = recorder.log.steps.len();
@@ -235,7 +276,7 @@ impl State {
         }
         let has_more = !self.dirty.is_empty() || self.watch.is_incomplete;
         self.span = has_more.then(|| (Instant::now(), Instant::now()));
-        self.command = None;
+        (self.command, self.left_until) = (None, None);
         Ok(())
     }
 }

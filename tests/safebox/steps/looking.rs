@@ -33,7 +33,8 @@ fn a_pause_makes_a_step_under_the_command_that_wrote() {
     let mut run = world.start(&[]);
     run.begin("python3 -c 'import time; open(\"a\", \"w\").write(\"x\"); time.sleep(600)'");
     let audit = || world.safebox(&["audit"]).stdout;
-    wait_until("there is a step", || audit().contains("1: python3 -c"));
+    // Making the file and writing to it may be two steps.
+    wait_until("there is a step", || audit().contains(": python3 -c"));
 }
 
 #[test]
@@ -191,4 +192,24 @@ fn the_log_does_not_count_a_held_repository_as_committed() {
     let log = world.safebox(&["log", "--json"]).ok().json();
     let commits = log["commits"].as_array().unwrap().iter();
     assert_eq!(commits.map(|it| &it["changes"]).collect::<Vec<_>>(), [1, 1]);
+}
+
+#[test]
+fn a_step_is_never_put_down_to_another_run_of_the_box() {
+    let world = repository();
+    let (mut idle, mut busy) = (world.start(&[]), world.start(&[]));
+    let runs = world.safebox(&["log", "--json"]).ok().json()["runs"].clone();
+    busy.sh("echo 1 > one").ok();
+    let audit = || world.safebox(&["audit"]).stdout;
+    wait_until("there is a step", || audit().contains("1: "));
+    busy.finish().ok();
+    idle.sh("echo 2 > two").ok();
+    idle.finish().ok();
+    let steps = world.steps();
+    assert_ne!(steps[0]["run"], runs[0]["id"]);
+    assert_eq!(steps.last().unwrap()["run"], runs[0]["id"]);
+    // Newest first, and each run where it began.
+    let log = world.safebox(&["log"]).ok().stdout;
+    assert!(log.lines().next().unwrap().ends_with("(two)"), "{log}");
+    assert!(log.lines().last().unwrap().contains("ago  run "), "{log}");
 }
