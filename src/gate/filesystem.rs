@@ -1,6 +1,6 @@
 //! The gate's FUSE operations.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -16,8 +16,8 @@ use fuser::{
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::files::{PASSED_ON, change, list, permissions};
-use super::handles::serve_handles;
-use super::passage::{Gate, Handle, Pass};
+use super::handles::{Handle, Handles, serve_handles};
+use super::passage::{Gate, Pass};
 use super::replies::{UNCACHED, respond, send_created, send_done, send_entry, send_handle};
 use crate::common::sync::lock;
 use crate::questions::FileAccess;
@@ -45,7 +45,7 @@ impl Filesystem for Served {
 
     fn getattr(&self, _: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
         let of_open_file =
-            handle.and_then(|handle| self.0.handle(handle).ok()?.file().ok()?.metadata().ok());
+            handle.and_then(|handle| self.handles().file(handle).ok()?.metadata().ok());
         let attributes = match of_open_file {
             Some(metadata) => self.0.describe(node, &metadata),
             None => self
@@ -114,7 +114,10 @@ impl Filesystem for Served {
                         .or_walk_again()?
                         .open(&path, OFlags::NONBLOCK, Mode::empty()),
                 });
-                send_handle(reply, file.and_then(|file| gate.keep(Handle::File(file))));
+                send_handle(
+                    reply,
+                    file.and_then(|file| gate.keep(Handle::File(file.into()))),
+                );
             },
         );
     }
@@ -158,7 +161,7 @@ impl Filesystem for Served {
             move |gate, passed| {
                 let created = passed.and_then(|(pass, path)| {
                     let file = pass.mount()?.open(&path, flags, permissions(mode))?;
-                    Ok((gate.entry(&path)?, gate.keep(Handle::File(file))?))
+                    Ok((gate.entry(&path)?, gate.keep(Handle::File(file.into()))?))
                 });
                 send_created(reply, created);
             },
@@ -310,10 +313,8 @@ impl Filesystem for Served {
 }
 
 impl Served {
-    fn with_entries(&self, handle: FileHandle, list: impl FnOnce(&[(OsString, FileType)])) {
-        if let Ok(Handle::Directory(entries)) = self.0.handle(handle).as_deref() {
-            list(entries);
-        }
+    fn handles(&self) -> &Handles<File> {
+        &self.0.handles
     }
 
     fn read_at(
@@ -323,15 +324,11 @@ impl Served {
         buffer: &mut [u8],
         at: u64,
     ) -> io::Result<usize> {
-        self.0.handle(handle)?.file()?.read_at(buffer, at)
+        self.handles().file(handle)?.read_at(buffer, at)
     }
 
     fn write_at(&self, handle: FileHandle, data: &[u8], at: u64) -> io::Result<()> {
-        self.0.handle(handle)?.file()?.write_all_at(data, at)
-    }
-
-    fn close(&self, handle: FileHandle) {
-        self.0.close(handle);
+        self.handles().file(handle)?.write_all_at(data, at)
     }
 
     fn make(

@@ -22,7 +22,6 @@ use std::sync::Arc;
 
 pub use entries::add_to;
 pub use passage::Gate;
-pub(crate) use replies::respond;
 use rustix::fs::Access;
 
 use crate::common::error::{Error, cause};

@@ -1,13 +1,11 @@
 //! What the gate shows, and when it lets a call through.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::{OsStr, OsString};
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
 
 use fuser::{FileAttr, FileHandle, FileType, INodeNo};
 use rustix::fs::{Mode, OFlags};
@@ -16,6 +14,8 @@ use rustix::process::{getegid, geteuid};
 
 use super::Authorizer;
 use super::entries::is_dotfile;
+use super::files::{attributes_of, blank_attributes};
+use super::handles::{Handle, Handles};
 use super::nodes::Nodes;
 use crate::common::dir::Dir;
 use crate::common::sync::lock;
@@ -33,12 +33,7 @@ pub struct Gate {
     /// could hang on a network mount that the run would never have touched.
     planned: Mutex<BTreeMap<PathBuf, FileType>>,
     pub(super) nodes: Mutex<Nodes>,
-    handles: Mutex<(u64, HashMap<u64, Arc<Handle>>)>,
-}
-
-pub(super) enum Handle {
-    File(File),
-    Directory(Vec<(OsString, FileType)>),
+    pub(super) handles: Handles<File>,
 }
 
 /// How a call may go on.
@@ -85,7 +80,7 @@ impl Gate {
             as_root,
             planned: Mutex::new(planned),
             nodes: Mutex::new(Nodes::new()),
-            handles: Mutex::default(),
+            handles: Handles::new(),
         }
     }
 
@@ -127,22 +122,13 @@ impl Gate {
     }
 
     pub(super) fn describe(&self, node: INodeNo, metadata: &Metadata) -> io::Result<FileAttr> {
-        let kind = kind_of(metadata.file_type()).ok_or(Errno::NOENT)?;
-        let blank = self.blank(node, kind);
+        let found = attributes_of(node, metadata)?;
+        let own = self.blank(node, found.kind);
         let inside = |id, outside, inside| if id == outside { inside } else { NOBODY };
-        let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
         Ok(FileAttr {
-            size: metadata.len(),
-            blocks: metadata.blocks(),
-            atime: metadata.accessed()?,
-            mtime: metadata.modified()?,
-            ctime: SystemTime::UNIX_EPOCH
-                .checked_add(changed)
-                .unwrap_or(SystemTime::UNIX_EPOCH),
-            perm: (metadata.mode() & 0o1777) as u16,
-            uid: inside(metadata.uid(), geteuid().as_raw(), blank.uid),
-            gid: inside(metadata.gid(), getegid().as_raw(), blank.gid),
-            ..blank
+            uid: inside(found.uid, geteuid().as_raw(), own.uid),
+            gid: inside(found.gid, getegid().as_raw(), own.gid),
+            ..found
         })
     }
 
@@ -185,77 +171,29 @@ impl Gate {
         self.authorizer.ask(pid, asked, access, Box::new(waiter));
     }
 
-    pub(super) fn keep(&self, handle: Handle) -> io::Result<FileHandle> {
-        let (last, handles) = &mut *lock(&self.handles);
-        if handles.len() >= MOST_HANDLES {
-            return Err(Errno::NFILE.into());
+    pub(super) fn keep(&self, handle: Handle<File>) -> io::Result<FileHandle> {
+        match self.handles.count() < MOST_HANDLES {
+            true => Ok(self.handles.keep(handle)),
+            false => Err(Errno::NFILE.into()),
         }
-        *last += 1;
-        handles.insert(*last, Arc::new(handle));
-        Ok(FileHandle(*last))
-    }
-
-    pub(super) fn handle(&self, number: FileHandle) -> io::Result<Arc<Handle>> {
-        lock(&self.handles)
-            .1
-            .get(&number.0)
-            .cloned()
-            .ok_or(Errno::BADF.into())
-    }
-
-    pub(super) fn close(&self, number: FileHandle) {
-        lock(&self.handles).1.remove(&number.0);
     }
 
     /// The user's own, as the run knows the user: the kernel lets no other owner's be changed.
     fn blank(&self, ino: INodeNo, kind: FileType) -> FileAttr {
-        let never = SystemTime::UNIX_EPOCH;
-        let (uid, gid) = if self.as_root {
-            (0, 0)
-        } else {
-            (geteuid().as_raw(), getegid().as_raw())
+        let (uid, gid) = match self.as_root {
+            true => (0, 0),
+            false => (geteuid().as_raw(), getegid().as_raw()),
         };
         FileAttr {
-            ino,
-            kind,
             uid,
             gid,
-            size: 0,
-            blocks: 0,
-            atime: never,
-            mtime: never,
-            ctime: never,
-            crtime: never,
-            perm: 0o700,
-            nlink: 1,
-            rdev: 0,
-            blksize: 4096,
-            flags: 0,
+            ..blank_attributes(ino, kind)
         }
     }
 
     fn may_offer(&self, path: &Path) -> bool {
         !path.file_name().is_some_and(is_dotfile) && self.authorizer.may_offer(path)
     }
-}
-
-impl Handle {
-    pub fn file(&self) -> io::Result<&File> {
-        match self {
-            Self::File(file) => Ok(file),
-            Self::Directory(_) => Err(Errno::ISDIR.into()),
-        }
-    }
-}
-
-/// Devices, sockets and named pipes do not exist in the gate.
-pub(super) fn kind_of(kind: std::fs::FileType) -> Option<FileType> {
-    FileType::from_std(kind).filter(|kind| {
-        matches!(
-            kind,
-            FileType::Directory | FileType::RegularFile | FileType::Symlink
-        )
-    })
 }
 
 fn open_on_host(path: &Path, flags: OFlags) -> io::Result<File> {

@@ -1,15 +1,13 @@
 //! A `BoxView` as a FUSE file system.
 
-use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use fuser::{
     BsdFileFlags, FileAttr, FileHandle, FileType, Filesystem, INodeNo, OpenFlags, Owner,
@@ -22,22 +20,16 @@ use rustix::io::Errno;
 use super::view::{BoxView, Source};
 use crate::common::sync::lock;
 use crate::common::tree::FileKind;
-use crate::gate::files::{PASSED_ON, change, permissions};
-use crate::gate::handles::serve_handles;
+use crate::gate::files::{PASSED_ON, attributes_of, change, permissions};
+use crate::gate::handles::{ANY_INODE, Handle, Handles, serve_handles};
 use crate::gate::nodes::Nodes;
 use crate::gate::replies::{UNCACHED, respond, send_created, send_done, send_entry, send_handle};
-
-enum Handle {
-    File(File, Source),
-    Directory(Vec<(OsString, FileType)>),
-}
 
 pub struct Served {
     view: Arc<BoxView>,
     mount_point: PathBuf,
     nodes: Mutex<Nodes>,
-    handles: Mutex<HashMap<u64, Arc<Handle>>>,
-    handles_made: AtomicU64,
+    handles: Handles<(File, Source)>,
 }
 
 impl Served {
@@ -46,8 +38,7 @@ impl Served {
             view,
             mount_point: mount_point.to_owned(),
             nodes: Nodes::new().into(),
-            handles: Mutex::default(),
-            handles_made: AtomicU64::default(),
+            handles: Handles::new(),
         }
     }
 
@@ -71,29 +62,8 @@ impl Served {
         describe(node, &self.view.open(path, OFlags::PATH)?.0.into())
     }
 
-    fn keep(&self, handle: Handle) -> FileHandle {
-        let number = self.handles_made.fetch_add(1, Ordering::Relaxed);
-        lock(&self.handles).insert(number, handle.into());
-        FileHandle(number)
-    }
-
-    fn with_file<T>(
-        &self,
-        handle: FileHandle,
-        work: impl FnOnce(&File, Source) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let handle = lock(&self.handles).get(&handle.0).cloned();
-        match handle.as_deref() {
-            Some(Handle::File(file, source)) => work(file, *source),
-            _ => Err(Errno::BADF.into()),
-        }
-    }
-
-    fn with_entries(&self, handle: FileHandle, list: impl FnOnce(&[(OsString, FileType)])) {
-        if let Some(Handle::Directory(entries)) = lock(&self.handles).get(&handle.0).map(|it| &**it)
-        {
-            list(entries);
-        }
+    fn handles(&self) -> &Handles<(File, Source)> {
+        &self.handles
     }
 
     fn read_at(
@@ -103,22 +73,17 @@ impl Served {
         buffer: &mut [u8],
         at: u64,
     ) -> io::Result<usize> {
-        self.with_file(handle, |file, source| {
-            let length = file.read_at(buffer, at)?;
-            // An open file of the overlay shows what a run has written to it since.
-            match source == Source::Box && self.view.source(&self.path(node)?) == Source::Host {
-                true => Err(Errno::STALE.into()),
-                false => Ok(length),
-            }
-        })
+        let (file, source) = &*self.handles.file(handle)?;
+        let length = file.read_at(buffer, at)?;
+        // An open file of the overlay shows what a run has written to it since.
+        match *source == Source::Box && self.view.source(&self.path(node)?) == Source::Host {
+            true => Err(Errno::STALE.into()),
+            false => Ok(length),
+        }
     }
 
     fn write_at(&self, handle: FileHandle, data: &[u8], at: u64) -> io::Result<()> {
-        self.with_file(handle, |file, _| file.write_all_at(data, at))
-    }
-
-    fn close(&self, handle: FileHandle) {
-        lock(&self.handles).remove(&handle.0);
+        self.handles.file(handle)?.0.write_all_at(data, at)
     }
 
     fn make(
@@ -151,28 +116,7 @@ fn rooted(path: &Path) -> PathBuf {
 }
 
 fn describe(ino: INodeNo, file: &File) -> io::Result<FileAttr> {
-    let metadata = file.metadata()?;
-    let is_shown = metadata.is_file() || metadata.is_dir() || metadata.is_symlink();
-    let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
-    Ok(FileAttr {
-        ino,
-        kind: FileType::from_std(metadata.file_type())
-            .filter(|_| is_shown)
-            .ok_or(Errno::NOENT)?,
-        size: metadata.len(),
-        blocks: metadata.blocks(),
-        atime: metadata.accessed()?,
-        mtime: metadata.modified()?,
-        ctime: SystemTime::UNIX_EPOCH + changed,
-        crtime: SystemTime::UNIX_EPOCH,
-        perm: (metadata.mode() & 0o1777) as u16,
-        nlink: 1,
-        uid: metadata.uid(),
-        gid: metadata.gid(),
-        rdev: 0,
-        blksize: 4096,
-        flags: 0,
-    })
+    attributes_of(ino, &file.metadata()?)
 }
 
 impl Filesystem for Served {
@@ -191,7 +135,7 @@ impl Filesystem for Served {
 
     fn getattr(&self, _: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
         let of_open_file =
-            handle.and_then(|handle| self.with_file(handle, |file, _| describe(node, file)).ok());
+            handle.and_then(|handle| describe(node, &self.handles.file(handle).ok()?.0).ok());
         let found = of_open_file.map_or_else(|| self.attributes(node, &self.path(node)?), Ok);
         respond!(reply, found, |found| reply.attr(UNCACHED, &found));
     }
@@ -215,7 +159,10 @@ impl Filesystem for Served {
         });
         send_handle(
             reply,
-            opened.map(|(file, source)| self.keep(Handle::File(file.into(), source))),
+            opened.map(|(file, source)| {
+                self.handles
+                    .keep(Handle::File(Arc::new((file.into(), source))))
+            }),
         );
     }
 
@@ -230,7 +177,11 @@ impl Filesystem for Served {
                     _ => (name, FileType::RegularFile),
                 });
                 let dots = [".", ".."].map(|name| (name.into(), FileType::Directory));
-                self.keep(Handle::Directory(dots.into_iter().chain(entries).collect()))
+                let entries = dots
+                    .into_iter()
+                    .chain(entries)
+                    .map(|(name, kind)| (name, kind, ANY_INODE));
+                self.handles.keep(Handle::Directory(entries.collect()))
             });
         send_handle(reply, listed);
     }
@@ -253,7 +204,8 @@ impl Filesystem for Served {
             self.view.clear(&path);
             Ok((
                 self.entry(&path)?,
-                self.keep(Handle::File(file.into(), Source::Box)),
+                self.handles
+                    .keep(Handle::File(Arc::new((file.into(), Source::Box)))),
             ))
         });
         send_created(reply, created);
@@ -352,7 +304,10 @@ impl Filesystem for Served {
             Source::Host => Err(Errno::ROFS.into()),
         };
         let changed = match handle.filter(|_| size.is_some()) {
-            Some(handle) => self.with_file(handle, apply),
+            Some(handle) => self
+                .handles
+                .file(handle)
+                .and_then(|open| apply(&open.0, open.1)),
             None => self
                 .path(node)
                 .and_then(|path| match self.attributes(node, &path)? {

@@ -1,7 +1,6 @@
 //! A mirror's FUSE operations. None of them writes.
 
-use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -11,8 +10,8 @@ use std::time::{Duration, SystemTime};
 
 use fuser::{
     FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, InitFlags,
-    KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty,
-    ReplyEntry, ReplyOpen, ReplyStatfs, Request,
+    KernelConfig, OpenFlags, ReplyAttr, ReplyData, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs,
+    Request,
 };
 use rustix::fs::{Statx, StatxTimestamp};
 use rustix::io::Errno;
@@ -20,24 +19,20 @@ use rustix::io::Errno;
 use super::inodes::{Cache, Inodes};
 use super::source::{Source, kind_of};
 use crate::common::sync::lock;
-use crate::gate::respond;
+use crate::gate::handles::{Handle, Handles, serve_handles};
+use crate::gate::replies::{respond, send_handle};
 
 /// How long the kernel keeps names and attributes. Contents are checked at each `open`.
 const CACHED_FOR: Duration = Duration::from_secs(1);
 /// A file that changed this lately may be changing still, within one tick of its clock too.
 const UNSETTLED_FOR: Duration = Duration::from_secs(2);
 
-enum Handle {
-    File(File),
-    Directory(Vec<(OsString, Statx)>),
-}
-
 pub struct Mirror {
     source: Source,
     /// The user and group, as the mount's namespace numbers them.
     owner: (u32, u32),
     inodes: Mutex<Inodes>,
-    handles: Mutex<(u64, HashMap<u64, Handle>)>,
+    handles: Handles<File>,
 }
 
 impl Mirror {
@@ -46,7 +41,7 @@ impl Mirror {
             source,
             owner,
             inodes: Mutex::new(Inodes::new()),
-            handles: Mutex::default(),
+            handles: Handles::new(),
         }
     }
 
@@ -84,11 +79,8 @@ impl Mirror {
         (attributes, holds_for)
     }
 
-    fn keep(&self, handle: Handle) -> FileHandle {
-        let (last, handles) = &mut *lock(&self.handles);
-        *last += 1;
-        handles.insert(*last, handle);
-        FileHandle(*last)
+    fn handles(&self) -> &Handles<File> {
+        &self.handles
     }
 
     fn open_file(&self, node: INodeNo) -> io::Result<(FileHandle, FopenFlags)> {
@@ -99,23 +91,24 @@ impl Mirror {
             // The kernel then looks the path up afresh, and tries once more.
             Cache::OldAttributes => return Err(Errno::STALE.into()),
         };
-        Ok((self.keep(Handle::File(file)), flags))
+        Ok((self.handles.keep(Handle::File(file.into())), flags))
     }
 
     /// The kernel takes a short read for the end of the file.
-    fn read_at(&self, handle: FileHandle, offset: u64, size: u32) -> io::Result<Vec<u8>> {
-        let handles = lock(&self.handles);
-        let Some(Handle::File(file)) = handles.1.get(&handle.0) else {
-            return Err(Errno::BADF.into());
-        };
-        let (mut bytes, mut filled) = (vec![0; size as usize], 0);
-        while filled < bytes.len()
-            && let length @ 1.. = file.read_at(&mut bytes[filled..], offset + filled as u64)?
+    fn read_at(
+        &self,
+        _: INodeNo,
+        handle: FileHandle,
+        buffer: &mut [u8],
+        at: u64,
+    ) -> io::Result<usize> {
+        let (file, mut filled) = (self.handles.file(handle)?, 0);
+        while filled < buffer.len()
+            && let length @ 1.. = file.read_at(&mut buffer[filled..], at + filled as u64)?
         {
             filled += length;
         }
-        bytes.truncate(filled);
-        Ok(bytes)
+        Ok(filled)
     }
 
     fn list(&self, node: INodeNo) -> io::Result<FileHandle> {
@@ -123,11 +116,16 @@ impl Mirror {
         let itself = self.source.status(&path)?;
         let mut entries = vec![(".".into(), itself), ("..".into(), itself)];
         entries.extend(self.source.entries(&path)?);
-        Ok(self.keep(Handle::Directory(entries)))
+        let entry = |(name, status)| (name, fuse_kind(&status), INodeNo(status.stx_ino));
+        Ok(self
+            .handles
+            .keep(Handle::Directory(entries.into_iter().map(entry).collect())))
     }
 }
 
 impl Filesystem for Mirror {
+    serve_handles!(read_only);
+
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         // Every kernel that can run safebox has it.
         let _ = config.add_capabilities(InitFlags::FUSE_AUTO_INVAL_DATA);
@@ -169,61 +167,8 @@ impl Filesystem for Mirror {
             .opened(handle, flags));
     }
 
-    fn read(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        size: u32,
-        _: OpenFlags,
-        _: Option<LockOwner>,
-        reply: ReplyData,
-    ) {
-        let bytes = self.read_at(handle, offset, size);
-        respond!(reply, bytes, |bytes: Vec<u8>| reply.data(&bytes));
-    }
-
-    fn release(
-        &self,
-        request: &Request,
-        node: INodeNo,
-        handle: FileHandle,
-        flags: OpenFlags,
-        _: Option<LockOwner>,
-        _: bool,
-        reply: ReplyEmpty,
-    ) {
-        self.releasedir(request, node, handle, flags, reply);
-    }
-
     fn opendir(&self, _: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        respond!(reply, self.list(node), |handle| reply
-            .opened(handle, FopenFlags::empty()));
-    }
-
-    fn readdir(
-        &self,
-        _: &Request,
-        _: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        mut reply: ReplyDirectory,
-    ) {
-        if let Some(Handle::Directory(entries)) = lock(&self.handles).1.get(&handle.0) {
-            for (index, (name, status)) in entries.iter().enumerate().skip(offset as usize) {
-                let next = index as u64 + 1;
-                if reply.add(INodeNo(status.stx_ino), next, fuse_kind(status), name) {
-                    break;
-                }
-            }
-        }
-        reply.ok();
-    }
-
-    fn releasedir(&self, _: &Request, _: INodeNo, it: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        lock(&self.handles).1.remove(&it.0);
-        reply.ok();
+        send_handle(reply, self.list(node));
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
