@@ -1,11 +1,13 @@
 //! Lists on standard output.
 
 use std::io::Write;
+use std::path::Path;
 
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 use super::Status;
+use crate::changes::sync::{LeftKind, Summary};
 use crate::common::error::{Error, Result};
 
 pub fn print(text: &str) -> Result<Status> {
@@ -23,6 +25,18 @@ pub fn json(key: &str, entries: Vec<Value>) -> Result<Status> {
 pub fn object(mut fields: Value) -> Result<Status> {
     fields["version"] = 1.into();
     super::review::print_value(&fields).map(|()| Status::Done)
+}
+
+/// What a sync or a rewind did. Each path that it left says under `key` whether it is of that `kind`.
+pub fn summary_json(summary: &Summary, project: &Path, (key, kind): (&str, LeftKind)) -> Value {
+    let left = summary.left.iter().map(|left| {
+        let path = left.path.strip_prefix(project).unwrap_or(&left.path);
+        json!({"path": path.to_string_lossy(), "reason": left.reason, key: left.kind == kind})
+    });
+    json!({
+        "files": summary.files, "git": summary.has_git_state,
+        "left": left.collect::<Vec<_>>(), "unlisted": summary.unlisted,
+    })
 }
 
 /// The cells are escaped already.

@@ -79,11 +79,18 @@ pub mod path {
     use super::Spelling;
 
     pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
-        Spelling::of(path).serialize(to)
+        // A binary format cannot tell the two spellings apart.
+        match to.is_human_readable() {
+            true => Spelling::of(path).serialize(to),
+            false => path.as_os_str().serialize(to),
+        }
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
-        Spelling::deserialize(from).map(Spelling::into_path)
+        match from.is_human_readable() {
+            true => Spelling::deserialize(from).map(Spelling::into_path),
+            false => std::ffi::OsString::deserialize(from).map(PathBuf::from),
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use super::walk::Dirty;
 use crate::changes::base::runs::Runs;
 use crate::changes::base::version::BaseContents;
 use crate::changes::copy::copy_tree;
+use crate::changes::sync::{LeftKind, Summary};
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
@@ -105,8 +106,8 @@ pub fn restore_lost(
             to: log.last_id,
             ..Rewound::default()
         };
-        let target = last_state(&log, &BaseContents::of(&staged), &mut rewound);
-        write_idle(&staged, &target, &Log::default(), &mut rewound)?;
+        let target = last_state(&log, &BaseContents::of(&staged), &mut rewound.summary);
+        write_idle(&staged, &target, &Log::default(), &mut rewound.summary)?;
         set_token(&staged, log.shape.token)?;
         let label = Label::new(Cause::Rewind, "what the reboot left");
         Recorder::open(&staged)?.record(&staged, &mut Dirty::all(), Some(label))?;
@@ -122,7 +123,7 @@ pub fn restore_lost(
 }
 
 /// A crash can lose the contents of the last steps. Each such file then has its latest that is kept.
-fn last_state(log: &Log, contents: &BaseContents, rewound: &mut Rewound) -> Target {
+fn last_state(log: &Log, contents: &BaseContents, summary: &mut Summary) -> Target {
     let is_kept = |entry: &Entry| {
         let version = entry
             .own
@@ -143,10 +144,10 @@ fn last_state(log: &Log, contents: &BaseContents, rewound: &mut Rewound) -> Targ
             .map(|delta| &delta.after)
             .find(|it| is_kept(it));
         *entry = earlier.filter(|it| it.is_changed()).cloned();
-        rewound.leave(
+        summary.leave(
             path,
             "its last version was too large to store, or had not reached the disk",
-            false,
+            LeftKind::Failed,
         );
     }
     let ignored = deltas().filter(|delta| delta.is_ignored && entries.contains_key(&delta.path));

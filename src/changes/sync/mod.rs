@@ -36,4 +36,4 @@ pub use idle::{record_git_state, sync_at_start, sync_idle};
 pub use mount::{Mount, Through};
 pub use pass::Request;
 pub use standing::Standing;
-pub use summary::Summary;
+pub use summary::{LeftKind, Summary};

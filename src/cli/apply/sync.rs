@@ -3,11 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
 use super::locate;
 use crate::changes::steps::{self, Cause, Label};
-use crate::changes::sync::{Request, Standing, Summary, Winner};
+use crate::changes::sync::{LeftKind, Request, Standing, Summary, Winner};
 use crate::changes::{self};
 use crate::cli::runs::LiveRun;
 use crate::cli::{Invocation, Status, output, standing};
@@ -87,25 +85,17 @@ impl Sync {
             false => Status::Held,
         };
         if self.json {
-            let left = summary.left.iter().map(|left| {
-                let path = name(&left.path);
-                json!({"path": path.to_string_lossy(), "conflict": left.is_conflict, "reason": left.reason})
-            });
-            let object = json!({
-                "files": summary.files,
-                "git": summary.has_git_state,
-                "left": left.collect::<Vec<_>>(),
-                "unlisted": summary.unlisted,
-            });
-            output::object(object)?;
+            output::object(output::summary_json(
+                summary,
+                project,
+                ("conflict", LeftKind::Conflict),
+            ))?;
             return Ok(status);
         }
-        ui.say(match (summary.files, summary.has_git_state) {
-            (0, false) if summary.left.is_empty() => "the box has all of the host's edits".into(),
-            (0, false) => "synced nothing".into(),
-            (0, true) => "synced git's state".into(),
-            (files, false) => format!("synced {}", count(files, "file")),
-            (files, true) => format!("synced {} and git's state", count(files, "file")),
+        ui.say(match summary.written() {
+            Some(what) => format!("synced {what}"),
+            None if summary.left.is_empty() => "the box has all of the host's edits".into(),
+            None => "synced nothing".into(),
         });
         if !summary.left.is_empty() {
             let number = count(summary.left.len() + summary.unlisted, "path");
@@ -114,7 +104,11 @@ impl Sync {
         for left in &summary.left {
             ui.say(format!("  {}: {}", show(name(&left.path)), left.reason));
         }
-        if let Some(left) = summary.left.iter().find(|left| left.is_conflict) {
+        if let Some(left) = summary
+            .left
+            .iter()
+            .find(|left| left.kind == LeftKind::Conflict)
+        {
             let path = argument(&left.path, &invocation.cwd);
             ui.hint(format!(
                 "`safebox sync{flag} {path} --take host` drops the box's changes to it; with \

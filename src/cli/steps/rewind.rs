@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use super::{name_in, wrong_reply};
 use crate::changes;
 use crate::changes::steps::{self, Cause, Label, RewindRequest, Rewound, StepName};
+use crate::changes::sync::LeftKind;
 use crate::cli::runs::LiveRun;
 use crate::cli::ui::Ui;
 use crate::cli::{Invocation, Status, output};
 use crate::common::error::{Error, Result};
-use crate::common::text::count;
 use crate::control;
 use crate::overlay::{BoxName, StagedBox};
 use crate::supervisor::inside::{self, Reply, Request};
@@ -80,12 +80,7 @@ pub fn rewind(
         let rewound = of_box(invocation, staged, request(&project))?;
         (project, rewound)
     };
-    let what = match (rewound.files, rewound.has_git_state) {
-        (0, false) => None,
-        (0, true) => Some("git's state".to_owned()),
-        (files, false) => Some(count(files, "file")),
-        (files, true) => Some(format!("{} and git's state", count(files, "file"))),
-    };
+    let what = rewound.summary.written();
     ui.say(match &what {
         Some(what) => format!("rewound {what} to step {}", rewound.to),
         None => format!("nothing to rewind since step {}", rewound.to),
@@ -103,10 +98,17 @@ pub fn rewind(
         fields["previous"] = rewound.from.into();
         output::object(fields)?;
     }
-    Ok(match rewound.left.iter().all(|left| left.is_ignored) {
-        true => Status::Done,
-        false => Status::Held,
-    })
+    Ok(
+        match rewound
+            .summary
+            .left
+            .iter()
+            .all(|left| left.kind == LeftKind::Ignored)
+        {
+            true => Status::Done,
+            false => Status::Held,
+        },
+    )
 }
 
 fn of_box(
@@ -150,26 +152,21 @@ fn to_copy(staged: &StagedBox, name: &BoxName, paths: &[PathBuf], ui: &Ui) -> Re
 }
 
 pub fn list_left(rewound: &Rewound, project: &Path, ui: &Ui) {
-    for left in &rewound.left {
+    for left in &rewound.summary.left {
         ui.say(format!(
             "  not restored: {}: {}",
             name_in(project, &left.path),
             left.reason
         ));
     }
-    if rewound.unlisted > 0 {
-        ui.say(format!("  and {} more", rewound.unlisted));
+    if rewound.summary.unlisted > 0 {
+        ui.say(format!("  and {} more", rewound.summary.unlisted));
     }
 }
 
 pub fn as_json(rewound: &Rewound, project: &Path) -> Value {
-    let left = rewound.left.iter().map(|left| {
-        let path = Path::new(&left.path);
-        let path = path.strip_prefix(project).unwrap_or(path).to_string_lossy();
-        json!({"path": path, "reason": left.reason, "ignored": left.is_ignored})
-    });
-    json!({
-        "step": rewound.to, "files": rewound.files, "git": rewound.has_git_state,
-        "left": left.collect::<Vec<_>>(), "unlisted": rewound.unlisted,
-    })
+    let mut fields =
+        output::summary_json(&rewound.summary, project, ("ignored", LeftKind::Ignored));
+    fields["step"] = rewound.to.into();
+    fields
 }

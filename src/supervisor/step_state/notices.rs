@@ -28,7 +28,7 @@ impl Notices {
     }
 
     pub fn note_rewind(&mut self, rewound: &Rewound) {
-        let git = if rewound.has_git_state {
+        let git = if rewound.summary.has_git_state {
             " and git's state"
         } else {
             ""
@@ -37,7 +37,7 @@ impl Notices {
             "The user rewound the project to step {}, which changed {}{git}. Read files again before \
              you edit them; `safebox log` lists the steps.",
             rewound.to,
-            count(rewound.files, "file")
+            count(rewound.summary.files, "file")
         ));
     }
 

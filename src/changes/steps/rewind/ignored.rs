@@ -4,10 +4,11 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use super::{Rewound, Target, put};
+use super::{Target, put};
 use crate::changes::side::Side;
 use crate::changes::sync::trees::{OpenRoot, Trees};
 use crate::changes::sync::writer::{BoxWriter, Refusal};
+use crate::changes::sync::{LeftKind, Summary};
 use crate::changes::upper::{Seen, hides_host};
 use crate::common::tree::Node;
 use crate::git::ignored::IgnoreRules;
@@ -22,7 +23,7 @@ pub fn put_back(
     trees: &Trees,
     writer: &mut dyn BoxWriter,
     target: &Target,
-    rewound: &mut Rewound,
+    summary: &mut Summary,
 ) -> bool {
     let mut deleted = BTreeSet::new();
     for path in &target.ignored {
@@ -34,22 +35,26 @@ pub fn put_back(
                 _ = deleted.insert(path.clone())
             }
             Ok(Seen::Nothing) if !was_deleted && target.entries[path].is_some() => {
-                rewound.leave(path, GONE, true)
+                summary.leave(path, GONE, LeftKind::Ignored)
             }
             _ => {}
         }
     }
     for root in &trees.roots {
-        look_for_changes(root, target, &mut deleted, rewound);
+        look_for_changes(root, target, &mut deleted, summary);
     }
     let mut has_uncovered = false;
     for path in &deleted {
         match uncover(trees, path) {
             Ok(true) => has_uncovered = true,
             Ok(false) if copy(trees, writer, path).is_ok() => {}
-            _ => rewound.leave(path, "the host's copy could not be put back", true),
+            _ => summary.leave(
+                path,
+                "the host's copy could not be put back",
+                LeftKind::Ignored,
+            ),
         }
-        rewound.files += 1;
+        summary.files += 1;
     }
     has_uncovered
 }
@@ -59,7 +64,7 @@ fn look_for_changes(
     root: &OpenRoot,
     target: &Target,
     deleted: &mut BTreeSet<PathBuf>,
-    rewound: &mut Rewound,
+    summary: &mut Summary,
 ) {
     let mut rules = IgnoreRules::of(&root.host);
     let mut pending = VecDeque::from([(PathBuf::new(), None::<PathBuf>, false)]);
@@ -94,7 +99,9 @@ fn look_for_changes(
                 }
                 (_, None) => {}
                 _ if !target.covers(&absolute) => {}
-                (Some(node), Some(top)) if is_newer(node) => rewound.leave(top, CHANGED, true),
+                (Some(node), Some(top)) if is_newer(node) => {
+                    summary.leave(top, CHANGED, LeftKind::Ignored)
+                }
                 (None, _) if has_changed && matches!(root.host.node(&path), Ok(Some(_))) => {
                     _ = deleted.insert(absolute)
                 }

@@ -20,17 +20,15 @@ use super::walk::Dirty;
 use crate::changes::base::base_index::Layer;
 use crate::changes::base::runs::Runs;
 use crate::changes::side::Side;
-use crate::changes::sync::Mount;
 use crate::changes::sync::live::writer_for;
 use crate::changes::sync::trees::Trees;
 use crate::changes::sync::writer::{BoxWriter, IdleWriter, Refusal};
+use crate::changes::sync::{Mount, Summary};
 use crate::changes::tidy::tidy;
 use crate::changes::upper::Seen;
 use crate::common::error::Result;
 use crate::common::tree::now;
 use crate::overlay::StagedBox;
-
-const MOST_LISTED: usize = 50;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RewindRequest {
@@ -44,34 +42,7 @@ pub struct Rewound {
     pub to: u64,
     /// The step that leads back to how the box was just before.
     pub from: u64,
-    pub files: usize,
-    pub has_git_state: bool,
-    /// The first of the paths that are not as they were then.
-    pub left: Vec<Left>,
-    pub unlisted: usize,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Left {
-    pub path: OsString,
-    pub reason: String,
-    /// Whether it is only an ignored directory, which no step stores.
-    pub is_ignored: bool,
-}
-
-impl Rewound {
-    pub(super) fn leave(&mut self, path: &Path, reason: impl Into<String>, is_ignored: bool) {
-        if self.left.len() == MOST_LISTED {
-            self.unlisted += 1;
-        } else if self.left.iter().all(|left| left.path != path) {
-            let (path, reason) = (path.into(), reason.into());
-            self.left.push(Left {
-                path,
-                reason,
-                is_ignored,
-            });
-        }
-    }
+    pub summary: Summary,
 }
 
 pub fn rewind_idle(staged: &mut StagedBox, request: &RewindRequest) -> Result<Rewound> {
@@ -79,7 +50,7 @@ pub fn rewind_idle(staged: &mut StagedBox, request: &RewindRequest) -> Result<Re
     stage_roots(staged, &Log::load(&staged.steps_dir())?)?;
     let log = record_idle(staged, None)?.log;
     let (target, mut rewound) = aim(&log, request)?;
-    write_idle(staged, &target, &log, &mut rewound)?;
+    write_idle(staged, &target, &log, &mut rewound.summary)?;
     Recorder::open(staged)?.record(staged, &mut Dirty::all(), Some(label(&rewound, request)))?;
     Ok(rewound)
 }
@@ -88,7 +59,7 @@ pub(super) fn write_idle(
     staged: &StagedBox,
     target: &Target,
     log: &Log,
-    rewound: &mut Rewound,
+    summary: &mut Summary,
 ) -> Result<()> {
     let mut runs = Runs::load(staged)?;
     if !runs.settled {
@@ -103,7 +74,7 @@ pub(super) fn write_idle(
         &mut writer,
         target,
         log,
-        rewound,
+        summary,
         &|| Ok(()),
     );
     writer.finish().and(written)?;
@@ -128,7 +99,7 @@ pub fn rewind_live(
         &mut *writer_for(mounts, staged, Box::new(|_, _| ())),
         &target,
         &recorder.log,
-        &mut rewound,
+        &mut rewound.summary,
         refresh,
     )?;
     let mut dirty = Dirty {

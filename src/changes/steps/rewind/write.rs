@@ -4,11 +4,12 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Rewound, Target, ignored, put};
+use super::{Target, ignored, put};
 use crate::changes::side::Side;
 use crate::changes::steps::log::{Entry, Log};
 use crate::changes::sync::trees::Trees;
 use crate::changes::sync::writer::{BoxWriter, Refusal};
+use crate::changes::sync::{LeftKind, Summary};
 use crate::changes::three_way::{Resolution, three_way};
 use crate::changes::upper::Seen;
 use crate::common::error::{Context, Error, Result};
@@ -29,7 +30,7 @@ pub fn write(
     writer: &mut dyn BoxWriter,
     target: &Target,
     log: &Log,
-    rewound: &mut Rewound,
+    summary: &mut Summary,
     refresh: &dyn Fn() -> io::Result<()>,
 ) -> Result<()> {
     let mut writes = Vec::new();
@@ -41,8 +42,8 @@ pub fn write(
         match wanted(trees, path, then.as_ref(), log) {
             Ok(Some(side)) if is_ignored && side.is_some() => {}
             Ok(side) => writes.extend(side.map(|side| (path, side))),
-            Err(Refusal::Failed(error)) => rewound.leave(path, error.message, false),
-            Err(_) => rewound.leave(path, "it is changing just now", false),
+            Err(Refusal::Failed(error)) => summary.leave(path, error.message, LeftKind::Failed),
+            Err(_) => summary.leave(path, "it is changing just now", LeftKind::Failed),
         }
     }
     // An older base loses nothing, so the bases go first.
@@ -64,14 +65,14 @@ pub fn write(
                 {
                     return true;
                 }
-                Err(Refusal::InUse) => rewound.leave(path, "the run has it open", false),
+                Err(Refusal::InUse) => summary.leave(path, "the run has it open", LeftKind::Failed),
                 Err(Refusal::NotEmpty) if side.is_none() => {}
                 Err(Refusal::NotEmpty) => {
-                    rewound.leave(path, "something that stays is in its way", false)
+                    summary.leave(path, "something that stays is in its way", LeftKind::Failed)
                 }
-                Err(Refusal::Failed(error)) => rewound.leave(path, error.message, false),
-                Ok(_) if in_git_dir(Path::new(""), path) => rewound.has_git_state = true,
-                Ok(was_directory) => rewound.files += usize::from(!was_directory),
+                Err(Refusal::Failed(error)) => summary.leave(path, error.message, LeftKind::Failed),
+                Ok(_) if in_git_dir(Path::new(""), path) => summary.has_git_state = true,
+                Ok(was_directory) => summary.files += usize::from(!was_directory),
             }
             false
         });
@@ -80,7 +81,7 @@ pub fn write(
             None => break,
         }
     }
-    if ignored::put_back(trees, writer, target, rewound) {
+    if ignored::put_back(trees, writer, target, summary) {
         refresh().context("cannot show the run what was put back")?;
     }
     Ok(())
