@@ -12,7 +12,7 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::limits::{HASHED_SIZE, MAX_DEPTH};
+use super::limits::{HASHED_SIZE, MAX_DEPTH, too_deep};
 use crate::common::report::Progress;
 use crate::common::tree::{FileKind, Node, SECOND, Time, names_in, open_directory};
 use crate::overlay::marks;
@@ -193,8 +193,7 @@ pub fn copy_tree(from: &Path, to: &Path, progress: &dyn Progress) -> io::Result<
 fn copy_beneath(from: Place, to: Place, depth: usize, progress: &dyn Progress) -> io::Result<()> {
     // The box's own directories come on top of a run's.
     if depth > MAX_DEPTH + 8 {
-        let problem = format!("it has more than {MAX_DEPTH} nested directories");
-        return Err(io::Error::other(problem));
+        return Err(too_deep());
     }
     let Some(node) = Node::at(from.0, from.1)? else {
         return Ok(());

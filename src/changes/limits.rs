@@ -9,6 +9,10 @@ pub const MAX_NAME_BYTES: usize = 160 << 20;
 /// The paths that a scan of the host, or one step, takes in. A supervisor keeps them in memory.
 pub const MAX_RECORDED_PATHS: usize = 400_000;
 
+pub fn too_deep() -> std::io::Error {
+    std::io::Error::other(format!("it has more than {MAX_DEPTH} nested directories"))
+}
+
 /// A larger file is never merged by lines, and a box that follows does not store its base.
 pub const MERGED_SIZE: u64 = 8 << 20;
 pub const MERGED_LINES: usize = 300_000;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::change::Change;
 use super::copy::{copy_entry, create_node, write_file};
-use super::limits::MAX_DEPTH;
+use super::limits::{MAX_DEPTH, too_deep};
 use super::plan::ChangePlan;
 use super::plan::hazards::Hazards;
 use super::plan::scan_upper::UpperScan;
@@ -146,7 +146,7 @@ impl Export<'_> {
             }
             let enter = || {
                 if path.iter().count() > MAX_DEPTH {
-                    return Err(io::Error::other("it is nested too deeply"));
+                    return Err(too_deep());
                 }
                 create_node(to, name, FileKind::Directory, side.mode | 0o700)?;
                 open_directory(to, name)?.ok_or(io::ErrorKind::NotFound.into())

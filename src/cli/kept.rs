@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Invocation;
 use crate::common::error::Result;
-use crate::common::text::{quote, show, size};
+use crate::common::text::{quote, show, size, some_of};
 use crate::common::tree::Tree;
 use crate::overlay::{Kept, SYSTEM_LAYER, StagedBox};
 use crate::policy::spelling::abbreviate;
@@ -114,16 +114,13 @@ fn describe(layers: &[(PathBuf, PathBuf)], home: &Path) -> String {
         }
     }
     let lists = [programs, places].into_iter().filter(|it| !it.is_empty());
-    (by_sudo.into_iter().chain(lists.map(some_of)))
+    (by_sudo.into_iter().chain(lists.map(some_names)))
         .collect::<Vec<_>>()
         .join("; ")
 }
 
-fn some_of(names: BTreeSet<String>) -> String {
-    let rest = names.len().saturating_sub(MOST_NAMED);
-    let more = (rest > 0).then(|| format!("and {rest} more"));
-    let named = names.into_iter().take(MOST_NAMED).chain(more);
-    named.collect::<Vec<_>>().join(", ")
+fn some_names(names: BTreeSet<String>) -> String {
+    some_of(names.into_iter(), MOST_NAMED)
 }
 
 /// Returns how many projects' installations went, and their size. Saved work goes only with its

@@ -77,6 +77,16 @@ pub fn count(number: usize, noun: &str) -> String {
     }
 }
 
+/// `a, b and 3 more`: the first `most` of the names.
+pub fn some_of(names: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+    let rest = names.len().saturating_sub(most);
+    let named = names.take(most).collect::<Vec<_>>().join(", ");
+    match rest {
+        0 => named,
+        _ => format!("{named} and {rest} more"),
+    }
+}
+
 /// `512 B`, `1.5 MiB`.
 pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()

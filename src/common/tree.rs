@@ -296,6 +296,15 @@ pub fn split(path: &Path) -> (&Path, &OsStr) {
     )
 }
 
+/// The candidate whose directory holds `path` most closely, and the path within that directory.
+pub fn innermost<T>(
+    candidates: impl IntoIterator<Item = (T, impl AsRef<Path>)>,
+    path: &Path,
+) -> Option<(T, &Path)> {
+    let within = |(it, directory): (T, _)| Some((it, path.strip_prefix(directory).ok()?));
+    (candidates.into_iter().filter_map(within)).min_by_key(|(_, rest)| rest.as_os_str().len())
+}
+
 /// The directories between the top and `path`, deepest first.
 pub fn parents(path: &Path) -> impl Iterator<Item = &Path> {
     path.ancestors().skip(1).filter(|parent| !is_top(parent))

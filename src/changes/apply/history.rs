@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +11,7 @@ use crate::changes::format;
 use crate::common::dirs::{self, Dirs, create_private};
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::helper;
+use crate::common::report::Reporter;
 use crate::common::text::show;
 use crate::common::tree::{SECOND, Time, now};
 use crate::overlay::{BoxName, StagedBox, lock_directory, path_key, remove_tree};
@@ -224,8 +224,14 @@ fn trim_all(dirs: &Dirs, limit: usize) -> Result<Vec<Summary>> {
     Ok(removed)
 }
 
+/// Ends a commit that has been applied. Failures in tidying up after it are only warnings.
+pub fn conclude(dirs: &Dirs, tidying: [Result<()>; 2], reporter: &dyn Reporter) {
+    (tidying.iter().filter_map(|it| it.as_ref().err())).for_each(|error| reporter.warn_of(error));
+    expire(dirs);
+}
+
 /// Lets the records of projects that are no longer committed to expire too.
-pub fn expire(dirs: &Dirs) {
+fn expire(dirs: &Dirs) {
     let is_old = |entry: &fs::DirEntry| {
         let oldest = ids(&entry.path())
             .first()
@@ -295,7 +301,7 @@ pub fn events(
     project: &Path,
     only: Option<&BoxName>,
     staged: Option<&StagedBox>,
-) -> Result<Vec<(SystemTime, Event)>> {
+) -> Result<Vec<(Time, Event)>> {
     let mut runs = std::collections::BTreeMap::new();
     let mut events = Vec::new();
     for (name, directory) in boxes_in(&history_dir(dirs), project, only) {
@@ -333,9 +339,5 @@ pub fn events(
     );
     events.extend(runs.into_values().map(|run| (run.started, Event::Run(run))));
     events.sort_by_key(|(time, _)| *time);
-    let moment = |time: Time| UNIX_EPOCH + Duration::from_nanos(time.max(0) as u64);
-    Ok(events
-        .into_iter()
-        .map(|(time, event)| (moment(time), event))
-        .collect())
+    Ok(events)
 }

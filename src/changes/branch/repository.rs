@@ -11,7 +11,7 @@ use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
 use crate::common::error::{Error, Result};
 use crate::common::text::{quote, show};
-use crate::common::tree::{FileKind, Node};
+use crate::common::tree::{FileKind, Node, innermost};
 use crate::git::refs::{self, PackedRefs};
 use crate::git::{GitFiles, MAX_FILE, Objects, StoredGitDir, WorkTree};
 use crate::overlay::BoxName;
@@ -192,10 +192,7 @@ pub fn work_tree_of(plan: &ChangePlan) -> Option<WorkTree> {
 impl ChangePlan {
     /// The place in `roots` of the deepest root that holds an absolute path, and the path there.
     pub(in crate::changes) fn locate<'a>(&self, path: &'a Path) -> Option<(usize, &'a Path)> {
-        let roots = self.roots.iter().enumerate();
-        let holding = roots.filter_map(|(index, root)| {
-            Some((index, path.strip_prefix(&root.scan.host.path).ok()?))
-        });
-        holding.min_by_key(|(_, rest)| rest.as_os_str().len())
+        let roots = self.roots.iter().map(|root| &root.scan.host.path);
+        innermost((0..).zip(roots), path)
     }
 }

@@ -27,14 +27,13 @@ use self::units::{Unit, virtualenv};
 use self::verdicts::HeldBefore;
 use crate::changes::base::base_index::Layer;
 use crate::changes::base::runs::Runs;
-use crate::changes::base::version::BaseContents;
-use crate::changes::base::version::Digest;
+use crate::changes::base::version::{BaseContents, Digest};
 use crate::changes::change::{Change, Conflict, Kind, Role};
 use crate::changes::limits::MERGED_SIZE;
 use crate::changes::side::Side;
 use crate::changes::upper::{Seen, Upper};
 use crate::common::error::{Context, Result};
-use crate::common::tree::{FileKind, Node, Time, Tree, now};
+use crate::common::tree::{FileKind, Node, Time, Tree, innermost, now};
 use crate::git::ignored::IgnoreRules;
 use crate::overlay::{Root, StagedBox};
 
@@ -387,7 +386,5 @@ pub(in crate::changes) fn root_holding<'a>(
     staged: &'a StagedBox,
     path: &'a Path,
 ) -> Option<(&'a Root, &'a Path)> {
-    let roots = staged.roots().iter();
-    let holding = roots.filter_map(|root| Some((root, path.strip_prefix(&root.host).ok()?)));
-    holding.min_by_key(|(_, rest)| rest.as_os_str().len())
+    innermost(staged.roots().iter().map(|root| (root, &root.host)), path)
 }

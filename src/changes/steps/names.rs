@@ -33,13 +33,10 @@ impl StepName {
             .copied()
             .or_else(|| self.0.as_str().parse().ok());
         let Some(id) = id else {
-            let error = Error::new(format!("this box has no checkpoint named {}", self.0));
-            let known: Vec<_> = known.keys().map(BoxName::as_str).collect();
-            return Err(match known.is_empty() {
-                true => error
-                    .hint("`safebox checkpoint NAME` makes one, and `safebox log` lists the steps"),
-                false => error.hint(format!("it has: {}", known.join(", "))),
-            });
+            return Err(no_such_checkpoint(
+                &self.0,
+                &known.into_keys().collect::<Vec<_>>(),
+            ));
         };
         let fate = if id <= log.last_id {
             "is no longer kept"
@@ -136,7 +133,9 @@ pub fn no_such_checkpoint(name: &BoxName, known: &[BoxName]) -> Error {
     let known: Vec<_> = known.iter().map(BoxName::as_str).collect();
     let error = Error::new(format!("this box has no checkpoint named {name}"));
     match known.is_empty() {
-        true => error.hint("`safebox checkpoint NAME` makes one"),
+        true => {
+            error.hint("`safebox checkpoint NAME` makes one, and `safebox log` lists the steps")
+        }
         false => error.hint(format!("it has: {}", known.join(", "))),
     }
 }

@@ -17,7 +17,7 @@ use crate::changes::plan::ChangePlan;
 use crate::changes::side::Side;
 use crate::changes::sync::Mount;
 use crate::common::error::Result;
-use crate::common::tree::{FileKind, Time, Tree};
+use crate::common::tree::{FileKind, Time, Tree, innermost};
 use crate::git::layout::{in_git_dir, inert_class};
 
 /// The contents in one answer.
@@ -229,14 +229,11 @@ impl Differences {
             .map(|root| Ok((Tree::open_or_empty(root.as_ref())?, Vec::new())))
             .collect::<Result<_>>()?;
         for Difference { path, sides } in self.differences {
-            let holding = roots.iter_mut().filter_map(|(root, changes)| {
-                Some((path.strip_prefix(&root.path).ok()?, root, changes))
-            });
-            let Some((path, root, changes)) =
-                holding.min_by_key(|(path, ..)| path.as_os_str().len())
-            else {
+            let tops = roots.iter().map(|(root, _)| &root.path);
+            let Some((at, path)) = innermost((0..).zip(tops), &path) else {
                 continue;
             };
+            let (root, changes) = &mut roots[at];
             let is_kept = sides.iter().flatten().all(|file| file.contents.is_some());
             let [old, new] = sides.map(|side| {
                 side.map(|file| {

@@ -20,7 +20,7 @@ use crate::changes::side::Side;
 use crate::changes::upper::Seen;
 use crate::common::dir::Dir;
 use crate::common::error::OrLog;
-use crate::common::tree::{FileKind, Node, Time, if_present, now, split};
+use crate::common::tree::{FileKind, Node, Time, if_present, innermost, now, split};
 use crate::sys::{Lease, link_to};
 
 pub(super) struct LiveWriter<'a> {
@@ -118,10 +118,8 @@ impl LiveWriter<'_> {
     /// The mount that shows a slot, and the way from there to its directory.
     fn way_to(&self, slot: Slot) -> Result<(BorrowedFd<'_>, PathBuf), Errno> {
         let directory = slot.root.host.path.join(split(slot.path).0);
-        let mounts = self.mounts.iter();
-        let ways = mounts.filter_map(|it| Some((it, directory.strip_prefix(&it.host).ok()?)));
-        let shortest = ways.min_by_key(|(_, way)| way.as_os_str().len());
-        let (mount, way) = shortest.ok_or(Errno::XDEV)?;
+        let mounts = self.mounts.iter().map(|mount| (mount, &mount.host));
+        let (mount, way) = innermost(mounts, &directory).ok_or(Errno::XDEV)?;
         let Through::Overlay(mount) = &mount.through else {
             return Err(Errno::XDEV);
         };

@@ -16,7 +16,7 @@ use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
 use crate::changes::upper::{Seen, Upper};
 use crate::common::error::Result;
-use crate::common::tree::{FileKind, Node, TICK, Time, Tree, is_top, parents};
+use crate::common::tree::{FileKind, Node, TICK, Time, Tree, innermost, is_top, parents};
 use crate::git::layout::{in_git_dir, is_index};
 use crate::overlay::StagedBox;
 
@@ -115,9 +115,7 @@ impl Trees {
     /// The root that holds `path`, and the path within it. `None` for what a run must not see,
     /// and in a root that the host no longer has.
     pub fn locate<'a>(&self, path: &'a Path) -> Option<(Arc<OpenRoot>, &'a Path)> {
-        let within = |root: &Arc<OpenRoot>| path.strip_prefix(&root.host.path).ok();
-        let holding = (self.roots.iter()).filter_map(|root| Some((root, within(root)?)));
-        let (root, rest) = holding.min_by_key(|(_, rest)| rest.as_os_str().len())?;
+        let (root, rest) = innermost(self.roots.iter().map(|it| (it, &it.host.path)), path)?;
         (root.host.exists() && !root.layer.is_hidden(rest)).then(|| (root.clone(), rest))
     }
 

@@ -15,7 +15,7 @@ use super::sides::Sides;
 use crate::changes::access::{handle, open_any_directory, with_rights};
 use crate::changes::copy::{copy_attributes, copy_data, create_file, set_mtime, write_file};
 use crate::changes::database;
-use crate::changes::limits::{MAX_DEPTH, MERGED_SIZE};
+use crate::changes::limits::{MAX_DEPTH, MERGED_SIZE, too_deep};
 use crate::changes::merge::is_text;
 use crate::changes::replace::is_temporary;
 use crate::changes::side::Side;
@@ -104,8 +104,7 @@ impl<'a> Collector<'a> {
 
     fn visit_all_in(&mut self, directory: Option<&OwnedFd>, path: &Path) -> io::Result<()> {
         if self.sides.within(path).iter().count() > MAX_DEPTH {
-            let problem = format!("it has more than {MAX_DEPTH} nested directories");
-            return Err(io::Error::other(problem));
+            return Err(too_deep());
         }
         let names = directory.map_or(Ok(Vec::new()), names_in)?;
         let listing = self.index.listing(path);

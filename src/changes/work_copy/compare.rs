@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::index::{Entry, Index, Listing, Source};
 use super::sides::Sides;
 use crate::changes::access::open_any_directory;
-use crate::changes::limits::MAX_DEPTH;
+use crate::changes::limits::{MAX_DEPTH, too_deep};
 use crate::changes::parallel;
 use crate::changes::upper::hides_host;
 use crate::common::tree::{FileKind, Node, names_in, open_directory};
@@ -75,8 +75,7 @@ impl Walk<'_> {
         host: Option<OwnedFd>,
     ) -> io::Result<()> {
         if self.sides.within(path).iter().count() > MAX_DEPTH {
-            let problem = format!("it has more than {MAX_DEPTH} nested directories");
-            return Err(io::Error::other(problem));
+            return Err(too_deep());
         }
         let listing = self.index.listing(path);
         let mut names: Vec<OsString> = Vec::new();

@@ -141,11 +141,7 @@ fn can_share(sides: &Sides, tree: &File, path: &Path, source: Source) -> bool {
 }
 
 fn open_source(sides: &Sides, path: &Path, source: Source) -> io::Result<File> {
-    let tree = match (source, &sides.upper) {
-        (Source::Upper(_), Some(upper)) => &**upper,
-        _ => &sides.host,
-    };
-    Ok(tree.file(sides.within(path))?.0)
+    Ok(sides.tree_of(source).file(sides.within(path))?.0)
 }
 
 fn apply(

@@ -6,13 +6,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::changes::tail::Position;
 use crate::common::tree::{Node, split};
 use crate::overlay::Part;
 
@@ -73,8 +74,8 @@ pub struct Index {
     last_directory: OsString,
     frames: usize,
     file: PathBuf,
-    /// The inode that was read, and how much of it was sound.
-    read: (u64, u64),
+    /// How much of the file was sound.
+    read: Position,
     unsaved: Vec<u8>,
 }
 
@@ -88,15 +89,17 @@ impl Index {
 
     /// Reads what others have added.
     pub fn catch_up(&mut self) -> io::Result<()> {
-        let mut file = self.open()?;
-        let inode = file.metadata()?.ino();
-        if inode != self.read.0 || !self.unsaved.is_empty() {
-            *self = Self::at(std::mem::take(&mut self.file));
+        if !self.unsaved.is_empty() {
+            self.read = Position::default();
         }
-        let mut bytes = Vec::new();
-        file.seek(SeekFrom::Start(self.read.1))?;
-        file.read_to_end(&mut bytes)?;
-        let mut rest = match (self.read.1, bytes.strip_prefix(HEADER)) {
+        let bytes = self.read.read_on(&self.file)?;
+        if self.read.offset == 0 {
+            *self = Self {
+                read: self.read,
+                ..Self::at(std::mem::take(&mut self.file))
+            };
+        }
+        let mut rest = match (self.read.offset, bytes.strip_prefix(HEADER)) {
             (0, Some(frames)) => frames,
             (0, None) if bytes.starts_with(&HEADER[..HEADER.len() - 1]) => {
                 return Err(io::Error::other("a newer safebox wrote its index"));
@@ -108,7 +111,7 @@ impl Index {
             self.apply(frame);
             rest = after;
         }
-        self.read = (inode, self.read.1 + (bytes.len() - rest.len()) as u64);
+        self.read.offset += (bytes.len() - rest.len()) as u64;
         Ok(())
     }
 
@@ -116,15 +119,20 @@ impl Index {
         if self.unsaved.is_empty() {
             return Ok(());
         }
-        let file = self.open()?;
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&self.file)?;
         // This drops the start of a frame that a killed writer left.
-        file.set_len(self.read.1)?;
-        if self.read.1 == 0 {
+        file.set_len(self.read.offset)?;
+        if self.read.offset == 0 {
             self.unsaved.splice(..0, HEADER.iter().copied());
         }
-        file.write_all_at(&self.unsaved, self.read.1)?;
+        file.write_all_at(&self.unsaved, self.read.offset)?;
         let length = std::mem::take(&mut self.unsaved).len() as u64;
-        self.read = (file.metadata()?.ino(), self.read.1 + length);
+        self.read.inode = file.metadata()?.ino();
+        self.read.offset += length;
         Ok(())
     }
 
@@ -233,11 +241,5 @@ impl Index {
                 gone.extend(beneath.map(|(name, _)| directory.join(name)));
             }
         }
-    }
-
-    fn open(&self) -> io::Result<File> {
-        let mut options = File::options();
-        let options = options.read(true).write(true).create(true).truncate(false);
-        options.open(&self.file)
     }
 }

@@ -28,6 +28,7 @@ use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
 use crate::common::text::show;
+use crate::common::tree::innermost;
 use crate::overlay::{CopyPlace, Part, StagedBox, remove_tree};
 
 pub struct WorkCopy {
@@ -201,9 +202,8 @@ impl WorkCopy {
     }
 
     fn part_of(&self, path: &Path) -> Option<usize> {
-        let holding =
-            (0..self.sides.len()).filter(|&at| path.starts_with(&self.sides[at].part.path));
-        holding.max_by_key(|&at| self.sides[at].part.path.as_os_str().len())
+        let parts = self.sides.iter().map(|it| &it.part.path);
+        innermost((0..).zip(parts), path).map(|(at, _)| at)
     }
 
     fn cannot(&self, verb: &str) -> String {

@@ -16,7 +16,7 @@ use crate::changes::side::Side;
 use crate::changes::upper::{Seen, Upper};
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
-use crate::common::tree::{FileKind, Tree};
+use crate::common::tree::{FileKind, Tree, innermost};
 use crate::overlay::{CopyPlace, Part, Relocation, StagedBox};
 
 /// Paths are the host's, and absolute.
@@ -40,8 +40,7 @@ impl Sides {
         );
         let open = |part: &Part| {
             let roots = staged.roots().iter().filter(|_| part.is_staged);
-            let holding = roots.filter(|root| part.path.starts_with(&root.host));
-            let root = holding.max_by_key(|root| root.host.as_os_str().len());
+            let root = innermost(roots.map(|it| (it, &it.host)), &part.path).map(|(root, _)| root);
             if part.is_staged && root.is_none() {
                 return Err(Error::new(format!("the box has lost {}", show(&part.path))));
             }
@@ -94,11 +93,18 @@ impl Sides {
     }
 
     pub fn side(&self, path: &Path, source: Source) -> io::Result<Side> {
-        let tree = match (source, &self.upper) {
-            (Source::Upper(_), Some(upper)) => &**upper,
+        Side::stored(
+            self.tree_of(source),
+            &self.within(path).into(),
+            source.node(),
+        )
+    }
+
+    pub fn tree_of(&self, source: Source) -> &Arc<Tree> {
+        match (source, &self.upper) {
+            (Source::Upper(_), Some(upper)) => upper,
             _ => &self.host,
-        };
-        Side::stored(tree, &self.within(path).into(), source.node())
+        }
     }
 
     /// Whether the copy may need another text than the source has.

@@ -9,7 +9,7 @@ use super::race::{AttemptRun, Race, clock, last_line};
 use crate::changes::{Change, ChangePlan};
 use crate::cli::{Invocation, output, review};
 use crate::common::error::Result;
-use crate::common::text::{command_line, count, quote, show};
+use crate::common::text::{command_line, quote, show, some_of};
 use crate::overlay::StagedBox;
 
 const NAMED: usize = 2;
@@ -163,11 +163,11 @@ pub fn report(race: &Race, as_json: bool) -> Result<bool> {
             _ if work.is_unreadable => "cannot be read".to_owned(),
             _ if !work.is_pending => "no changes".to_owned(),
             Some(twin) => format!("same as {twin}"),
-            None if index == reference => some_of(work.files.keys().collect()),
+            None if index == reference => some_paths(work.files.keys().collect()),
             None => format!(
                 "from {} in {}",
                 entrants[reference].attempt.name,
-                some_of(work.differences(&works[reference]))
+                some_paths(work.differences(&works[reference]))
             ),
         };
         let program = PathBuf::from(&entrant.command[0]);
@@ -220,10 +220,6 @@ pub fn report(race: &Race, as_json: bool) -> Result<bool> {
     Ok(all().any(|index| succeeded(&index)))
 }
 
-fn some_of(paths: BTreeSet<&PathBuf>) -> String {
-    let named: Vec<_> = paths.iter().take(NAMED).map(show).collect();
-    match paths.len() - named.len() {
-        0 => named.join(", "),
-        rest => format!("{} and {}", named.join(", "), count(rest, "other")),
-    }
+fn some_paths(paths: BTreeSet<&PathBuf>) -> String {
+    some_of(paths.iter().map(show), NAMED)
 }

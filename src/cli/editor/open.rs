@@ -21,7 +21,7 @@ use crate::cli::{Invocation, Status, output};
 use crate::common::dir::Dir;
 use crate::common::dirs::{Dirs, create_private};
 use crate::common::error::{Context, Error, Result, cause};
-use crate::common::text::{quote, show};
+use crate::common::text::{quote, show, some_of};
 use crate::net::Programs;
 use crate::overlay::{CopyPlace, StagedBox, path_key, remove_tree};
 
@@ -277,15 +277,10 @@ impl Drop for Mount {
 
 fn tell(view: &BoxView, Invocation { ui, dirs, .. }: &Invocation) {
     let held = view.held();
-    if let Some(first) = held.first() {
-        let others = if held.len() > 1 {
-            format!(" and {} more", held.len() - 1)
-        } else {
-            String::new()
-        };
+    if !held.is_empty() {
         ui.note(format!(
-            "the host would run {}{others}, so the host's version is shown",
-            show(first)
+            "the host would run {}, so the host's version is shown",
+            some_of(held.iter().map(show), 1)
         ));
     }
     if !ui.silent && dirs.is_first_time("open") {

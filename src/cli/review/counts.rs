@@ -15,12 +15,17 @@ pub fn files_of<'a>(plan: &'a ChangePlan, scope: &Scope, with_ignored: bool) -> 
         Item::Ignored { .. } => with_ignored,
         _ => true,
     });
-    let mut indexes: Vec<_> = shown.flat_map(Item::members).collect();
+    changes_of(plan, shown)
+}
+
+/// In the plan's order.
+pub fn changes_of<'a, 'i>(
+    plan: &'a ChangePlan,
+    items: impl IntoIterator<Item = &'i Item>,
+) -> Vec<&'a Change> {
+    let mut indexes: Vec<_> = items.into_iter().flat_map(Item::members).collect();
     indexes.sort_unstable();
-    indexes
-        .into_iter()
-        .map(|&index| &plan.changes[index])
-        .collect()
+    indexes.iter().map(|&&index| &plan.changes[index]).collect()
 }
 
 /// Lines added and removed. A file that is binary, or cannot be read, has none.

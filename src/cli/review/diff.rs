@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use super::canvas::{Canvas, Reader, Style};
+use super::counts::changes_of;
 use super::describe::Describer;
 use super::outline::{Item, Scope, outline};
 use super::output::{Output, reader_of, to_pager, to_stdout};
@@ -74,12 +75,7 @@ pub fn diff(plan: &ChangePlan, scope: &Scope, options: &DiffOptions, ui: &Ui) ->
         Item::Ignored { .. } => !folds_ignored,
         Item::Git { .. } => false,
     });
-    let mut indexes: Vec<_> = shown.into_iter().flat_map(Item::members).copied().collect();
-    indexes.sort_unstable();
-    let mut changes: Vec<_> = indexes
-        .into_iter()
-        .map(|index| &plan.changes[index])
-        .collect();
+    let mut changes = changes_of(plan, shown);
     if options.binary {
         keep_applicable(&mut changes, &describer, scope, ui)?;
     } else if options.shows_contents() && !io::stdout().is_terminal() {

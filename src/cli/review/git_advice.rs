@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::describe::Describer;
 use crate::changes::{ChangePlan, OnlyInCommits};
 use crate::cli::ui::Ui;
-use crate::common::text::quote;
+use crate::common::text::{quote, some_of};
 use crate::overlay::BoxName;
 
 const NAMED: usize = 20;
@@ -13,15 +13,7 @@ const NAMED: usize = 20;
 /// `a, b and 3 more`, from absolute paths.
 pub fn some_names(plan: &ChangePlan, paths: &[PathBuf]) -> String {
     let describer = Describer::new(plan);
-    let names: Vec<_> = paths
-        .iter()
-        .take(NAMED)
-        .map(|path| describer.path(path))
-        .collect();
-    match paths.len() - names.len() {
-        0 => names.join(", "),
-        rest => format!("{} and {rest} more", names.join(", ")),
-    }
+    some_of(paths.iter().map(|path| describer.path(path)), NAMED)
 }
 
 pub fn commit_warnings(plan: &ChangePlan, found: &OnlyInCommits) -> impl Iterator<Item = String> {

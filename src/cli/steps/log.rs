@@ -1,7 +1,6 @@
 //! `safebox log`
 
 use std::fmt::Write;
-use std::time::UNIX_EPOCH;
 
 use serde_json::{Value, json};
 
@@ -10,7 +9,7 @@ use crate::changes::steps::{Answer, Cause, Query, StepSummary};
 use crate::changes::{self, Event};
 use crate::cli::{Invocation, Status, output, review};
 use crate::common::error::Result;
-use crate::common::text::{count, show};
+use crate::common::text::{count, show, some_of};
 use crate::common::tree::{SECOND, Time};
 use crate::overlay::{BoxName, StagedBox};
 
@@ -81,18 +80,10 @@ fn events(invocation: &Invocation) -> Result<(Events, Vec<String>)> {
     let (staged, only) = (invocation.find_box()?, invocation.named_box());
     let project = staged.as_ref().map(StagedBox::project);
     let project = project.or_else(|| changes::project_with_history(dirs, cwd, only));
-    let events = changes::events(dirs, project.unwrap_or(cwd), only, staged.as_ref())?.into_iter();
-    let events = events.map(|(time, event)| {
-        (
-            time.duration_since(UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_nanos() as Time,
-            event,
-        )
-    });
+    let events = changes::events(dirs, project.unwrap_or(cwd), only, staged.as_ref())?;
     let live = staged.map(|staged| staged.live_runs()).transpose()?;
     Ok((
-        events.collect(),
+        events,
         live.into_iter().flatten().map(|run| run.id).collect(),
     ))
 }
@@ -184,11 +175,9 @@ pub fn describe(step: &StepSummary) -> String {
 }
 
 fn some_paths(step: &StepSummary) -> String {
-    let names: Vec<_> = step.paths.iter().take(NAMED_PATHS).map(show).collect();
-    match step.paths.len() - names.len() {
-        _ if names.is_empty() => String::new(),
-        0 => format!("  ({})", names.join(", ")),
-        more => format!("  ({} and {more} more)", names.join(", ")),
+    match step.paths.is_empty() {
+        true => String::new(),
+        false => format!("  ({})", some_of(step.paths.iter().map(show), NAMED_PATHS)),
     }
 }
 

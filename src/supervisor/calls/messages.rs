@@ -1,12 +1,15 @@
 //! What passes between the main thread and the one that answers paused calls.
 
 use std::ffi::OsString;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
+use rustix::event::PollFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::common::channel::{As, Channel, Fd};
 use crate::common::error::Error;
+use crate::common::wait::wait_for_any;
+use crate::sys::seccomp::{Call, Listener};
 
 pub type ToMain = Channel<Notice, Assignment>;
 
@@ -60,4 +63,29 @@ pub enum Notice {
         process: String,
     },
     Failed(Error),
+}
+
+/// Runs the thread's `work`, and tells the main thread if it fails.
+pub fn serve(socket: OwnedFd, work: impl FnOnce(&ToMain) -> std::io::Result<()>) {
+    let main = ToMain::from(socket);
+    if let Err(error) = work(&main) {
+        let error = Error::caused("cannot answer the run's paused calls", error);
+        let _ = main.send(&Notice::Failed(error));
+    }
+}
+
+/// `None` once the main thread stops sending, or the run has no process left.
+pub fn next_call(listener: &Listener, main: &ToMain) -> Option<Call> {
+    let interests = [listener.as_fd(), main.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
+    while let [calls, shutdown] = wait_for_any(interests, None)
+        && !calls.contains(PollFlags::HUP)
+        && shutdown.is_empty()
+    {
+        if calls.contains(PollFlags::IN)
+            && let Some(call) = listener.receive()
+        {
+            return Some(call);
+        }
+    }
+    None
 }

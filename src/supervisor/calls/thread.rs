@@ -4,29 +4,22 @@
 //! It has its own descriptor table, and shares nothing with the other threads but messages.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use rustix::event::PollFlags;
 use rustix::fs::{Mode, OFlags};
 use rustix::thread::CapabilitySet;
 
 use super::caller::{Caller, READING_MEMORY};
 use super::fake_root::FakeRoot;
-use super::messages::{Notice, ToMain};
+use super::messages::{Notice, ToMain, next_call, serve};
 use super::{connecting, links, listening, programs, rename};
-use crate::common::error::Error;
-use crate::common::wait::wait_for_any;
 use crate::isolation::seccomp::LINK;
 use crate::isolation::{enter_mount_namespace, privileges};
 use crate::sys::seccomp::{Listener, Verdict};
 
 /// Ends when the main thread stops sending, or the run has no process left.
 pub fn main(socket: OwnedFd) {
-    let main = ToMain::from(socket);
-    if let Err(error) = answer_all(&main) {
-        let error = Error::caused("cannot answer the run's paused calls", error);
-        let _ = main.send(&Notice::Failed(error));
-    }
+    serve(socket, answer_all);
 }
 
 fn answer_all(main: &ToMain) -> io::Result<()> {
@@ -45,18 +38,7 @@ fn answer_all(main: &ToMain) -> io::Result<()> {
         .map_or(Ok(()), |_| rustix::process::fchdir(&proc))?;
 
     let listener = Listener::new(assignment.listener);
-    let interests = [listener.as_fd(), main.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
-    while let [calls, shutdown] = wait_for_any(interests, None)
-        && !calls.contains(PollFlags::HUP)
-        && shutdown.is_empty()
-    {
-        let Some(call) = calls
-            .contains(PollFlags::IN)
-            .then(|| listener.receive())
-            .flatten()
-        else {
-            continue;
-        };
+    while let Some(call) = next_call(&listener, main) {
         let caller = Caller {
             call,
             listener: &listener,

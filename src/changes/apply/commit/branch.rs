@@ -22,8 +22,7 @@ use crate::changes::format;
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::shown::Shown;
 use crate::changes::side::Side;
-use crate::changes::steps::discard_if_spent;
-use crate::changes::steps::has_checkpoints;
+use crate::changes::steps::{discard_if_spent, has_checkpoints};
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
@@ -139,13 +138,11 @@ pub fn commit_branch(
             .and_then(|()| discard_if_spent(staged))
     };
     // The branch stands, and the box can only have too much.
-    for error in [updated.err(), transaction.close(&journal, &applied).err()]
-        .iter()
-        .flatten()
-    {
-        reporter.warn_of(error);
-    }
-    history::expire(dirs);
+    history::conclude(
+        dirs,
+        [updated, transaction.close(&journal, &applied)],
+        reporter,
+    );
     Ok(branch)
 }
 

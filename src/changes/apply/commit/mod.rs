@@ -24,8 +24,7 @@ use crate::changes::base::version::BaseContents;
 use crate::changes::format;
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::shown::{self, Shown};
-use crate::changes::steps::discard_if_spent;
-use crate::changes::steps::has_checkpoints;
+use crate::changes::steps::{discard_if_spent, has_checkpoints};
 use crate::changes::tidy::tidy;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Error, OrLog, Result};
@@ -157,13 +156,11 @@ pub fn commit(
             .and_then(|()| discard_if_spent(staged))
     };
     // The commit stands. What the box still has of it equals the host's, and so is no change.
-    for error in [updated.err(), transaction.close(&journal, &applied).err()]
-        .iter()
-        .flatten()
-    {
-        reporter.warn_of(error);
-    }
-    history::expire(dirs);
+    history::conclude(
+        dirs,
+        [updated, transaction.close(&journal, &applied)],
+        reporter,
+    );
     Ok(outcome)
 }
 

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use super::ChangePlan;
 use crate::changes::change::{Change, Held, UnitKind, Wait};
 use crate::common::text::show;
+use crate::common::tree::innermost;
 
 #[derive(Clone, Debug)]
 pub struct Unit {
@@ -136,11 +137,8 @@ impl ChangePlan {
 
     /// The same for an absolute path.
     fn beneath(&self, place: &Path) -> Range<usize> {
-        let roots = self.roots.iter().enumerate();
-        let holding = roots.filter_map(|(number, root)| {
-            Some((number, place.strip_prefix(&root.scan.host.path).ok()?))
-        });
-        let deepest = holding.min_by_key(|(_, rest)| rest.as_os_str().len());
+        let roots = self.roots.iter().map(|root| &root.scan.host.path);
+        let deepest = innermost((0..).zip(roots), place);
         deepest.map_or(0..0, |(root, path)| self.within(root, path))
     }
 

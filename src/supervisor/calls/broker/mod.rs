@@ -10,31 +10,24 @@ mod special_files;
 mod unix;
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rustix::event::PollFlags;
 use rustix::thread::CapabilitySet;
 
 pub use self::scope::Scope;
 use self::scope::{Broker, Reply};
 use self::sockets::Sockets;
 use super::caller::Caller;
-use super::messages::{Notice, ProgramRules, ToMain};
+use super::messages::{Notice, ProgramRules, ToMain, next_call, serve};
 use super::programs;
-use crate::common::error::Error;
-use crate::common::wait::wait_for_any;
 use crate::isolation::broker_filter::{ON_A_PROCESS, SIGNALS, legacy};
 use crate::isolation::privileges;
 use crate::sys::seccomp::{Listener, Verdict};
 
 /// Ends when the main thread stops sending, or the run has no process left.
 pub fn main(socket: OwnedFd, listener: Arc<Listener>, scope: Scope, programs: &ProgramRules) {
-    let main = ToMain::from(socket);
-    if let Err(error) = answer_all(&main, listener, scope, programs) {
-        let error = Error::caused("cannot answer the run's paused calls", error);
-        let _ = main.send(&Notice::Failed(error));
-    }
+    serve(socket, |main| answer_all(main, listener, scope, programs));
 }
 
 fn answer_all(
@@ -47,17 +40,7 @@ fn answer_all(
     privileges::keep(CapabilitySet::empty(), CapabilitySet::empty())?;
     let broker = Arc::new(Broker::new(listener, scope)?);
     let mut sockets = Sockets::default();
-    let interests = [broker.listener.as_fd(), main.as_fd()].map(|fd| Some((fd, PollFlags::IN)));
-    while let [calls, shutdown] = wait_for_any(interests, None)
-        && !calls.contains(PollFlags::HUP)
-        && shutdown.is_empty()
-    {
-        let Some(call) = (calls
-            .contains(PollFlags::IN)
-            .then(|| broker.listener.receive()))
-        .flatten() else {
-            continue;
-        };
+    while let Some(call) = next_call(&broker.listener, main) {
         let (caller, mut notice) = (broker.caller(call), None);
         let reply = match call.number {
             libc::SYS_execve | libc::SYS_execveat => {
