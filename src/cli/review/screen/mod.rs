@@ -3,6 +3,7 @@
 mod decision;
 mod draw;
 mod finding;
+mod keys;
 mod page;
 mod search;
 mod session;

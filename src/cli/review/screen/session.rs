@@ -1,14 +1,13 @@
-//! Where the user is in the review, and what each key does.
+//! Where the user is in the review, and moving from there.
 
 use std::collections::BTreeSet;
 
-use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use unicode_width::UnicodeWidthStr;
 
-use super::decision::{Decision, Decisions, Fate};
+use super::decision::{Decision, Decisions};
 use super::page::{Page, Subject};
 use super::search::Search;
-use crate::changes::{ChangePlan, Conflict, Take};
+use crate::changes::{ChangePlan, Conflict};
 use crate::cli::review::describe::Describer;
 use crate::cli::review::new_directories::fold;
 use crate::cli::review::outline::{Scope, outline};
@@ -141,7 +140,7 @@ impl<'a> Session<'a> {
         self.decisions.made[self.position].is_read |= self.rows_below() == 0;
     }
 
-    fn lay_out(&mut self, width: usize) {
+    pub(super) fn lay_out(&mut self, width: usize) {
         let edit = self
             .page
             .sections
@@ -163,188 +162,6 @@ impl<'a> Session<'a> {
         self.go_to_section(section.unwrap_or(0));
     }
 
-    pub fn press(&mut self, key: KeyEvent) -> Option<Ending> {
-        use KeyCode::*;
-
-        self.notice = None;
-        // A terminal sends Esc and a key that follows closely just as it sends Alt and that key.
-        if key.modifiers.contains(KeyModifiers::ALT) {
-            self.press(Esc.into());
-        }
-        let code = match (key.modifiers.contains(KeyModifiers::CONTROL), key.code) {
-            (true, Char('c')) => return Some(Ending::Quit),
-            (true, Char('z')) => return Some(Ending::Suspend),
-            (true, Char('d' | 'f')) => PageDown,
-            (true, Char('u' | 'b')) => PageUp,
-            (true, _) => return None,
-            (false, code) => code,
-        };
-        if self.search.is_typing {
-            if self.search.type_key(code) {
-                self.find(true);
-            }
-            return None;
-        }
-        match (self.dialog.take(), code) {
-            (Some(Dialog::Quit), Char('q' | 'y')) => return Some(Ending::Quit),
-            (Some(Dialog::Quit), Char('c')) => self.dialog = Some(Dialog::Commit),
-            (Some(Dialog::Commit), Char('y') | Enter) => {
-                return Some(Ending::Commit { discard: false });
-            }
-            (Some(Dialog::Commit), Char('D')) if self.may_discard() => {
-                return Some(Ending::Commit { discard: true });
-            }
-            (Some(_), _) => {}
-            (None, Char('q')) if self.decisions.choices() > 0 => self.dialog = Some(Dialog::Quit),
-            (None, Char('q')) => return Some(Ending::Quit),
-            (None, Char('/')) => {
-                self.search = Search {
-                    is_typing: true,
-                    ..Search::default()
-                }
-            }
-            // These would otherwise drop a file, for anybody used to less or vi.
-            (None, Char(key @ ('n' | 'N'))) if self.search.is_active() => self.find(key == 'n'),
-            (None, Esc) if self.search.is_active() => self.search = Search::default(),
-            (None, Char('t')) => return Some(Ending::Timeline),
-            (None, Char('u')) => self.go_to_unread(),
-            (None, Char('o')) => self.unfold(),
-            (None, Char('?')) => self.dialog = Some(Dialog::Help),
-            (None, Char('c')) => self.dialog = Some(Dialog::Commit),
-            (None, code) => {
-                self.navigate(code);
-                self.decide(code);
-            }
-        }
-        None
-    }
-
-    fn navigate(&mut self, code: KeyCode) {
-        use KeyCode::*;
-
-        match (code, self.focus) {
-            (Tab, Focus::List) | (Enter | Right, _) => self.focus = Focus::Diff,
-            (Tab | BackTab | Esc | Left, _) => self.focus = Focus::List,
-            (Down | Char('j'), Focus::List) | (Char(']'), _) => self.go_to_item(self.position + 1),
-            (Up | Char('k'), Focus::List) | (Char('['), _) => {
-                self.go_to_item(self.position.saturating_sub(1))
-            }
-            (Home | Char('g'), Focus::List) => self.go_to_item(0),
-            (End | Char('G'), Focus::List) => self.go_to_item(usize::MAX),
-            (Down | Char('j'), Focus::Diff) => self.step_down(),
-            (Up | Char('k'), Focus::Diff) => self.step_up(),
-            (Home | Char('g'), Focus::Diff) => self.scroll_to(0),
-            (End | Char('G'), Focus::Diff) => self.scroll_to(usize::MAX),
-            (PageDown, _) => self.scroll_to(self.page_top + self.height),
-            (PageUp, _) => self.scroll_to(self.page_top.saturating_sub(self.height)),
-            _ => {}
-        }
-    }
-
-    fn decide(&mut self, code: KeyCode) {
-        match code.as_char() {
-            Some(' ') => self.mark(!self.is_marked_kept()),
-            Some(key @ ('y' | 'n' | 'd')) => {
-                self.mark(key == 'y');
-                self.advance();
-            }
-            Some(key @ ('Y' | 'N')) => {
-                (self.decisions.made.iter_mut()).for_each(|each| each.set_kept(key == 'Y'))
-            }
-            Some('s') => self.split_section(),
-            Some('a') => self.accept(),
-            Some('b') => self.take(Take::Box),
-            Some('h') => self.take(Take::Host),
-            Some('m') => self.take(Take::Markers),
-            _ => {}
-        }
-    }
-
-    /// The edits that a key acts on, if it does not act on the whole item.
-    fn current_edits(&self) -> Option<std::ops::Range<usize>> {
-        let section = self
-            .page
-            .sections
-            .get(self.section)
-            .filter(|_| self.focus == Focus::Diff)?;
-        Some(section.edits.clone())
-    }
-
-    fn is_marked_kept(&self) -> bool {
-        match self.current_edits() {
-            Some(edits) => self.decision().keeps_edit(edits.start),
-            None => self.decisions.fate(self.position) != Fate::Dropped,
-        }
-    }
-
-    fn mark(&mut self, is_kept: bool) {
-        let edits = self.current_edits();
-        let decision = &mut self.decisions.made[self.position];
-        match edits.zip(self.page.diff.as_ref()) {
-            Some((edits, diff)) => decision.set_edits_kept(diff, edits, is_kept),
-            None => decision.set_kept(is_kept),
-        }
-        if is_kept && self.decisions.fate(self.position) == Fate::Held {
-            self.notice =
-                Some("Still held: a accepts what the host would run; b, h or m settles a conflict");
-        }
-    }
-
-    fn advance(&mut self) {
-        if self.current_edits().is_some() && self.section + 1 < self.page.sections.len() {
-            self.go_to_section(self.section + 1);
-        } else if self.notice.is_none() {
-            self.go_to_item(self.position + 1);
-        }
-    }
-
-    fn split_section(&mut self) {
-        match self.current_edits() {
-            Some(edits) if edits.len() > 1 => {
-                self.split.insert(edits.start);
-                self.lay_out(self.page.width);
-            }
-            Some(_) => self.notice = Some("This hunk has no unchanged lines to split at"),
-            None => {
-                self.notice = Some("Only a hunk of an edited file splits; Enter leads to the hunks")
-            }
-        }
-    }
-
-    fn accept(&mut self) {
-        if !self.runs_on_host() {
-            return self.notice = Some("The host would not run this, so it needs no accepting");
-        }
-        self.keep_if_dropped().is_accepted ^= true;
-    }
-
-    fn take(&mut self, take: Take) {
-        self.notice = match (self.conflict(), take) {
-            (None, _) => Some("This is no conflict"),
-            (Some(Conflict::Unwritable(_)), Take::Box | Take::Markers) => {
-                Some("You cannot write this on the host")
-            }
-            (Some(Conflict::Hidden), Take::Box | Take::Markers) => {
-                Some("A hidden file is never replaced")
-            }
-            (Some(Conflict::Repository | Conflict::CutShort), Take::Markers) => {
-                Some("This has no lines to mark; take b or h")
-            }
-            _ => None,
-        };
-        if self.notice.is_none() {
-            let decision = self.keep_if_dropped();
-            decision.take = (decision.take != Some(take)).then_some(take);
-        }
-    }
-
-    fn keep_if_dropped(&mut self) -> &mut Decision {
-        if self.decisions.fate(self.position) == Fate::Dropped {
-            self.decisions.made[self.position].set_kept(true);
-        }
-        &mut self.decisions.made[self.position]
-    }
-
     pub(super) fn go_to_item(&mut self, position: usize) {
         let position = position.min(self.decisions.items.len() - 1);
         if position != self.position {
@@ -361,7 +178,7 @@ impl<'a> Session<'a> {
     }
 
     /// Scrolls as little as shows the whole section, or else its start.
-    fn go_to_section(&mut self, section: usize) {
+    pub(super) fn go_to_section(&mut self, section: usize) {
         self.section = section;
         if let Some(rows) = self.page.sections.get(section).map(|section| &section.rows) {
             let start = if section == 0 { 0 } else { rows.start };
@@ -373,7 +190,7 @@ impl<'a> Session<'a> {
     }
 
     /// Moves on to the next hunk only once all of this one has been on the screen.
-    fn step_down(&mut self) {
+    pub(super) fn step_down(&mut self) {
         match self.page.sections.get(self.section..) {
             Some([current, _, ..]) if current.rows.end <= self.page_top + self.height => {
                 self.go_to_section(self.section + 1);
@@ -382,7 +199,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn step_up(&mut self) {
+    pub(super) fn step_up(&mut self) {
         match self.page.sections.get(self.section) {
             Some(current) if self.section > 0 && current.rows.start >= self.page_top => {
                 self.go_to_section(self.section - 1);
