@@ -13,6 +13,7 @@ use rustix::io::Errno;
 
 use crate::common::atomic::Draft;
 use crate::common::dir::Dir;
+use crate::common::error::OrAbsent;
 use crate::common::tree::read_up_to;
 use crate::overlay::remove_tree;
 use crate::sys::link_to;
@@ -39,8 +40,10 @@ impl Private {
 
     /// `None` for anything but a regular file of up to `most_bytes`.
     pub fn read(&self, path: &Path, most_bytes: u64) -> Option<Vec<u8>> {
-        let file = Dir::beneath(&self.root).regular_file(path).ok()?;
-        read_up_to(&file, file.metadata().ok()?.len(), most_bytes).ok()?
+        let file = Dir::beneath(&self.root)
+            .regular_file(path)
+            .or_absent(path)?;
+        read_up_to(&file, file.metadata().ok()?.len(), most_bytes).or_absent(path)?
     }
 
     /// Replaces whatever is there, in one step.

@@ -14,7 +14,7 @@ use super::plan::hazards::Hazards;
 use super::plan::scan_upper::UpperScan;
 use super::plan::verdicts::HeldBefore;
 use super::side::Side;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrAbsent, Result};
 use crate::common::report::Progress;
 use crate::common::tree::{FileKind, Node, Tree, open_directory, split};
 use crate::git::ignored::IgnoreRules;
@@ -120,7 +120,7 @@ impl Export<'_> {
                 true => host
                     .node(&path)
                     .with_context(failure)?
-                    .and_then(|node| Side::stored(host, &path, node).ok()),
+                    .and_then(|node| Side::stored(host, &path, node).or_absent(&path)),
                 false => self.scan.view(&path),
             };
             let is_wanted = |side: &Side| {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::copy::{CHUNK, Place, copy_data, create_file, create_node, next_data, set_mtime};
-use crate::common::error::OrAbsent;
+use crate::common::error::{OrAbsent, OrLog};
 use crate::common::tree::{FileKind, Node, Time, Tree, read_up_to};
 
 #[derive(Clone, Debug)]
@@ -119,7 +119,7 @@ impl Side {
             Some(stored) if self.size <= limit => {
                 stored.steadily(|file| read_up_to(file, self.size, limit))?
             }
-            _ => self.read(limit).ok()?,
+            _ => self.read(limit).or_log("cannot read a file's contents")?,
         }
     }
 

@@ -36,11 +36,17 @@ impl Invocation {
         }
         drop(staged);
         let open = |name| StagedBox::open(&self.dirs, &plan.project, name);
-        let still = others
-            .iter()
-            .filter_map(|name| open(name).ok()?.filter(|it| !it.follows()));
+        let still = others.iter().filter_map(|name| {
+            open(name)
+                .or_log("a box that does not follow may see this commit")?
+                .filter(|it| !it.follows())
+        });
         let runs: Vec<_> = still
-            .flat_map(|it| LiveRun::of(&it).unwrap_or_default())
+            .flat_map(|it| {
+                LiveRun::of(&it)
+                    .or_log("a box that does not follow may see this commit")
+                    .unwrap_or_default()
+            })
             .collect();
         let changes = plan
             .changes

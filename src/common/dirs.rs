@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
-use super::error::{Context, Error, OrAbsent, Result, is_absence};
+use super::error::{Context, Error, OrAbsent, OrLog, Result, is_absence};
 use super::text::{quote, show};
 
 /// Where a box is kept.
@@ -76,7 +76,7 @@ impl Dirs {
 
     /// For what is worth saying once to a user, and no more.
     pub fn is_first_time(&self, topic: &str) -> bool {
-        let _ = create_private(&self.state);
+        create_private(&self.state).or_log("a note may be shown again");
         fs::File::create_new(self.state.join(format!("noted-{topic}"))).is_ok()
     }
 
@@ -161,6 +161,15 @@ pub fn exists_and_is_ours(path: &Path) -> Result<bool> {
         Err(refusal("other users can write to it").hint(format!("chmod 700 {}", quote(path))))
     } else {
         Ok(true)
+    }
+}
+
+/// Removes a file of safebox's own that does no harm if it stays.
+pub fn remove_if_possible(path: impl AsRef<Path>) {
+    if let Err(error) = fs::remove_file(&path)
+        && !is_absence(&error)
+    {
+        log::debug!("cannot remove {}: {error}", show(path.as_ref()));
     }
 }
 

@@ -11,6 +11,7 @@ use gix_glob::{Pattern, wildmatch};
 
 use super::effective_config::user_directory;
 use super::{Config, Index, WorkTree, read_host_file};
+use crate::common::error::OrLog;
 use crate::common::tree::{Tree, split};
 
 const MAX_RULES_BYTES: u64 = 1 << 20;
@@ -84,7 +85,7 @@ impl IgnoreRules {
         while let Some(directory) = directories.pop() {
             let rules = || {
                 Tree::open(directory)
-                    .ok()?
+                    .or_log("a root has no ignore rules")?
                     .small_file(".gitignore".as_ref(), MAX_RULES_BYTES)
             };
             if directory.ends_with(".git") {

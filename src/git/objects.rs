@@ -14,12 +14,10 @@ use flate2::read::ZlibDecoder;
 use rustix::fs::{Mode, OFlags};
 
 use super::Cursor;
-use super::id::{BLOB, KINDS};
-use super::id::{ObjectFormat, from_hex, to_hex};
-use super::pack::compressed_bound;
-use super::pack::{Entry, Pack, apply_delta};
+use super::id::{BLOB, KINDS, ObjectFormat, from_hex, to_hex};
+use super::pack::{Entry, Pack, apply_delta, compressed_bound};
 use crate::common::dir::Dir;
-use crate::common::error::OrAbsent;
+use crate::common::error::{OrAbsent, OrLog};
 use crate::common::tree::{Tree, names_in, read_up_to};
 
 /// Git writes no longer chain.
@@ -84,7 +82,10 @@ impl Objects {
 
     /// Those of a git directory, in each of these trees in turn.
     pub fn of<const N: usize>(trees: [&Tree; N], git_dir: &Path) -> Self {
-        let open = |tree: &Tree| tree.directory(&git_dir.join("objects")).ok()?;
+        let open = |tree: &Tree| {
+            tree.directory(&git_dir.join("objects"))
+                .or_absent(git_dir)?
+        };
         Self::open(trees.into_iter().filter_map(open).collect())
     }
 
@@ -225,8 +226,11 @@ impl Objects {
     fn list_packs(&self) -> Vec<PackFile> {
         let mut found = Vec::new();
         for (number, directory) in self.directories.iter().enumerate() {
-            let listing = Dir::beneath(directory).open("pack", OFlags::DIRECTORY).ok();
-            let names = listing.and_then(|listing| names_in(listing).ok());
+            let listing = Dir::beneath(directory)
+                .open("pack", OFlags::DIRECTORY)
+                .or_absent("objects/pack".as_ref());
+            let names =
+                listing.and_then(|listing| names_in(listing).or_log("git's packs count as absent"));
             let paths = (names.into_iter().flatten()).map(|name| Path::new("pack").join(name));
             for index in paths.filter(|path| path.extension().is_some_and(|end| end == "idx")) {
                 let mut file = PackFile {

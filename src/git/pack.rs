@@ -8,6 +8,7 @@ use flate2::bufread::ZlibDecoder;
 
 use super::Cursor;
 use super::id::KINDS;
+use crate::common::error::OrLog;
 use crate::common::tree::read_up_to;
 
 const INDEX_HEADER: &[u8; 8] = b"\xfftOc\0\0\0\x02";
@@ -84,7 +85,10 @@ impl Pack {
 
     pub fn entry(&self, offset: u64, id_bytes: usize) -> Option<(Entry, Compressed)> {
         let mut buffer = [0; 64];
-        let length = self.data.read_at(&mut buffer, offset).ok()?;
+        let length = self
+            .data
+            .read_at(&mut buffer, offset)
+            .or_log("cannot read a pack of git's")?;
         let mut header = Cursor(&buffer[..length]);
         let first = header.byte()?;
         let upper_bits = if first & 0x80 == 0 { 0 } else { header.size()? };

@@ -11,7 +11,7 @@ use rustix::process::{Pid, PidfdFlags, getppid, pidfd_open};
 
 use super::cgroup::{Cgroup, TREE};
 use super::systemd;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::helper;
 use crate::common::machine::{self, Surroundings};
 use crate::common::text::show;
@@ -137,11 +137,12 @@ pub fn tidy(parent: &Cgroup) -> usize {
     if parent.children() == std::slice::from_ref(&aside) {
         let enabled = parent.read("cgroup.subtree_control");
         let enabled: Vec<_> = enabled.split_whitespace().collect();
-        let _ = while_busy(|| {
+        while_busy(|| {
             parent.write("cgroup.subtree_control", signed('-', &enabled))?;
             aside.move_processes_to(parent)?;
             fs::remove_dir(&aside.path)
-        });
+        })
+        .or_log("the user's processes stay in the cgroup that they were moved to");
     }
     removed
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::cgroup::Cgroup;
 use super::dbus::{Connection, Message, Method, Writer};
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, OrLog, Result};
 
 const START_TRANSIENT_UNIT: Method = Method {
     path: "/org/freedesktop/systemd1",
@@ -28,7 +28,7 @@ impl Manager {
         let mut runtime_dirs = runtime_dirs.into_iter().flatten();
         runtime_dirs.find_map(|dir| {
             Connection::open(&dir.join("systemd/private"))
-                .ok()
+                .or_log("systemd is not asked")
                 .map(Self)
         })
     }

@@ -15,6 +15,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::common::error::{Context, Error, OrAbsent, Result};
 use crate::wire::access::Access;
 use crate::wire::address;
 use crate::wire::rules::{Backend, HostRule, Publish, Rules};
@@ -30,7 +31,6 @@ use report::EventLog;
 pub use report::{Answer, Event, Question, Refusal, Supervisor};
 use trust::Trust;
 
-use crate::common::error::{Context, Error, Result};
 use crate::common::sync::lock;
 
 /// Sets up the calling thread's network namespace, which is new.
@@ -251,7 +251,7 @@ const NSSWITCH: &str = "/etc/nsswitch.conf";
 /// The host's file, changed to look for hosts in files and DNS alone. None if it does so already.
 fn name_service_switch() -> Option<String> {
     const HOSTS: &str = "hosts: files dns";
-    let text = std::fs::read_to_string(NSSWITCH).ok()?;
+    let text = std::fs::read_to_string(NSSWITCH).or_absent(NSSWITCH.as_ref())?;
     let is_for_hosts = |line: &&str| line.trim_start().starts_with("hosts");
     let (hosts, others): (Vec<&str>, Vec<&str>) = text.lines().partition(is_for_hosts);
     let is_plain = |line: &&str| line.split_whitespace().eq(HOSTS.split(' '));

@@ -31,7 +31,7 @@ impl StagedBox {
     pub fn note_risk(&self) {
         let (path, is_live) = (self.risk_note(), self.is_live());
         if !is_live && self.is_untouched() {
-            let _ = fs::remove_file(path);
+            dirs::remove_if_possible(path);
             return;
         }
         let note = Note {
@@ -40,7 +40,7 @@ impl StagedBox {
             written: clock::now(),
         };
         // A fresh file, since replacing one makes some file systems write it out at once.
-        let _ = fs::remove_file(&path);
+        dirs::remove_if_possible(&path);
         (path.parent().map_or(Ok(()), dirs::create_private))
             .and_then(|()| stored::write(&path, &note))
             .or_log("a reboot may take the box unnoticed");
@@ -114,7 +114,7 @@ pub fn take_loss(
     if exists && !has_rebooted {
         return None;
     }
-    let _ = fs::remove_file(path);
+    dirs::remove_if_possible(path);
     let of_box = format!("the box {name} of {}", show(project));
     if exists {
         return Some(
@@ -152,7 +152,7 @@ pub fn forget_old_losses(dirs: &Dirs) {
                 .as_ref()
                 .is_some_and(|memory| memory.join(note.file_name()).exists())
         {
-            let _ = fs::remove_file(note.path());
+            dirs::remove_if_possible(note.path());
         }
     }
 }

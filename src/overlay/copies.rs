@@ -69,7 +69,10 @@ impl CopyPlace {
         Self {
             project: project.to_owned(),
             name: name.clone(),
-            tree: (label.ok().flatten()).map_or(dirs.copies.join(&key[..KEY_LENGTH]), |it| it.tree),
+            tree: (label
+                .or_log("the work copy is looked for in its usual place")
+                .flatten())
+            .map_or(dirs.copies.join(&key[..KEY_LENGTH]), |it| it.tree),
             records,
         }
     }

@@ -1,7 +1,6 @@
 //! Work that runs left in scratch space, saved on disk so that it outlasts them. The box lists
 //! what is new since its last commit, which is what a whole revert drops.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -80,7 +79,7 @@ impl StagedBox {
 
     /// From now on, no revert drops what has been saved so far.
     pub fn settle_saved(&self) {
-        let _ = fs::remove_file(self.dir().join(SAVED));
+        dirs::remove_if_possible(self.dir().join(SAVED));
     }
 
     pub fn drop_newly_saved(&self) -> Result<()> {

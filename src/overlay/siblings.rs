@@ -30,7 +30,9 @@ pub fn exists(dirs: &Dirs, project: &Path, name: &BoxName) -> bool {
 
 /// The names of the project's boxes that have, or had when they were last used, a live run.
 pub fn live_siblings(dirs: &Dirs, project: &Path) -> Vec<BoxName> {
-    let records = records_dirs(dirs, &contents_dir(dirs, project)).unwrap_or_default();
+    let records = records_dirs(dirs, &contents_dir(dirs, project))
+        .or_log("no other boxes are known")
+        .unwrap_or_default();
     let name_if_live = |records: PathBuf| {
         fs::read_dir(records.with_file_name("runs"))
             .ok()?

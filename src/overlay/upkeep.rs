@@ -8,7 +8,7 @@ use super::kept::PLACE;
 use super::store::{self, Store};
 use super::{StagedBox, remove_tree};
 use crate::common::dirs::{Dirs, create_private};
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, OrLog, Result};
 use crate::common::text::show;
 
 const COPIED_FROM: &str = "copied-from";
@@ -56,7 +56,7 @@ impl StagedBox {
             File::open(&disk.path)?.sync_all()
         };
         let copied = copy().with_context(|| format!("cannot copy the box to {}", show(&disk.path)));
-        let _ = remove_tree(&draft);
+        remove_tree(&draft).or_log("half of a copied box stays until `gc`");
         copied.map_err(|error| {
             error.hint("it is still in memory; free some disk space, or commit it")
         })?;

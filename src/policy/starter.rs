@@ -11,6 +11,7 @@ use super::spelling::abbreviate;
 use super::tools;
 use super::view::{View, entries};
 use crate::common::dirs::Dirs;
+use crate::common::error::OrLog;
 use crate::common::text::show;
 use crate::wire::rules::HostRule;
 
@@ -83,8 +84,9 @@ pub fn propose(dirs: &Dirs, project: &Path) -> Starter {
     for (path, name) in in_project.chain(of_user) {
         if let Some(file) = view.resolver.find(&path).filter(|file| file.is_file()) {
             let mut bytes = Vec::new();
-            let _ = File::open(file.path)
-                .and_then(|file| file.take(LARGEST_LOCK_FILE).read_to_end(&mut bytes));
+            File::open(file.path)
+                .and_then(|file| file.take(LARGEST_LOCK_FILE).read_to_end(&mut bytes))
+                .or_log("a file is not searched for hosts");
             collect_hosts(
                 &without_prose(&String::from_utf8_lossy(&bytes)),
                 &name,

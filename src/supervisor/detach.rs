@@ -97,7 +97,9 @@ impl Detacher {
         }
         if let Some(away) = self.away.as_ref().filter(|_| listener) {
             let accepted = rustix::net::accept_with(&away.listener, SocketFlags::CLOEXEC);
-            self.arriving = accepted.ok().map(Channel::from);
+            self.arriving = accepted
+                .or_log("cannot accept an `attach`")
+                .map(Channel::from);
         }
         Ok(is_attached)
     }

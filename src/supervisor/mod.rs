@@ -36,7 +36,7 @@ use self::session::Session;
 pub use self::steps::inside;
 use self::terminal::UserTerminal;
 use crate::common::dirs::{Dirs, StoreKind};
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::exit;
 use crate::common::report::Reporter;
 use crate::common::sync::lock;
@@ -187,8 +187,9 @@ impl Run<'_> {
                     false => diagnose(error, dirs, staged.store_kind()),
                 });
                 // The failure matters more than any failure to tidy up after it.
-                let _ = leave_box(&session, &staged, run_id, error.status_of_run())
-                    .and_then(|_| keep_or_discard(staged));
+                leave_box(&session, &staged, run_id, error.status_of_run())
+                    .and_then(|_| keep_or_discard(staged))
+                    .or_log("cannot tidy the box after a failed start");
                 return Err(error);
             }
         };
@@ -275,7 +276,8 @@ fn leave_box(
 fn release_pipes() {
     let [input, output, _] = sys::standard_streams().map(|stream| !stream.is_terminal());
     let null = File::options().read(true).write(true).open("/dev/null");
-    let _ = null.and_then(|null| sys::replace_streams([input, output, false], &null));
+    null.and_then(|null| sys::replace_streams([input, output, false], &null))
+        .or_log("the run's pipes stay open until safebox ends");
 }
 
 fn new_run_id() -> Result<String> {

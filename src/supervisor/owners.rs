@@ -82,7 +82,7 @@ impl Owners {
             if let Some((path, _)) = search(root, most) {
                 let note = note_of(dirs, root);
                 note.parent().map(dirs::create_private);
-                let _ = fs::remove_file(&note);
+                dirs::remove_if_possible(&note);
                 symlink(path, note).or_log("a file of another owner is not noted");
             }
         }

@@ -197,19 +197,21 @@ impl Salvage<'_> {
 
     /// The run chose these paths, so each is only looked for in its own scratch space.
     fn work_trees(&mut self) -> Result<()> {
-        let records = self.staged.roots().iter().flat_map(|root| {
-            let tree = Tree::open(&root.upper).ok();
-            let lists = [".git/worktrees", "worktrees"].map(Path::new);
-            lists.into_iter().flat_map(move |list| {
-                let tree = tree.clone();
-                let names = tree.as_ref().and_then(|tree| tree.names(list).ok());
-                (names.into_iter().flatten()).filter_map(move |name| {
-                    tree.as_ref()?
-                        .small_file(&list.join(name).join("gitdir"), 4096)
-                })
-            })
-        });
-        for record in records.collect::<Vec<_>>() {
+        let mut records = Vec::new();
+        for root in self.staged.roots() {
+            let upper = Tree::open(&root.upper)?;
+            for list in [".git/worktrees", "worktrees"].map(Path::new) {
+                let names = upper.names(list).with_context(|| {
+                    format!(
+                        "cannot look for work trees in the box's {}",
+                        show(root.host.join(list))
+                    )
+                })?;
+                let record = |name| upper.small_file(&list.join(name).join("gitdir"), 4096);
+                records.extend(names.iter().filter_map(record));
+            }
+        }
+        for record in records {
             let marker = Path::new(str::from_utf8(&record).unwrap_or_default().trim());
             let top = marker.parent().unwrap_or(marker);
             let is_plain = top.iter().all(|name| name != "..");

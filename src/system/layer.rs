@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::extent::{self, Contents};
 use super::packages::{self, DATABASES, RECORDS};
 use crate::common::dir::Dir;
-use crate::common::dirs::Dirs;
+use crate::common::dirs::{Dirs, remove_if_possible};
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::stored;
 use crate::common::text::{count, show};
@@ -175,7 +175,7 @@ impl SystemLayer {
     pub fn settle(staged: &StagedBox) -> Result<()> {
         let upper = staged.cache_upper(SYSTEM_LAYER.as_ref());
         if fs::read_dir(&upper).is_ok_and(|entries| entries.count() == 1) {
-            let _ = fs::remove_file(upper.join(HOST_RECORD));
+            remove_if_possible(upper.join(HOST_RECORD));
         }
         staged.name_cache(SYSTEM_LAYER.as_ref())
     }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::common::error::OrLog;
 use crate::common::tree::{FileKind, Tree};
 
 /// All of the host's `/var` that `sudo` is shown.
@@ -47,7 +48,10 @@ const DPKG_LISTS: &str = "var/lib/dpkg/info";
 /// The Debian packages that `layers`, topmost first, install or upgrade.
 pub fn installed(layers: &[PathBuf]) -> Vec<String> {
     let mut lists = BTreeMap::new();
-    for layer in layers.iter().filter_map(|layer| Tree::open(layer).ok()) {
+    for layer in layers
+        .iter()
+        .filter_map(|layer| Tree::open(layer).or_log("a layer's packages are not listed"))
+    {
         let directory = Path::new(DPKG_LISTS);
         for file in layer.names(directory).unwrap_or_default() {
             let Some(name) = file.to_str().and_then(|file| file.strip_suffix(".list")) else {

@@ -10,7 +10,7 @@ use rustix::process::{getegid, geteuid};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use crate::common::channel::Channel;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::helper;
 use crate::common::text::{escape, quote};
 
@@ -142,6 +142,8 @@ fn user_name(uid: u32) -> String {
 
 fn read(file: &str) -> String {
     let mut bytes = Vec::new();
-    let _ = File::open(file).and_then(|mut file| file.read_to_end(&mut bytes));
+    File::open(file)
+        .and_then(|mut file| file.read_to_end(&mut bytes))
+        .or_log("no subordinate ids are read");
     String::from_utf8_lossy(&bytes).into_owned()
 }

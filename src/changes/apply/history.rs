@@ -152,14 +152,14 @@ impl History {
             && fs::rename(slots, &leftover).is_ok()
             && helper::start_detached(helper::REMOVE, &[leftover.as_ref()]).is_err()
         {
-            let _ = remove_tree(&leftover);
+            remove_tree(&leftover).or_log("cannot remove an old undo record");
         }
     }
 
     /// Removes the oldest records until the rest are within bounds. Returns what it removed.
     fn trim(&self, limit: usize) -> Vec<Summary> {
         let spent = self.directory.join(SPENT);
-        let _ = remove_tree(&spent);
+        remove_tree(&spent).or_log("cannot remove an old undo record");
         let (mut bytes, mut is_past) = (0_u64, false);
         let mut removed = Vec::new();
         for (age, id) in ids(&self.directory).iter().rev().enumerate() {
@@ -171,7 +171,7 @@ impl History {
             }
             is_past |= age >= limit || (age > 0 && bytes > MAX_BYTES);
             if is_past && fs::rename(&record, &spent).is_ok() {
-                let _ = remove_tree(&spent);
+                remove_tree(&spent).or_log("cannot remove an old undo record");
                 removed.extend(summary);
             }
         }
@@ -210,7 +210,7 @@ pub fn last_record(dirs: &Dirs, project: &Path, name: &BoxName) -> Option<PathBu
 }
 
 pub fn summary_of(record: &Path) -> Option<Summary> {
-    format::read(&record.join("summary")).ok()?
+    format::read(&record.join("summary")).or_log("a commit is missing from the log")?
 }
 
 /// Trims every box's records to `limit`, and by age.

@@ -8,6 +8,7 @@
 //!
 //! Numbers have 32 bits, the lowest byte first. A pack never changes.
 
+use crate::common::error::{OrAbsent, OrLog};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
@@ -105,8 +106,10 @@ impl Pack {
     pub fn get(&self, hash: &Hash) -> Option<Vec<u8>> {
         let (start, end) = self.span_of(hash)?;
         let mut bytes = vec![0; (end - start) as usize];
-        let file = File::open(&self.path).ok()?;
-        file.read_exact_at(&mut bytes, start).ok().map(|()| bytes)
+        let file = File::open(&self.path).or_absent(&self.path)?;
+        file.read_exact_at(&mut bytes, start)
+            .or_log("a pack is cut short")
+            .map(|()| bytes)
     }
 
     fn entries(&self) -> &[Entry] {

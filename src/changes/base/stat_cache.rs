@@ -26,7 +26,9 @@ impl StatCache {
 
     pub fn load(store: &ContentStore) -> Self {
         let path = store.stat_cache_path();
-        let stored: Option<Vec<(Node, Digest)>> = format::read(&path).ok().flatten();
+        let stored: Option<Vec<(Node, Digest)>> = format::read(&path)
+            .or_log("every file is hashed again")
+            .flatten();
         let files = stored.into_iter().flatten();
         Self {
             path: Some(path),

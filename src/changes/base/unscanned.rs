@@ -14,6 +14,7 @@ use crate::changes::base::version::{BaseContents, Version};
 use crate::changes::limits::HASHED_SIZE;
 use crate::changes::side::Side;
 use crate::changes::upper::Upper;
+use crate::common::error::{OrAbsent, OrLog};
 use crate::common::tree::{FileKind, Node, Time, Tree};
 use crate::git::refs::{self, PackedRefs};
 use crate::overlay::Root;
@@ -221,13 +222,16 @@ impl<'a> FirstBases<'a> {
 
     fn packed_at_start(&self, path: &Arc<Path>) -> Option<PackedRefs> {
         // A box with its own copy has not seen the host's since it made it.
-        let records = self.layer.read_records().ok()??;
+        let records = self
+            .layer
+            .read_records()
+            .or_log("packed refs have no base")??;
         let record = records.into_iter().find(|record| record.path == *path);
         let recorded = || self.snapshot.base(&self.host.path.join(path));
         let bytes = match record.map(|record| record.base).or_else(recorded) {
             Some(base) if base.is_absent() => Vec::new(),
             Some(base) => base.version()?.contents(self.contents)?,
-            None => match self.host.node(path).ok()? {
+            None => match self.host.node(path).or_absent(path)? {
                 // Git never removes the file once it has made it.
                 None => Vec::new(),
                 Some(host) if host.predates(self.since) => Side::stored(&self.host, path, host)

@@ -9,7 +9,7 @@ use crate::changes::plan::git::soundness::objects_of;
 use crate::changes::plan::git::{RefUpdate, value_of};
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
-use crate::common::error::{Error, Result};
+use crate::common::error::{Error, OrAbsent, Result};
 use crate::common::text::{quote, show};
 use crate::common::tree::{FileKind, Node, innermost};
 use crate::git::refs::{self, PackedRefs};
@@ -65,7 +65,10 @@ impl<'a> ProjectRepository<'a> {
             index: (plan.repositories.iter()).position(|it| it.git_dir == work_tree.common_dir),
             objects,
             host_objects,
-            host_packed: tree.node(&path.join(refs::PACKED)).ok().flatten(),
+            host_packed: tree
+                .node(&path.join(refs::PACKED))
+                .or_absent(&path)
+                .flatten(),
             host_refs: StoredGitDir { tree, path: &path }.refs(),
             path,
             work_tree,
@@ -183,8 +186,11 @@ pub fn clashes(a: &Path, b: &Path) -> bool {
 pub fn work_tree_of(plan: &ChangePlan) -> Option<WorkTree> {
     let found = WorkTree::enclosing(&plan.project)?;
     Some(WorkTree {
-        git_dir: found.git_dir.canonicalize().ok()?,
-        common_dir: found.common_dir.canonicalize().ok()?,
+        git_dir: found.git_dir.canonicalize().or_absent(&found.git_dir)?,
+        common_dir: found
+            .common_dir
+            .canonicalize()
+            .or_absent(&found.common_dir)?,
         top: found.top,
     })
 }

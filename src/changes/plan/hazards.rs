@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::verdicts::HeldBefore;
 use crate::changes::change::Change;
 use crate::changes::side::Side;
+use crate::common::error::OrLog;
 use crate::common::tree::{FileKind, split};
 
 const LIST: &str = include_str!("hazards.txt");
@@ -171,8 +172,8 @@ fn changes_install_scripts(change: &Change) -> bool {
 
 /// The scripts that a package manager runs unasked.
 fn install_scripts(manifest: &Side) -> Option<Vec<String>> {
-    let manifest: serde_json::Value =
-        serde_json::from_slice(&manifest.snapshot(MAX_MANIFEST)?).ok()?;
+    let manifest: serde_json::Value = serde_json::from_slice(&manifest.snapshot(MAX_MANIFEST)?)
+        .or_log("a manifest that does not parse counts as having install scripts")?;
     let runs_unasked = |name: &str| {
         let events = [
             "install", "prepare", "publish", "pack", "-update-", "autoload",

@@ -12,6 +12,7 @@ use crate::changes::change::{Change, Conflict};
 use crate::changes::limits::MAX_RECORDED_PATHS;
 use crate::changes::side::Side;
 use crate::changes::three_way::combine;
+use crate::common::error::OrAbsent;
 use crate::common::tree::{FileKind, Node, Time, Tree};
 use crate::git::ignored::IgnoreRules;
 use crate::overlay::StagedBox;
@@ -92,7 +93,12 @@ pub fn find(
         for name in tree.names(&directory).unwrap_or_default() {
             seen += 1;
             let path = directory.join(&name);
-            let Some(node) = tree.node(&path).ok().flatten().filter(|_| name != ".git") else {
+            let Some(node) = tree
+                .node(&path)
+                .or_absent(&path)
+                .flatten()
+                .filter(|_| name != ".git")
+            else {
                 continue;
             };
             let is_wanted =

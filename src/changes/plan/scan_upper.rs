@@ -19,7 +19,7 @@ use crate::changes::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_PATH
 use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
 use crate::changes::upper::{Seen, Upper, hides_host};
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrAbsent, Result};
 use crate::common::text::{quote, show, size};
 use crate::common::tree::{Node, Time, Tree, names_in, open_directory, parents};
 use crate::overlay::StagedBox;
@@ -162,11 +162,11 @@ impl UpperScan {
 
     /// `None` also for a symlink that was replaced just now.
     pub fn box_side(&self, item: &Item) -> Option<Side> {
-        Side::stored(&self.upper, item.path(), item.boxed?).ok()
+        Side::stored(&self.upper, item.path(), item.boxed?).or_absent(item.path())
     }
 
     pub fn host_side(&self, item: &Item) -> Option<Side> {
-        Side::stored(&self.host, item.path(), item.host?).ok()
+        Side::stored(&self.host, item.path(), item.host?).or_absent(item.path())
     }
 
     /// What the host has, or had when the scan passed.
@@ -190,7 +190,7 @@ impl UpperScan {
         if self.is_hidden(path) || parents(path).any(is_covered) {
             return None;
         }
-        Side::stored(&self.host, path, self.host.node(path).ok()??).ok()
+        Side::stored(&self.host, path, self.host.node(path).or_absent(path)??).ok()
     }
 }
 

@@ -9,6 +9,7 @@ use rustix::fs::{Access, AtFlags, Mode, Statx, StatxAttributes, StatxFlags, acce
 use rustix::io::Errno;
 
 use crate::changes::change::{Change, Conflict, Kind, Obstacle};
+use crate::common::error::OrAbsent;
 use crate::common::tree::{Tree, split};
 
 /// What is known of one root's directories.
@@ -69,7 +70,7 @@ impl<'a> Rights<'a> {
         if self.open.as_ref().is_none_or(|(open, _)| open != parent) {
             self.open = Some((
                 parent.to_owned(),
-                self.host.directory(parent).ok().flatten(),
+                self.host.directory(parent).or_absent(parent).flatten(),
             ));
         }
         let directory = self.open.as_ref()?.1.as_ref()?;

@@ -30,7 +30,7 @@ pub fn note_run(staged: &StagedBox, label: Option<&Label>) {
 fn label_of_run(staged: &StagedBox) -> Option<Label> {
     let unknown = || Some(Label::new(Cause::Work, "earlier changes"));
     format::read(&run_path(staged))
-        .ok()
+        .or_log("a run's label is lost")
         .flatten()
         .unwrap_or_else(unknown)
 }

@@ -12,7 +12,7 @@ use crate::changes::base::base_index::Layer;
 use crate::changes::base::stat_cache::StatCache;
 use crate::changes::base::store::ContentStore;
 use crate::changes::limits::MAX_RECORDED_PATHS;
-use crate::common::error::{Error, Result};
+use crate::common::error::{Error, OrAbsent, Result};
 use crate::common::text::show;
 use crate::git::ignored::IgnoreRules;
 use crate::overlay::StagedBox;
@@ -97,7 +97,7 @@ pub fn changed_beneath_the_box(trees: &Trees, hints: &mut Hints, covered: &mut V
                 continue;
             }
             let (host, absolute) = (
-                root.host.node(path).ok().flatten(),
+                root.host.node(path).or_absent(path).flatten(),
                 root.host.path.join(path),
             );
             let is_own_directory =

@@ -15,6 +15,7 @@ use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::merge::{is_text, merge};
 use crate::changes::side::Side;
 use crate::changes::upper::Seen;
+use crate::common::error::OrAbsent;
 use crate::common::tree::{FileKind, parents};
 use crate::git::tree::{TreeChange, TreeEntry};
 
@@ -161,7 +162,11 @@ impl KeptOut {
     pub fn adopt(&self, sync: &mut FileSync, repository: &Repository) {
         for change in self.changes.iter().flatten() {
             let (trees, path) = (&*sync.trees, self.top.join(&change.path));
-            let Some(seen) = trees.seen(&path).ok().filter(|seen| *seen != Seen::Host) else {
+            let Some(seen) = trees
+                .seen(&path)
+                .or_absent(&path)
+                .filter(|seen| *seen != Seen::Host)
+            else {
                 continue;
             };
             let (Ok(own), Ok(host)) = (trees.own_side(&path, seen), trees.record_host(&path))

@@ -11,6 +11,7 @@ use super::writer::Refusal;
 use crate::changes::base::base_index::Base;
 use crate::changes::side::Side;
 use crate::changes::upper::Seen;
+use crate::common::error::OrAbsent;
 use crate::git::refs::{self, HOST_REFS};
 
 /// Takes the refs out of `hints`, and syncs them.
@@ -23,7 +24,8 @@ pub fn sync_refs(
     let trees = &*sync.trees;
     let is_directory = |path: &Path| {
         let base = trees.base(path).and_then(|it| Some(it.version()?.node));
-        (trees.host_node(path).ok().flatten().or(base)).is_some_and(|it| it.is_directory())
+        (trees.host_node(path).or_absent(path).flatten().or(base))
+            .is_some_and(|it| it.is_directory())
     };
     let loose = hints.extract_if(.., |path, _| {
         repository.ref_at(path).is_some() && !is_directory(path)

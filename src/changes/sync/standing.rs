@@ -8,7 +8,7 @@ use super::idle::find_changed;
 use super::pass::{Repositories, add_former_contents};
 use super::trees::Trees;
 use crate::changes::side::Side;
-use crate::common::error::Result;
+use crate::common::error::{OrAbsent, Result};
 use crate::overlay::StagedBox;
 
 #[derive(Debug, Default)]
@@ -57,7 +57,7 @@ impl Standing {
 
 fn differs(trees: &Trees, path: &std::path::Path) -> Option<bool> {
     let (root, within) = trees.locate(path)?;
-    let (base, host) = (trees.base(path)?, trees.host_node(path).ok()?);
+    let (base, host) = (trees.base(path)?, trees.host_node(path).or_absent(path)?);
     let mut nodes = host.into_iter().chain(base.version().map(|it| it.node));
     let side = host.map(|node| Side::stored(&root.host, &within.into(), node));
     Some(

@@ -15,7 +15,7 @@ use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
 use crate::changes::upper::{Seen, Upper};
-use crate::common::error::Result;
+use crate::common::error::{OrAbsent, Result};
 use crate::common::tree::{FileKind, Node, TICK, Time, Tree, innermost, is_top, parents};
 use crate::git::layout::{in_git_dir, is_index};
 use crate::overlay::StagedBox;
@@ -53,7 +53,9 @@ impl OpenRoot {
 }
 
 fn stamp_of(layer: &Layer) -> Option<Node> {
-    Node::at(rustix::fs::CWD, &layer.base_index).ok().flatten()
+    Node::at(rustix::fs::CWD, &layer.base_index)
+        .or_absent(&layer.base_index)
+        .flatten()
 }
 
 /// A version that the box may be given.

@@ -8,7 +8,7 @@ use crate::changes::{self, Change, ChangePlan};
 use crate::cli::steps::rewind;
 use crate::cli::ui::Ui;
 use crate::cli::{Invocation, Status, output, review};
-use crate::common::error::{Error, Result};
+use crate::common::error::{Error, OrLog, Result};
 use crate::common::text::{count, show};
 use crate::common::trace::Trace;
 use crate::overlay::{BoxName, StagedBox};
@@ -53,14 +53,15 @@ impl Revert {
                     None => ChangePlan::of(&staged),
                 };
                 let paths = locate(invocation, &staged, &self.paths);
-                plan.ok().map(|plan| match &paths[..] {
-                    [] => changes::count(plan.changes.iter()),
-                    _ => changes::count(
-                        plan.inseparable_from(&paths)
-                            .iter()
-                            .map(|&index| &plan.changes[index]),
-                    ),
-                })
+                plan.or_log("the discarded changes are not counted")
+                    .map(|plan| match &paths[..] {
+                        [] => changes::count(plan.changes.iter()),
+                        _ => changes::count(
+                            plan.inseparable_from(&paths)
+                                .iter()
+                                .map(|&index| &plan.changes[index]),
+                        ),
+                    })
             }
             None => Some(0),
         };
@@ -126,7 +127,11 @@ impl Revert {
             parts.collect::<Vec<_>>().join(" and ")
         };
         self.confirm(ui, || {
-            let amount = amount(ChangePlan::of(&staged).ok().as_ref());
+            let amount = amount(
+                ChangePlan::of(&staged)
+                    .or_log("the changes to discard are not counted")
+                    .as_ref(),
+            );
             format!("Discard {} in {project}?", with_others(&amount))
         })?;
         staged.drop_newly_saved()?;
@@ -139,7 +144,7 @@ impl Revert {
     fn part(&self, staged: StagedBox, invocation: &Invocation) -> Result<String> {
         let mut paths = locate(invocation, &staged, &self.paths);
         // A box that is too large to plan can still lose a part.
-        let plan = ChangePlan::of(&staged).ok();
+        let plan = ChangePlan::of(&staged).or_log("the changes to discard are not counted");
         let mut amount = amount(None);
         if let Some(plan) = plan {
             require_changes(invocation, &plan, &paths)?;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::race::{AttemptRun, Race, clock, last_line};
 use crate::changes::{Change, ChangePlan};
 use crate::cli::{Invocation, output, review};
-use crate::common::error::Result;
+use crate::common::error::{OrLog, Result};
 use crate::common::text::{command_line, quote, show, some_of};
 use crate::overlay::StagedBox;
 
@@ -46,9 +46,9 @@ impl Work {
             };
             let new = change.new.as_ref().map(|new| {
                 let mut hasher = blake3::Hasher::new();
-                let _ = new
-                    .open()
-                    .and_then(|source| hasher.update_reader(source).map(drop));
+                new.open()
+                    .and_then(|source| hasher.update_reader(source).map(drop))
+                    .or_log("a file of an attempt is compared as empty");
                 (new.mode, hasher.finalize())
             });
             files.extend(

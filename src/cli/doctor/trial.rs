@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use rustix::process::{WaitOptions, waitpid};
 
 use crate::common::dirs::Dirs;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::text::{command_line, show};
 use crate::overlay::remove_tree;
 use crate::sys;
@@ -88,6 +88,6 @@ impl EmptyProject {
 
 impl Drop for EmptyProject {
     fn drop(&mut self) {
-        let _ = remove_tree(&self.0);
+        remove_tree(&self.0).or_log("a trial's directory stays");
     }
 }

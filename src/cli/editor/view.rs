@@ -15,7 +15,7 @@ use crate::changes::{ChangePlan, Clearance, Upper, is_held_name};
 use crate::cli::ui::Ui;
 use crate::common::dir::Dir;
 use crate::common::dirs::Dirs;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrAbsent, Result};
 use crate::common::sync::lock;
 use crate::common::tree::{FileKind, Node, Tree, if_present, is_top, names_in, split};
 use crate::overlay::{BoxName, StagedBox};
@@ -205,7 +205,8 @@ impl BoxView {
                 .into_iter()
                 .flatten(),
         );
-        let with_node = |name: OsString| Some((self.node(&path.join(&name)).ok()??, name));
+        let with_node =
+            |name: OsString| Some((self.node(&path.join(&name)).or_absent(path)??, name));
         Ok(names
             .into_iter()
             .filter_map(with_node)

@@ -36,7 +36,7 @@ use super::namespace::{self, Namespace, Sockets};
 use super::nat::Firewall;
 use super::proxy::Proxies;
 use super::report::{EventLog, Refusal};
-use crate::common::error::{Error, Result, cause};
+use crate::common::error::{Error, OrLog, Result, cause};
 use crate::wire::access::Access;
 use crate::wire::rules::{HostRule, Hosts};
 
@@ -243,7 +243,7 @@ impl Gateway {
 fn connection_limit() -> usize {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
-    let _ = setrlimit(Resource::Nofile, limit);
+    setrlimit(Resource::Nofile, limit).or_log("the gateway takes fewer connections");
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let usable = descriptors - SPARE_DESCRIPTORS.min(descriptors / 2);
     MAX_CONNECTIONS.min(usable / 2) as usize

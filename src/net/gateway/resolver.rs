@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::host_names::HostNames;
 use super::names::MAX_PINS;
 use super::{Gateway, accept};
+use crate::common::error::OrLog;
 use crate::net::lock;
 use crate::net::report::Refusal;
 use crate::wire::access::Verdict;
@@ -197,7 +198,11 @@ impl Gateway {
             pins.extend((ports.iter().filter(|_| is_usable)).map(|&port| (address, port)));
             is_usable
         });
-        self.firewall.as_ref()?.pin(pins).await.ok()?;
+        self.firewall
+            .as_ref()?
+            .pin(pins)
+            .await
+            .or_log("the gateway carries this name's connections")?;
         for &address in &addresses {
             lock(&self.names).remember_real(address, name);
         }

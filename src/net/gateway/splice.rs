@@ -1,5 +1,6 @@
 //! Moves a fast stream through a pipe, which spares the two copies.
 
+use crate::common::error::OrLog;
 use std::cell::RefCell;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -47,7 +48,8 @@ pub async fn pass_batch(from: &TcpStream, to: &TcpStream) -> io::Result<usize> {
 }
 
 fn new_pipe() -> Option<(OwnedFd, OwnedFd)> {
-    let (exit, entry) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+    let (exit, entry) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)
+        .or_log("a stream is copied, not spliced")?;
     let _ = fcntl_setpipe_size(&entry, PIPE_SIZE);
     Some((exit, entry))
 }

@@ -56,5 +56,5 @@ pub fn start(
 fn allow_ping() {
     let group = rustix::process::getegid().as_raw();
     let range = format!("{group} {group}");
-    let _ = std::fs::write("/proc/sys/net/ipv4/ping_group_range", range);
+    std::fs::write("/proc/sys/net/ipv4/ping_group_range", range).or_log("ping will not work");
 }

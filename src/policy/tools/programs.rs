@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
+use crate::common::error::OrAbsent;
 use crate::policy::view::{Resolved, View, entries, is_within, kernel_directory, system};
 
 const PART: &str = "PATH";
@@ -65,7 +66,7 @@ fn offer_command(view: &mut View, path: &Path) {
 
 fn interpreter_of(script: &Path) -> Option<PathBuf> {
     let mut head = [0; 256];
-    let length = File::open(script).ok()?.read(&mut head).ok()?;
+    let length = File::open(script).or_absent(script)?.read(&mut head).ok()?;
     let line = head[..length].strip_prefix(b"#!")?.trim_ascii_start();
     let word = line.split(u8::is_ascii_whitespace).next()?;
     Some(PathBuf::from(OsStr::from_bytes(word))).filter(|path| path.is_absolute())

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::common::error::OrAbsent;
 use crate::common::report::Reporter;
 use crate::common::text::{count, quote, show};
 use crate::git::{WorkTree, config_entries, config_values};
@@ -118,7 +119,7 @@ fn show_other_work_trees(view: &mut View, top: &Path, shared: &Path) {
 fn git_directory(view: &mut View, top: &Path) -> Option<Resolved> {
     let mut found = view.resolver.follow(&top.join(".git")).ok()?;
     if found.is_file() && is_within(&found.path, top) {
-        let pointer = read_small(&found.path).ok()?;
+        let pointer = read_small(&found.path).or_absent(&found.path)?;
         found = view
             .resolver
             .follow(&top.join(as_path(pointer.strip_prefix(b"gitdir:")?)))
@@ -153,7 +154,7 @@ fn vouched_for(view: &mut View, top: &Path, git_dir: &Path) -> Option<PathBuf> {
         return is_repository.then(|| common.to_owned());
     }
     // A submodule's names its work tree in `core.worktree`.
-    let config = read_small(&git_dir.join("config")).ok()?;
+    let config = read_small(&git_dir.join("config")).or_absent(git_dir)?;
     let work_tree = config_values(&config, "core.worktree").pop()?;
     names_top(&work_tree, "").then(|| git_dir.to_owned())
 }

@@ -12,7 +12,7 @@ use super::step::{Step, slot_name};
 use crate::changes::change::Role;
 use crate::changes::format;
 use crate::common::dir::Dir;
-use crate::common::error::Result;
+use crate::common::error::{OrLog, Result};
 use crate::common::tree::{read_up_to, split};
 use crate::git::layout::{Class, classify};
 use crate::git::refs::{self, PackedRefs};
@@ -57,8 +57,10 @@ impl GitFiles for GitDirAfterSteps<'_> {
             return self.host.read(name);
         };
         let slot = step.incoming().map(|_| slot_name(step.slot))?;
-        let file = Dir::beneath(&self.slots).regular_file(&slot).ok()?;
-        read_up_to(file, 0, MAX_FILE).ok()?
+        let file = Dir::beneath(&self.slots)
+            .regular_file(&slot)
+            .or_log("cannot open git's data in a journal")?;
+        read_up_to(file, 0, MAX_FILE).or_log("cannot read git's data in a journal")?
     }
 }
 

@@ -39,7 +39,7 @@ use crate::changes::apply::journal::mounts::Mount;
 use crate::changes::copy::copy_entry;
 use crate::changes::format::{self, Draft};
 use crate::common::dirs::{Dirs, create_private};
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
 use crate::common::tree::{Node, Tree, now};
@@ -317,7 +317,7 @@ impl Transaction {
         };
         match Executor::new(self).roll_back(steps) {
             Ok(true) => {
-                let _ = self.sync();
+                self.sync().or_log("a rollback is not synced to disk");
                 Ok(Ending::RolledBack(error))
             }
             _ => Err(error
@@ -371,7 +371,7 @@ impl Transaction {
 impl Drop for Transaction {
     fn drop(&mut self) {
         if !self.is_sealed.load(Relaxed) {
-            let _ = clear(&self.directory);
+            clear(&self.directory).or_log("an unused journal stays");
         }
     }
 }

@@ -103,7 +103,8 @@ fn set_aside(
     reporter: &dyn Reporter,
 ) -> Result<()> {
     let history = History::lock(dirs, staged)?;
-    let header = read::<Header>(directory, "header").ok();
+    let header =
+        read::<Header>(directory, "header").or_log("an interrupted transaction has no header");
     let (what, shelf) = (describe(header.as_ref()), dirs.state.join("unfinished"));
     let place = shelf.join(history.next_id(now()));
     let in_project: Vec<_> = header
@@ -200,7 +201,8 @@ fn finish(
 
 fn clear_unsealed(directory: &Path, reporter: &dyn Reporter) -> Result<()> {
     if directory.exists() {
-        let header = read::<Header>(directory, "header").ok();
+        let header =
+            read::<Header>(directory, "header").or_log("an interrupted transaction has no header");
         clear(directory)?;
         reporter.note(format!(
             "rolled back {}; the host is as it was",

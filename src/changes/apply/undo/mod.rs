@@ -324,6 +324,9 @@ fn fetch(slot: usize, kept: BorrowedFd, slots: BorrowedFd) -> io::Result<Node> {
 
 /// Whether the last commit came from a box on disk, and so may not fit in memory.
 fn last_was_on_disk(dirs: &Dirs, project: &Path, name: &BoxName) -> bool {
-    let header = |record: PathBuf| format::read::<Header>(&record.join("header")).ok()?;
+    let header = |record: PathBuf| {
+        format::read::<Header>(&record.join("header"))
+            .or_log("cannot tell where the last commit's box was")?
+    };
     (last_record(dirs, project, name).and_then(header)).is_some_and(|header| header.was_on_disk)
 }

@@ -12,7 +12,7 @@ use crate::changes::base::base_index::Base;
 use crate::changes::base::version::{Digest, Version};
 use crate::changes::change::Role;
 use crate::changes::copy::{create_node, write_file};
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, OrAbsent, Result};
 use crate::common::tree::{FileKind, Node, parents};
 use crate::git::layout::{Class, classify};
 use crate::git::{GitFiles, StoredGitDir, refs};
@@ -119,7 +119,7 @@ impl<'a> MovedRefs<'a> {
     }
 
     fn node(&self, path: &Path) -> Option<Node> {
-        self.host.tree.node(path).ok().flatten()
+        self.host.tree.node(path).or_absent(path).flatten()
     }
 
     fn absolute(&self, name: &Path) -> PathBuf {

@@ -11,6 +11,7 @@ use crate::changes::change::{Change, Conflict};
 use crate::changes::plan::resolve::host_is_base;
 use crate::changes::plan::scan_upper::{Item, UpperScan};
 use crate::changes::side::Side;
+use crate::common::error::{OrAbsent, OrLog};
 use crate::common::tree::{FileKind, Node};
 use crate::git::refs::{self, PackedRefs};
 use crate::git::{History, Objects};
@@ -101,9 +102,13 @@ impl<'a> RefChanges<'a> {
 
     /// The host's file, noted so that the commit fails if it changes.
     fn consult(&mut self, path: &Arc<Path>) -> Option<Side> {
-        let node = self.scan.host_node(path).ok().flatten();
+        let node = self
+            .scan
+            .host_node(path)
+            .or_log("a ref of the host's counts as absent")
+            .flatten();
         self.consulted.push((path.clone(), node));
-        Side::stored(&self.scan.host, path, node?).ok()
+        Side::stored(&self.scan.host, path, node?).or_absent(path)
     }
 
     fn base_contents(&self, item: &Item) -> Option<Vec<u8>> {

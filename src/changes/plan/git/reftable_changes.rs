@@ -11,6 +11,7 @@ use crate::changes::change::{Change, Conflict};
 use crate::changes::plan::resolve::host_is_base;
 use crate::changes::plan::scan_upper::{Item, UpperScan};
 use crate::changes::side::Side;
+use crate::common::error::OrLog;
 use crate::common::tree::split;
 use crate::git::reftable::{LIST, Stack, last_update_index, table_names};
 use crate::git::{GitFiles, History, MAX_FILE, StoredGitDir};
@@ -86,7 +87,9 @@ pub fn compare(
         .symmetric_difference(&own_tables)
         .filter_map(|&name| {
             let path: Arc<Path> = directory.join(name).into();
-            let old = scan.host_node(&path).ok()?;
+            let old = scan
+                .host_node(&path)
+                .or_log("a table of the host's is passed over")?;
             let old = old.and_then(|node| Side::stored(&scan.host, &path, node).ok());
             match (own_tables.contains(name), old) {
                 (true, None) => Some(Change::new(

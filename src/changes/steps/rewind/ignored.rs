@@ -10,6 +10,7 @@ use crate::changes::sync::trees::{OpenRoot, Trees};
 use crate::changes::sync::writer::{BoxWriter, Refusal};
 use crate::changes::sync::{LeftKind, Summary};
 use crate::changes::upper::{Seen, hides_host};
+use crate::common::error::OrAbsent;
 use crate::common::tree::Node;
 use crate::git::ignored::IgnoreRules;
 
@@ -86,7 +87,7 @@ fn look_for_changes(
             room -= 1;
             let (path, node) = (
                 directory.join(&name),
-                Node::at(&opened, &name).ok().flatten(),
+                Node::at(&opened, &name).or_absent(&directory).flatten(),
             );
             let absolute = root.host.path.join(&path);
             match (Seen::of(node, is_covered).own(), &top) {

@@ -12,7 +12,7 @@ use super::session::{Ending, Session};
 use crate::changes::ChangePlan;
 use crate::cli::review::canvas::Style;
 use crate::cli::review::outline::Scope;
-use crate::common::error::Result;
+use crate::common::error::{OrLog, Result};
 
 /// `safebox show` has the rest.
 const MOST_ROWS: usize = 5000;
@@ -39,7 +39,10 @@ impl<'a> Timeline<'a> {
     /// `None` if there is no step.
     pub fn of(history: &'a dyn History) -> Option<Self> {
         Some(Self {
-            steps: history.steps().ok().filter(|steps| !steps.is_empty())?,
+            steps: history
+                .steps()
+                .or_log("the timeline has no steps")
+                .filter(|steps| !steps.is_empty())?,
             history,
             position: 0,
             rows: None,
