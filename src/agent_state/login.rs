@@ -1,4 +1,4 @@
-//! Keeping the run's copy of a login and the host's in step.
+//! Keeping the run's copy of a login and the host's in sync.
 //!
 //! A refresh token works once, so whoever refreshes must hand the new one to the other. The
 //! *base* records what both sides last agreed on, which tells who changed. If both did, the host
@@ -22,8 +22,7 @@ use crate::common::error::{Context, Result};
 use crate::common::stored;
 use crate::common::text::show;
 use crate::policy::agent_spec::LoginSpec;
-use crate::policy::profiles::plan::Common;
-use crate::policy::profiles::plan::Directory;
+use crate::policy::profiles::plan::{Common, Directory};
 use crate::policy::{document, read_small};
 
 const FORMAT: u32 = 1;

@@ -215,7 +215,7 @@ impl Seeder<'_> {
                 self.reporter
                     .warn(format!("the run holds the real key in {field} of {file}"));
                 self.reporter
-                    .hint("set the key in your environment instead, and the run gets a stand-in");
+                    .hint("set the key in your environment instead, and the run gets a fake value in its place");
             }
         }
     }

@@ -1,4 +1,4 @@
-//! An agent's private state over one run: made ready before it, and its login kept in step.
+//! An agent's private state over one run: made ready before it, and its login kept in sync.
 
 use std::fs::File;
 use std::path::Path;
@@ -88,7 +88,7 @@ impl State {
             let private = Private::open(&directory.private, is_idle).with_context(failed)?;
             let gave_key = seed(plan, directory, &private, (policy, project), reporter)
                 .with_context(failed)
-                .map_err(|error| error.hint("remove that directory to start afresh"))?;
+                .map_err(|error| error.hint("remove that directory to start with fresh state"))?;
             if gave_key && plan.common == Common::Used {
                 active.plan.common = Common::Withheld;
             }
@@ -108,7 +108,7 @@ impl State {
         }
         if plan.spec.keyring && plan.needs_login && !plan.hides_login {
             reporter.note(format!(
-                "{} keeps its login in your keyring, which runs cannot reach: log in once in here, and that lasts for all projects",
+                "{} keeps its login in your keyring, which runs cannot reach: log in once inside the sandbox, and that login serves all projects",
                 plan.name
             ));
         }

@@ -58,9 +58,10 @@ impl Log {
             .then(|| open(dirs))
             .transpose()
             .unwrap_or_else(|error| {
-                reporter.warn_of(
-                    &error.hint("this run is not audited; `--no-audit` says that you know"),
-                );
+                reporter
+                    .warn_of(&error.hint(
+                        "this run is not audited; pass `--no-audit` to silence this warning",
+                    ));
                 None
             });
         Self((file.is_some() || events.is_some()).then(|| {

@@ -141,7 +141,7 @@ fn lines_of(event: &Event) -> Vec<(&'static str, String)> {
         Event::Step { id, label, .. } => ("step", format!("{id}: {label}")),
         Event::Dropped { count } => (
             "dropped",
-            format!("{count} more, past the run's share of the log"),
+            format!("{count} more, over the limit of log entries for one run"),
         ),
         Event::Exit { status } => ("exit", status.to_string()),
     }]

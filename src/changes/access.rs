@@ -1,4 +1,4 @@
-//! Getting past the modes of the user's own files, with no user namespace to override them.
+//! Working on the user's own files whatever their modes, where no user namespace overrides those.
 
 use std::ffi::OsStr;
 use std::io;

@@ -44,8 +44,9 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     match find(path)? {
         Found::Nothing => Ok(None),
         Found::Value(value) => Ok(Some(value)),
-        Found::Damaged => Err(Error::new(format!("{} is damaged", show(path)))
-            .hint("move it away; no file of yours is in it")),
+        Found::Damaged => Err(Error::new(format!("{} is damaged", show(path))).hint(
+            "move that file away and try again; it holds safebox's records, and none of your files",
+        )),
     }
 }
 

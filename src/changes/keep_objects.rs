@@ -162,5 +162,5 @@ fn require_room(upper: &Tree, size: u64) -> Result<()> {
     let free = upper.top().map_or(0, free_space);
     (size.saturating_mul(2).saturating_add(RESERVE) < free)
         .then_some(())
-        .ok_or_else(|| Error::new("the store of boxes is nearly full"))
+        .ok_or_else(|| Error::new("the space for boxes is nearly full"))
 }

@@ -1,4 +1,4 @@
-//! What of its snapshot a box keeps once its runs are over.
+//! Trimming a box's snapshot of the host once its runs are over.
 
 use std::path::Path;
 

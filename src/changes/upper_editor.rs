@@ -1,4 +1,4 @@
-//! Editing one layer of a box while it is not mounted, with its base index kept in step.
+//! Editing one layer of a box while it is not mounted, with its base index kept up to date.
 
 use std::collections::BTreeSet;
 use std::io;

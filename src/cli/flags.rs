@@ -8,12 +8,10 @@ use super::Invocation;
 use crate::common::error::{Error, Result};
 use crate::common::text::quote;
 use crate::overlay::StoreKind;
-use crate::policy::Overrides;
 use crate::policy::pattern::Pattern;
 use crate::policy::spelling::Anchors;
 use crate::policy::view::Mode;
-use crate::policy::{Isolation, Origin, Questions, units, words};
-use crate::policy::{Rule, Setting};
+use crate::policy::{Isolation, Origin, Overrides, Questions, Rule, Setting, units, words};
 use crate::wire::rules::{Backend, HostRule, HttpRule, Port, Publish, Secret};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -42,7 +40,7 @@ struct Files {
     /// Write here, straight to the host and unreviewed
     #[arg(long, visible_aliases = ["allow-path-rw", "allow-file-rw"], value_name = "PATH")]
     allow_write: Vec<PathBuf>,
-    /// Keep a directory of the run in a directory of the host
+    /// Mount a host directory, writable, at another path in the run
     #[arg(long, value_name = "HOST:INSIDE")]
     persistent_state: Vec<OsString>,
     /// Make these paths absent; a bare name matches at any depth
@@ -80,13 +78,13 @@ struct Network {
     /// Serve a port of the run on the host's loopback
     #[arg(long, value_name = "[HOSTPORT:]PORT")]
     publish: Vec<Publish>,
-    /// Give the run a stand-in for a variable; the real value goes only to that host
+    /// Give the run a fake value for a variable; the real value goes only to that host
     #[arg(long, value_name = "NAME@HOST")]
     secret: Vec<Secret>,
     /// Use your ssh agent, known hosts and ssh settings, and port 22 of the granted hosts
     #[arg(long)]
     ssh_agent: bool,
-    /// What carries the run's traffic
+    /// The network back end
     #[arg(long, value_name = "NAME")]
     net_backend: Option<Backend>,
 }
@@ -123,13 +121,13 @@ struct Programs {
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Limits")]
 struct Limits {
-    /// Most memory, such as 4G
+    /// Memory limit, such as 4G
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     memory: Option<u64>,
-    /// Most processes and threads
+    /// Limit on processes and threads
     #[arg(long, value_name = "N", value_parser = units::processes)]
     pids: Option<u64>,
-    /// Most processor time, in processors
+    /// CPU limit, as a number of processors
     #[arg(long, value_name = "N", value_parser = units::cpus)]
     cpus: Option<f64>,
     /// End the run after this long, such as 10m
@@ -152,7 +150,7 @@ struct RunOptions {
     /// Read rules from this file too
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
-    /// What the walls are made of
+    /// How the run is isolated
     #[arg(long, value_name = "KIND")]
     isolation: Option<Isolation>,
     /// Where a new box keeps its changes

@@ -1,4 +1,4 @@
-//! Waiting for child processes, and for the user to lose patience.
+//! Waiting for child processes, or for Ctrl-C.
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;

@@ -1,4 +1,4 @@
-//! Choosing a run's walls. The weaker ones are used only at the user's word.
+//! Choosing how a run is isolated. The weaker way is used only with the user's consent.
 
 use std::path::PathBuf;
 
@@ -64,7 +64,7 @@ fn must_fall_back(
             let note = consent(dirs);
             std::fs::write(&note, "").with_context(|| format!("cannot write {}", show(&note)))?;
             ui.hint(format!(
-                "`rm {}` takes that back; `safebox doctor` says how to allow namespaces",
+                "`rm {}` undoes that choice; `safebox doctor` says how to allow namespaces",
                 quote(&note)
             ));
             return Ok(true);

@@ -1,4 +1,4 @@
-//! Telling what runs have installed or left outside the project, and clearing it.
+//! Reporting what runs have installed or left outside the project, and clearing it.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

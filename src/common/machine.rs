@@ -1,4 +1,4 @@
-//! Signs of where safebox is running. They choose the cure to offer, and never what is tried.
+//! Signs of where safebox is running. They decide which fix to suggest, and never what is tried.
 
 use std::fs;
 use std::path::Path;

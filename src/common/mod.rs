@@ -1,4 +1,4 @@
-//! What every part needs, and what knows nothing of boxes or runs.
+//! Utilities that every layer uses. They know nothing of boxes or runs.
 
 pub mod atomic;
 pub mod channel;

@@ -1,4 +1,4 @@
-//! Telling a run's processes from the user's others, where no PID namespace does.
+//! Distinguishing a run's processes from the user's others, where there is no PID namespace.
 
 use std::collections::HashMap;
 use std::fs;

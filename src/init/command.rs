@@ -30,7 +30,7 @@ pub fn adopt_streams(streams: Option<[OwnedFd; 3]>) -> Result<()> {
     let streams = streams.ok_or_else(|| Error::new("the run has no standard streams"))?;
     streams.iter().enumerate().try_for_each(|(number, stream)| {
         sys::replace_streams(std::array::from_fn(|index| index == number), stream)
-            .context("cannot hand over a standard stream")
+            .context("cannot pass standard input, output or error to the run")
     })
 }
 

@@ -1,4 +1,4 @@
-//! The supervisor's hold on a run's init.
+//! The supervisor's handle to a run's init.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -130,7 +130,9 @@ impl Init {
         self.channel.send(&order).map_err(unreachable)?;
         match order {
             Order::Prepare(spec) => Ok(spec.view.plan),
-            _ => Err(Error::new("the run's init was not told what to prepare")),
+            _ => Err(Error::new(
+                "the run's init process did not receive its settings",
+            )),
         }
     }
 

@@ -1,7 +1,7 @@
 //! All that passes between the supervisor and init.
 //!
 //! The supervisor orders `Prepare`. Init reports `Entered` and perhaps `Gate` or `Mirror`, in any order, and
-//! then `Ready`. The supervisor orders `Start`. A message out of its turn ends the run.
+//! then `Ready`. The supervisor orders `Start`. An unexpected message ends the run.
 
 use std::ffi::{OsString, c_long};
 use std::fs::File;
@@ -161,7 +161,7 @@ pub struct Ready {
 impl Report {
     pub fn out_of_turn(&self) -> Error {
         Error::new(format!(
-            "the run's init reported {} out of turn",
+            "the run's init process sent an unexpected message: {}",
             <&str>::from(self)
         ))
     }

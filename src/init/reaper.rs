@@ -1,4 +1,4 @@
-//! Init's life once the command runs: forward signals, reap orphans, keep the deadline.
+//! Init's main loop once the command runs: forward signals, reap orphans, enforce the timeout.
 //!
 //! It handles no signal itself, so the kernel lets nothing in the run signal it.
 

@@ -62,7 +62,9 @@ fn run(spec: &CopySpec, supervisor: &ToSupervisor) -> Result<u8> {
     std::env::set_current_dir(&spec.cwd)
         .with_context(|| format!("cannot start in {}", show(&spec.cwd)))
         .map_err(|error| {
-            error.hint("it is hidden, or an earlier run removed it; start in the project's top")
+            error.hint(
+                "it is hidden, or an earlier run removed it; start in the project's top directory",
+            )
         })?;
     let ready = Ready {
         pty_master,
@@ -72,7 +74,9 @@ fn run(spec: &CopySpec, supervisor: &ToSupervisor) -> Result<u8> {
         .send(&Report::Ready(ready))
         .context(UNREACHABLE)?;
     let Some(Order::Start) = supervisor.receive().context(UNREACHABLE)? else {
-        return Err(Error::new("the run's init was not told to start"));
+        return Err(Error::new(
+            "the run's init process did not receive the order to start",
+        ));
     };
 
     let inherited_mask = Mask::of(&[]).block();
@@ -137,7 +141,7 @@ fn rules(spec: &CopySpec, pty: Option<&Pty>) -> Result<Rules> {
         if !spec.pty.is_some_and(|pty| pty.replaces[number]) {
             rules
                 .admit_stream(stream)
-                .context("cannot hand over a standard stream")?;
+                .context("cannot pass standard input, output or error to the run")?;
         }
     }
     Ok(rules)

@@ -26,10 +26,10 @@ impl Abi {
     pub fn probe() -> Result<Self> {
         sys::landlock_abi().map(Self).map_err(|error| {
             if error.raw_os_error() == Some(libc::EOPNOTSUPP) {
-                Error::new("cannot raise the sandbox: Landlock is switched off in this kernel")
+                Error::new("cannot start the sandbox: Landlock is switched off in this kernel")
                     .hint("add `landlock` to the `lsm=` list on the kernel's command line, and reboot")
             } else {
-                Error::new("cannot raise the sandbox: this kernel has no Landlock").hint(
+                Error::new("cannot start the sandbox: this kernel has no Landlock").hint(
                     "use Linux 5.15 or later, built with CONFIG_SECURITY_LANDLOCK; in a container, \
                      let its seccomp profile allow the landlock_* calls",
                 )

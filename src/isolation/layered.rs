@@ -51,7 +51,7 @@ impl ScratchMounts<'_> {
         host: Option<&Path>,
         patch: &Patch,
     ) -> Result<OwnedFd> {
-        let failure = || format!("cannot lay what `sudo` installed over {}", show(inside));
+        let failure = || format!("cannot mount what `sudo` installed over {}", show(inside));
         let over = |lowest: io::Result<OwnedFd>| {
             overlay::mount_read_only(&self.layers_above(layers, patch, inside)?, &lowest?)
         };
@@ -87,7 +87,7 @@ impl ScratchMounts<'_> {
                 format!("cannot use /dev/fuse for a layer on {}", show(host)),
                 error,
             )
-            .hint("`safebox doctor`, on the host, gives the cure")
+            .hint("run `safebox doctor` on the host to see how to fix that")
         })
     }
 }

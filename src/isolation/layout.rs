@@ -301,7 +301,7 @@ impl Layout {
 }
 
 pub fn needs_namespaces(what: impl Display) -> Error {
-    Error::new(format!("{what} needs user namespaces, and this run is to have none"))
+    Error::new(format!("{what} needs user namespaces, and this run has none"))
         .hint("leave it out, or use `--isolation namespaces`; `safebox doctor` says whether that works here")
 }
 

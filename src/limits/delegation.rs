@@ -227,14 +227,16 @@ fn not_delegated_by_systemd(controller: &str) -> Error {
 fn not_delegated(controllers: &[&str]) -> Error {
     let uid = rustix::process::geteuid().as_raw();
     if Surroundings::find() == Surroundings::Container {
-        return Error::new("this container has no cgroup that you may divide").hint(CONTAINER_CURE);
+        return Error::new("this container has no cgroup in which you may create others")
+            .hint(CONTAINER_CURE);
     }
     if let Some(controller) = lacking(&Cgroup { path: TREE.into() }, controllers) {
         return Error::new(format!("cgroup v2 has no {controller} controller here")).hint(format!(
             "add `cgroup_enable={controller} cgroup_no_v1=all` to the kernel's command line, and reboot"
         ));
     }
-    let error = Error::new("no cgroup is delegated to you, and you have no systemd running");
+    let error =
+        Error::new("no cgroup is delegated to you, and no systemd user manager is running for you");
     error.hint(if machine::runs_systemd() {
         format!("start it with `sudo loginctl enable-linger {uid}`")
     } else {

@@ -191,7 +191,7 @@ fn refuse_writable_cgroups(grants: &[FileGrant]) -> Result<()> {
         if let Access::Write { host } = &grant.access
             && (host.starts_with(tree) || tree.starts_with(host))
         {
-            let cause = format!("the run could lift that through {}", show(host));
+            let cause = format!("the run could remove that limit through {}", show(host));
             return Err(Error::new(cause).hint("grant it with `--allow-read` instead"));
         }
     }

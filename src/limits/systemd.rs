@@ -44,8 +44,8 @@ impl Manager {
             scope.ok_or_else(|| io::Error::other(format!("its job ended as `{result}`")))
         };
         enter()
-            .context("systemd gave no scope")
-            .map_err(|error| error.hint("`journalctl --user -e` has its side of this"))
+            .context("systemd did not create a scope")
+            .map_err(|error| error.hint("`journalctl --user -e` shows systemd's own messages"))
     }
 
     /// On the private socket, signals come without a subscription.

@@ -1,4 +1,4 @@
-//! What the network tells its supervisor, and asks of it.
+//! The network's reports and questions to its supervisor.
 
 use std::collections::HashSet;
 use std::fmt::{self, Display};

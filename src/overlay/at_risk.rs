@@ -1,4 +1,4 @@
-//! Knowing afterwards that pending changes were lost. While a box's changes are only in memory,
+//! Detecting that pending changes were lost in a reboot or a logout. While a box's changes are only in memory,
 //! a note under the state directory says so.
 
 use std::fs::{self, File};

@@ -73,8 +73,7 @@ impl Layers {
         let refusal = |cause| Error::new(format!("cannot stage {}: {cause}", show(&self.host)));
         if let Some(beneath) = mount_table::first_beneath(&self.host) {
             return refusal(format!("{} is a separate mount", show(beneath))).hint(
-                "a directory with mounts beneath it needs /dev/fuse, whose cure `safebox doctor` \
-                 gives; or unmount it, or start from a subdirectory",
+                "a directory with mounts beneath it needs /dev/fuse: `safebox doctor` says how to get it; or unmount it, or start from a subdirectory",
             );
         }
         refusal(cause(error))

@@ -1,4 +1,4 @@
-//! Telling credentials from the settings around them.
+//! Recognising credentials among other settings.
 
 use std::borrow::Cow;
 

@@ -269,7 +269,7 @@ fn warn_of_covers(files: &[FileGrant], reporter: &dyn Reporter) {
                 show(host.join(first))
             ));
             reporter.hint(format!(
-                "`--allow {}` stages that directory instead, and hides for good",
+                "`--allow {}` stages that directory instead, where the file stays hidden",
                 quote(host)
             ));
         }

@@ -118,7 +118,7 @@ pub struct Limits {
     pub timeout: Option<Duration>,
 }
 
-/// What the walls are made of.
+/// How the run is isolated.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray,
 )]
@@ -130,7 +130,7 @@ pub enum Isolation {
     Landlock,
 }
 
-/// What becomes of a run whose terminal closes.
+/// What happens to a run whose terminal closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum OnHangup {
@@ -138,7 +138,7 @@ pub enum OnHangup {
     Detach,
 }
 
-/// What becomes of access that was not granted.
+/// What happens on access that was not granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Questions {

@@ -60,7 +60,7 @@ pub fn program(written: &str, anchors: Anchors) -> Result<String, String> {
     match <[String; 1]>::try_from(command(written, anchors)?) {
         Ok([program]) => Ok(program),
         Err(_) => Err(
-            "a program is denied whole; to be asked about some of its uses, \
+            "a denial covers every use of a program; to be asked about some of its uses, \
                        give this to `--ask-exec` or `exec.ask`"
                 .into(),
         ),

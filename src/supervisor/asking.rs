@@ -1,4 +1,4 @@
-//! A question's life: asked, then answered, granted and remembered, or refused.
+//! The stages of a question: asked, then answered, granted and remembered, or refused.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

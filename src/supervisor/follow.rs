@@ -1,4 +1,4 @@
-//! The thread that keeps a live run's box in step with the host.
+//! The thread that keeps a live run's box in sync with the host.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};

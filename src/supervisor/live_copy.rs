@@ -1,4 +1,4 @@
-//! The work copy of a live run: hearing what the run changes there, and leaving it at the end.
+//! The work copy of a live run: detecting what the run changes there, and leaving it at the end.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -100,7 +100,7 @@ impl LiveCopy {
         let (mut news, mut work) = (lock(&self.news), lock(&self.work));
         if news.dirty.is_all {
             news.failure.get_or_insert(Error::new(
-                "the run's changes are not in the box yet; the next command will take them in",
+                "the run's changes are not in the box yet; the next safebox command will collect them",
             ));
         }
         let left = match news.failure.take() {

@@ -1,8 +1,8 @@
 //! Finding the staged directories that have files of another owner or group.
 //!
 //! A user namespace maps one user and one group, and an overlay cannot copy up any other's file. A
-//! mirror cures that, but slows the run, and a full search would slow every start. So a start looks
-//! at the top of the tree, and at the file that an earlier run's search came upon.
+//! mirror fixes that, but slows the run, and a full search would slow every start. So a start looks
+//! at the top of the tree, and at the file that an earlier run's search found.
 
 use std::collections::VecDeque;
 use std::fs::{self, Metadata};
@@ -160,7 +160,7 @@ fn cannot_change(root: &Path, path: &Path, metadata: &Metadata) -> Error {
         "the run cannot change {}, or other files {others}",
         show(path)
     ))
-    .hint("with /dev/fuse it could, and `safebox doctor` gives the cure for that")
+    .hint("with /dev/fuse it could, and `safebox doctor` says how to get that")
     .hint(format!("or {cure}"))
 }
 

@@ -60,7 +60,7 @@ fn answer(session: &Arc<Session>, id: u64, decision: Decision) -> Result<()> {
         question.ok_or_else(|| Error::new(format!("question {id} is no longer open")))?;
     if !question.subject.answers().contains(&decision.answer) {
         let cause = format!(
-            "question {id} cannot be answered `{}`: what it grants cannot be taken back",
+            "question {id} cannot be answered `{}`: what it grants cannot be revoked",
             decision.answer.word()
         );
         return Err(Error::usage(cause).hint("answer `run`, `always` or `no`"));

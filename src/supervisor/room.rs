@@ -82,7 +82,7 @@ impl Room {
         if let Some(left) = left.filter(|_| !self.has_warned) {
             self.has_warned = true;
             reporter.warn(format!(
-                "the store of boxes is nearly full: it has {left} left"
+                "the space for boxes is nearly full: it has {left} left"
             ));
             reporter.hint(match self.kind {
                 StoreKind::Memory => format!(
@@ -103,7 +103,7 @@ impl Room {
 pub fn blame(failure: &Error, staged: &StagedBox) -> Option<Error> {
     let store = rustix::fs::statvfs(staged.records_dir()).ok()?;
     has_less_than(&store, NEEDED_TO_START).then(|| {
-        Error::new(format!("the store of boxes is full: {failure}")).hint(format!(
+        Error::new(format!("the space for boxes is full: {failure}")).hint(format!(
             "move this box to disk with `safebox save{}`, or commit or revert one that `safebox list` shows",
             staged.name().flag()
         ))

@@ -1,4 +1,4 @@
-//! Starting `sudo`'s pretended root and the container engine when the run first calls each.
+//! Starting `sudo`'s fake root and the container engine when the run first calls each.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;

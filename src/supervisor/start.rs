@@ -215,7 +215,7 @@ fn follow_set_up(
     let (mut network, mut mount_namespace) = (Some(network), None);
     loop {
         let report = init.receive()?;
-        match report.ok_or_else(|| Error::new("the run's init died while it set up"))? {
+        match report.ok_or_else(|| Error::new("the run's init process died during set-up"))? {
             Report::Step(name) => trace.step(&name),
             Report::Entered(namespaces) if let Some(network) = network.take() => {
                 let net = namespaces
@@ -338,8 +338,10 @@ pub fn roots_of(staged: &StagedBox) -> Vec<PathBuf> {
 }
 
 pub fn streams() -> Result<[OwnedFd; 3]> {
-    let [stdin, stdout, stderr] = sys::standard_streams()
-        .map(|stream| (stream.try_clone_to_owned()).context("cannot hand over a standard stream"));
+    let [stdin, stdout, stderr] = sys::standard_streams().map(|stream| {
+        (stream.try_clone_to_owned())
+            .context("cannot pass standard input, output or error to the run")
+    });
     Ok([stdin?, stdout?, stderr?])
 }
 

@@ -146,7 +146,7 @@ pub fn start(
         Some(Report::Ready(ready)) => ready,
         Some(Report::Failed(error)) => return Err(error),
         Some(other) => return Err(other.out_of_turn()),
-        None => return Err(Error::new("the run's init died while it set up")),
+        None => return Err(Error::new("the run's init process died during set-up")),
     };
     trace.step("landlock");
     claim.publish(staged)?;
@@ -303,7 +303,7 @@ fn scope(
     Ok(calls::Scope {
         init: init
             .pid
-            .ok_or_else(|| Error::new("the run's init has gone"))?,
+            .ok_or_else(|| Error::new("the run's init process has ended"))?,
         writable: [Rights::Own, Rights::Write, Rights::WriteInPlace]
             .into_iter()
             .flat_map(with)

@@ -1,4 +1,4 @@
-//! Which parts of a view the system layer lies over, and what else is there.
+//! Which parts of a view the system layer covers, and what else is there.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,4 @@
-//! What takes more than a run's own processes may have: `sudo` and its layer on the system's
+//! Features that need more rights than a run has: `sudo` and its layer on the system's
 //! directories, a container engine, and mirrors for directories that the kernel will not overlay.
 
 pub mod cgroups;

@@ -79,12 +79,12 @@ impl Sibling {
     pub fn start(spec: &Spec) -> Result<(Self, Option<OwnedFd>, ExitReport)> {
         let namespaces = UnshareFlags::NEWPID | UnshareFlags::NEWNS;
         let (process, channel) = (helper::start_with_channel(helper::SIBLING, namespaces))
-            .context("cannot start a process beside the run")?;
+            .context("cannot start a helper process for the run")?;
         let sibling = Self(process);
         match channel.send(spec).and_then(|()| channel.receive()) {
             Ok(Some(Report::Ready(listener))) => Ok((sibling, listener, ExitReport(channel))),
             Ok(Some(Report::Failed(error))) => Err(error),
-            _ => Err(Error::new("a process beside the run died while it set up")),
+            _ => Err(Error::new("a helper process of the run died during set-up")),
         }
     }
 }
@@ -153,7 +153,9 @@ fn outlive_server(spec: Spec, supervisor: &ToSupervisor) -> Result<Error> {
     while !matches!(wait(WaitOptions::empty()), Ok(Some((child, _))) if child == server) {}
     Ok(match is_engine {
         true => engine::why_it_ended(),
-        false => Error::new("the run's pretended root has ended, and `sudo` with it"),
+        false => Error::new(
+            "the helper process behind `sudo` has ended, so `sudo` no longer works in this run",
+        ),
     })
 }
 
@@ -215,7 +217,9 @@ fn serve(spec: Spec, user: (u32, u32), supervisor: &ToSupervisor) -> Result<()> 
             let filter = seccomp::filter(&paused_calls, Nesting::Refused);
             let listener = sys::seccomp::install_with_listener(&filter)
                 .context("`sudo` needs the seccomp listener")
-                .map_err(|error| error.hint("`safebox doctor` says who may hold it"))?;
+                .map_err(|error| {
+                    error.hint("`safebox doctor` says which program may be holding it")
+                })?;
             ready(Some(listener))?;
             sudo::server::serve(&socket, user).context("cannot serve `sudo`")
         }

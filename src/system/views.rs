@@ -57,11 +57,10 @@ impl Writable {
             lock.try_lock().is_ok()
         };
         if !locked {
-            return Err(
-                Error::new("another run of this box has the use of `sudo` until it ends").hint(
-                    "install it there, or start this run in a box of its own with `--box NAME`",
-                ),
-            );
+            return Err(Error::new(
+                "another run of this box is using `sudo`, and keeps it until it ends",
+            )
+            .hint("install it there, or start this run in a box of its own with `--box NAME`"));
         }
         SystemLayer::of(&staged.kept(), Some(staged)).record_host(&layers.upper)?;
         Ok(Self { layers, lock })
@@ -129,7 +128,7 @@ impl RunView<'_> {
             .put_on_copy_of(self.namespace)
             .and_then(|own| runs.put_on(self.namespace).map(|()| own));
         Ok((
-            namespace.context("cannot add the system layer to the run's view")?,
+            namespace.context("cannot mount what `sudo` installed in the run")?,
             extent,
         ))
     }

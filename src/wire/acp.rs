@@ -140,7 +140,11 @@ fn count_values(line: &[u8]) -> usize {
 
 fn judge(message: Value) -> Verdict {
     let Value::Object(mut message) = message else {
-        return Verdict::refusal(None, INVALID_REQUEST, "a line that is no message");
+        return Verdict::refusal(
+            None,
+            INVALID_REQUEST,
+            "a line that is not a JSON-RPC message",
+        );
     };
     let id = message.get("id").cloned();
     let fields: &[_] = match message.get("method") {
@@ -152,7 +156,7 @@ fn judge(message: Value) -> Verdict {
         }
         None if id.is_some() && message.contains_key("error") => &["error"],
         None if id.is_some() && message.contains_key("result") => &["result"],
-        _ => return Verdict::refusal(id, INVALID_REQUEST, "a line that is no message"),
+        _ => return Verdict::refusal(id, INVALID_REQUEST, "a line that is not a JSON-RPC message"),
     };
     keep(&mut message, &[&["jsonrpc", "id"], fields].concat());
     let mut message = Value::Object(message);

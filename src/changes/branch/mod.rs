@@ -294,9 +294,7 @@ fn check(repository: &ProjectRepository) -> Result<()> {
     let is_remade =
         (repository.scan().item(&repository.path)).is_some_and(|item| item.record.sealed);
     if !has("HEAD") || is_remade {
-        return Err(Error::new(
-            "the run deleted the repository, or made it anew",
-        ));
+        return Err(Error::new("the run deleted or recreated the repository"));
     }
     let is_boxs = |name: &str| {
         let path = repository.path.join(&repository.own).join(name);
@@ -327,7 +325,7 @@ fn require_objects<'a>(
     let mut reach = Reach::new(&repository.objects, known, &host);
     for tip in tips {
         (reach.value(tip))
-            .map_err(|gap| Error::new(format!("the box's commits are not whole: {gap}")))?;
+            .map_err(|gap| Error::new(format!("the box's commits are incomplete: {gap}")))?;
     }
     Ok(())
 }

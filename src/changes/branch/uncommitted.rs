@@ -6,8 +6,7 @@ use std::{fmt, io};
 
 use super::repository::ProjectRepository;
 use crate::changes::base::version::BaseContents;
-use crate::changes::change::UnitKind;
-use crate::changes::change::{Change, Conflict, Kind};
+use crate::changes::change::{Change, Conflict, Kind, UnitKind};
 use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::merge::merge;
 use crate::changes::plan::resolve::host_is_base;
@@ -53,7 +52,7 @@ impl fmt::Display for Stays {
             Self::Elsewhere => f.write_str("it is not this repository's"),
             Self::BeyondGit => f.write_str("a commit cannot record it"),
             Self::Filtered => f.write_str("it goes through a filter"),
-            Self::Database => f.write_str("the database is whole only with its log"),
+            Self::Database => f.write_str("the database is complete only with its log"),
             Self::RunsOnHost(what) => write!(f, "runs on the host: {what}"),
             Self::Conflict(conflict) => write!(f, "conflict: {conflict}"),
         }

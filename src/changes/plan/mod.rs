@@ -1,4 +1,4 @@
-//! The one account of a box that `status` and `diff` show and `commit` applies.
+//! The single description of a box's changes that `status` and `diff` show and `commit` applies.
 
 pub mod git;
 pub mod hazards;

@@ -377,7 +377,7 @@ impl Walk<'_> {
         let cause = crate::common::error::cause(cause);
         let flag = self.staged.name().flag();
         Error::new(format!("cannot read the box's {}: {cause}", show(&place))).hint(format!(
-            "drop that part with `safebox revert{flag} {}`, or thin it out in `safebox shell{flag}`",
+            "drop that part with `safebox revert{flag} {}`, or delete some of it in `safebox shell{flag}`",
             quote(&place)
         ))
     }

@@ -58,7 +58,7 @@ pub fn blame(log: &Log, contents: &BaseContents, path: &Path) -> Result<Vec<Blam
     let lines = lines
         .ok_or_else(|| refusal("no step has changed it").hint("`safebox log` lists the steps"))?;
     if !is_readable {
-        return Err(refusal("it is no text, or is too large"));
+        return Err(refusal("it is not text, or is too large"));
     }
     let numbered = (1..).zip(lines).filter(|(_, (_, step))| *step != 0);
     Ok(numbered

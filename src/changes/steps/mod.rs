@@ -2,7 +2,7 @@
 //!
 //! A `watch` on the upper names the paths that may have changed. The `recorder` appends what did to
 //! the `log`, with the contents in the project's store. `rewind` writes an earlier state back, as a
-//! sync would, and so do a fork and the return of a box that a reboot took.
+//! sync would, and so do a fork and the recovery of a box after a reboot.
 
 mod blame;
 mod evict;

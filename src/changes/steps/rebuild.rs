@@ -1,4 +1,4 @@
-//! Boxes that are made from steps: a fork, and a box that a reboot took.
+//! Boxes that are made from steps: a fork, and a box that was lost in a reboot.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -109,7 +109,7 @@ pub fn restore_lost(
         let target = last_state(&log, &BaseContents::of(&staged), &mut rewound.summary);
         write_idle(&staged, &target, &Log::default(), &mut rewound.summary)?;
         set_token(&staged, log.shape.token)?;
-        let label = Label::new(Cause::Rewind, "what the reboot left");
+        let label = Label::new(Cause::Rewind, "restored after a reboot");
         Recorder::open(&staged)?.record(&staged, &mut Dirty::all(), Some(label))?;
         Ok(rewound)
     };

@@ -174,7 +174,7 @@ impl Recorder {
         self.stored += counts.stored.into_inner();
         match self.stored > MAX_BYTES {
             true => Err(Error::new(format!(
-                "the steps of one run may take {}",
+                "the run has reached the limit of {} for its steps",
                 size(MAX_BYTES)
             ))),
             false => Ok(found),

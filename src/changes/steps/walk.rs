@@ -343,7 +343,7 @@ impl Walk<'_> {
         match is_stored {
             true => Ok(version),
             false => Err(io::Error::other(
-                "the store of contents, or its disk, is full",
+                "the space for file versions, or its disk, is full",
             )),
         }
     }

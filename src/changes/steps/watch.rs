@@ -1,4 +1,4 @@
-//! Hearing what a live run changes, through inotify on the uppers. Ignored directories are left
+//! Detecting what a live run changes, through inotify on the uppers. Ignored directories are left
 //! out, so a build costs nothing.
 
 use std::collections::HashMap;

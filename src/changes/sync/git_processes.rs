@@ -1,4 +1,4 @@
-//! Telling whether git is running in a box.
+//! Detecting whether git is running in a box.
 
 use std::fs;
 use std::io;

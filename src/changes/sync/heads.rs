@@ -1,4 +1,4 @@
-//! Where a repository's HEAD is for its base, the host and the box, and so who has moved.
+//! A repository's HEAD in the base, on the host and in the box, which shows which side has moved.
 
 use std::path::PathBuf;
 

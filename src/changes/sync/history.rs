@@ -1,4 +1,4 @@
-//! Who has moved a repository's history, and so what of the host's a box can take.
+//! Which side has moved a repository's history, and so which of the host's changes a box can take.
 //!
 //! If only one side has moved, the other's state is simply taken. Once both have, the box stays at
 //! their fork point, as a clone would, until its own history contains the host's.

@@ -77,8 +77,9 @@ pub fn find_changed(staged: &StagedBox, trees: &mut Trees, shown: &[PathBuf]) ->
     scan.save_cache(false);
     if scan.was_cut_short() && !trees.follows {
         let project = show(&trees.project);
-        let problem =
-            format!("{project} has more than {MAX_RECORDED_PATHS} paths to keep as they are");
+        let problem = format!(
+            "{project} has more than {MAX_RECORDED_PATHS} paths, too many to snapshot for `--no-follow`"
+        );
         return Err(
             Error::new(problem).hint("have git ignore its large directories, or use `--follow`")
         );

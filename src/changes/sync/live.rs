@@ -1,4 +1,4 @@
-//! Reaching a live run's files, whichever way it has them.
+//! Choosing how to write to a live run's files: through its overlay or in its work copy.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! Writing into a box under a live run, through its overlay, so that watchers inside hear of it.
+//! Writing into a box under a live run, through its overlay, so that watchers inside get events.
 
 use std::cell::RefCell;
 use std::ffi::OsStr;

@@ -1,6 +1,6 @@
 //! Bringing the host's edits into a box, or keeping them out. `commit` is the other direction.
 //!
-//! A `scan` or a watch on the host names the paths that may have left their bases. A `pass` then
+//! A `scan` or a watch on the host names the paths that may differ from their bases. A `pass` then
 //! decides by git's `history` what of each the box is to have, and `files` merges that in through
 //! a `writer`.
 

@@ -1,4 +1,4 @@
-//! Walks the host. It records each path that has no base yet, and finds those that have left theirs.
+//! Walks the host. It records each path that has no base yet, and finds those that differ from it.
 
 use std::ffi::OsString;
 use std::io;

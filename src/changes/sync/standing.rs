@@ -1,4 +1,4 @@
-//! How a box stands to the host: whether it follows, and what it is behind.
+//! Whether a box follows the host, and how far behind it is.
 
 use std::path::PathBuf;
 

@@ -121,7 +121,8 @@ impl<'a> IdleWriter<'a> {
                 other.map_or(Ok(()), Editor::finish)?;
                 let mut layers = self.layers.iter();
                 let layer = layers.find(|layer| *layer.root.host == *root.host.path);
-                let layer = layer.ok_or_else(|| Error::new("the box has lost a directory"))?;
+                let layer = layer
+                    .ok_or_else(|| Error::new("a staged directory is missing from the box"))?;
                 Editor::open(self.staged, layer)?
             }
         };

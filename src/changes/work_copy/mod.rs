@@ -146,10 +146,14 @@ impl WorkCopy {
         let Some((path, error)) = collected.failure else {
             return saved;
         };
-        Err(
-            Error::caused(format!("cannot take {} into the box", show(&path)), error)
-                .hint(format!("it is still in {}", show(self.place.inside(&path)))),
+        Err(Error::caused(
+            format!(
+                "cannot copy {} from the work copy into the box",
+                show(&path)
+            ),
+            error,
         )
+        .hint(format!("it is still in {}", show(self.place.inside(&path)))))
     }
 
     pub fn collect_all(&mut self) -> Result<()> {

@@ -42,7 +42,10 @@ impl Sides {
             let roots = staged.roots().iter().filter(|_| part.is_staged);
             let root = innermost(roots.map(|it| (it, &it.host)), &part.path).map(|(root, _)| root);
             if part.is_staged && root.is_none() {
-                return Err(Error::new(format!("the box has lost {}", show(&part.path))));
+                return Err(Error::new(format!(
+                    "the staged directory {} is missing from the box",
+                    show(&part.path)
+                )));
             }
             Ok(Self {
                 part: part.clone(),

@@ -94,7 +94,7 @@ pub fn commit_chosen(
     outcome.report(ui);
     match (selection.history.is_empty(), can_drop, is_preview) {
         (true, ..) => {}
-        (_, false, _) => ui.note("a run has the box in use, so its commits stay in the box"),
+        (_, false, _) => ui.note("a run is using the box, so its commits stay in the box"),
         (_, _, true) => ui.say("would drop the box's commits"),
         _ => ui.say("dropped the box's commits"),
     }
@@ -148,9 +148,9 @@ pub fn commit_branch(
     ui.say(headline(&branch, is_preview));
     for other in branch.refs.iter().skip(1) {
         let verb = if is_preview {
-            "would arrive"
+            "would be written"
         } else {
-            "arrived"
+            "was written"
         };
         ui.say(match other.name == other.of {
             true => format!("{} {verb} too", short(&other.name)),
@@ -191,7 +191,7 @@ pub fn commit_branch(
     let names = |paths: &[PathBuf]| review::some_names(plan, paths);
     if !branch.taken_back.is_empty() {
         ui.note(format!(
-            "the last commit takes back edits that the box no longer has: {}",
+            "the last commit reverts edits that the box no longer has: {}",
             names(&branch.taken_back)
         ));
     }

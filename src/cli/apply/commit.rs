@@ -46,7 +46,7 @@ pub struct Commit {
     /// Also replace files that a process has open for writing; what it writes later is lost
     #[arg(long)]
     even_if_open: bool,
-    /// Make the box's commits, and one more of its uncommitted files, a new branch
+    /// Put the box's commits on a new branch, with one more commit for its uncommitted files
     #[arg(long, value_name = "NAME", conflicts_with_all = ["paths", "patch", "take", "no_git"])]
     branch: Option<String>,
     /// The message of that last commit
@@ -83,7 +83,9 @@ impl Commit {
             Some(attempt) if has_kept_some && status == Status::Done => {
                 discarded = attempts::discard_others(attempt, invocation, self.dry_run)?;
             }
-            Some(_) => ui.note("the other attempts stay, since this one was not committed whole"),
+            Some(_) => {
+                ui.note("the other attempts stay, since only part of this one was committed")
+            }
             None => {}
         }
         if !discarded.is_empty() {

@@ -25,7 +25,7 @@ pub enum Command {
     Sync(sync::Sync),
     /// Discard pending changes
     Revert(revert::Revert),
-    /// Take the last commit off the host and put it back in the box
+    /// Undo the last commit on the host, and make its changes pending again
     Undo(undo::Undo),
 }
 
@@ -62,5 +62,5 @@ fn require_changes(invocation: &Invocation, plan: &ChangePlan, paths: &[PathBuf]
 fn no_change_in(invocation: &Invocation, path: &std::path::Path) -> Error {
     let flag = invocation.box_name.flag();
     Error::new(format!("no change is pending in {}", show(path)))
-        .hint(format!("`safebox status{flag}` lists what is"))
+        .hint(format!("`safebox status{flag}` lists the pending changes"))
 }

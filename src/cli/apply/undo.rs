@@ -59,7 +59,7 @@ impl Undo {
         ui.say(match (undone.kept.is_empty(), undone.has_returned_some) {
             (true, _) => format!("undid {commit}; what it applied is pending again"),
             (_, true) => format!("undid {commit}; what was not edited since is pending again"),
-            _ => format!("{commit} now counts as undone, but no file came off the host"),
+            _ => format!("{commit} now counts as undone, but no file on the host was changed"),
         });
         for (path, obstacle) in &undone.kept {
             let path = show(path.strip_prefix(project).unwrap_or(path));

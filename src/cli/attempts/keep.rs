@@ -10,12 +10,12 @@ pub fn require_attempt(invocation: &Invocation) -> Result<Attempt> {
     let (project, _) = invocation.next_run()?;
     let attempt = Attempt::of(dirs, &project, box_name).ok_or_else(|| {
         Error::usage(format!(
-            "the box `{box_name}` is no attempt of `safebox try`"
+            "the box `{box_name}` is not an attempt of `safebox try`"
         ))
         .hint("name the attempt to keep with `--box`; `safebox list` shows them")
     })?;
     if attempt.is_under_way(dirs) {
-        return Err(Error::live("the attempts are still under way")
+        return Err(Error::live("the attempts are still running")
             .hint("let `safebox try` finish, or stop it with Ctrl-C"));
     }
     for other in others(&attempt, invocation) {

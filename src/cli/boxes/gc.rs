@@ -15,7 +15,7 @@ use crate::{changes, limits};
     after_help = "Pending changes stay, with each box's last step and its checkpoints. gc asks before it removes those of a deleted project, and what a project keeps of its runs' installations."
 )]
 pub struct Arguments {
-    /// Remove what runs installed, and all of deleted projects, without asking
+    /// Also remove what runs installed, and the boxes of deleted projects, without asking
     #[arg(short, long)]
     yes: bool,
     /// Print the result as JSON
@@ -95,7 +95,10 @@ impl Arguments {
             [others @ .., last] => format!("removed {} and {last}", others.join(", ")),
         });
         if bases > 0 {
-            ui.say(format!("freed {} of bases that no box needs", size(bases)));
+            ui.say(format!(
+                "freed {} of old file versions that no box needs",
+                size(bases)
+            ));
         }
         Ok(Status::Done)
     }

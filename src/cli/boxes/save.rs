@@ -26,7 +26,7 @@ impl Arguments {
                 let last = steps::save(&staged)?;
                 step = Some(last);
                 ui.say(format!(
-                    "the box is on disk as of step {last}; after a reboot it comes back from there"
+                    "the box is on disk as of step {last}; after a reboot it is restored to that step"
                 ));
                 ui.hint(
                     "once the run has ended, `safebox save` moves all of it, with what git ignores",

@@ -69,7 +69,7 @@ impl MachineFacts {
             }
             (Surroundings::Container, ..) => CONTAINER_OPTIONS.into(),
             (_, Step::Proc, _) => "a mount covers part of /proc (`findmnt -R /proc`): unmount it, \
-                 or drop `ProtectKernelTunables=` and its kin from the service that starts safebox"
+                 or drop `ProtectKernelTunables=` and similar settings from the service that starts safebox"
                 .into(),
             _ if self.apparmor_restricts => self.apparmor_cure(),
             _ => "start safebox outside any chroot or other sandbox; if AppArmor or SELinux \

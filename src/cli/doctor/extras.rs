@@ -1,4 +1,4 @@
-//! A whole run, and the mechanisms that runs can go without.
+//! Checks of a whole run, and of the optional mechanisms.
 
 use std::io;
 use std::path::Path;
@@ -36,7 +36,7 @@ pub fn listener() -> Check {
                 ))
             })
             .map(|_| "free".to_owned())
-            .context("cannot listen to paused system calls")
+            .context("cannot intercept system calls (seccomp user notification)")
     };
     let cure = match Surroundings::find() {
         Surroundings::Wsl2 => {

@@ -1,4 +1,4 @@
-//! Trying things where they can leave no mark on this process.
+//! Running checks in a child process, so that they cannot affect this one.
 
 use std::io::{Read, Write};
 use std::path::PathBuf;

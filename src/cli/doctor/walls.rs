@@ -1,4 +1,4 @@
-//! The mechanisms that no run goes without.
+//! Checks of the mechanisms that every run needs.
 
 use std::io;
 use std::path::Path;

@@ -54,7 +54,7 @@ pub struct Arguments {
     /// A shell command, which gets the path; the view closes when it ends
     #[arg(value_name = "EDITOR")]
     editor: Option<OsString>,
-    /// Keep a copy in step with the box, even where FUSE would work
+    /// Keep a copy in sync with the box, even where FUSE would work
     #[arg(long)]
     copy: bool,
 }
@@ -80,7 +80,7 @@ impl Arguments {
                 mount
                     .inspect_err(|error| {
                         ui.note(format!(
-                            "showing a copy, since FUSE is not to be had: {}",
+                            "showing a copy, since FUSE is not available: {}",
                             cause(error).trim_end()
                         ))
                     })
@@ -144,7 +144,7 @@ fn claim(home: &Path, place: &Path, project: &Path, invocation: &Invocation) -> 
     let claim = File::open(home).with_context(failure)?;
     if claim.try_lock().is_err() {
         return Err(Error::live(format!(
-            "the box is open already, at {}",
+            "the box is already open at {}",
             quote(place)
         )));
     }

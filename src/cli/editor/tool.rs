@@ -82,7 +82,7 @@ impl DiffTool {
             .context("cannot make a directory for the tool")?;
         // Ctrl-C is the tool's, and the copies must still be removed.
         signal_hook::flag::register(libc::SIGINT, Default::default())
-            .context("cannot leave Ctrl-C to the tool")?;
+            .context("cannot pass Ctrl-C on to the tool")?;
         let search_path = trusted_search_path(plan);
         for change in changes {
             let from = change.from.as_ref().unwrap_or(&change.path);

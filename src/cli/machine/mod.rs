@@ -15,7 +15,7 @@ use crate::common::error::{Error, Result};
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Try what safebox needs on this machine, and give the cure for what fails
+    /// Try what safebox needs on this machine, and say how to fix what fails
     Doctor(doctor::Arguments),
     /// Print a script that completes safebox's commands and options in a shell
     Completions(completions::Arguments),

@@ -8,7 +8,7 @@ use crate::policy::view::View;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Take the trust back
+    /// Stop trusting the file
     #[arg(long)]
     revoke: bool,
 }
@@ -24,7 +24,7 @@ impl Arguments {
                 .map(|directory| directory.join(PROJECT_FILE))
             {
                 if trust::revoke(dirs, &file)? {
-                    revoked.push(format!("{} is trusted no longer", show(file)));
+                    revoked.push(format!("{} is no longer trusted", show(file)));
                 }
             }
             ui.say(if revoked.is_empty() {

@@ -101,9 +101,9 @@ pub fn diff(plan: &ChangePlan, scope: &Scope, options: &DiffOptions, ui: &Ui) ->
             ui.warn_of(&error.hint("the live run may have removed it"))
         }
         Some(error) => {
-            return Err(
-                error.hint("the diff is incomplete; if the file has just changed, ask again")
-            );
+            return Err(error.hint(
+                "the diff is incomplete; if the file has just changed, run the command again",
+            ));
         }
         None => {}
     }

@@ -1,4 +1,4 @@
-//! A plan as a person takes it in: build output and git's own data fold into a line each.
+//! A plan condensed for reading: build output and git's own data fold into a line each.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -99,7 +99,7 @@ fn pager_command(search_path: &OsStr) -> Option<OsString> {
 fn start(command: &OsString, search_path: &OsStr, input: Stdio) -> Result<Child> {
     // Ctrl-C is the pager's. If it ended this process, the shell would take the terminal from it.
     signal_hook::flag::register(libc::SIGINT, Default::default())
-        .context("cannot leave Ctrl-C to the pager")?;
+        .context("cannot pass Ctrl-C on to the pager")?;
     let mut pager = Command::new("/bin/sh");
     pager
         .arg("-c")

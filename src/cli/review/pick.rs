@@ -149,7 +149,7 @@ impl Picker<'_> {
         }
         let unit = &plan.units[number];
         let question = format!(
-            "Commit the {} {}, which goes only whole",
+            "Commit the {} {}, which cannot be split",
             unit.kind,
             self.describer.path(&unit.place)
         );

@@ -141,7 +141,7 @@ pub fn serve() -> io::Result<()> {
         for what in verdict.refused {
             if warned.len() < MOST_WARNINGS && warned.insert(what.clone()) {
                 ui.warn(format!(
-                    "kept from the editor, which acts on the host: {}",
+                    "not passed to the editor, which would act on the host: {}",
                     show(what)
                 ));
             }

@@ -38,7 +38,7 @@ pub enum Command {
     Attach(attach::Arguments),
     /// Wait for runs to end, and exit with their status
     Wait(wait::Arguments),
-    /// Show the project's boxes live, to attach, answer and review from
+    /// Show a live dashboard of the project's boxes, runs and questions
     Watch(watch::Arguments),
     /// End live runs, keeping their changes
     Kill(kill::Arguments),

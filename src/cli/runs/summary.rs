@@ -51,8 +51,9 @@ pub fn tell(outcome: &mut Outcome, ui: &Ui, quiet: bool) {
         && ending.status <= 128
         && ending.status != exit::FAILED;
     if has_failed && policy.questions != Questions::Explain {
-        reporter
-            .hint("if the sandbox was in the way, `safebox run --explain` lists what it refuses");
+        reporter.hint(
+            "if the sandbox blocked something, `safebox run --explain` lists what it refuses",
+        );
     }
     if has_failed && policy.isolation == Isolation::Landlock {
         reporter.hint(

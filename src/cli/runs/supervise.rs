@@ -1,4 +1,4 @@
-//! The client's part around a run: what it lends the supervisor, and how this process then ends.
+//! Calling the supervisor from the command line: what it is given, and how this process then exits.
 
 use std::fmt::Display;
 use std::fs::File;

@@ -33,13 +33,13 @@ pub enum Command {
     Blame(blame::Blame),
     /// Return the box to a step, even under a live run
     Rewind(rewind::Rewind),
-    /// Give the box as it is a name, or list the names
+    /// Name the box's current state, or list the checkpoints
     Checkpoint(checkpoint::Checkpoint),
     /// Make a new box from this one, as it is or was
     Fork(fork::Fork),
     /// Find the first step at which a command fails
     Bisect(bisect::Bisect),
-    /// Take an agent's report on standard input; profiles set this up
+    /// Read an agent's hook event from standard input; profiles set this up
     #[command(hide = true)]
     Hook,
 }
@@ -175,7 +175,7 @@ impl review::History for Invocation {
 }
 
 fn wrong_reply() -> Error {
-    Error::new("the run's supervisor gave an answer to another question")
+    Error::new("the run's supervisor sent an unexpected reply")
 }
 
 fn age_of(time: Time) -> String {

@@ -88,7 +88,7 @@ pub fn rewind(
     list_left(&rewound, &project, ui);
     if what.is_some() {
         ui.hint(format!(
-            "`safebox rewind{} {}` takes this back",
+            "`safebox rewind{} {}` undoes this",
             box_name.flag(),
             rewound.from
         ));
@@ -131,7 +131,7 @@ fn of_box(
 fn to_copy(staged: &StagedBox, name: &BoxName, paths: &[PathBuf], ui: &Ui) -> Result<Status> {
     if !paths.is_empty() {
         return Err(Error::new(format!(
-            "an older safebox made checkpoint {name}, so it comes back only whole"
+            "an older safebox made checkpoint {name}, so it cannot be restored in part"
         ))
         .hint(format!(
             "`safebox rewind{} {name}` does that",

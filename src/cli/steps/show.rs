@@ -68,7 +68,7 @@ pub fn plan_of(
     let project = found.project().unwrap_or(cwd).to_owned();
     for path in found.unkept().filter(|_| needs_contents).take(NAMED_PATHS) {
         ui.note(format!(
-            "{} changed too, but its contents are not in the store",
+            "{} changed too, but its contents were not stored",
             name_in(&project, path)
         ));
     }

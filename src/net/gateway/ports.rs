@@ -101,7 +101,9 @@ impl Gateway {
         }
         let listeners = listen(&LOCALHOST, host_port).map_err(|error| {
             let advice = match error.kind() {
-                io::ErrorKind::PermissionDenied => "low ports are root's; choose one from 1024 up",
+                io::ErrorKind::PermissionDenied => {
+                    "only root may use ports below 1024; choose one from 1024 up"
+                }
                 _ => "choose a free one",
             };
             failure(&format!("the host's port {host_port}: {}", cause(&error)))

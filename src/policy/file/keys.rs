@@ -121,7 +121,7 @@ pub const KEYS: &[Entry] = &[
     },
     Entry {
         section: "network", name: "backend", example: r#""builtin""#,
-        help: "What carries the traffic: builtin, pasta or slirp4netns",
+        help: "The network back end: builtin, pasta or slirp4netns",
         shape: One(|text, _| choice(text).map(Setting::Backend)),
     },
     Entry {
@@ -166,12 +166,12 @@ pub const KEYS: &[Entry] = &[
     },
     Entry {
         section: "limits", name: "pids", example: "512",
-        help: "Most processes and threads",
+        help: "Limit on processes and threads",
         shape: One(|text, _| Ok(Setting::Pids(units::processes(text)?))),
     },
     Entry {
         section: "limits", name: "cpus", example: "1.5",
-        help: "Most processor time, in processors",
+        help: "CPU limit, as a number of processors",
         shape: One(|text, _| Ok(Setting::Cpus(units::cpus(text)?))),
     },
     Entry {
@@ -186,7 +186,7 @@ pub const KEYS: &[Entry] = &[
     },
     Entry {
         section: "run", name: "isolation", example: r#""namespaces""#,
-        help: "What the walls are made of: namespaces, or landlock where those are refused",
+        help: "How runs are isolated: namespaces, or landlock where those are refused",
         shape: One(|text, _| choice(text).map(Setting::Isolation)),
     },
     Entry {
@@ -201,17 +201,17 @@ pub const KEYS: &[Entry] = &[
     },
     Entry {
         section: "run", name: "on_hangup", example: "\"end\"",
-        help: "What becomes of a run whose terminal closes: end or detach",
+        help: "What happens to a run whose terminal closes: end or detach",
         shape: One(|text, _| choice(text).map(Setting::OnHangup)),
     },
     Entry {
         section: "run", name: "steps", example: "true",
-        help: "Record the box's steps on disk, for rewinding and against a reboot",
+        help: "Record the box's steps on disk, for rewinding and to survive a reboot",
         shape: Switch(Setting::Steps),
     },
     Entry {
         section: "run", name: "questions", example: r#""explain""#,
-        help: "What becomes of access that was not granted: ask, explain or off",
+        help: "What happens on access that was not granted: ask, explain or off",
         shape: One(|text, _| choice(text).map(Setting::Questions)),
     },
     Entry {

@@ -1,4 +1,4 @@
-//! What a run gets unasked, so that the user's own tools work in it.
+//! What a run gets by default, so that the user's own tools work in it.
 
 mod git_config;
 mod gpu;

@@ -183,6 +183,6 @@ pub fn warn_of_tracked(top: &Path, hidden: &[Hidden], reporter: &dyn Reporter) {
             show(first)
         ));
         reporter
-            .hint("git inside takes it for deleted, and `git commit -a` there would record that");
+            .hint("git in the run sees it as deleted, and `git commit -a` there would record that");
     }
 }

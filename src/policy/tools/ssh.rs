@@ -1,4 +1,4 @@
-//! `--ssh-agent`: the agent's socket, and the part of `~/.ssh` that is no secret.
+//! `--ssh-agent`: the agent's socket, and the part of `~/.ssh` that is not secret.
 
 use std::ffi::OsString;
 use std::io::{Read, Write};

@@ -69,7 +69,7 @@ pub enum Notice {
 pub fn serve(socket: OwnedFd, work: impl FnOnce(&ToMain) -> std::io::Result<()>) {
     let main = ToMain::from(socket);
     if let Err(error) = work(&main) {
-        let error = Error::caused("cannot answer the run's paused calls", error);
+        let error = Error::caused("cannot handle the run's intercepted system calls", error);
         let _ = main.send(&Notice::Failed(error));
     }
 }

@@ -111,7 +111,7 @@ impl Calls {
                 known_ports: RefCell::default(),
             })
         };
-        start().context("cannot answer the run's paused calls")
+        start().context("cannot handle the run's intercepted system calls")
     }
 
     /// `pretended_root` is there for the calls of `sudo`'s processes, whose view is `namespace`.
@@ -142,7 +142,7 @@ impl Calls {
                 known_ports: RefCell::default(),
             })
         };
-        start().context("cannot answer the run's paused calls")
+        start().context("cannot handle the run's intercepted system calls")
     }
 
     /// Waits for a notice, and acts on it. False once the thread has ended.

@@ -1,6 +1,6 @@
 //! Letting a run save, by a rename, a file that was granted by itself.
 //!
-//! Such a file is a mount point, which the kernel refuses to replace. So it gets the contents.
+//! Such a file is a mount point, which the kernel refuses to replace. So the new contents are copied into it.
 
 use std::ffi::CStr;
 use std::fs::File;

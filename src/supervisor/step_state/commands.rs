@@ -1,4 +1,4 @@
-//! Telling which command of a run is writing. Inotify does not say, so this is a good guess: the
+//! Guessing which command of a run is writing, since inotify does not say. It is taken to be the
 //! youngest command that a shell has started, and that has written something since the last look.
 
 use std::collections::HashMap;

@@ -87,7 +87,7 @@ pub fn request(request: &Request) -> Result<Reply> {
         .context("the run's supervisor did not answer")
         .map_err(|error| {
             error.hint(format!(
-                "use {OWN_PROGRAMS}/safebox, which is of its version"
+                "use {OWN_PROGRAMS}/safebox, which has the same version"
             ))
         })?
 }

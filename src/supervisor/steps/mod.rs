@@ -335,6 +335,6 @@ fn warn_once(session: &Session, cause: &Error) {
         ));
         session
             .reporter
-            .hint("`safebox gc` frees the room of old steps");
+            .hint("`safebox gc` frees the space of old steps");
     }
 }

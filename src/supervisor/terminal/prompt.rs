@@ -110,7 +110,7 @@ impl Prompt {
         }
         lines.push(String::new());
         lines.push(format!(
-            "Type a letter and Enter; no in {} s: {}",
+            "Type a letter and Enter (no after {} s): {}",
             self.question.time_left().as_secs(),
             self.line
         ));

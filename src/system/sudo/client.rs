@@ -52,7 +52,7 @@ pub fn run(invocation: Invocation) -> Result<u8> {
             return match server.receive() {
                 Ok(Some(Reply::Ended(status))) => Ok(status),
                 Ok(Some(Reply::Failed(error))) => Err(error),
-                _ => Err(Error::new("the run's pretended root has ended")),
+                _ => Err(Error::new("the helper process behind `sudo` has ended")),
             };
         }
         match signals.take().map(|received| received.signal) {

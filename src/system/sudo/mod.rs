@@ -1,5 +1,5 @@
 //! `sudo` in a run. The program of that name hands its command and its streams to a sibling of the
-//! run, which starts the command as a pretended root over the system layer.
+//! run, which starts the command as a fake root over the system layer.
 
 mod accounts;
 mod client;

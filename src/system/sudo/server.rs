@@ -60,7 +60,7 @@ pub fn serve(socket: &OwnedFd, user: (u32, u32)) -> io::Result<()> {
 /// Runs one caller's command, and passes its signals on.
 fn attend(caller: &Channel<Reply, Request>, user: (u32, u32)) -> Result<u8> {
     let Ok(Some(Request::Run(call))) = caller.receive() else {
-        return Err(Error::new("the request is not one that this sudo makes"));
+        return Err(Error::new("`sudo` sent a malformed request"));
     };
     let Call {
         invocation,

@@ -111,7 +111,7 @@ fn they_run_at_once_and_do_not_follow_the_host() {
         (world
             .commit(&["--box", "try-1", "--discard-others"])
             .exits(3))
-        .says("still under way");
+        .says("still running");
         world
             .sh("echo host >> a; git commit -qam host; touch ../meeting/go")
             .ok();
@@ -153,7 +153,7 @@ fn they_may_be_different_commands_and_start_from_a_pending_box() {
     world
         .commit(&["--box", "draft", "--discard-others"])
         .exits(2)
-        .says("no attempt");
+        .says("not an attempt");
 }
 
 #[test]

@@ -189,7 +189,7 @@ fn a_database_is_not_parted_from_its_log() {
     in_box(&world, &format!("echo one >> a; python3 -c \"{script}\""));
     commit_apart(&world, &["--branch", "x"])
         .exits(4)
-        .says("d.db: the database is whole only with its log");
+        .says("d.db: the database is complete only with its log");
     assert_eq!(on_host(&world, "git diff --name-only main x"), "a\n");
     assert_eq!(
         world.changes(),

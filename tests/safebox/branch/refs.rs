@@ -77,7 +77,7 @@ fn other_branches_and_tags_keep_their_names_and_no_commit_is_left_behind() {
     on_host(&world, "edit b hosted");
     commit_apart(&world, &["--branch", "x"])
         .ok()
-        .says("tag v1 arrived too");
+        .says("tag v1 was written too");
     assert_eq!(subjects(&world, "side v1 ^main"), ["aside"]);
     assert_eq!(subjects(&world, "old"), ["start"]);
     assert!(subjects(&world, "--glob=refs/safebox/old-*").contains(&"moved".into()));
@@ -156,9 +156,9 @@ fn what_cannot_become_a_branch_is_refused_with_the_cause() {
         ),
         (
             "edit c one; id=$(git rev-parse :c); rm .git/objects/${id::2}/${id:2}",
-            "are not whole",
+            "are incomplete",
         ),
-        ("rm -rf .git", "deleted the repository"),
+        ("rm -rf .git", "deleted or recreated the repository"),
     ];
     for (script, cause) in cases {
         let world = repository();

@@ -31,7 +31,7 @@ fn the_hints_of_status_settle_their_own_conflicts_and_no_more() {
 #[test]
 fn undo_says_how_much_is_pending_again() {
     for (files, claim) in [
-        ("a", "no file came off"),
+        ("a", "no file on the host was changed"),
         ("a b", "not edited since is pending"),
     ] {
         let world = World::new();

@@ -43,7 +43,7 @@ fn an_agent_cannot_make_the_editor_act_on_the_host() {
     };
 
     let filtered = session("--acp")
-        .says("acts on the host: terminal/create")
+        .says("act on the host: terminal/create")
         .json();
     assert_eq!(filtered["text"], "False False refused refused refused");
     assert_eq!(

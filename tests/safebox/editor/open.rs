@@ -25,7 +25,7 @@ fn while_open(world: &World, flags: &str, script: &str) -> Outcome {
         false => world.command("bash"),
     };
     let outcome = bash.args(["-ec", &script]).finish();
-    outcome.never_says("FUSE is not to be had")
+    outcome.never_says("FUSE is not available")
 }
 
 fn hiding_env() -> World {
@@ -98,7 +98,7 @@ fn a_killed_open_leaves_no_mount_and_no_run() {
         safebox open 'see() { cat $1/a; }; see'";
     while_open(&world, "", script)
         .prints("saved\n")
-        .says("open already");
+        .says("already open");
 }
 
 #[test]

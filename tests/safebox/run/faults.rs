@@ -99,7 +99,7 @@ fn a_full_store_is_flagged_and_the_box_can_be_saved() {
             .ok()
             .prints("1\n1\nrefused\nkept\n")
             .says("nearly full")
-            .says("the store of boxes is full");
+            .says("the space for boxes is full");
     }
 }
 

@@ -1,4 +1,4 @@
-//! From the chosen changes to what each host path is to become, directories included.
+//! Working out what each host path is to become, directories included.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;

@@ -158,7 +158,7 @@ fn prepare<'a>(
         ))
     })?;
     if !plan.git_is_steady {
-        return Err(Error::live("git is at work in the box").hint("try again when it is done"));
+        return Err(Error::live("git is running in the box").hint("try again when it is done"));
     }
     let shown = Shown::load(staged, plan)?;
     if let Some(newer) = plan

@@ -177,7 +177,10 @@ fn require_same_box(staged: &StagedBox, plan: &ChangePlan) -> Result<()> {
             && now.is_some()
             && inode(now) == inode(root.scan.upper.top().and_then(Node::of).ok())
     });
-    let error = || Error::new("the box was reverted or moved meanwhile").hint("look at it again");
+    let error = || {
+        Error::new("the box was reverted or moved meanwhile")
+            .hint("check `safebox status`, then commit again")
+    };
     is_same.then_some(()).ok_or_else(error)
 }
 

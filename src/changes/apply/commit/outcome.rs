@@ -132,7 +132,7 @@ impl Outcome {
             let whose = if refuge.is_for_host { "host" } else { "box" };
             let branch = show(refuge.of.strip_prefix("refs/heads").unwrap_or(&refuge.of));
             self.lines.push(match refuge.name == refuge.of {
-                true => format!("the box's branch {branch} has arrived"),
+                true => format!("the box's branch {branch} is now on the host"),
                 false => format!(
                     "the {whose}'s commits on {branch} are at {}",
                     show(&refuge.name)
@@ -177,7 +177,7 @@ impl Outcome {
         if let Some((link, end)) = dangling.next() {
             let others = match dangling.count() {
                 0 => String::new(),
-                others => format!(", and so it is with {}", count(others, "more link")),
+                others => format!(", and the same goes for {}", count(others, "more link")),
             };
             self.warnings.push(format!(
                 "{} points to {}, which the host does not have{others}",

@@ -1,4 +1,4 @@
-//! From wishes to a journal's steps, in an order that keeps the host sound throughout.
+//! Turning each path's wanted state into journal steps, ordered so that the host stays consistent.
 
 use std::io;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Takes a journal's steps in order, or retracts them.
+//! Applies a journal's steps in order, or rolls them back.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;

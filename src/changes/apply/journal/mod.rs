@@ -132,7 +132,7 @@ impl Transaction {
         if directory.exists() {
             return Err(
                 Error::new("an earlier commit or undo of this box is not finished")
-                    .hint("run `safebox status`, which finishes it or says what is in the way"),
+                    .hint("run `safebox status`, which finishes it or says what blocks it"),
             );
         }
         for (path, _) in roots.iter().filter(|(_, is_used)| *is_used) {
@@ -252,10 +252,7 @@ impl Transaction {
             {
                 let (slots, name) = (self.slots(step.root, &step.path), slot_name(step.slot));
                 let kept = groups::keep((slots, &name), host, &step.path, replaces);
-                crate::common::error::OrLog::or_log(
-                    kept,
-                    "a committed file has another group than it had",
-                );
+                OrLog::or_log(kept, "a committed file has another group than it had");
             }
         }
     }
@@ -320,8 +317,9 @@ impl Transaction {
                 self.sync().or_log("a rollback is not synced to disk");
                 Ok(Ending::RolledBack(error))
             }
-            _ => Err(error
-                .hint("nothing is lost: once that is mended, the next command finishes the job")),
+            _ => Err(error.hint(
+                "nothing is lost: once that is fixed, the next safebox command finishes the job",
+            )),
         }
     }
 

@@ -128,7 +128,7 @@ fn set_aside(
     ));
     let places: Vec<_> = in_project.iter().chain([&place]).map(quote).collect();
     reporter.hint(format!(
-        "the files that it was moving are kept, under numbers, in {}; `safebox status{}` shows what is pending",
+        "the files that it was moving are kept, with numbers for names, in {}; `safebox status{}` shows what is pending",
         places.join(" and "),
         staged.name().flag()
     ));

@@ -246,7 +246,9 @@ impl Obstacle {
             Self::Edited => String::new(),
             Self::Open(process) => format!(": {process} has it open for writing"),
             Self::CheckedOut => ": a work tree is on this branch".to_owned(),
-            Self::Pruned(gap) => format!(": git has pruned what it named before ({gap})"),
+            Self::Pruned(gap) => {
+                format!(": git has pruned the commit that it pointed to before ({gap})")
+            }
         }
     }
 }

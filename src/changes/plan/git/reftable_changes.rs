@@ -1,4 +1,4 @@
-//! A reftable's list and its tables cross as one, and only if the host has moved no ref in it.
+//! A reftable's list and its tables are committed together, and only if the host has moved no ref in it.
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -16,8 +16,8 @@ use crate::git::ignored::IgnoreRules;
 
 /// How many of the box's entries are looked at for changes, shallowest first.
 const MOST_ENTRIES: usize = 2000;
-const CHANGED: &str = "git ignores it, so what the run wrote there since stays";
-const GONE: &str = "git ignores it, so no step has what it held";
+const CHANGED: &str = "git ignores it, so the run's later writes there stay";
+const GONE: &str = "git ignores it, so no step recorded its contents";
 
 /// Says whether the upper itself was changed, so that a live overlay must forget what it knows.
 pub fn put_back(

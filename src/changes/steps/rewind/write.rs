@@ -23,7 +23,7 @@ const RETRIES: [Duration; 3] = [
     Duration::from_millis(200),
 ];
 
-const NOT_STORED: &str = "its contents then are not in the store";
+const NOT_STORED: &str = "its contents at that step were not stored";
 
 pub fn write(
     trees: &mut Trees,
@@ -67,9 +67,11 @@ pub fn write(
                 }
                 Err(Refusal::InUse) => summary.leave(path, "the run has it open", LeftKind::Failed),
                 Err(Refusal::NotEmpty) if side.is_none() => {}
-                Err(Refusal::NotEmpty) => {
-                    summary.leave(path, "something that stays is in its way", LeftKind::Failed)
-                }
+                Err(Refusal::NotEmpty) => summary.leave(
+                    path,
+                    "a file or directory that stays is in its way",
+                    LeftKind::Failed,
+                ),
                 Err(Refusal::Failed(error)) => summary.leave(path, error.message, LeftKind::Failed),
                 Ok(_) if in_git_dir(Path::new(""), path) => summary.has_git_state = true,
                 Ok(was_directory) => summary.files += usize::from(!was_directory),
@@ -82,7 +84,7 @@ pub fn write(
         }
     }
     if ignored::put_back(trees, writer, target, summary) {
-        refresh().context("cannot show the run what was put back")?;
+        refresh().context("cannot show the restored files to the run")?;
     }
     Ok(())
 }
@@ -144,7 +146,7 @@ fn wanted(
     };
     if !is_there && view.is_some() && log.changed.get(path).is_some_and(is_unstored) {
         return Err(refuse(
-            "no step has its present contents, so it stays as it is",
+            "no step has its current contents, so rewinding would lose them",
         ));
     }
     let is_recorded = recorded.is_some_and(|it| it.is_alike(&base));

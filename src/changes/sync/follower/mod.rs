@@ -1,4 +1,4 @@
-//! Keeps a live box in step with the host. It decides when to look; a `pass` decides the rest.
+//! Keeps a live box in sync with the host. It decides when to look; a `pass` decides the rest.
 //!
 //! The delays here only gather changes into one sync. None of them decides whose edit survives.
 

@@ -1,4 +1,4 @@
-//! Where there is no FUSE: a copy of a `BoxView`, which each pass brings into step in both directions.
+//! Where there is no FUSE: a copy of a `BoxView`, which each pass syncs in both directions.
 
 mod end;
 
@@ -74,7 +74,7 @@ impl<'a> LiveCopy<'a> {
                 // A file that someone is writing is for a later pass.
                 if error.kind() != io::ErrorKind::WouldBlock && self.told.insert(path.clone()) {
                     self.ui.warn(format!(
-                        "{} is not in step with the box: {}",
+                        "{} is out of sync with the box: {}",
                         show(&path),
                         cause(&error)
                     ));

@@ -1,4 +1,4 @@
-//! Getting about in a long review: to a match, to what is unread, and into a fold.
+//! Jumping in a long review: to a search match, to an unread item, or into a folded directory.
 
 use super::page::{Page, Subject};
 use super::session::Session;
@@ -54,7 +54,7 @@ impl Session<'_> {
         let mut round = (1..=total).map(|step| (self.position + step) % total);
         match round.find(|&position| !self.decisions.made[position].is_read) {
             Some(position) => self.go_to_item(position),
-            None => self.notice = Some("Everything has been on the screen"),
+            None => self.notice = Some("You have seen every change"),
         }
     }
 
@@ -66,7 +66,7 @@ impl Session<'_> {
     /// Each file of the fold takes over what was decided for all of them.
     pub(super) fn unfold(&mut self) {
         if !self.is_at_fold() {
-            return self.notice = Some("Only a folded directory opens");
+            return self.notice = Some("This is not a folded directory");
         }
         let (at, decisions) = (self.position, &mut self.decisions);
         let members = decisions.items[at].members().to_vec();

@@ -151,21 +151,23 @@ impl Session<'_> {
             }
             Some(_) => self.notice = Some("This hunk has no unchanged lines to split at"),
             None => {
-                self.notice = Some("Only a hunk of an edited file splits; Enter leads to the hunks")
+                self.notice =
+                    Some("Only a hunk of an edited file can be split; press Enter to choose one")
             }
         }
     }
 
     fn accept(&mut self) {
         if !self.runs_on_host() {
-            return self.notice = Some("The host would not run this, so it needs no accepting");
+            return self.notice =
+                Some("The host would not run this, so there is nothing to accept");
         }
         self.keep_if_dropped().is_accepted ^= true;
     }
 
     fn take(&mut self, take: Take) {
         self.notice = match (self.conflict(), take) {
-            (None, _) => Some("This is no conflict"),
+            (None, _) => Some("This is not a conflict"),
             (Some(Conflict::Unwritable(_)), Take::Box | Take::Markers) => {
                 Some("You cannot write this on the host")
             }
@@ -173,7 +175,7 @@ impl Session<'_> {
                 Some("A hidden file is never replaced")
             }
             (Some(Conflict::Repository | Conflict::CutShort), Take::Markers) => {
-                Some("This has no lines to mark; take b or h")
+                Some("This cannot have conflict markers; press b or h")
             }
             _ => None,
         };

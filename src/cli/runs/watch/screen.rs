@@ -1,4 +1,4 @@
-//! The screen's life: refreshing it, and acting on keys.
+//! The screen's main loop: refreshing it, and acting on keys.
 
 use std::io;
 use std::process::Command;

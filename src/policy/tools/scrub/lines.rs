@@ -1,4 +1,4 @@
-//! A key and a value on each line, parted by `=`, `:` or a space.
+//! A key and a value on each line, separated by `=`, `:` or a space.
 
 use super::{Scrubbed, is_left_out};
 use crate::policy::credentials::{is_credential_name, without_passwords};

@@ -1,5 +1,5 @@
 //! A run's UDP sockets. A real one could send to any address, which lies in memory. So each is one
-//! end of a socket pair, with the gateway's resolver at the other, and is dressed up as UDP here.
+//! end of a socket pair, with the gateway's resolver at the other, and is made to look like UDP here.
 //!
 //! Nothing in this file is a wall.
 
