@@ -1,5 +1,6 @@
 //! The certificate authorities that the host trusts, and how a run finds them.
 
+use crate::common::error::OrAbsent;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -152,7 +153,7 @@ fn files_in(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 fn certificates_in(path: &Path) -> Vec<u8> {
     const END: &[u8] = b"-----END CERTIFICATE-----";
     let is_bundle = fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_SIZE);
-    let text = (is_bundle.then(|| fs::read(path).ok()).flatten()).unwrap_or_default();
+    let text = (is_bundle.then(|| fs::read(path).or_absent(path)).flatten()).unwrap_or_default();
     let (mut certificates, mut start) = (Vec::with_capacity(text.len()), 0);
     let begin = memmem::FinderRev::new("-----BEGIN ");
     for end in memmem::find_iter(&text, END) {

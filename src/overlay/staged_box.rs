@@ -111,7 +111,8 @@ impl StagedBox {
             .or_log("no boxes are known")
             .unwrap_or_default();
         let pending = |dir: PathBuf| {
-            let manifest: Manifest = stored::read(&dir.join(MANIFEST), FORMAT).ok()??;
+            let manifest: Manifest =
+                stored::read(&dir.join(MANIFEST), FORMAT).or_log("a box is not listed")??;
             let is_touched = |root: &Root| !is_empty(&upper_of(&dir, &root.host));
             manifest
                 .roots
@@ -201,7 +202,7 @@ impl StagedBox {
         let (draft, lock) = store.draft()?;
         let created = Self::build(store, &draft, lock, project, name);
         if created.is_err() {
-            let _ = remove_tree(&draft);
+            remove_tree(&draft).or_log("half of a new box stays until `gc`");
         }
         created
     }
@@ -393,13 +394,13 @@ impl StagedBox {
 
     /// Drops the whole box, in the same way.
     pub fn discard(self) -> Result<()> {
-        let _ = fs::remove_file(self.risk_note());
+        dirs::remove_if_possible(self.risk_note());
         self.throw_away(&self.dir)
     }
 
     /// For a box so small that deleting it takes less than starting a process to.
     pub fn discard_empty(self) -> Result<Leftover> {
-        let _ = fs::remove_file(self.risk_note());
+        dirs::remove_if_possible(self.risk_note());
         self.store.set_aside(&self.dir).map(Leftover)
     }
 

@@ -123,7 +123,7 @@ impl Store {
             .or_log("deleting in the foreground")
             .is_none()
         {
-            let _ = remove_tree(&leftover);
+            remove_tree(&leftover).or_log("a discarded box stays until `gc`");
         }
         Ok(())
     }

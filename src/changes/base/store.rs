@@ -26,7 +26,7 @@ use super::pack::{Batch, Pack};
 use crate::changes::format;
 use crate::changes::limits::{DISK_RESERVE, STORE_BYTES};
 use crate::common::dirs::create_private;
-use crate::common::error::OrLog;
+use crate::common::error::{OrAbsent, OrLog};
 use crate::common::sync::lock;
 use crate::common::tree::{Node, free_space};
 
@@ -80,7 +80,7 @@ impl ContentStore {
             packed()
         };
         (self.in_batch(hash, <[u8]>::to_vec))
-            .or_else(|| fs::read(self.path_of(hash)).ok())
+            .or_else(|| fs::read(self.path_of(hash)).or_absent(&self.directory))
             .or_else(packed)
             .or_else(repacked)
             .ok_or(io::ErrorKind::NotFound)

@@ -12,6 +12,7 @@ use crate::changes::limits::{HASHED_SIZE, MERGED_SIZE};
 use crate::changes::merge::is_text;
 use crate::changes::side::Side;
 use crate::common::dirs::Dirs;
+use crate::common::error::OrAbsent;
 use crate::common::tree::{FileKind, Node, now};
 use crate::git::index_digest;
 use crate::git::layout::is_index;
@@ -213,7 +214,7 @@ impl BaseContents {
     fn saved(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
         let mut bytes = vec![0; size.min(MERGED_SIZE) as usize];
         File::open(&self.saved)
-            .ok()?
+            .or_absent(&self.saved)?
             .read_exact_at(&mut bytes, offset)
             .ok()?;
         Some(bytes)

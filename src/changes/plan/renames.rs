@@ -11,6 +11,7 @@ use std::path::Path;
 
 use crate::changes::parallel;
 use crate::changes::side::Side;
+use crate::common::error::OrLog;
 use crate::common::tree::FileKind;
 
 /// The most that is read, on each side, to find files that only moved.
@@ -126,7 +127,11 @@ fn pair_moved(gone: &[Named], added: &[Named], pairs: &mut Pairs) {
 fn digest(side: &Side) -> Option<blake3::Hash> {
     let mut hasher = blake3::Hasher::new();
     hasher.update(&[side.kind as u8]);
-    std::io::copy(&mut side.open().ok()?, &mut hasher).ok()?;
+    std::io::copy(
+        &mut side.open().or_log("a file is not paired with a rename")?,
+        &mut hasher,
+    )
+    .ok()?;
     Some(hasher.finalize())
 }
 
@@ -206,7 +211,9 @@ struct Fingerprint {
 
 impl Fingerprint {
     fn of(side: &Side) -> Option<Self> {
-        let bytes = side.read(EDITED.file).ok()??;
+        let bytes = side
+            .read(EDITED.file)
+            .or_log("a file is not paired with a rename")??;
         let lines = bytes.split_inclusive(|&byte| byte == b'\n');
         let mut chunks: Vec<_> = (lines.flat_map(|line| line.chunks(MAX_CHUNK)))
             .map(|chunk| {

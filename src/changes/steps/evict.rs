@@ -120,7 +120,10 @@ pub fn gc_abandoned(dirs: &Dirs, own: &Path) {
     let collect = |directory: &Path| {
         let written = fs::metadata(Log::file_in(directory)).and_then(|file| file.modified());
         (written.ok()?.elapsed().ok()?.as_nanos() > MAX_AGE as u128).then_some(())?;
-        let (log, name) = (Log::load(directory).ok()?, box_of(directory)?);
+        let (log, name) = (
+            Log::load(directory).or_log("old steps stay")?,
+            box_of(directory)?,
+        );
         // `exists` would take a store that cannot be read for an empty one.
         records_dirs(dirs, &contents_dir(dirs, log.project())).or_log("old steps stay")?;
         let is_gone = !exists(dirs, log.project(), &name) && !is_lost(dirs, log.project(), &name);

@@ -9,7 +9,7 @@ use super::walk::{Counts, Dirty, Found, Walk};
 use crate::changes::base::version::BaseContents;
 use crate::changes::format;
 use crate::changes::sync::trees::Trees;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::text::size;
 use crate::common::tree::{Time, now};
 use crate::git::ignored::IgnoreRules;
@@ -189,7 +189,7 @@ fn token_path(staged: &StagedBox) -> PathBuf {
 /// `Time::MIN` if nothing of this box has been recorded.
 pub(super) fn token_of(staged: &StagedBox) -> Time {
     format::read(&token_path(staged))
-        .ok()
+        .or_log("the box is recorded afresh")
         .flatten()
         .unwrap_or(Time::MIN)
 }

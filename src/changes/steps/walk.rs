@@ -20,7 +20,7 @@ use crate::changes::replace::is_temporary;
 use crate::changes::side::Side;
 use crate::changes::sync::trees::{OpenRoot, Trees};
 use crate::changes::upper::{Seen, hides_host};
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, OrAbsent, Result};
 use crate::common::sync::lock;
 use crate::common::tree::{FileKind, Node, Time, is_top, split};
 use crate::git::ignored::IgnoreRules;
@@ -329,7 +329,10 @@ impl Walk<'_> {
         if !matches!(node.kind, FileKind::File | FileKind::Symlink) || node.size > HASHED_SIZE {
             return Ok(Version::new(node, None));
         }
-        let side = trees.own_side(path, Seen::Own(node)).ok().flatten();
+        let side = trees
+            .own_side(path, Seen::Own(node))
+            .or_absent(path)
+            .flatten();
         let bytes = side
             .as_ref()
             .and_then(|side: &Side| side.snapshot(HASHED_SIZE));

@@ -62,7 +62,7 @@ impl Scan {
         let Some((root, within)) = trees.locate(directory) else {
             return;
         };
-        let node = |path: &Path| root.host.node(path).ok().flatten();
+        let node = |path: &Path| root.host.node(path).or_absent(path).flatten();
         let (since, top) = (trees.runs.since, node(Path::new("")));
         let mut evidence = Evidence::of_root(&trees.runs, &root.layer.root, top, since);
         let mut walked = PathBuf::new();

@@ -17,7 +17,7 @@ use crate::changes::plan::ChangePlan;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
 use crate::common::dir::Dir;
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, OrLog, Result};
 use crate::common::report::Reporter;
 use crate::common::tree::{FileKind, Node};
 use crate::git::is_sound_loose_object;
@@ -194,7 +194,11 @@ fn keeps_mtime(change: &Change) -> bool {
 /// A run's attributes never cross, and the host's own stay, as they would under an edit in place.
 fn keep_host_attributes(change: &Change, file: &std::fs::File) -> io::Result<()> {
     let old = change.old.as_ref().and_then(Side::stored_file);
-    let Some((old, node)) = old.and_then(|old| old.tree.file(&old.path).ok()) else {
+    let Some((old, node)) = old.and_then(|old| {
+        old.tree
+            .file(&old.path)
+            .or_log("the host's attributes of a file are not kept")
+    }) else {
         return Ok(());
     };
     // An access list carries the mode within it.
