@@ -13,7 +13,7 @@ use super::upper_editor::Editor;
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::tree::{Node, Tree, free_space, split};
 use crate::git::layout::{Class, classify};
-use crate::git::{GitFiles, Objects, Reach, StoredGitDir, reftable};
+use crate::git::{GitFiles, Objects, Reach, reftable};
 use crate::overlay::StagedBox;
 
 /// Each becomes a file, and a box has a limit on those.
@@ -41,13 +41,7 @@ pub fn keep_objects(staged: &StagedBox, outline: &Outline) -> bool {
 /// The ids and the tables that the box's state names, it lacks, and the host's refs do not keep.
 fn needed(outline: &Outline, path: &Path) -> (Vec<String>, Vec<PathBuf>) {
     let (scan, mut tables) = (&outline.scan, Vec::new());
-    let (host, own) = (
-        StoredGitDir {
-            tree: &scan.host,
-            path,
-        },
-        BoxGitDir { scan, path },
-    );
+    let (host, own) = (scan.host_git_dir(path), BoxGitDir { scan, path });
     let mut refs = host.refs();
     if refs.is_empty() {
         return Default::default();

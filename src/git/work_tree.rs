@@ -9,6 +9,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::layout::WORK_TREES;
 use super::{Index, MAX_FILE, ObjectFormat, Objects, config_values};
+use crate::common::dirs;
 use crate::common::error::OrAbsent;
 use crate::common::tree::read_up_to;
 
@@ -60,20 +61,14 @@ impl WorkTree {
 
     /// The other work trees of the repository that it knows of, and that name it in turn.
     pub fn siblings(&self) -> Vec<Self> {
-        let records = fs::read_dir(self.common_dir.join(WORK_TREES));
-        let linked = records
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|record| {
-                let pointer = record
-                    .path()
-                    .join(as_path(&read(&record.path().join("gitdir"), MAX_TEXT)?));
-                let found = Self::at(&pointer.parent()?.canonicalize().ok()?)?;
-                let is_its =
-                    found.git_dir.canonicalize().ok()? == record.path().canonicalize().ok()?;
-                (is_its && found.top != self.top).then_some(found)
-            });
+        let linked = dirs::entries(&self.common_dir.join(WORK_TREES)).filter_map(|record| {
+            let pointer = record
+                .path()
+                .join(as_path(&read(&record.path().join("gitdir"), MAX_TEXT)?));
+            let found = Self::at(&pointer.parent()?.canonicalize().ok()?)?;
+            let is_its = found.git_dir.canonicalize().ok()? == record.path().canonicalize().ok()?;
+            (is_its && found.top != self.top).then_some(found)
+        });
         linked.collect()
     }
 }

@@ -68,10 +68,7 @@ impl StagedBox {
     /// Every cache that holds something.
     pub fn filled_caches(&self) -> impl Iterator<Item = Cache> + use<> {
         let kept = self.kept();
-        let entries = fs::read_dir(self.dir().join("caches"))
-            .into_iter()
-            .flatten();
-        let caches = entries.flatten().map(move |entry| Cache {
+        let caches = dirs::entries(&self.dir().join("caches")).map(move |entry| Cache {
             dir: entry.path(),
             upper: entry.path().join("upper"),
             kept: kept.layer_of_key(entry.file_name().as_ref()),

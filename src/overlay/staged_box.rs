@@ -298,6 +298,11 @@ impl StagedBox {
         &self.manifest.roots
     }
 
+    /// Whether an absolute path is in one of the roots.
+    pub fn stages(&self, path: &Path) -> bool {
+        self.roots().iter().any(|root| path.starts_with(&root.host))
+    }
+
     pub fn store_kind(&self) -> StoreKind {
         self.store.kind
     }

@@ -17,7 +17,7 @@ use crate::common::text::show;
 use crate::common::tree::FileKind;
 use crate::git::log::Log;
 use crate::git::tree::{TreeChange, TreeEntry};
-use crate::git::{GitFiles, Objects, StoredGitDir, config_values, refs};
+use crate::git::{GitFiles, Objects, config_values, refs};
 
 /// Enough to tell the box's commits from the host's, and quick to read.
 const COMPARED_TIPS: usize = 200;
@@ -58,10 +58,7 @@ impl ChangePlan {
         updates.first()?;
         let (root, path) = &self.git_dirs[index];
         let scan = &self.roots[*root].scan;
-        let host = StoredGitDir {
-            tree: &scan.host,
-            path,
-        };
+        let host = scan.host_git_dir(path);
         let host_refs = host.refs();
         // As in `status`: a branch that moved is told from where it was; a new one, from every other.
         let has_new = updates.iter().any(|update| update.old.is_none());

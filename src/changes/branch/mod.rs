@@ -18,7 +18,7 @@ use crate::common::error::{Error, Result};
 use crate::common::tree::FileKind;
 use crate::git::add::{AddRules, MAX_RULES};
 use crate::git::write::{NewObject, TreeEditor};
-use crate::git::{Config, Reach, StoredGitDir, refs, reftable};
+use crate::git::{Config, Reach, refs, reftable};
 use crate::overlay::BoxName;
 
 const UNFINISHED: [(&str, &str); 5] = [
@@ -318,10 +318,7 @@ fn require_objects<'a>(
         &repository.host_objects,
         repository.host_refs.values().cloned(),
     );
-    let host = StoredGitDir {
-        tree: &repository.scan().host,
-        path: &repository.path,
-    };
+    let host = repository.scan().host_git_dir(&repository.path);
     let mut reach = Reach::new(&repository.objects, known, &host);
     for tip in tips {
         (reach.value(tip))

@@ -22,6 +22,7 @@ use crate::changes::upper::{Seen, Upper, hides_host};
 use crate::common::error::{Context, Error, OrAbsent, Result};
 use crate::common::text::{quote, show, size};
 use crate::common::tree::{Node, Time, Tree, names_in, open_directory, parents};
+use crate::git::StoredGitDir;
 use crate::overlay::StagedBox;
 
 /// A path where a run would not simply see the host's file.
@@ -179,6 +180,11 @@ impl UpperScan {
             Some(node) => Ok(*node),
             None => (self.host.node(path)).with_context(|| self.host.cannot("read", path)),
         }
+    }
+
+    pub fn host_git_dir<'a>(&'a self, path: &'a Path) -> StoredGitDir<'a> {
+        let tree = &self.host;
+        StoredGitDir { tree, path }
     }
 
     /// What a run sees at any path.

@@ -45,18 +45,12 @@ impl Arguments {
 
     /// Follows the box's symlinks, but never out of the staged directories: a run chose them.
     fn open_in_box(&self, staged: &StagedBox, cwd: &Path) -> Result<Box<dyn Read>> {
-        let is_staged = |path: &Path| {
-            staged
-                .roots()
-                .iter()
-                .any(|root| path.starts_with(&root.host))
-        };
         let mut path = changes::locate(staged.project(), cwd, &self.path);
         for _ in 0..=MAX_SYMLINKS {
-            if !is_staged(&path) {
+            if !staged.stages(&path) {
                 return Err(self.not_staged(&path));
             }
-            let mut nearest = (path.ancestors().take_while(|up| is_staged(up)))
+            let mut nearest = (path.ancestors().take_while(|up| staged.stages(up)))
                 .filter_map(|up| Some((up, changes::read_file(staged, up).transpose()?)));
             let Some((place, side)) = nearest.next() else {
                 break;

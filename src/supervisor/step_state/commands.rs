@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::audit::Redactor;
+use crate::common::dirs;
 use crate::common::text::command_line;
 use crate::overlay::RunRecord;
 
@@ -128,10 +129,7 @@ fn read(pid: i32, name: &str) -> String {
 }
 
 fn children(pid: i32) -> Vec<i32> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task"))
-        .into_iter()
-        .flatten()
-        .flatten();
+    let threads = dirs::entries(format!("/proc/{pid}/task").as_ref());
     let lists = threads
         .take(MOST_PROCESSES)
         .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());

@@ -158,12 +158,6 @@ impl Outcome {
                 .as_ref()
                 .is_some_and(|new| new.link_target().is_some())
         });
-        let is_staged = |path: &Path| {
-            staged
-                .roots()
-                .iter()
-                .any(|root| path.starts_with(&root.host))
-        };
         let mut dangling = links
             .map(Change::absolute)
             .filter(|link| !link.exists())
@@ -171,7 +165,7 @@ impl Outcome {
                 let end = Links::on_host()
                     .trail(&link)
                     .pop()
-                    .filter(|end| end.is_absolute() && !is_staged(end))?;
+                    .filter(|end| end.is_absolute() && !staged.stages(end))?;
                 Some((link, end))
             });
         if let Some((link, end)) = dangling.next() {

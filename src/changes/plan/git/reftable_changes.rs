@@ -14,7 +14,7 @@ use crate::changes::side::Side;
 use crate::common::error::OrLog;
 use crate::common::tree::split;
 use crate::git::reftable::{LIST, Stack, last_update_index, table_names};
-use crate::git::{GitFiles, History, MAX_FILE, StoredGitDir};
+use crate::git::{GitFiles, History, MAX_FILE};
 
 /// Whether `path` is in the directory of a stack that both sides have.
 pub fn is_in_shared_stack(scan: &UpperScan, path: &Path) -> bool {
@@ -45,8 +45,8 @@ pub fn compare(
     }
     let (directory, list) = split(item.path());
     let path = directory;
-    let tree = &scan.host;
-    let host = StoredGitDir { tree, path }
+    let host = scan
+        .host_git_dir(path)
         .stack(list.as_ref())
         .unwrap_or_default();
     let own = BoxGitDir { scan, path }.stack(list.as_ref());

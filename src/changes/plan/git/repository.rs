@@ -17,7 +17,7 @@ use crate::changes::plan::scan_upper::{Item, UpperScan};
 use crate::changes::side::Side;
 use crate::common::tree::{FileKind, Node, is_top, split};
 use crate::git::layout::{Class, UNKNOWN, WORK_TREES, classify, has_incidental_directories};
-use crate::git::{GitFiles, Index, StoredGitDir, refs, reftable};
+use crate::git::{GitFiles, Index, refs, reftable};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
@@ -256,10 +256,7 @@ fn state(
         let digest =
             |files: &dyn GitFiles| Some(Digest::Index(files.index(name.as_ref())?.digest()));
         let own = digest(&BoxGitDir { scan, path });
-        let host = StoredGitDir {
-            tree: &scan.host,
-            path,
-        };
+        let host = scan.host_git_dir(path);
         let hosts = digest(&host);
         // A split index is recorded by its bytes, which every `git status` changes.
         let base = item.base().version().and_then(|base| match base.digest? {

@@ -9,7 +9,7 @@ use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
 use crate::common::text::show;
 use crate::git::layout::{Class, classify};
-use crate::git::{Gap, GitFiles, MAX_FILE, Objects, Reach, StoredGitDir};
+use crate::git::{Gap, GitFiles, MAX_FILE, Objects, Reach};
 
 /// A git directory as a run sees it. An object or a table that the run removed is still read from
 /// the host, since that removal never crosses.
@@ -71,13 +71,7 @@ pub fn hold_unsound(
     if !changes.iter().any(|change| written(change, path).is_some()) {
         return;
     }
-    let (host, own) = (
-        StoredGitDir {
-            tree: &scan.host,
-            path,
-        },
-        BoxGitDir { scan, path },
-    );
+    let (host, own) = (scan.host_git_dir(path), BoxGitDir { scan, path });
     let [all, hosts] = objects_of(scan, path);
     let mut reach = Reach::new(&all, (&hosts, host.refs().into_values()), &own);
     let mut broken = BTreeSet::<PathBuf>::new();

@@ -14,7 +14,7 @@ use crate::changes::side::Side;
 use crate::common::tree::split;
 use crate::git::effective_config::MAX_CONFIG;
 use crate::git::layout::{WORK_TREES, in_git_dir};
-use crate::git::{GitFiles, StoredGitDir, WorkTree, config_values};
+use crate::git::{GitFiles, WorkTree, config_values};
 
 const SPARSE_KEYS: [&str; 4] = [
     "core.sparsecheckout",
@@ -205,10 +205,7 @@ fn shown_or_hidden(plan: &ChangePlan, index: &Change, top: &Path) -> Vec<usize> 
     let (scan, (path, name)) = (plan.scan_of(index), split(&index.path));
     let skipped = |files: &dyn GitFiles| files.index(name.as_ref()).unwrap_or_default().skipped();
     let (before, after) = (
-        skipped(&StoredGitDir {
-            tree: &scan.host,
-            path,
-        }),
+        skipped(&scan.host_git_dir(path)),
         skipped(&BoxGitDir { scan, path }),
     );
     let hidden = after.difference(&before).map(|path| (path, Kind::Deleted));
