@@ -5,6 +5,7 @@ mod attempts;
 mod caches;
 mod carried;
 mod copies;
+mod filled;
 mod kept;
 pub mod marks;
 mod mount;

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::staged_box::{FILLED, MOUNT_LOCK, StagedBox};
+use super::filled::FILLED;
+use super::staged_box::{MOUNT_LOCK, StagedBox};
 use crate::common::error::{Context, OrAbsent, OrLog, Result, is_absence};
 use crate::common::text::show;
 use crate::common::{dirs, stored};

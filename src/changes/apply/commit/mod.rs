@@ -5,6 +5,7 @@ mod asked;
 pub mod branch;
 mod choose;
 mod outcome;
+mod reasons;
 mod set_aside;
 mod stage;
 mod steps;

@@ -12,6 +12,7 @@
 mod apply;
 pub mod git_state;
 mod guards;
+mod header;
 mod mounts;
 mod recover;
 pub mod step;
@@ -30,12 +31,12 @@ use serde::{Deserialize, Serialize};
 
 use self::apply::Executor;
 use self::guards::Guards;
+pub use self::header::{Header, HostRoot};
 pub use self::recover::{recover, recover_box};
 use self::step::{Step, reserve, slot_name};
 pub use self::update_box::{return_undone, settle};
 use super::history::History;
 use crate::changes::apply::groups;
-use crate::changes::apply::journal::mounts::Mount;
 use crate::changes::copy::copy_entry;
 use crate::changes::format::{self, Draft};
 use crate::common::dirs::{Dirs, create_private};
@@ -43,31 +44,7 @@ use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
 use crate::common::tree::{Node, Tree, now};
-use crate::overlay::{BoxName, StagedBox, StoreKind, remove_tree};
-
-#[derive(Serialize, Deserialize)]
-pub struct Header {
-    id: String,
-    #[serde(with = "format::path")]
-    project: PathBuf,
-    name: BoxName,
-    pub was_on_disk: bool,
-    /// The id of the commit that this undoes, if it is no commit itself.
-    undoes: Option<String>,
-    pub roots: Vec<HostRoot>,
-    /// They have a record of their own.
-    #[serde(skip)]
-    mounts: Vec<Mount>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct HostRoot {
-    #[serde(with = "format::path")]
-    pub path: PathBuf,
-    /// Whether its slots are in a directory within it for the time being, because a rename from
-    /// the state directory would not do.
-    has_own_slots: bool,
-}
+use crate::overlay::{StagedBox, StoreKind, remove_tree};
 
 #[derive(Serialize, Deserialize)]
 pub struct Journal {
@@ -371,47 +348,6 @@ impl Drop for Transaction {
         if !self.is_sealed.load(Relaxed) {
             clear(&self.directory).or_log("an unused journal stays");
         }
-    }
-}
-
-impl Header {
-    fn slots_in(&self, root: &HostRoot) -> PathBuf {
-        root.path.join(format!(".safebox-journal-{}", self.id))
-    }
-
-    fn own_slots(&self) -> impl Iterator<Item = PathBuf> {
-        let roots = self.roots.iter().filter(|root| root.has_own_slots);
-        roots
-            .map(|root| self.slots_in(root))
-            .chain(self.slots_on_mounts())
-    }
-
-    fn slots_on_mounts(&self) -> impl Iterator<Item = PathBuf> {
-        let name = format!(".safebox-journal-{}", self.id);
-        (self.mounts.iter()).filter_map(move |mount| {
-            Some(
-                self.roots
-                    .get(mount.root)?
-                    .path
-                    .join(&mount.path)
-                    .join(&name),
-            )
-        })
-    }
-
-    /// With the mounts of the transaction in `directory`.
-    pub(super) fn with_mounts(self, directory: &Path) -> Result<Self> {
-        Ok(Self {
-            mounts: mounts::recorded(directory)?,
-            ..self
-        })
-    }
-
-    fn remove_own_slots(&self) -> Result<()> {
-        let remove = |path: PathBuf| {
-            remove_tree(&path).with_context(|| format!("cannot remove {}", show(&path)))
-        };
-        self.own_slots().try_for_each(remove)
     }
 }
 
