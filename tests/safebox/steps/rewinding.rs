@@ -152,3 +152,19 @@ fn a_runs_own_rewind_leaves_the_roots_that_it_was_not_given() {
     world.run("safebox rewind 0; test -e f").ok();
     wider.sh("ls ../lib").ok().prints("new\n");
 }
+
+#[test]
+fn a_live_rewind_swaps_a_symlink_and_knows_its_own_drafts_by_their_exact_names() {
+    let world = repository();
+    let mut run = world.start(&[]);
+    run.sh("ln -s one link; echo 1 > .safebox-sync-notes; safebox checkpoint before")
+        .ok();
+    run.sh("ln -sfn two link; echo 2 > .safebox-sync-notes")
+        .ok();
+    world.safebox(&["rewind", "before"]).ok();
+    run.sh("readlink link; cat .safebox-sync*")
+        .ok()
+        .prints("one\n1\n");
+    run.finish().ok();
+    assert_eq!(world.changes(), ["added .safebox-sync-notes", "added link"]);
+}
