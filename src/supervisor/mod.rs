@@ -208,7 +208,7 @@ impl Run<'_> {
         let label = steps::finish(&session);
         let refusals = end_network(&session);
 
-        let staged = session.lock_box()?;
+        let staged = session.lock_box_for_good()?;
         started.room.look(&*reporter);
         if started.room.ran_out {
             staged

@@ -1,5 +1,8 @@
 //! What the supervisor's threads share while a run is live.
 
+use std::time::{Duration, Instant};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -21,6 +24,8 @@ use crate::overlay::{BoxName, Claim, StagedBox};
 use crate::policy::{FileGrant, Policy};
 use crate::questions::{self, FileAccess, Outcome, PendingQuestions, Subject, Waiter};
 use crate::{audit, gate, net};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Session {
     pub policy: Policy,
@@ -52,10 +57,32 @@ pub struct Session {
     pub owners: super::owners::Owners,
     pub siblings: super::live_siblings::Siblings,
     pub is_told_to_end: AtomicBool,
+    /// Read by each thread that has the box locked.
+    box_users: RwLock<()>,
     /// Whether the gate was planned, and could not be mounted or served.
     pub gate_has_failed: AtomicBool,
     /// Readable when there is something for the main thread.
     pub alarm: OwnedFd,
+}
+
+/// The box, locked by a thread of a live run.
+pub struct LockedBox<'a> {
+    staged: StagedBox,
+    _no_stop: RwLockReadGuard<'a, ()>,
+}
+
+impl Deref for LockedBox<'_> {
+    type Target = StagedBox;
+
+    fn deref(&self) -> &StagedBox {
+        &self.staged
+    }
+}
+
+impl DerefMut for LockedBox<'_> {
+    fn deref_mut(&mut self) -> &mut StagedBox {
+        &mut self.staged
+    }
 }
 
 /// The claim's record names these descriptors, for runs that join.
@@ -139,6 +166,7 @@ impl Session {
             last_question: Mutex::default(),
             live_mounts: Mutex::default(),
             siblings: super::live_siblings::Siblings::new(),
+            box_users: RwLock::default(),
             is_told_to_end: AtomicBool::default(),
             gate_has_failed: AtomicBool::default(),
             alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
@@ -146,7 +174,26 @@ impl Session {
         })
     }
 
-    pub fn lock_box(&self) -> Result<StagedBox> {
+    pub fn lock_box(&self) -> Result<LockedBox<'_>> {
+        let _no_stop = self.box_users.read().unwrap_or_else(PoisonError::into_inner);
+        let staged = self.lock_box_for_good()?;
+        Ok(LockedBox { staged, _no_stop })
+    }
+
+    /// Calls `stop` once no thread has the box locked, since a stopped process keeps its locks and
+    /// every other command would wait for it. It gives up waiting in case a thread needs this one.
+    pub fn stop_without_box(&self, stop: impl FnOnce()) {
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        let mut alone = self.box_users.try_write();
+        while alone.is_err() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+            alone = self.box_users.try_write();
+        }
+        stop();
+    }
+
+    /// For once the command has ended, when the supervisor no longer stops with it.
+    pub fn lock_box_for_good(&self) -> Result<StagedBox> {
         let staged = StagedBox::open(&self.dirs, &self.policy.project, &self.box_name)?
             .ok_or_else(|| {
                 Error::new(format!(
