@@ -51,7 +51,7 @@ fn run(supervisor: &'static ToSupervisor) -> Result<()> {
     for (number, stream) in sys::standard_streams().into_iter().enumerate() {
         if !spec.pty.is_some_and(|pty| pty.replaces[number]) {
             view.admit_stream(number, stream)
-                .context("cannot hand over a standard stream")?;
+                .context("cannot pass standard input, output or error to the run")?;
         }
     }
 
@@ -64,7 +64,7 @@ fn run(supervisor: &'static ToSupervisor) -> Result<()> {
         .then(|| Relays::interpose(replaced))
         .transpose();
     let relays = relays
-        .context("cannot hand over a standard stream")?
+        .context("cannot pass standard input, output or error to the run")?
         .unwrap_or_default();
     match spec.features.nested {
         true => rustix::thread::set_no_new_privs(true).context("cannot set NO_NEW_PRIVS")?,
@@ -81,7 +81,9 @@ fn run(supervisor: &'static ToSupervisor) -> Result<()> {
     })))
     .context(UNREACHABLE)?;
     let Some(Order::Start) = supervisor.receive().context(UNREACHABLE)? else {
-        return Err(Error::new("the run's init was not told to start"));
+        return Err(Error::new(
+            "the run's init process did not receive the order to start",
+        ));
     };
 
     supervisor
@@ -198,7 +200,9 @@ fn build_view_and_confine(
 
 fn receive_spec(supervisor: &ToSupervisor) -> Result<&'static mut Spec> {
     let Some(Order::Prepare(spec)) = supervisor.receive().context(UNREACHABLE)? else {
-        return Err(Error::new("the run's init was not told what to prepare"));
+        return Err(Error::new(
+            "the run's init process did not receive its settings",
+        ));
     };
     // Its lock must last until the kernel closes it, after the mounts.
     let spec = Box::leak(spec);

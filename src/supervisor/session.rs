@@ -1,12 +1,11 @@
 //! What the supervisor's threads share while a run is live.
 
-use std::time::{Duration, Instant};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{Mode, OFlags};
@@ -175,7 +174,10 @@ impl Session {
     }
 
     pub fn lock_box(&self) -> Result<LockedBox<'_>> {
-        let _no_stop = self.box_users.read().unwrap_or_else(PoisonError::into_inner);
+        let _no_stop = self
+            .box_users
+            .read()
+            .unwrap_or_else(PoisonError::into_inner);
         let staged = self.lock_box_for_good()?;
         Ok(LockedBox { staged, _no_stop })
     }

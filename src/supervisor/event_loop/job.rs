@@ -119,10 +119,13 @@ impl EventLoop<'_> {
                 // In raw mode Ctrl-Z reached the pty alone, and not the rest of the job.
                 let whole_job = relay.has_keyboard() && !was_told && signal == Some(Signal::TSTP);
                 relay.suspend();
-                self.session.stop_without_box(|| stop_until_continued(whole_job));
+                self.session
+                    .stop_without_box(|| stop_until_continued(whole_job));
                 relay.resume();
             }
-            (None, _) if was_told => self.session.stop_without_box(|| stop_until_continued(false)),
+            (None, _) if was_told => self
+                .session
+                .stop_without_box(|| stop_until_continued(false)),
             (None, _) => return,
         }
         forward(&self.run.init, Signal::CONT, true);

@@ -67,7 +67,7 @@ fn a_message_out_of_turn_is_an_error() {
 ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
 ours.send(bytes([0, 1]))
 status = subprocess.call(['safebox-init'], executable=sys.argv[1], stdin=theirs)
-print(status, b'not told what to prepare' in ours.recv(999))";
+print(status, b'did not receive its settings' in ours.recv(999))";
     let world = World::new();
     let mut python = world.command("python3");
     python
