@@ -24,7 +24,7 @@ use crate::changes::change::Role;
 use crate::changes::copy::copy_entry;
 use crate::changes::format;
 use crate::changes::keep_objects::copy_from_host;
-use crate::changes::steps::discard_if_unused;
+use crate::changes::steps::{catch_up, discard_if_unused};
 use crate::changes::tidy::tidy;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, OrLog, Result};
@@ -80,6 +80,7 @@ fn undo_in(
     // What a killed run left gets its bases while the host is still as that run saw it.
     let mut runs = Runs::load(staged)?;
     if !runs.settled {
+        catch_up(staged);
         tidy(staged, &mut runs).or_log("the box is not tidied");
     }
     let history = History::lock(dirs, staged)?;
