@@ -7,9 +7,9 @@ use super::base::snapshot::Snapshot;
 use super::base::version::BaseContents;
 use super::plan::ChangePlan;
 use super::plan::outline::Outline;
-use super::sync::{Request, Summary, record_git_state, sync_at_start, sync_idle};
+use super::sync::{Request, Summary, has_forked, record_git_state, sync_at_start, sync_idle};
 use super::tidy::{has_stale_copy, tidy, tidy_and_outline};
-use crate::common::error::{OrLog, Result};
+use crate::common::error::{Error, OrLog, Result};
 use crate::common::tree::now;
 use crate::overlay::StagedBox;
 
@@ -78,12 +78,22 @@ impl Beginning {
 /// `safebox sync`, in a box with no live run.
 pub fn sync_on_request(staged: &StagedBox, request: &Request) -> Result<Summary> {
     let mut runs = Runs::load(staged)?;
-    tidy(staged, &mut runs)?;
+    let summary = tidy_and_sync(staged, &mut runs, request);
+    tidy(staged, &mut runs).and(summary)
+}
+
+/// It leaves the box to be tidied again.
+fn tidy_and_sync(staged: &StagedBox, runs: &mut Runs, request: &Request) -> Result<Summary> {
+    tidy(staged, runs)?;
     runs.begin(staged);
     runs.save(staged)?;
-    let report = sync_idle(staged, request);
-    tidy(staged, &mut runs)?;
-    report.map(Summary::from)
+    sync_idle(staged, request).map(Summary::from)
+}
+
+/// Whether the box's last run was killed, and may have joined its history to the host's unnoticed.
+pub fn lacks_last_sync(staged: &StagedBox) -> bool {
+    let lacks = || Ok::<_, Error>(!Runs::load(staged)?.settled && has_forked(staged)?);
+    lacks().or_log("the box is not synced") == Some(true)
 }
 
 /// What was read of the box as a run ended, so that a summary need not read it again.
@@ -114,6 +124,10 @@ pub fn after_run(staged: &StagedBox, run_id: &str, status: u8) -> Result<Reading
         return runs.save(staged).map(|()| Reading::default());
     }
     record_git_state(staged).or_log("a later move of the host's HEAD may go unnoticed");
+    // A short run has no sync of its own, and a rebase can be that short.
+    if has_forked(staged).or_log("the box is not synced") == Some(true) {
+        tidy_and_sync(staged, &mut runs, &Request::default()).or_log("the box is not synced");
+    }
     let outlines = tidy_and_outline(staged, &mut runs).inspect_err(|_| drop(runs.save(staged)))?;
     Ok(Reading(outlines))
 }

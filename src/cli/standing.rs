@@ -3,8 +3,9 @@
 use super::Invocation;
 use super::runs::LiveRun;
 use super::ui::Ui;
-use crate::changes::ChangePlan;
-use crate::changes::sync::{Request, Standing};
+use crate::changes::steps::{self, Cause, Label};
+use crate::changes::sync::{Request, Standing, Summary};
+use crate::changes::{self, ChangePlan};
 use crate::common::error::{Error, OrLog, Result};
 use crate::common::text::{count, quote};
 use crate::control;
@@ -13,9 +14,13 @@ use crate::overlay::{BoxName, StagedBox, live_siblings};
 impl Invocation {
     /// This directory's box, once its live runs have dealt with all that has happened so far.
     pub fn find_synced_box(&self) -> Result<Option<StagedBox>> {
-        let found = self.find_box()?;
+        let mut found = self.find_box()?;
         let runs = found.as_ref().map_or(Ok(Vec::new()), LiveRun::of)?;
         if runs.is_empty() {
+            if let Some(staged) = found.as_mut().filter(|it| changes::lacks_last_sync(it)) {
+                changes::recover_box(&self.dirs, staged, &self.ui)?;
+                sync_idle(staged, &Request::default()).or_log("the box is not synced");
+            }
             return Ok(found);
         }
         drop(found);
@@ -65,6 +70,15 @@ impl Invocation {
     }
 }
 
+/// Syncs a box that has no live run, as a step.
+pub fn sync_idle(staged: &StagedBox, request: &Request) -> Result<Summary> {
+    steps::catch_up(staged);
+    let summary = changes::sync_on_request(staged, request)?;
+    steps::record_command(staged, Some(Label::new(Cause::Sync, "the host's edits")));
+    staged.note_risk();
+    Ok(summary)
+}
+
 /// A run that cannot answer leaves older bases, which lose nothing.
 fn ask(runs: &[LiveRun], request: &Request) {
     for run in runs {
@@ -99,8 +113,7 @@ pub fn tell(standing: &Standing, name: &BoxName, ui: &Ui) {
 
 /// The command that puts the box's git commits on top of the host's, once both have moved.
 pub fn rebase_command(standing: &Standing, name: &BoxName) -> Option<String> {
-    let is_behind = standing.follows && standing.commits_behind > 0;
-    let upstream = standing.upstream.as_ref().filter(|_| is_behind)?;
+    let upstream = (standing.upstream.as_ref()).filter(|_| standing.commits_behind > 0)?;
     let mut prefixes = ["refs/heads", "refs"].iter();
     let short = prefixes.find_map(|prefix| upstream.strip_prefix(prefix).ok());
     let short = short.filter(|it| !it.to_string_lossy().starts_with('-'));

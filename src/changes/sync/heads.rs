@@ -51,22 +51,26 @@ impl Histories {
         }
     }
 
-    /// Whether the box's history has the host's commits since `fork`, which made `changes`.
+    /// Whether the box's history has the host's commits since the fork point, which made `changes`.
     pub fn has_caught_up(
         &self,
         repository: &Repository,
         trees: &Trees,
-        changes: &[TreeChange],
+        changes: Option<&[TreeChange]>,
     ) -> bool {
         let objects = repository.objects(trees);
-        let (Some(host), Some(own), Some(fork)) =
-            (&self.host.commit, &self.own.commit, &self.fork_point)
-        else {
+        let (Some(host), Some(own), Some(fork), Some(changes)) = (
+            &self.host.commit,
+            &self.own.commit,
+            &self.fork_point,
+            changes,
+        ) else {
             return false;
         };
         // A commit that was made from an older index follows the host's, and yet undoes it.
         let is_undone = |it: &TreeChange| objects.tree_entry(own, &it.path) == it.old;
         !self.has_operation
+            && host != fork
             && objects.leads_to(host, own)
             && (self.own == self.host || !objects.leads_to(host, fork))
             && !changes.iter().any(is_undone)

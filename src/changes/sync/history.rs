@@ -98,6 +98,27 @@ pub fn sync_history(
     kept_out.map_or(Files::Follow, Files::KeepOut)
 }
 
+/// For a box that does not follow, and has itself taken the host's commits, as by a rebase. It gets
+/// nothing new, but its bases must move on, or `commit` would find that both sides have moved.
+pub fn notice_rejoining(sync: &mut FileSync, repository: &Repository) {
+    let Some(fork) = sync.trees.snapshot.fork_point(&repository.git_dir) else {
+        return;
+    };
+    let fork = fork.to_owned();
+    let branch = repository.head(sync.trees, Source::Own).branch;
+    if is_locked(sync, repository, branch.as_deref()) {
+        return;
+    }
+    let mut histories = Histories::of(repository, sync.trees);
+    let behind = KeptOut::since(&fork, repository, &histories, sync.trees);
+    if histories.has_caught_up(repository, sync.trees, behind.changes()) {
+        rejoin(sync, repository, &mut histories, &behind);
+        let snapshot = &mut sync.trees.snapshot;
+        snapshot.set_fork_point(&repository.git_dir, histories.fork_point.as_deref());
+        sync_refs(sync, repository, &histories, &mut Hints::new());
+    }
+}
+
 /// Whether a git command in the box is about to change HEAD, the index or `branch`. A lock that a
 /// killed command left would make every sync wait, so it is removed.
 fn is_locked(sync: &mut FileSync, repository: &Repository, branch: Option<&Path>) -> bool {
@@ -123,9 +144,7 @@ fn rejoin(
     histories: &mut Histories,
     behind: &KeptOut,
 ) -> bool {
-    let changes = behind.changes();
-    let has_caught_up = histories.host.commit != histories.fork_point
-        && changes.is_some_and(|it| histories.has_caught_up(repository, sync.trees, it));
+    let has_caught_up = histories.has_caught_up(repository, sync.trees, behind.changes());
     if has_caught_up {
         behind.adopt(sync, repository);
         histories.fork_point.clone_from(&histories.host.commit);

@@ -15,6 +15,7 @@ use crate::changes::limits::MAX_RECORDED_PATHS;
 use crate::common::error::{Error, OrAbsent, Result};
 use crate::common::text::show;
 use crate::git::ignored::IgnoreRules;
+use crate::git::layout::{in_git_dir, is_bulk};
 use crate::overlay::StagedBox;
 
 /// Brings the host's edits in, or keeps them out. Every path of the box must have its base.
@@ -104,9 +105,9 @@ pub fn changed_beneath_the_box(trees: &Trees, hints: &mut Hints, covered: &mut V
             let is_own_directory =
                 || matches!(root.upper.node(path), Ok(Some(it)) if it.is_directory());
             let is_directory = host.is_some_and(|it| it.is_directory());
-            let is_bulk = || root.is_git_data(path) && crate::git::layout::is_bulk(path);
+            let is_git_bulk = || root.is_git_data(path) && is_bulk(path);
             if (is_directory || is_own_directory())
-                && (is_bulk() || rules.covering(path, true).is_some())
+                && (is_git_bulk() || rules.covering(path, true).is_some())
             {
                 skipped = Some(path);
                 continue;
@@ -121,13 +122,29 @@ pub fn changed_beneath_the_box(trees: &Trees, hints: &mut Hints, covered: &mut V
     }
 }
 
+fn has_git_data(staged: &StagedBox) -> bool {
+    (staged.roots().iter())
+        .any(|root| root.upper.join(".git").exists() || in_git_dir(&root.host, "".as_ref()))
+}
+
+/// Whether a sync has found that both sides moved in git. A run may have joined the two histories
+/// since, and only another sync would notice.
+pub fn has_forked(staged: &StagedBox) -> Result<bool> {
+    if !has_git_data(staged) {
+        return Ok(false);
+    }
+    let trees = Trees::open(staged)?;
+    let repositories = Repositories::of(&trees, &Hints::new()).all;
+    Ok(repositories.iter().any(|repository| {
+        trees.snapshot.fork_point(&repository.git_dir).is_some()
+            || repository.has_host_aliases(&trees)
+    }))
+}
+
 /// For the end of a run too short to have been scanned. If the box has touched the repository,
 /// the next sync must know where the host's HEAD was.
 pub fn record_git_state(staged: &StagedBox) -> Result<()> {
-    let has_git_data = |root: &crate::overlay::Root| {
-        root.upper.join(".git").exists() || crate::git::layout::in_git_dir(&root.host, "".as_ref())
-    };
-    if !staged.roots().iter().any(has_git_data) {
+    if !has_git_data(staged) {
         return Ok(());
     }
     let mut trees = Trees::open(staged)?;

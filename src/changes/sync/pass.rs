@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::files::{FileSync, Winner};
 use super::hint::{Hint, Hints};
-use super::history::{Files, sync_history};
+use super::history::{Files, notice_rejoining, sync_history};
 use super::kept_out::KeptOut;
 use super::renames::follow_renames;
 use super::repository::Repository;
@@ -60,7 +60,10 @@ pub fn sync(
                 let own = hints.extract_if(.., is_its).collect();
                 sync_history(&mut sync, repository, own, &mut hints)
             }
-            false => Files::Follow,
+            false => {
+                notice_rejoining(&mut sync, repository);
+                Files::Follow
+            }
         });
     }
     hints.retain(|path, _| is_followed(sync.trees, path));

@@ -78,13 +78,12 @@ impl Repository {
 
     /// Whether the box has anything of its own in the git directory.
     pub fn is_touched(&self, trees: &Trees) -> bool {
-        trees
-            .locate(&self.common_dir)
-            .is_some_and(|(root, within)| {
-                root.upper
-                    .names(within)
-                    .is_ok_and(|names| !names.is_empty())
-            })
+        has_own_entries(trees, &self.common_dir)
+    }
+
+    /// Whether the box has the host's value of a ref that both have moved, under another name.
+    pub fn has_host_aliases(&self, trees: &Trees) -> bool {
+        has_own_entries(trees, &self.common_dir.join(refs::HOST_REFS))
     }
 
     pub fn read(&self, trees: &Trees, source: Source, path: &Path) -> Option<Vec<u8>> {
@@ -234,4 +233,10 @@ impl Repository {
         path.strip_prefix(&self.git_dir).is_ok_and(is_state)
             || path.starts_with(self.common_dir.join("reftable"))
     }
+}
+
+fn has_own_entries(trees: &Trees, directory: &Path) -> bool {
+    trees
+        .locate(directory)
+        .is_some_and(|(root, within)| root.upper.names(within).is_ok_and(|it| !it.is_empty()))
 }

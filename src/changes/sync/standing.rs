@@ -6,6 +6,7 @@ use super::heads::Histories;
 use super::hint::Hints;
 use super::idle::find_changed;
 use super::pass::{Repositories, add_former_contents};
+use super::repository::Source;
 use super::trees::Trees;
 use crate::changes::side::Side;
 use crate::common::error::{OrAbsent, Result};
@@ -18,7 +19,7 @@ pub struct Standing {
     pub files_behind: usize,
     /// The host's commits that the box's HEAD lacks, and will not get by following.
     pub commits_behind: usize,
-    /// Set once both have moved their history: what to give `git rebase` in the box.
+    /// What to give `git rebase` in the box, once both have moved and it has the host's refs.
     pub upstream: Option<PathBuf>,
     pub has_diverged: bool,
 }
@@ -43,7 +44,14 @@ impl Standing {
             }
             let histories = Histories::of(&repository, &trees);
             standing.has_diverged = histories.fork_point.is_some() && histories.box_has_moved;
-            standing.upstream = histories.upstream().filter(|_| standing.has_diverged);
+            // A box that does not follow has the host's refs as of its last sync.
+            let is_current = |name: &PathBuf| {
+                trees.follows
+                    || histories.host.branch.is_none()
+                    || repository.value(&trees, Source::Own, name) == histories.host.commit
+            };
+            standing.upstream =
+                (histories.upstream()).filter(|name| standing.has_diverged && is_current(name));
             if let Some(host) = &histories.host.commit
                 && (standing.has_diverged || !trees.follows)
             {

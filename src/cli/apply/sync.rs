@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::locate;
-use crate::changes::steps::{self, Cause, Label};
+use crate::changes;
 use crate::changes::sync::{LeftKind, Request, Standing, Summary, Winner};
-use crate::changes::{self};
 use crate::cli::runs::LiveRun;
 use crate::cli::{Invocation, Status, output, standing};
 use crate::common::error::Result;
@@ -52,10 +51,7 @@ impl Sync {
         let (project, runs) = (staged.project().to_owned(), LiveRun::of(&staged)?);
         let mut summary = Summary::default();
         if runs.is_empty() {
-            steps::catch_up(&staged);
-            summary = changes::sync_on_request(&staged, &request)?;
-            steps::record_command(&staged, Some(Label::new(Cause::Sync, "the host's edits")));
-            staged.note_risk();
+            summary = standing::sync_idle(&staged, &request)?;
         }
         drop(staged);
         // Runs that share a box may each have directories of their own in it.

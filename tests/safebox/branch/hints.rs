@@ -73,6 +73,45 @@ fn a_commit_that_held_the_refs_names_the_rebase_that_joins_both_histories() {
 }
 
 #[test]
+fn a_box_that_does_not_follow_is_led_through_a_sync_and_a_rebase() {
+    let world = repository();
+    let script = "echo one >> a; git commit -qam one";
+    world.run_with(&["--no-follow"], script).ok();
+    on_host(&world, "edit b two");
+    let rebase = "safebox run -- git rebase --autostash safebox/host/main";
+    let status = || world.safebox(&["status"]);
+    status().says("`safebox sync`").never_says(rebase);
+    world.safebox(&["sync"]).ok().says(rebase);
+    on_host(&world, &format!("echo unsynced > c; {rebase}"));
+    world.run("test -e c").exits(1);
+    world.commit(&[]).ok();
+    assert_eq!(subjects(&world, "main"), ["one", "two", "start"]);
+    assert_eq!(on_host(&world, "git status --porcelain"), "?? c\n");
+}
+
+#[test]
+fn a_rebase_counts_on_any_branch_however_its_run_ends() {
+    for (branch, is_killed) in [("main", true), ("topic", true), ("topic", false)] {
+        let world = repository();
+        let on_branch =
+            |work: &str| format!("git checkout -q {branch}; {work}; git checkout -q main");
+        on_host(&world, "git branch topic");
+        in_box(&world, &on_branch("edit a one"));
+        on_host(&world, &on_branch("edit b two"));
+        let mut run = world.start(&[]);
+        run.sh(&on_branch(&format!("git rebase safebox/host/{branch}")))
+            .ok();
+        if is_killed {
+            run.signal(rustix::process::Signal::KILL);
+        }
+        run.finish();
+        world.commit(&[]).ok();
+        assert_eq!(subjects(&world, branch), ["one", "two", "start"]);
+        assert_eq!(on_host(&world, "git status --porcelain"), "");
+    }
+}
+
+#[test]
 fn after_a_branch_was_made_or_refused() {
     follow_each(
         "git checkout -qb a; edit a one",
