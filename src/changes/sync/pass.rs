@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::databases::{sync_database, take_own_databases};
 use super::files::{FileSync, Winner};
 use super::hint::{Hint, Hints};
 use super::history::{Files, notice_rejoining, sync_history};
@@ -16,6 +17,7 @@ use super::trees::{Incoming, Trees};
 use super::writer::{BoxWriter, Refusal};
 use crate::changes::base::base_index::Base;
 use crate::changes::base::snapshot::Listing;
+use crate::changes::database::files_of;
 use crate::changes::upper::Seen;
 use crate::common::error::Result;
 use crate::git::WorkTree;
@@ -67,6 +69,11 @@ pub fn sync(
         });
     }
     hints.retain(|path, _| is_followed(sync.trees, path));
+    for main in take_own_databases(sync.trees, &mut hints) {
+        let is_named = files_of(&main).any(|file| request.names(&file));
+        sync.winner = request.winner.filter(|_| is_named);
+        sync.attempt(&main, |sync| sync_database(sync, &main, is_wanted(&main)));
+    }
     if !follows || verdicts.iter().any(|it| matches!(it, Files::KeepOut(_))) {
         add_absent_parents(sync.trees, &mut hints);
         let is_exposed = |path: &&PathBuf| matches!(sync.trees.seen(path), Ok(Seen::Host));

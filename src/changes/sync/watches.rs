@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
+use crate::changes::database::main_of;
 use crate::common::machine::sysctl;
 use crate::common::tree::Time;
 
@@ -50,6 +51,8 @@ pub struct HostEvents {
     pub paths: BTreeMap<PathBuf, Activity>,
     /// Whether a name has come or gone, which an overlay does not notice by itself.
     pub needs_refresh: bool,
+    /// Whether a database has been opened. A run must not find that log beside its own main file.
+    pub has_new_sidecar: bool,
     /// Events that came after this were lost.
     pub lost_since: Option<Time>,
 }
@@ -142,6 +145,7 @@ impl Watches {
             // A new link is complete at once, and gets no CLOSE_WRITE.
             let is_new_file = kind.contains(ReadFlags::CREATE)
                 && (path.symlink_metadata()).is_ok_and(|it| it.is_file() && it.nlink() == 1);
+            events.has_new_sidecar |= is_new_file && main_of(&path) != path;
             let activity = events
                 .paths
                 .entry(path)

@@ -12,5 +12,5 @@ mod merging;
 pub mod random;
 mod support;
 mod undo;
-mod units;
+pub mod units;
 mod units_random;

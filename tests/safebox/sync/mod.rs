@@ -1,6 +1,7 @@
 //! A box beside a host that goes on changing.
 
 mod claude;
+mod databases;
 mod following;
 mod git;
 mod not_following;

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,22 +10,12 @@ use std::sync::Arc;
 use super::Outline;
 use crate::changes::change::UnitKind;
 use crate::changes::change::{Change, Conflict, Kind, Role};
-use crate::changes::database::{SIDECARS, files_of, is_cache};
+use crate::changes::database::{SIDECARS, files_of, has_signature, is_cache};
 use crate::changes::plan::resolve::host_is_base;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
 use crate::common::error::OrLog;
 use crate::common::tree::FileKind;
-
-/// Where in a file, and what: SQLite's main file, its log in either byte order, its rollback
-/// journal, and DuckDB's main file. An encrypted database is known by its log.
-const SIGNATURES: [(usize, &[u8]); 5] = [
-    (0, b"SQLite format 3\0"),
-    (0, b"\x37\x7f\x06\x82"),
-    (0, b"\x37\x7f\x06\x83"),
-    (0, b"\xd9\xd5\x05\xf9\x20\xa1\x63\xd7"),
-    (8, b"DUCK"),
-];
 
 const SMALLEST_PAGE: u64 = 512;
 
@@ -144,16 +133,6 @@ impl File {
     fn has_data(side: &Option<Side>) -> bool {
         side.as_ref().is_some_and(|side| side.size > 0)
     }
-}
-
-fn has_signature(side: &Side) -> bool {
-    let mut start = [0; 16];
-    side.open()
-        .and_then(|mut file| file.read_exact(&mut start))
-        .is_ok()
-        && SIGNATURES
-            .iter()
-            .any(|(at, signature)| start[*at..].starts_with(signature))
 }
 
 fn conflict(scan: &UpperScan, files: &[File]) -> Option<Conflict> {

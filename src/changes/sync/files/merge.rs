@@ -86,7 +86,7 @@ impl FileSync<'_> {
         Ok(())
     }
 
-    fn resolve_conflict(
+    pub fn resolve_conflict(
         &mut self,
         path: &Path,
         seen: Seen,

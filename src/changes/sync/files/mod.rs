@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::databases::is_part_of_own_database;
 use super::hint::Hint;
 use super::summary::Report;
 use super::trees::{Incoming, Trees};
@@ -84,7 +83,6 @@ impl<'a> FileSync<'a> {
         let (seen, base) = (self.trees.seen(path)?, self.trees.base(path));
         let is_exposed = seen == Seen::Host && !self.trees.has_vanished(path);
         let brought = match base {
-            _ if is_part_of_own_database(self.trees, path) => Ok(()),
             _ if !incoming.is_hosts
                 && (is_exposed || self.is_hosts_alone(path, seen, incoming)) =>
             {

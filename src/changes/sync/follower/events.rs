@@ -8,6 +8,8 @@ use rustix::event::PollFlags;
 
 use super::{Follower, SETTLING, SLOW};
 use crate::changes::base::base_index::Base;
+use crate::changes::database::main_of;
+use crate::changes::sync::databases::is_part_of_own_database;
 use crate::changes::sync::hint::Hints;
 use crate::changes::sync::trees::Trees;
 use crate::changes::sync::watches::Activity;
@@ -122,6 +124,7 @@ impl Follower {
         // A checkout writes the files and then HEAD. Seen together, they are not taken for edits.
         let is_git_at_work = !self.locked.is_empty();
         Some(match () {
+            () if self.events.has_new_sidecar => first,
             () if self.locked.iter().any(|lock| lock.exists()) => first + SLOW,
             () if is_git_at_work => (last + SETTLING).min(first + SLOW),
             () if activities().any(is_whole) => first,
@@ -153,6 +156,10 @@ impl Follower {
             self.scan_again(trees, hints);
         }
         for (path, activity) in events.paths {
+            if main_of(&path) != path && is_part_of_own_database(trees, &path) {
+                hints.entry(path).or_default();
+                continue;
+            }
             // A save in place truncates the file first. That state must not be merged.
             let is_truncated = || {
                 matches!(trees.host_node(&path), Ok(Some(it)) if it.size == 0)
