@@ -85,6 +85,8 @@ impl DeletedFile {
             return Ok(false);
         };
         if is_hosts {
+            // The file's arrival is no edit that a run's write could have missed.
+            sync.trees.snapshot.set(to, None);
             sync.trees.snapshot.advance(to, host_there.base, Vec::new());
         }
         sync.write(to, seen_there, Some(&merged), None)?;

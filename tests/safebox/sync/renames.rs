@@ -94,3 +94,25 @@ fn the_same_lines_are_still_a_conflict() {
         world.sh("grep -rh '[A-Z]' .").prints("HOST\n");
     }
 }
+
+#[test]
+fn a_live_runs_edit_follows_the_file_through_each_of_the_hosts_moves() {
+    let turns = [
+        "in: sed -i 1s/.*/BOX/ d/f",
+        "host: mv d/f d/f.bak",
+        "host: cp d/f.bak d/f",
+        "host: rm d/f.bak",
+        "host: mv d e",
+    ];
+    for (turns, path) in [
+        (&turns[..2], "d/f.bak"),
+        (&turns[..4], "d/f"),
+        (&turns[..], "e/f"),
+    ] {
+        let world = World::with(SETUP);
+        super::play_in(&world, turns).finish().ok();
+        assert_eq!(world.changes(), [format!("modified {path}")]);
+        world.commit(&[]).ok();
+        world.sh("grep -r BOX").prints(&format!("{path}:BOX\n"));
+    }
+}
