@@ -55,6 +55,10 @@ pub enum Conflict {
     Repository,
     /// Both moved refs in a reftable, which crosses only whole.
     Reftable,
+    /// The box moved, deleted or checked out a branch that a work tree of the host's is on.
+    CheckedOut,
+    /// The host has a ref whose name is a directory of one of the box's, or the reverse.
+    RefInTheWay,
     /// The box's refs or index name objects that neither side has.
     MissingObjects,
     /// They name more new objects than can be checked.
@@ -90,10 +94,14 @@ impl Conflict {
 
     /// Whether it is about a repository's refs, HEAD and index as a whole.
     pub fn is_of_repository(self) -> bool {
-        use Conflict::{MissingObjects, Reftable, Repository, TooManyObjects};
         matches!(
             self,
-            Repository | Reftable | MissingObjects | TooManyObjects
+            Self::Repository
+                | Self::Reftable
+                | Self::CheckedOut
+                | Self::RefInTheWay
+                | Self::MissingObjects
+                | Self::TooManyObjects
         )
     }
 
@@ -126,6 +134,8 @@ impl fmt::Display for Conflict {
             Self::Hidden => "it would replace a hidden file",
             Self::Repository => "the host's repository has moved too",
             Self::Reftable => "the host has moved refs too, and reftables do not merge",
+            Self::CheckedOut => "it changes a branch that one of your work trees has checked out",
+            Self::RefInTheWay => "a ref of yours is in the way of a new one, as feat is of feat/x",
             Self::MissingObjects => {
                 "it needs git objects that are damaged, or that `git gc` has pruned"
             }

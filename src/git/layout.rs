@@ -28,6 +28,8 @@ pub enum Class {
 /// Holds a directory of records for each linked work tree.
 pub const WORK_TREES: &str = "worktrees";
 pub const UNKNOWN: Class = Class::Active("git data of an unknown kind");
+pub const UNFINISHED: &str = "an unfinished rebase or bisection, which can run commands";
+pub const OPERATION: Class = Class::Active(UNFINISHED);
 
 /// The class of a regular file, by its path within the git directory.
 pub fn classify(path: &Path) -> Class {
@@ -66,9 +68,8 @@ fn classify_per_work_tree(path: &[&str]) -> Class {
         }
         ["info", "sparse-checkout"] => Class::Active("the patterns of a sparse checkout"),
         ["info", "exclude"] => Class::Active("git's private ignore rules"),
-        ["rebase-merge" | "rebase-apply" | "sequencer", ..] => {
-            Class::Active("an unfinished rebase, which can run commands")
-        }
+        ["rebase-merge" | "rebase-apply" | "sequencer", ..] => OPERATION,
+        [name] if name.starts_with("BISECT_") => OPERATION,
         ["index"] => Class::Index,
         [name] if name.starts_with("sharedindex.") => Class::Object,
         ["HEAD" | "MERGE_HEAD" | "MERGE_MODE" | "CHERRY_PICK_HEAD" | "REVERT_HEAD"]
@@ -78,6 +79,13 @@ fn classify_per_work_tree(path: &[&str]) -> Class {
         | ["COMMIT_EDITMSG" | "MERGE_MSG" | "SQUASH_MSG" | "TAG_EDITMSG"] => Class::Note,
         _ => UNKNOWN,
     }
+}
+
+/// If `name` is a work tree's HEAD, the directory of that work tree's records.
+pub fn records_with_head(name: &Path) -> Option<&Path> {
+    let records = name.parent().filter(|_| name.ends_with("HEAD"))?;
+    let is_linked = records.parent() == Some(Path::new(WORK_TREES));
+    (is_linked || records.as_os_str().is_empty()).then_some(records)
 }
 
 /// The id that a path ending in `objects/XX/REST` stands for.
@@ -122,11 +130,15 @@ pub fn is_bulk(path: &Path) -> bool {
     ) && !path.iter().any(|name| name == "refs")
 }
 
-/// The class of an absolute path, if it lies in `.git` and is no hook or configuration there.
-pub fn inert_class(path: &Path) -> Option<Class> {
+/// The class of an absolute path, if it lies in `.git`.
+pub fn class_in_git_dir(path: &Path) -> Option<Class> {
     // Most paths end here, sooner than their names could be told apart.
     memchr::memmem::find(path.as_os_str().as_bytes(), b".git")?;
     let git_dir = path.ancestors().find(|up| up.ends_with(".git"))?;
-    let class = classify(path.strip_prefix(git_dir).ok()?);
-    (class == UNKNOWN || !matches!(class, Class::Active(_))).then_some(class)
+    Some(classify(path.strip_prefix(git_dir).ok()?))
+}
+
+/// The same, if it is no hook or configuration there.
+pub fn inert_class(path: &Path) -> Option<Class> {
+    class_in_git_dir(path).filter(|class| *class == UNKNOWN || !matches!(class, Class::Active(_)))
 }

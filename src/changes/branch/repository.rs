@@ -90,7 +90,16 @@ impl<'a> ProjectRepository<'a> {
 
     /// A file of the common directory, as a run sees it.
     pub fn in_box(&self, name: &Path) -> Option<Side> {
-        self.scan().view(&self.path.join(name).into())
+        let path = self.path.join(name).into();
+        // The host may have left the branch that the box committed on.
+        let is_it = |change: &&Change| self.owns(change) && change.path == path;
+        match name
+            .ends_with("HEAD")
+            .then(|| self.plan.changes.iter().find(is_it))
+        {
+            Some(Some(head)) => head.new.clone(),
+            _ => self.scan().view(&path),
+        }
     }
 
     /// The full name of the branch that the box is on.
@@ -104,8 +113,10 @@ impl<'a> ProjectRepository<'a> {
     pub fn box_tip(&self) -> Option<String> {
         let packed = PackedRefs::parse(&self.read(refs::PACKED.as_ref()).unwrap_or_default());
         self.resolve_head(|name| {
-            let loose = self.in_box(name).as_ref().and_then(value_of);
-            loose.or_else(|| packed.get(name))
+            let outdated =
+                (self.index).and_then(|it| self.plan.repositories[it].outdated_branches.get(name));
+            let loose = || self.in_box(name).as_ref().and_then(value_of);
+            (outdated.cloned().or_else(loose)).or_else(|| packed.get(name))
         })
     }
 
@@ -138,6 +149,7 @@ impl<'a> ProjectRepository<'a> {
         let is_valid = refs::is_name(name.as_ref())
             && !short.starts_with('-')
             && !matches!(short, "HEAD" | "@")
+            && !short.starts_with(HEADS)
             && name.len() <= MAX_NAME
             && short.split('/').all(|part| part.len() <= MAX_COMPONENT);
         if !is_valid {

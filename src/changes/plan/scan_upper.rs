@@ -57,6 +57,8 @@ pub struct UpperScan {
     pub items: Vec<Item>,
     /// What the host had at other paths that a decision rests on.
     pub consulted: BTreeMap<Arc<Path>, Option<Node>>,
+    /// Git's HEAD files, as the box last got them from the host.
+    heads: BTreeMap<PathBuf, Side>,
     /// Whether the base index lacks something that was learnt.
     is_news: bool,
 }
@@ -118,6 +120,7 @@ impl UpperScan {
             upper,
             items,
             consulted: BTreeMap::new(),
+            heads: BTreeMap::new(),
             is_news,
         };
         if runs.has_killed_run() && !staged.is_live() {

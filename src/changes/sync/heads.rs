@@ -28,7 +28,17 @@ impl Histories {
             [Source::Base, Source::Host, Source::Own].map(|it| repository.head(trees, it));
         let has_operation = repository.has_operation(trees);
         let has_stuck_index = || matches!(merged_index(repository, trees), Err(Unmergeable));
-        let box_has_moved = own != base || has_operation || (host != base && has_stuck_index());
+        // The host's files and index would not fit the box's commits on that branch.
+        let has_moved_hosts_branch = || {
+            host.branch.as_ref().is_some_and(|name| {
+                let [own, base] =
+                    [Source::Own, Source::Base].map(|it| repository.value(trees, it, name));
+                own != base && own != host.commit
+            })
+        };
+        let box_has_moved = own != base
+            || has_operation
+            || (host != base && (has_stuck_index() || has_moved_hosts_branch()));
         let recorded = trees.snapshot.fork_point(&repository.git_dir);
         let fresh =
             (box_has_moved && host != base).then(|| base.commit.clone().unwrap_or_default());

@@ -17,7 +17,9 @@ use crate::changes::side::Side;
 use crate::changes::upper::Seen;
 use crate::common::error::OrAbsent;
 use crate::common::tree::{FileKind, parents};
+use crate::git::add::{AddRules, Conversion, MAX_RULES};
 use crate::git::tree::{TreeChange, TreeEntry};
+use crate::git::{Config, WorkTree, read_host_file};
 
 pub struct KeptOut {
     pub fork_point: String,
@@ -122,15 +124,16 @@ impl KeptOut {
         ) else {
             return Ok(base);
         };
+        // Git has another form of such a file. Its filter passes LFS's pointers through.
+        if !is_same(&host, &committed) && !is_pointer(&forked) && self.is_filtered(&change.path) {
+            return Ok(base);
+        }
         let start = match &base {
             // What the box has committed is its own, and is not taken away again.
             Some(base) if !is_same(&own, &forked) && includes(&own, &base.side, &forked) => {
                 base.side.clone()
             }
-            // A filter such as LFS's keeps only a pointer in git.
-            Some(base) if is_binary(&base.side) && forked.is_some() && !is_binary(&forked) => {
-                base.side.clone()
-            }
+            Some(base) if is_pointer(&forked) && base.side.is_some() => base.side.clone(),
             None if trees.seen(path)? == Seen::Host => own,
             _ => forked,
         };
@@ -142,6 +145,14 @@ impl KeptOut {
             Some(base) if is_same(&base.side, &side) => base,
             _ => trees.record_made(path, side),
         }))
+    }
+
+    fn is_filtered(&self, name: &Path) -> bool {
+        let read = |name: &Path| read_host_file(&self.top.join(name), MAX_RULES);
+        WorkTree::at(&self.top).is_some_and(|work_tree| {
+            AddRules::new(&work_tree, &Config::of(&work_tree), &read).conversion(name)
+                == Conversion::Filter
+        })
     }
 
     /// Hides the directories that only the host's commits brought, once they show nothing.
@@ -230,9 +241,9 @@ fn is_same(a: &Option<Side>, b: &Option<Side>) -> bool {
     Side::are_same(a.as_ref(), b.as_ref())
 }
 
-fn is_binary(side: &Option<Side>) -> bool {
-    let bytes = side.as_ref().and_then(|side| side.snapshot(HASHED_SIZE));
-    bytes.is_some_and(|bytes| !is_text(&bytes))
+fn is_pointer(side: &Option<Side>) -> bool {
+    let bytes = side.as_ref().and_then(|side| side.snapshot(1024));
+    bytes.is_some_and(|bytes| bytes.starts_with(b"version https://git-lfs."))
 }
 
 /// `onto`, with the edit that leads `from` one version `to` another. `None` if they clash.

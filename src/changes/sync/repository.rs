@@ -182,6 +182,12 @@ impl Repository {
         })
     }
 
+    /// The same of the host.
+    pub fn is_host_busy(&self, trees: &Trees) -> bool {
+        (OPERATIONS.iter())
+            .any(|name| matches!(trees.host_node(&self.git_dir.join(name)), Ok(Some(_))))
+    }
+
     /// The box's lock files for HEAD, the index and `branch`, each with what was seen there.
     pub fn locks(&self, trees: &Trees, branch: Option<&Path>) -> Vec<(PathBuf, Seen)> {
         let own = ["index", "HEAD"].map(|name| self.git_dir.join(name));

@@ -50,6 +50,8 @@ impl Standing {
                     || histories.host.branch.is_none()
                     || repository.value(&trees, Source::Own, name) == histories.host.commit
             };
+            // The HEAD of a host that is rebasing is about to be left behind.
+            let is_current = |name: &PathBuf| is_current(name) && !repository.is_host_busy(&trees);
             standing.upstream =
                 (histories.upstream()).filter(|name| standing.has_diverged && is_current(name));
             if let Some(host) = &histories.host.commit

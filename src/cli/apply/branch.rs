@@ -98,6 +98,22 @@ pub fn commit_chosen(
         (_, _, true) => ui.say("would drop the box's commits"),
         _ => ui.say("dropped the box's commits"),
     }
+    let mut updates = plan.repositories.iter().flat_map(|it| &it.refs);
+    if !selection.history.is_empty()
+        && can_drop
+        && updates.any(|it| it.name == Path::new("refs/stash") && it.new.is_some())
+    {
+        ui.warn("that includes the run's stash, which has any uncommitted edits of yours that it put aside");
+        let flag = box_name.flag();
+        let undo = if is_preview {
+            String::new()
+        } else {
+            format!("`safebox undo{flag}`, then ")
+        };
+        ui.hint(format!(
+            "to keep them, run {undo}`safebox run{flag} -- git stash pop`, and commit"
+        ));
+    }
     branch_hint.into_iter().for_each(|hint| ui.hint(hint));
     if let Some(rebase) = rebase {
         ui.hint(format!(

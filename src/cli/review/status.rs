@@ -11,9 +11,11 @@ use super::new_directories::fold;
 use super::outline::{Item, Scope, outline};
 use super::output::{reader_of, to_stdout};
 use crate::changes::ChangePlan;
+use crate::changes::finishing_hint;
 use crate::cli::ui::Ui;
 use crate::common::error::Result;
 use crate::common::text::quote;
+use crate::git::layout::{OPERATION, class_in_git_dir};
 use crate::overlay::BoxName;
 
 /// Lines for one repository's refs, and as many again for the subjects of their commits.
@@ -109,7 +111,10 @@ fn held_hints(describer: &Describer, items: &[Item], name: &BoxName) -> Vec<Stri
     let mut hints: Vec<_> = (conflicts.values())
         .map(|(conflict, held)| conflict.hint(&flag, &argument(held)).1)
         .collect();
-    let running: Vec<_> = items.iter().filter(|it| it.runs_on_host(plan)).collect();
+    let running = items.iter().filter(|it| it.runs_on_host(plan));
+    let (unfinished, running): (Vec<_>, Vec<_>) =
+        running.partition(|it| class_in_git_dir(&describer.place(it)) == Some(OPERATION));
+    hints.extend(unfinished.first().map(|_| finishing_hint(&flag)));
     if !running.is_empty() {
         let path = argument(&running);
         hints.push(format!(

@@ -1,5 +1,6 @@
 //! Getting git work out of a box: as a branch, or as files alone.
 
+mod checkouts;
 mod commits;
 mod files;
 mod hints;

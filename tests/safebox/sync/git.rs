@@ -370,3 +370,31 @@ fn a_version_that_the_run_read_while_the_sync_waited_for_git_costs_no_line() {
     world.commit(&[]).ok();
     world.sh("sed -n '5p; 20p' f").prints("5\nBOX\n");
 }
+
+#[test]
+fn a_filtered_file_that_the_hosts_commit_changed_never_appears_in_gits_form() {
+    let world = repository();
+    let filter = "git config filter.rot.clean 'tr a-z n-za-m'; git config filter.rot.smudge 'tr a-z n-za-m'
+        echo 'secret filter=rot' > .gitattributes; echo one > secret; git add .; git commit -qm secret";
+    world.sh(filter).ok();
+    world.run("echo BOX >> f; git commit -qam box").ok();
+    world.sh("echo two >> secret; git commit -qam host").ok();
+    world.run("head -1 secret").prints("one\n");
+    world
+        .run("git rebase -q --autostash safebox/host/main")
+        .ok();
+    world.commit(&[]).ok();
+    world.sh("git status -s; cat secret").prints("one\ntwo\n");
+}
+
+#[test]
+fn objects_that_the_host_packs_after_a_live_commit_are_no_change() {
+    let world = repository();
+    let turns = [
+        "in: echo BOX >> f; git commit -qam box",
+        "host: safebox commit; git gc -q",
+    ];
+    let mut run = play_in(&world, &turns);
+    assert_eq!(world.changes(), [""; 0]);
+    run.sh("git fsck --no-dangling").prints("");
+}

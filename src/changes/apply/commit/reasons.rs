@@ -1,12 +1,14 @@
 //! Why a change was held, in words, and what the user can do about it.
 
+use std::path::Path;
+
 use super::choose::{Choices, Reason};
 use crate::changes::change::{self, Conflict, UnitKind};
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::units::Unit;
 use crate::common::text::{count, show};
 use crate::common::tree::is_top;
-use std::path::Path;
+use crate::git::layout::UNFINISHED;
 
 pub(super) fn name_in(plan: &ChangePlan, path: &Path) -> String {
     let within = path.strip_prefix(&plan.project).unwrap_or(path);
@@ -98,6 +100,16 @@ impl Conflict {
                      and `safebox commit{flag} box.bundle`; {host} then drops its refs"
                 ),
             ),
+            Self::CheckedOut => (
+                14,
+                format!(
+                    "switch that work tree to another branch and commit again; {host} drops the box's refs"
+                ),
+            ),
+            Self::RefInTheWay => (
+                15,
+                format!("rename your branch or tag and commit again; {host} drops the box's refs"),
+            ),
             Self::Database => (
                 12,
                 format!(
@@ -125,10 +137,15 @@ impl Conflict {
     }
 }
 
+pub fn finishing_hint(flag: &str) -> String {
+    format!("finish or abort the rebase or bisection in `safebox shell{flag}`, then commit")
+}
+
 /// A hint, and a number for its kind, since one of each kind is enough.
 pub(super) fn next_step(reason: Reason, commit: &str, path: &str, flag: &str) -> (u8, String) {
     match reason {
         Reason::Conflict(conflict) => conflict.hint(flag, path),
+        Reason::RunsOnHost(UNFINISHED) => (16, finishing_hint(flag)),
         Reason::RunsOnHost(_) => (
             3,
             format!("read it with `safebox diff{flag} {path}`, then `{commit} --accept {path}`"),

@@ -14,7 +14,7 @@ use crate::changes::plan::ChangePlan;
 use crate::changes::plan::scan_upper::{Item, UpperScan};
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::show;
-use crate::git::layout::{Class, classify};
+use crate::git::layout::{Class, OPERATION, classify};
 use crate::overlay::StagedBox;
 
 /// An item, and the place in `ChangePlan::roots` of its root.
@@ -109,8 +109,8 @@ pub fn history_of(plan: &ChangePlan) -> Vec<Placed<'_>> {
             found.extend(scan.within(git_dir).iter().map(own));
             continue;
         }
-        let is_history = |name: &Path, class| match class {
-            Class::Active(_) => is_of_rebase(name),
+        let is_history = |_: &Path, class| match class {
+            Class::Active(_) => class == OPERATION,
             _ => class != Class::Local,
         };
         found.extend(git_files(scan, git_dir, is_history).map(own));
@@ -118,14 +118,6 @@ pub fn history_of(plan: &ChangePlan) -> Vec<Placed<'_>> {
     found.sort_by_key(|(root, item)| (*root, item.path()));
     found.dedup_by_key(|(root, item)| (*root, item.path()));
     found
-}
-
-fn is_of_rebase(name: &Path) -> bool {
-    (name.iter()).any(|part| {
-        ["rebase-merge", "rebase-apply", "sequencer"]
-            .iter()
-            .any(|it| part == *it)
-    })
 }
 
 /// Takes items out of the box. Git's files need that in any box, since they count only together.

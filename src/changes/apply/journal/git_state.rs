@@ -14,7 +14,7 @@ use crate::changes::format;
 use crate::common::dir::Dir;
 use crate::common::error::{OrLog, Result};
 use crate::common::tree::{read_up_to, split};
-use crate::git::layout::{Class, classify};
+use crate::git::layout::{Class, classify, records_with_head};
 use crate::git::refs::{self, PackedRefs};
 use crate::git::{Gap, GitFiles, MAX_FILE, Objects, Reach, StoredGitDir};
 
@@ -33,6 +33,8 @@ pub struct RefMoves {
     #[serde(with = "format::path")]
     pub git_dir: PathBuf,
     pub moves: Vec<RefMove>,
+    /// Each work tree's HEAD, as the commit left it.
+    pub heads: Vec<RefMove>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -148,15 +150,21 @@ impl Transaction {
                     _ => {}
                 }
             }
-            let moves = names.into_iter().map(|name| RefMove {
+            let move_of = |name: &Path| RefMove {
                 name: name.to_owned(),
                 old: old.value(name),
                 new: new.value(name),
-            });
+            };
+            let host_refs = after.host.refs();
+            let heads = (host_refs.keys().map(PathBuf::as_path)).chain(after.steps.keys().copied());
+            let heads = heads.filter(|name| records_with_head(name).is_some());
             values.repositories.push(RefMoves {
                 root: after.root,
                 git_dir: after.host.path.to_owned(),
-                moves: moves.filter(|it| it.old != it.new).collect(),
+                moves: (names.into_iter().map(move_of))
+                    .filter(|it| it.old != it.new)
+                    .collect(),
+                heads: heads.map(move_of).collect(),
             });
         }
         Ok(values)

@@ -1,5 +1,6 @@
 //! Takes the last commit off the host and puts it back in the box, as a transaction of its own.
 
+mod obstacle;
 mod refs;
 mod sort_out;
 
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::AtFlags;
 
-pub use self::sort_out::Obstacle;
+pub use self::obstacle::Obstacle;
 use self::sort_out::{Sorted, Taken, is_passing};
 use super::history::{History, last_record, summary_of};
 use super::journal::git_state::GitValues;
@@ -238,20 +239,6 @@ fn return_packs(staged: &mut StagedBox, header: &Header, taken: &[Taken]) -> Res
         }
     }
     Ok(())
-}
-
-impl Obstacle {
-    /// What to say after the path, unless it was simply edited.
-    pub fn remark(&self) -> String {
-        match self {
-            Self::Edited => String::new(),
-            Self::Open(process) => format!(": {process} has it open for writing"),
-            Self::CheckedOut => ": a work tree is on this branch".to_owned(),
-            Self::Pruned(gap) => {
-                format!(": git has pruned the commit that it pointed to before ({gap})")
-            }
-        }
-    }
 }
 
 fn refusal(staged: &StagedBox, obstacles: &[(PathBuf, Obstacle)]) -> Error {

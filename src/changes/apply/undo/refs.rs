@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::obstacle::Obstacle;
 use crate::changes::apply::journal::Transaction;
 use crate::changes::apply::journal::git_state::{RefFiles, RefMove, RefMoves};
 use crate::changes::apply::journal::step::{Action, Dropped, Step, is_as_expected, reserve};
@@ -14,7 +15,7 @@ use crate::changes::change::Role;
 use crate::changes::copy::{create_node, write_file};
 use crate::common::error::{Context, OrAbsent, Result};
 use crate::common::tree::{FileKind, Node, parents};
-use crate::git::layout::{Class, classify};
+use crate::git::layout::{Class, classify, records_with_head};
 use crate::git::{GitFiles, StoredGitDir, refs};
 
 /// One repository's refs, as a commit moved them and as the host has them now.
@@ -70,40 +71,28 @@ impl<'a> MovedRefs<'a> {
         edited.map(|moved| self.absolute(&moved.name)).collect()
     }
 
-    /// A branch that the commit made, and that a work tree would still be on after `undone`.
-    pub fn checked_out(&self, undone: &[&Step]) -> Option<PathBuf> {
-        let is_undone = |head: &Path| {
-            let path = self.host.path.join(head);
-            undone
+    /// A branch that the commit moved, and that a work tree has come to or left since. Moving it
+    /// back would leave that work tree's index at odds with its HEAD.
+    pub fn switched(&self, undone: &[&Step]) -> Option<(PathBuf, Obstacle)> {
+        let moved = |value: Option<&String>| {
+            let branch = Path::new(value?.strip_prefix("ref: ")?);
+            let is_moved = self.record.moves.iter().any(|it| it.name == branch);
+            is_moved.then(|| self.absolute(branch))
+        };
+        self.host.refs().iter().find_map(|(name, now)| {
+            let index = self.host.path.join(records_with_head(name)?).join("index");
+            let then = self.record.heads.iter().find(|it| it.name == *name);
+            let then = then.and_then(|it| it.new.as_ref());
+            if then == Some(now) {
+                return None;
+            }
+            let restores_index = undone
                 .iter()
-                .any(|step| step.root == self.record.root && *step.path == path)
-        };
-        let mut heads = self.host.refs();
-        heads.retain(|name, _| {
-            name.ends_with("HEAD") && !name.starts_with("refs") && !is_undone(name)
-        });
-        let branches: Vec<_> = heads
-            .values()
-            .filter_map(|value| value.strip_prefix("ref: "))
-            .collect();
-        // The first commit of a repository makes the branch that HEAD has named from the start.
-        let is_first = |name: &Path| {
-            self.host
-                .read(&Path::new("logs").join(name))
-                .is_some_and(|log| {
-                    memchr::memmem::find(
-                        log.split(|&c| c == b'\n').next().unwrap_or_default(),
-                        b"\tcommit (initial)",
-                    )
-                    .is_some()
-                })
-        };
-        let made = self.record.moves.iter().filter(|moved| moved.old.is_none());
-        (made.map(|moved| &moved.name))
-            .find(|name| {
-                branches.iter().any(|branch| **name == Path::new(branch)) && !is_first(name)
-            })
-            .map(|name| self.absolute(name))
+                .any(|it| it.root == self.record.root && *it.path == index);
+            let left = moved(then).filter(|_| restores_index);
+            (moved(Some(now)).map(|it| (it, Obstacle::CheckedOut)))
+                .or(left.map(|it| (it, Obstacle::LeftBehind)))
+        })
     }
 
     /// Steps that give each ref its old value. They take the slots from `*slot` on.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use super::obstacle::Obstacle;
 use super::refs::MovedRefs;
 use crate::changes::apply::journal::Transaction;
 use crate::changes::apply::journal::git_state::GitValues;
@@ -15,17 +16,7 @@ use crate::common::error::{Context, Result};
 use crate::common::report::Reporter;
 use crate::common::tree::{Node, split};
 use crate::git::layout::{Class, classify};
-use crate::git::{Gap, GitFiles, StoredGitDir};
-
-/// Why a path stays as the commit left it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Obstacle {
-    Edited,
-    /// The process, escaped.
-    Open(String),
-    CheckedOut,
-    Pruned(Gap),
-}
+use crate::git::{GitFiles, StoredGitDir};
 
 /// A step of the commit, with its unit.
 #[derive(Clone, Copy)]
@@ -104,8 +95,8 @@ impl<'a> Sorted<'a> {
         let is_undone =
             undone.iter().any(|step| step.role == Role::GitState) || !sorted.repacked.is_empty();
         let mut all = sorted.repacked.iter().chain(&as_left).filter(|_| is_undone);
-        if let Some(branch) = all.find_map(|refs| refs.checked_out(&undone)) {
-            sorted.obstacles.push((branch, Obstacle::CheckedOut));
+        if let Some(obstacle) = all.find_map(|refs| refs.switched(&undone)) {
+            sorted.obstacles.push(obstacle);
             sorted.leave(BTreeSet::new(), true);
         }
         sorted.obstacles.sort_by(|a, b| a.0.cmp(&b.0));

@@ -1,12 +1,13 @@
 //! What a commit must know about git.
 
+mod checkouts;
 mod ref_changes;
 mod reftable_changes;
 mod repository;
 pub mod soundness;
 mod stale;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::git::layout::WORK_TREES;
@@ -24,6 +25,8 @@ pub struct Repository {
     pub head: Option<String>,
     /// The same for each linked work tree, by the name of its records.
     pub linked_heads: Vec<(PathBuf, String)>,
+    /// Where the box has the branches that it checked out, if the host has moved them since.
+    pub outdated_branches: BTreeMap<PathBuf, String>,
     pub index_changed: bool,
     /// Whether refs, HEAD and the index are held as a conflict.
     pub held: bool,

@@ -95,7 +95,6 @@ impl<'a> RefChanges<'a> {
         for name in names.iter().filter(|it| !it.starts_with(refs::HOST_REFS)) {
             found.compare(name, &own, base.as_ref());
         }
-        found.hold_clashes();
         found.unpack_deleted(&path, host);
         found
     }
@@ -176,18 +175,6 @@ impl<'a> RefChanges<'a> {
     fn deleted(&self) -> BTreeSet<PathBuf> {
         let deleted = self.updates.iter().filter(|update| update.new.is_none());
         deleted.map(|update| update.name.clone()).collect()
-    }
-
-    fn hold_clashes(&mut self) {
-        let deleted = self.deleted();
-        for update in self
-            .updates
-            .iter_mut()
-            .filter(|update| update.new.is_some())
-        {
-            let mut clashing = self.host_packed.clashing(&update.name);
-            update.diverged |= clashing.any(|name| !deleted.contains(name));
-        }
     }
 
     fn unpack_deleted(&mut self, path: &Arc<Path>, host: Option<Side>) {

@@ -1,9 +1,11 @@
 //! The changes within one git directory, which does not merge file by file.
 
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::checkouts::Checkouts;
 use super::ref_changes::{RefChanges, value_of};
 use super::reftable_changes::{self, is_in_shared_stack};
 use super::soundness::{BoxGitDir, hold_unsound};
@@ -15,9 +17,12 @@ use crate::changes::limits::MERGED_SIZE;
 use crate::changes::plan::resolve::resolve;
 use crate::changes::plan::scan_upper::{Item, UpperScan};
 use crate::changes::side::Side;
+use crate::common::error::OrLog;
 use crate::common::tree::{FileKind, Node, is_top, split};
-use crate::git::layout::{Class, UNKNOWN, WORK_TREES, classify, has_incidental_directories};
-use crate::git::{GitFiles, Index, refs, reftable};
+use crate::git::layout::{
+    Class, OPERATION, UNKNOWN, WORK_TREES, classify, has_incidental_directories, loose_object_id,
+};
+use crate::git::{GitFiles, Index, Objects, refs, reftable};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
@@ -110,6 +115,12 @@ impl GitDir {
             role,
             ..change
         };
+        let host_objects = LazyCell::new(|| Objects::of([&scan.host], &self.path));
+        // Committed under a live run, and since moved by the host's `git gc`.
+        let was_packed = |name: &Path, item: &Item| {
+            item.record.committed_live
+                && loose_object_id(name).is_some_and(|id| host_objects.contains(&id))
+        };
         for item in items {
             let name = item.path().strip_prefix(&self.path).unwrap_or(item.path());
             let plain = || resolve(scan, item, base_contents);
@@ -136,6 +147,7 @@ impl GitDir {
                 (Standing::New, Class::Object) => {
                     object(scan, item).map(|new| inert(new, Role::File))
                 }
+                (_, Class::Object) if was_packed(name, item) => None,
                 (_, Class::Object) => object(scan, item).map(|new| inert(new, Role::GitObject)),
                 (_, class) => state(scan, item, class, base_contents)
                     .map(|change| inert(change, Role::GitState)),
@@ -146,6 +158,7 @@ impl GitDir {
             refs: Vec::new(),
             head: None,
             linked_heads: Vec::new(),
+            outdated_branches: BTreeMap::new(),
             index_changed: false,
             held: false,
             has_reftable: scan.view(&self.path.join(reftable::LIST).into()).is_some(),
@@ -186,7 +199,20 @@ impl GitDir {
                 }
             }
         }
-        if self.standing == Standing::Existing {
+        let has_state = changes.iter().any(|it| it.role == Role::GitState);
+        if self.standing == Standing::Existing && has_state {
+            let checkouts = Checkouts::of(scan, &self.path, &repository);
+            let heads: Vec<_> = checkouts.abandoned_heads().collect();
+            let conflict = checkouts.conflict();
+            consulted.extend(checkouts.heads().map(|head| {
+                let node = scan.host_node(&head).or_log("a HEAD counts as absent");
+                (head, node.flatten())
+            }));
+            repository.outdated_branches = checkouts.outdated_branches().collect();
+            changes.extend(heads.into_iter().map(|it| inert(it, Role::GitState)));
+            for change in changes.iter_mut().filter(|it| it.role == Role::GitState) {
+                change.conflict = conflict.or(change.conflict);
+            }
             hold_unsound(scan, &self.path, &mut changes, &mut repository);
         }
         Resolved {
@@ -219,6 +245,8 @@ impl GitDir {
             Class::Active(_) if self.standing != Standing::Existing && name == "info/exclude" => {
                 Class::Note
             }
+            // Ending the host's rebase runs nothing, and belongs with the refs that it moved.
+            OPERATION if item.boxed.is_none() => Class::State,
             class @ Class::Active(_) => class,
             _ if item.boxed.is_some_and(is_odd) || scan.is_hidden(item.path()) => UNKNOWN,
             class if (class == Class::Ref || name == "HEAD") && is_garbled() => UNKNOWN,

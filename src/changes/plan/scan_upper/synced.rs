@@ -7,14 +7,27 @@ use crate::changes::base::base_index::{Base, HostEdit};
 use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::version::BaseContents;
 use crate::changes::base::{stale_ref, stale_write};
+use crate::changes::side::Side;
 use crate::common::text::show;
 use crate::common::tree::{FileKind, Node, TICK};
 use crate::git::layout::{in_git_dir, is_index};
 
 impl UpperScan {
+    /// What runs last saw in a HEAD file of git's, or have written there. `None` if that is unknown.
+    pub fn head_as_seen(&self, path: &Path) -> Option<Side> {
+        match self.item(path) {
+            Some(item) => self.box_side(item),
+            None => self.heads.get(path).cloned(),
+        }
+    }
+
     pub(super) fn apply_syncs(&mut self, snapshot: &Snapshot, contents: &BaseContents) {
         for (absolute, entry) in snapshot.within(&self.host.path) {
             let path = absolute.strip_prefix(&self.host.path).unwrap_or(absolute);
+            if path.ends_with("HEAD") && in_git_dir(&self.host.path, path) {
+                let side = entry.base.version().and_then(|it| it.side(contents));
+                self.heads.extend(side.map(|side| (path.to_owned(), side)));
+            }
             let place = (entry.is_synced || entry.replaces_host_lines).then(|| {
                 self.items
                     .binary_search_by(|item| (**item.path()).cmp(path))

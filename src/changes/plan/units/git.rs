@@ -11,9 +11,9 @@ use crate::changes::plan::ChangePlan;
 use crate::changes::plan::git::soundness::BoxGitDir;
 use crate::changes::plan::symlinks::Links;
 use crate::changes::side::Side;
-use crate::common::tree::split;
+use crate::common::tree::{innermost, split};
 use crate::git::effective_config::MAX_CONFIG;
-use crate::git::layout::{WORK_TREES, in_git_dir};
+use crate::git::layout::{UNFINISHED, WORK_TREES, in_git_dir};
 use crate::git::{GitFiles, WorkTree, config_values};
 
 const SPARSE_KEYS: [&str; 4] = [
@@ -60,6 +60,14 @@ pub fn find(plan: &mut ChangePlan) -> Vec<Unit> {
             && !elsewhere.contains(&index)
         {
             states[repository].members.push(index);
+        }
+        // Without its records, a rebase's HEAD and index could be neither continued nor aborted.
+        if change.runs_on_host == Some(UNFINISHED) && !elsewhere.contains(&index) {
+            let places = states.iter().map(|unit| &unit.place);
+            if let Some((number, _)) = innermost((0..).zip(places), &change.absolute()) {
+                let state: &mut Unit = &mut states[number];
+                state.members.push(index);
+            }
         }
     }
     units.extend(states);
