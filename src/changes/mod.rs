@@ -37,8 +37,8 @@ mod upper;
 mod upper_editor;
 pub mod work_copy;
 
+pub use apply::commit::accepting_hint;
 pub use apply::commit::branch::{commit_branch, preview_branch};
-pub use apply::commit::finishing_hint;
 pub use apply::commit::{commit, preview};
 pub use apply::discard::discard_shown;
 pub use apply::groups::{prepare_to_keep_groups, serve_groups};

@@ -130,15 +130,11 @@ pub fn is_bulk(path: &Path) -> bool {
     ) && !path.iter().any(|name| name == "refs")
 }
 
-/// The class of an absolute path, if it lies in `.git`.
-pub fn class_in_git_dir(path: &Path) -> Option<Class> {
+/// The class of an absolute path, if it lies in `.git` and is no hook or configuration there.
+pub fn inert_class(path: &Path) -> Option<Class> {
     // Most paths end here, sooner than their names could be told apart.
     memchr::memmem::find(path.as_os_str().as_bytes(), b".git")?;
     let git_dir = path.ancestors().find(|up| up.ends_with(".git"))?;
-    Some(classify(path.strip_prefix(git_dir).ok()?))
-}
-
-/// The same, if it is no hook or configuration there.
-pub fn inert_class(path: &Path) -> Option<Class> {
-    class_in_git_dir(path).filter(|class| *class == UNKNOWN || !matches!(class, Class::Active(_)))
+    let class = classify(path.strip_prefix(git_dir).ok()?);
+    (class == UNKNOWN || !matches!(class, Class::Active(_))).then_some(class)
 }

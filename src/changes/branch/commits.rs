@@ -134,7 +134,14 @@ impl ChangePlan {
                     is_incomplete = true;
                     break;
                 };
-                paths.extend(changes.iter().map(|change| top.join(&change.path)));
+                // The diff shows a submodule by its files.
+                let is_shown = |change: &&TreeChange| {
+                    let place = top.join(&change.path);
+                    (change.old.iter().chain(&change.new)).all(|it| it.mode == TreeEntry::GITLINK)
+                        && self.changes.iter().any(|it| it.is_within(&place))
+                };
+                let unshown = changes.iter().filter(|change| !is_shown(change));
+                paths.extend(unshown.map(|change| top.join(&change.path)));
             }
         }
         if !paths.is_empty() {

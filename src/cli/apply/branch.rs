@@ -1,5 +1,6 @@
 //! Where a commit goes, into the work tree or onto a branch, and what it says of git.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::changes::sync::Standing;
@@ -269,8 +270,10 @@ fn list_staying(invocation: &Invocation, plan: &ChangePlan, branch: &BranchPlan)
         .staying
         .iter()
         .map(|(&index, &stays)| (&plan.changes[index], stays));
-    let (ignored, others): (Vec<_>, Vec<_>) =
+    let (ignored, mut others): (Vec<_>, Vec<_>) =
         staying.partition(|(_, stays)| *stays == Stays::Ignored);
+    let mut repositories = BTreeSet::new();
+    others.retain(|(change, _)| change.repository.is_none_or(|of| repositories.insert(of)));
     if ignored.is_empty() && others.is_empty() {
         return;
     }
@@ -278,7 +281,7 @@ fn list_staying(invocation: &Invocation, plan: &ChangePlan, branch: &BranchPlan)
     for (change, stays) in others.iter().take(LISTED) {
         ui.say(format!(
             "  {}: {stays}",
-            review::some_names(plan, &[change.absolute()])
+            review::some_names(plan, &[plan.place_of(change)])
         ));
     }
     if let rest @ 1.. = others.len().saturating_sub(LISTED) {

@@ -11,11 +11,11 @@ use super::new_directories::fold;
 use super::outline::{Item, Scope, outline};
 use super::output::{reader_of, to_stdout};
 use crate::changes::ChangePlan;
-use crate::changes::finishing_hint;
+use crate::changes::accepting_hint;
 use crate::cli::ui::Ui;
 use crate::common::error::Result;
 use crate::common::text::quote;
-use crate::git::layout::{OPERATION, class_in_git_dir};
+use crate::git::layout::UNFINISHED;
 use crate::overlay::BoxName;
 
 /// Lines for one repository's refs, and as many again for the subjects of their commits.
@@ -93,8 +93,8 @@ pub fn warn(canvas: &mut impl Canvas, message: &str) -> Result<()> {
 /// How to settle each kind of held change, with the first path of the kind.
 fn held_hints(describer: &Describer, items: &[Item], name: &BoxName) -> Vec<String> {
     let (plan, flag) = (describer.plan, name.flag());
-    let argument = |held: &[&Item]| {
-        let path = describer.typed(&describer.place(held[0]));
+    let argument = |place: &Path| {
+        let path = describer.typed(place);
         match path.as_os_str().as_encoded_bytes().starts_with(b"-") {
             true => quote(Path::new(".").join(path)),
             false => quote(path),
@@ -104,22 +104,17 @@ fn held_hints(describer: &Describer, items: &[Item], name: &BoxName) -> Vec<Stri
     for item in items {
         if let Some(conflict) = item.conflict(plan) {
             let (kind, _) = conflict.hint("", "");
-            let (_, held) = conflicts.entry(kind).or_insert((conflict, Vec::new()));
-            held.push(item);
+            conflicts.entry(kind).or_insert((conflict, item));
         }
     }
     let mut hints: Vec<_> = (conflicts.values())
-        .map(|(conflict, held)| conflict.hint(&flag, &argument(held)).1)
+        .map(|(conflict, item)| conflict.hint(&flag, &argument(&describer.place(item))).1)
         .collect();
-    let running = items.iter().filter(|it| it.runs_on_host(plan));
-    let (unfinished, running): (Vec<_>, Vec<_>) =
-        running.partition(|it| class_in_git_dir(&describer.place(it)) == Some(OPERATION));
-    hints.extend(unfinished.first().map(|_| finishing_hint(&flag)));
-    if !running.is_empty() {
-        let path = argument(&running);
-        hints.push(format!(
-            "read `safebox diff{flag} {path}`, then `safebox commit{flag} --accept {path}`"
-        ));
-    }
+    let changes = items.iter().filter_map(|item| item.change(plan));
+    let (unfinished, others): (Vec<_>, Vec<_>) = changes
+        .filter(|change| change.runs_on_host.is_some())
+        .partition(|change| change.runs_on_host == Some(UNFINISHED));
+    let firsts = unfinished.first().into_iter().chain(others.first());
+    hints.extend(firsts.map(|change| accepting_hint(plan, change, &flag, &argument)));
     hints
 }

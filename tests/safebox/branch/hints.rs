@@ -147,3 +147,32 @@ fn for_several_held_files() {
     follow_each(script, "echo host | tee -a a b", "safebox status");
     follow_each(script, "echo host | tee -a a b", "safebox commit");
 }
+
+#[test]
+fn for_a_unit_with_several_files_that_the_host_would_run() {
+    let submodule =
+        "git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib sm
+        git commit -qm sm";
+    for (script, check) in [
+        (
+            "git mv sm lib; git commit -qm moved",
+            "git -C lib log; test ! -e sm",
+        ),
+        ("git sparse-checkout set x", "git sparse-checkout list"),
+        ("rm -rf .git", "test ! -e .git"),
+    ] {
+        let world = repository();
+        on_host(&world, submodule);
+        in_box(&world, script);
+        let said = world
+            .commit(&[])
+            .exits(4)
+            .never_says("does not show")
+            .stderr;
+        on_host(&world, "git -C sm log; test -e sm/a");
+        let command = said.split('`').find(|it| it.contains("--accept")).unwrap();
+        world.safebox(&["status"]).says(command);
+        on_host(&world, &format!("{command}; {check}"));
+        assert_eq!(world.changes(), [""; 0]);
+    }
+}

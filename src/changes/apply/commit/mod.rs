@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use self::arrange::arrange;
 use self::choose::{Choice, Choices, Reason};
 pub use self::outcome::Outcome;
-pub use self::reasons::finishing_hint;
+pub use self::reasons::accepting_hint;
 use super::history::{self, History, Summary};
 use super::journal::step::{Action, Step};
 use super::journal::{Journal, Transaction, settle};

@@ -8,7 +8,7 @@ use crate::changes::change::{self, Change};
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::symlinks::Links;
 use crate::common::report::Reporter;
-use crate::common::text::{argument, count, quote, show};
+use crate::common::text::{count, quote, show};
 use crate::overlay::StagedBox;
 
 const LISTED: usize = 20;
@@ -106,12 +106,7 @@ impl Outcome {
                 self.lines
                     .extend(unit.and_then(|unit| those_waiting(plan, choices, &plan.units[unit])));
             }
-            let (kind, hint) = next_step(
-                reason,
-                &format!("safebox commit{flag}"),
-                &argument(&path, &std::env::current_dir().unwrap_or_default()),
-                flag,
-            );
+            let (kind, hint) = next_step(plan, change, reason, flag);
             if !kinds.contains(&kind) {
                 kinds.push(kind);
                 self.hints.push(hint);
@@ -190,6 +185,7 @@ fn is_of_held_repository<'a>(
     choices: &Choices,
 ) -> impl Fn(&Change) -> bool + 'a {
     let left: BTreeSet<_> = (choices.left.keys())
+        .filter(|&&index| !plan.is_of_work_tree(index))
         .filter_map(|&index| plan.changes[index].repository)
         .collect();
     move |change| {

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::choose::{Choices, Reason};
-use crate::changes::change::{self, Conflict, UnitKind};
+use crate::changes::change::{self, Change, Conflict, UnitKind};
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::units::Unit;
-use crate::common::text::{count, show};
+use crate::common::text::{argument, count, show};
 use crate::common::tree::is_top;
 use crate::git::layout::UNFINISHED;
 
@@ -137,18 +137,44 @@ impl Conflict {
     }
 }
 
-pub fn finishing_hint(flag: &str) -> String {
-    format!("finish or abort the rebase or bisection in `safebox shell{flag}`, then commit")
+/// How to commit a change that the host would run. `typed` makes an argument of an absolute path.
+pub fn accepting_hint(
+    plan: &ChangePlan,
+    change: &Change,
+    flag: &str,
+    typed: &dyn Fn(&Path) -> String,
+) -> String {
+    if change.runs_on_host == Some(UNFINISHED) {
+        return format!(
+            "finish or abort the rebase or bisection in `safebox shell{flag}`, then commit"
+        );
+    }
+    let paths: Vec<_> = plan.to_accept(change).iter().map(|it| typed(it)).collect();
+    format!(
+        "read it with `safebox diff{flag} {}`, then `safebox commit{flag} --accept {}`",
+        paths.join(" "),
+        paths.join(" --accept ")
+    )
 }
 
 /// A hint, and a number for its kind, since one of each kind is enough.
-pub(super) fn next_step(reason: Reason, commit: &str, path: &str, flag: &str) -> (u8, String) {
+pub(super) fn next_step(
+    plan: &ChangePlan,
+    change: &Change,
+    reason: Reason,
+    flag: &str,
+) -> (u8, String) {
+    let directory = std::env::current_dir().unwrap_or_default();
+    let typed = |path: &Path| argument(path, &directory);
+    let (commit, path) = (
+        format!("safebox commit{flag}"),
+        &typed(&plan.place_of(change)),
+    );
     match reason {
         Reason::Conflict(conflict) => conflict.hint(flag, path),
-        Reason::RunsOnHost(UNFINISHED) => (16, finishing_hint(flag)),
-        Reason::RunsOnHost(_) => (
-            3,
-            format!("read it with `safebox diff{flag} {path}`, then `{commit} --accept {path}`"),
+        Reason::RunsOnHost(what) => (
+            if what == UNFINISHED { 16 } else { 3 },
+            accepting_hint(plan, change, flag, &typed),
         ),
         Reason::NewerThanDiff => (
             4,

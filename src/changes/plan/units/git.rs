@@ -95,10 +95,14 @@ fn directory_of_work_tree(plan: &mut ChangePlan, pointer: usize) -> Option<Unit>
         "gitdir:",
         &top,
     )?;
-    split(&records).0.ends_with(WORK_TREES).then(|| {
+    let mut unit = Unit::new(UnitKind::WorkTree, top.clone(), plan.beneath(&top));
+    if split(&records).0.ends_with(WORK_TREES) {
         plan.changes[pointer].runs_on_host = Some("a git work tree");
-        Unit::new(UnitKind::WorkTree, top.clone(), plan.beneath(&top))
-    })
+        return Some(unit);
+    }
+    // A submodule's configuration names its directory.
+    unit.members.extend(plan.at(&records.join("config")));
+    (records.iter().any(|name| name == "modules")).then_some(unit)
 }
 
 /// `back_link` is the `gitdir` file among a work tree's records, which names its `.git` file.

@@ -97,6 +97,24 @@ impl ChangePlan {
         }
     }
 
+    /// What must be accepted for a change that the host would run to be committed: all of its kind
+    /// in its unit, or the one directory that they fill.
+    pub fn to_accept(&self, change: &Change) -> Vec<PathBuf> {
+        const NAMED: usize = 4;
+        let Some(unit) = change.unit.map(|unit| &self.units[unit]) else {
+            return vec![change.absolute()];
+        };
+        let members = unit.members.iter().map(|&index| &self.changes[index]);
+        let running = members.filter(|it| it.runs_on_host.is_some());
+        let mut paths: Vec<_> = running.map(Change::absolute).collect();
+        if paths.len() > NAMED {
+            paths.retain(|path| !path.starts_with(&unit.place));
+            paths.truncate(NAMED);
+            paths.insert(0, unit.place.clone());
+        }
+        paths
+    }
+
     pub(in crate::changes) fn is_of_work_tree(&self, index: usize) -> bool {
         (self.changes[index].unit).is_some_and(|unit| self.units[unit].kind == UnitKind::WorkTree)
     }
