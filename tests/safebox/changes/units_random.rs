@@ -54,7 +54,7 @@ impl Game {
         let number = self.history.len() * 10 + self.random.usize(..10);
         let token = format!("token{number}-{}", self.random.u16(..));
         let (file, other) = (self.pick(&FILES), self.pick(&["a", "g", "h", "d/g"]));
-        match self.random.usize(..14) {
+        match self.random.usize(..16) {
             0..3 => format!("mkdir -p d; echo {token} >> {file}; echo {token}"),
             3 => format!("sed -i '1i {token}' {file}; echo {token}"),
             4 | 5 => format!("mkdir -p d; mv -n {file} {other}"),
@@ -70,6 +70,8 @@ impl Game {
             11 => format!(
                 "git branch b{number} $(git commit-tree -m {token} -p HEAD HEAD^{{tree}}); echo {token}"
             ),
+            12 => format!("git checkout -qb s{number}"),
+            13 => "git checkout -q main".to_owned(),
             _ => {
                 let insert = sqlite(
                     "data",
@@ -128,7 +130,7 @@ impl Game {
     fn judge(&self) {
         let story = || self.history.join("\n");
         let every_work_tree = format!(
-            "git worktree list --porcelain | sed -n 's/^worktree //p' | while read -r top; do (cd $top; {FSCK}); done
+            "git worktree list --porcelain | sed -n 's/^worktree //p' | while read -r top; do (cd $top; {FSCK}; git rev-parse -q --verify HEAD >/dev/null); done
              for top in .wt/*/; do test ! -e $top || git -C $top rev-parse --git-dir | grep -q worktrees; done
              {}; {TOKENS}",
             rows("data")
