@@ -122,7 +122,7 @@ pub fn changed_beneath_the_box(trees: &Trees, hints: &mut Hints, covered: &mut V
     }
 }
 
-fn has_git_data(staged: &StagedBox) -> bool {
+pub fn has_git_data(staged: &StagedBox) -> bool {
     (staged.roots().iter())
         .any(|root| root.upper.join(".git").exists() || in_git_dir(&root.host, "".as_ref()))
 }

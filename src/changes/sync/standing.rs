@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::heads::Histories;
 use super::hint::Hints;
-use super::idle::find_changed;
+use super::idle::{find_changed, has_git_data};
 use super::pass::{Repositories, add_former_contents};
 use super::repository::Source;
 use super::trees::Trees;
@@ -27,11 +27,15 @@ pub struct Standing {
 impl Standing {
     /// Changes nothing.
     pub fn of(staged: &StagedBox) -> Result<Self> {
-        let mut trees = Trees::open(staged)?;
         let mut standing = Self {
-            follows: trees.follows,
+            follows: staged.follows(),
             ..Self::default()
         };
+        // Opening the trees reads every base, which is dear in a large box.
+        if standing.follows && !has_git_data(staged) {
+            return Ok(standing);
+        }
+        let mut trees = Trees::open(staged)?;
         if !trees.follows {
             let mut changed = find_changed(staged, &mut trees, &[])?;
             add_former_contents(&trees, &mut changed);
