@@ -69,7 +69,7 @@ pub fn sync(
         });
     }
     hints.retain(|path, _| is_followed(sync.trees, path));
-    for main in take_own_databases(sync.trees, &mut hints) {
+    for main in take_own_databases(sync.trees, &mut hints, is_wanted) {
         let is_named = files_of(&main).any(|file| request.names(&file));
         sync.winner = request.winner.filter(|_| is_named);
         sync.attempt(&main, |sync| sync_database(sync, &main, is_wanted(&main)));

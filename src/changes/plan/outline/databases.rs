@@ -57,8 +57,8 @@ pub fn settle(outline: &mut Outline) {
             continue;
         }
         let conflict = conflict(&outline.scan, &files);
-        if conflict.is_some() && !files.iter().any(|file| file.was_written(&outline.scan)) {
-            // The run only read it, and the host's is newer.
+        if !files.iter().any(|file| file.was_written(&outline.scan)) {
+            // The run only read it.
             replaced.extend(files.into_iter().map(|file| file.path));
             continue;
         }
@@ -73,9 +73,17 @@ pub fn settle(outline: &mut Outline) {
             .indivisible
             .extend(files.iter().map(|file| file.path.clone()));
         outline.wholes.push((UnitKind::Database, main.into()));
-        if let Some(conflict) = conflict {
-            replaced.extend(files.iter().map(|file| file.path.clone()));
-            replacements.extend(files.into_iter().map(|file| (file, conflict)));
+        // A reader on the host makes and removes sidecars with no data, which conflict with nothing.
+        let is_held = |file: &File| {
+            let changes = &outline.changes[outline.within(&file.path)];
+            changes.iter().any(|change| change.conflict.is_some())
+        };
+        let has_no_data = |file: &File| is_cache(&file.path) || !File::has_data(&file.host);
+        for (number, file) in files.into_iter().enumerate() {
+            if conflict.is_some() || (number > 0 && has_no_data(&file) && is_held(&file)) {
+                replaced.insert(file.path.clone());
+                replacements.push((file, conflict));
+            }
         }
     }
     outline.indivisible.sort();
@@ -88,7 +96,7 @@ pub fn settle(outline: &mut Outline) {
     for (File { path, host, own }, conflict) in replacements {
         if !Side::are_same(host.as_ref(), own.as_ref()) {
             let change = Change::new(&outline.scan.host.path, &path, host, own);
-            outline.changes.push(change.conflicting(conflict));
+            outline.changes.push(Change { conflict, ..change });
         }
     }
     outline.changes.sort_by(|a, b| a.path.cmp(&b.path));
@@ -146,7 +154,13 @@ fn conflict(scan: &UpperScan, files: &[File]) -> Option<Conflict> {
         return logs().any(is_foreign).then_some(Conflict::LoneLog);
     }
     let host_changed = |file: &File| match scan.item(&file.path) {
-        Some(item) => !host_is_base(item, file.host.as_ref()),
+        Some(item) => {
+            let was_empty = item
+                .base()
+                .version()
+                .map_or(item.base().is_absent(), |it| it.node.size == 0);
+            !host_is_base(item, file.host.as_ref()) && (File::has_data(&file.host) || !was_empty)
+        }
         None => File::has_data(&file.host),
     };
     // An empty log is the same as none.
