@@ -17,7 +17,8 @@ pub fn is_text(bytes: &[u8]) -> bool {
 
 /// Whether it is text, with few enough lines to be merged.
 pub fn has_lines(bytes: &[u8]) -> bool {
-    is_text(bytes) && memchr::memchr2_iter(b'\n', b'\r', bytes).count() <= MERGED_LINES
+    let ends = memchr::memchr2_iter(b'\n', b'\r', bytes);
+    is_text(bytes) && ends.filter(|&at| !bytes[at..].starts_with(b"\r\n")).count() <= MERGED_LINES
 }
 
 /// `None` if a version is binary, or has too many lines.

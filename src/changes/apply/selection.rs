@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use crate::changes::change::Change;
+use crate::changes::plan::ChangePlan;
 use crate::common::dirs::resolve_existing;
 
 #[derive(
@@ -64,6 +65,12 @@ impl Selection {
 
     pub fn take_for(&self, index: usize) -> Option<Take> {
         self.take_each.get(&index).copied().or(self.take)
+    }
+
+    /// Whether a side has been chosen for some repository's refs.
+    pub fn settles_git(&self, plan: &ChangePlan) -> bool {
+        let mut taken = self.take_each.keys().map(|&index| &plan.changes[index]);
+        self.take.is_some() || taken.any(|change| change.repository.is_some())
     }
 }
 

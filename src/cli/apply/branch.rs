@@ -68,7 +68,7 @@ pub fn commit_chosen(
         Default::default()
     };
     let branch_hint =
-        review::branch_hint(plan, box_name).filter(|_| has_git && selection.take.is_none());
+        review::branch_hint(plan, box_name).filter(|_| has_git && !selection.settles_git(plan));
     let rebase = (branch_hint.as_ref())
         .and_then(|_| Standing::of(&staged).or_log("cannot tell what the box is behind"))
         .and_then(|standing| standing::rebase_command(&standing, box_name));

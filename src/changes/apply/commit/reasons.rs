@@ -127,6 +127,18 @@ impl Conflict {
                     "{host} keeps your refs and index, and drops the box's; taking box does the reverse"
                 ),
             ),
+            Self::Type
+            | Self::Contents
+            | Self::TooLarge
+            | Self::Mode
+            | Self::HostDeleted
+            | Self::HostChanged
+            | Self::CutShort => (
+                17,
+                format!(
+                    "in a conflict, {own} replaces your version with the box's; --take host keeps yours and discards the box's"
+                ),
+            ),
             _ => (
                 2,
                 format!(
