@@ -7,9 +7,11 @@ use super::base::snapshot::Snapshot;
 use super::base::version::BaseContents;
 use super::plan::ChangePlan;
 use super::plan::outline::Outline;
-use super::sync::{Request, Summary, has_forked, record_git_state, sync_at_start, sync_idle};
+use super::sync::{
+    Request, Summary, may_have_rejoined, record_git_state, sync_at_start, sync_idle,
+};
 use super::tidy::{has_stale_copy, tidy, tidy_and_outline};
-use crate::common::error::{Error, OrLog, Result};
+use crate::common::error::{OrLog, Result};
 use crate::common::tree::now;
 use crate::overlay::StagedBox;
 
@@ -90,10 +92,10 @@ fn tidy_and_sync(staged: &StagedBox, runs: &mut Runs, request: &Request) -> Resu
     sync_idle(staged, request).map(Summary::from)
 }
 
-/// Whether the box's last run was killed, and may have joined its history to the host's unnoticed.
-pub fn lacks_last_sync(staged: &StagedBox) -> bool {
-    let lacks = || Ok::<_, Error>(!Runs::load(staged)?.settled && has_forked(staged)?);
-    lacks().or_log("the box is not synced") == Some(true)
+/// Whether a plan of this idle box would find that both sides have moved, where a sync would not.
+pub fn needs_sync(staged: &StagedBox) -> bool {
+    let rejoined = Runs::load(staged).and_then(|runs| may_have_rejoined(staged, !runs.settled));
+    rejoined.or_log("the box is not synced") == Some(true)
 }
 
 /// What was read of the box as a run ended, so that a summary need not read it again.
@@ -125,7 +127,7 @@ pub fn after_run(staged: &StagedBox, run_id: &str, status: u8) -> Result<Reading
     }
     record_git_state(staged).or_log("a later move of the host's HEAD may go unnoticed");
     // A short run has no sync of its own, and a rebase can be that short.
-    if has_forked(staged).or_log("the box is not synced") == Some(true) {
+    if may_have_rejoined(staged, true).or_log("the box is not synced") == Some(true) {
         tidy_and_sync(staged, &mut runs, &Request::default()).or_log("the box is not synced");
     }
     let outlines = tidy_and_outline(staged, &mut runs).inspect_err(|_| drop(runs.save(staged)))?;

@@ -17,7 +17,7 @@ impl Invocation {
         let mut found = self.find_box()?;
         let runs = found.as_ref().map_or(Ok(Vec::new()), LiveRun::of)?;
         if runs.is_empty() {
-            if let Some(staged) = found.as_mut().filter(|it| changes::lacks_last_sync(it)) {
+            if let Some(staged) = found.as_mut().filter(|it| changes::needs_sync(it)) {
                 changes::recover_box(&self.dirs, staged, &self.ui)?;
                 sync_idle(staged, &Request::default()).or_log("the box is not synced");
             }
@@ -117,9 +117,13 @@ pub fn rebase_command(standing: &Standing, name: &BoxName) -> Option<String> {
     let mut prefixes = ["refs/heads", "refs"].iter();
     let short = prefixes.find_map(|prefix| upstream.strip_prefix(prefix).ok());
     let short = short.filter(|it| !it.to_string_lossy().starts_with('-'));
+    let upstream = quote(short.unwrap_or(upstream));
+    let range = match &standing.rewritten_fork {
+        Some(fork) => format!("--onto {upstream} {}", quote(fork)),
+        None => upstream,
+    };
     Some(format!(
-        "safebox run{} -- git rebase --autostash {}",
-        name.flag(),
-        quote(short.unwrap_or(upstream))
+        "safebox run{} -- git rebase --autostash {range}",
+        name.flag()
     ))
 }

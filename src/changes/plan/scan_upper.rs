@@ -14,7 +14,7 @@ use crate::changes::base::base_index::{Base, Layer, Record};
 use crate::changes::base::runs::Runs;
 use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::unscanned::{Evidence, FirstBases};
-use crate::changes::base::version::BaseContents;
+use crate::changes::base::version::{BaseContents, Digest};
 use crate::changes::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_PATHS};
 use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
@@ -59,6 +59,8 @@ pub struct UpperScan {
     pub consulted: BTreeMap<Arc<Path>, Option<Node>>,
     /// Git's HEAD files, as the box last got them from the host.
     heads: BTreeMap<PathBuf, Side>,
+    /// The same for its indexes.
+    indexes: BTreeMap<PathBuf, Digest>,
     /// Whether the base index lacks something that was learnt.
     is_news: bool,
 }
@@ -121,6 +123,7 @@ impl UpperScan {
             items,
             consulted: BTreeMap::new(),
             heads: BTreeMap::new(),
+            indexes: BTreeMap::new(),
             is_news,
         };
         if runs.has_killed_run() && !staged.is_live() {

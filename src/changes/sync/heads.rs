@@ -1,6 +1,6 @@
 //! A repository's HEAD in the base, on the host and in the box, which shows which side has moved.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::repository::{Head, Repository, Source};
 use super::trees::Trees;
@@ -50,6 +50,27 @@ impl Histories {
             has_operation,
             box_has_moved,
         }
+    }
+
+    /// Whether the box has this branch checked out with files and an index of its own, so that the
+    /// host's moves of it must stay out until the box has merged them.
+    pub fn pins(&self, name: &Path, repository: &Repository, trees: &Trees) -> bool {
+        let has_merged = || {
+            let host = repository.value(trees, Source::Host, name);
+            (host.as_ref().zip(self.own.commit.as_ref()))
+                .is_some_and(|(host, own)| repository.objects(trees).leads_to(host, own))
+        };
+        let is_apart = self.box_has_moved && self.own.branch != self.host.branch;
+        self.own.branch.as_deref() == Some(name)
+            && (self.fork_point.is_some() || (is_apart && !has_merged()))
+    }
+
+    /// Whether the box's history has come to contain the host's, and no sync has noticed.
+    pub fn have_joined(&self, repository: &Repository, trees: &Trees) -> bool {
+        let commits = self.host.commit.as_ref().zip(self.own.commit.as_ref());
+        self.fork_point.is_some()
+            && self.fork_point != self.host.commit
+            && commits.is_some_and(|(host, own)| repository.objects(trees).leads_to(host, own))
     }
 
     /// What to give `git rebase` in the box, to get the host's commits.

@@ -101,15 +101,13 @@ pub fn sync_history(
 /// For a box that does not follow, and has itself taken the host's commits, as by a rebase. It gets
 /// nothing new, but its bases must move on, or `commit` would find that both sides have moved.
 pub fn notice_rejoining(sync: &mut FileSync, repository: &Repository) {
-    let Some(fork) = sync.trees.snapshot.fork_point(&repository.git_dir) else {
-        return;
-    };
-    let fork = fork.to_owned();
-    let branch = repository.head(sync.trees, Source::Own).branch;
-    if is_locked(sync, repository, branch.as_deref()) {
+    let mut histories = Histories::of(repository, sync.trees);
+    if !histories.have_joined(repository, sync.trees)
+        || is_locked(sync, repository, histories.own.branch.as_deref())
+    {
         return;
     }
-    let mut histories = Histories::of(repository, sync.trees);
+    let fork = histories.fork_point.clone().unwrap_or_default();
     let behind = KeptOut::since(&fork, repository, &histories, sync.trees);
     if histories.has_caught_up(repository, sync.trees, behind.changes()) {
         rejoin(sync, repository, &mut histories, &behind);

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::heads::Histories;
 use super::hint::Hints;
 use super::pass::{Repositories, Request, sync};
 use super::scan::{Found, Scan};
@@ -127,17 +128,18 @@ pub fn has_git_data(staged: &StagedBox) -> bool {
         .any(|root| root.upper.join(".git").exists() || in_git_dir(&root.host, "".as_ref()))
 }
 
-/// Whether a sync has found that both sides moved in git. A run may have joined the two histories
-/// since, and only another sync would notice.
-pub fn has_forked(staged: &StagedBox) -> Result<bool> {
+/// Whether both sides have moved in git and the two histories may have joined since, by a rebase
+/// in the box or a pull on the host. Only a sync would notice. `has_run` is whether a run has had
+/// the box since its last sync.
+pub fn may_have_rejoined(staged: &StagedBox, has_run: bool) -> Result<bool> {
     if !has_git_data(staged) {
         return Ok(false);
     }
     let trees = Trees::open(staged)?;
     let repositories = Repositories::of(&trees, &Hints::new()).all;
     Ok(repositories.iter().any(|repository| {
-        trees.snapshot.fork_point(&repository.git_dir).is_some()
-            || repository.has_host_aliases(&trees)
+        Histories::of(repository, &trees).have_joined(repository, &trees)
+            || (has_run && repository.has_host_aliases(&trees))
     }))
 }
 

@@ -32,7 +32,7 @@ pub(super) mod writer;
 pub use crate::changes::base::stat_cache::StatCache;
 pub use files::Winner;
 pub use follower::Follower;
-pub use idle::{has_forked, record_git_state, sync_at_start, sync_idle};
+pub use idle::{may_have_rejoined, record_git_state, sync_at_start, sync_idle};
 pub use mount::{Mount, Through};
 pub use pass::Request;
 pub use standing::Standing;

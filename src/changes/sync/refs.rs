@@ -51,8 +51,7 @@ pub fn sync_refs(
     );
     names.retain(|name| !name.starts_with(HOST_REFS));
     for name in names {
-        let is_pinned =
-            histories.fork_point.is_some() && histories.own.branch.as_ref() == Some(&name);
+        let is_pinned = histories.pins(&name, repository, sync.trees);
         let path = repository.common_dir.join(&name);
         sync.attempt(&path, |sync| sync_ref(sync, repository, &name, is_pinned));
     }

@@ -21,6 +21,8 @@ pub struct Standing {
     pub commits_behind: usize,
     /// What to give `git rebase` in the box, once both have moved and it has the host's refs.
     pub upstream: Option<PathBuf>,
+    /// Where the box's own commits begin, if the host has amended or dropped what came before.
+    pub rewritten_fork: Option<String>,
     pub has_diverged: bool,
 }
 
@@ -61,8 +63,15 @@ impl Standing {
             if let Some(host) = &histories.host.commit
                 && (standing.has_diverged || !trees.follows)
             {
+                let objects = repository.objects(&trees);
+                standing.rewritten_fork = histories.fork_point.clone().filter(|fork| {
+                    let own = histories.own.commit.as_ref();
+                    histories.own.branch == histories.host.branch
+                        && own.is_some_and(|own| objects.leads_to(fork, own))
+                        && !objects.leads_to(fork, host)
+                });
                 let own = Vec::from_iter(histories.own.commit.clone());
-                standing.commits_behind = repository.objects(&trees).history(host, &own).count;
+                standing.commits_behind = objects.history(host, &own).count;
             }
         }
         Ok(standing)

@@ -203,3 +203,84 @@ fn dropping_a_stash_says_how_to_get_the_users_edits_back() {
     on_host(&world, &format!("{undo}; {pop}; safebox commit --no-git"));
     assert_eq!(on_host(&world, "tail -qn1 a b"), "mine\ntwo\n");
 }
+
+#[test]
+fn the_branch_that_only_the_box_is_on_does_not_move_under_it() {
+    for change in ["git branch -f feat next", "git branch -qD feat"] {
+        let world = with_feat();
+        on_host(
+            &world,
+            "git checkout -qb next; edit b two; git checkout -q main",
+        );
+        in_box(&world, "git checkout -q feat");
+        on_host(&world, change);
+        let made = in_box(&world, "git status -s; edit a one; git log --format=%s");
+        assert_eq!(made, "one\nstart\n");
+        if change.contains("next") {
+            assert_eq!(subjects(&world, "feat"), ["two", "start"]);
+            commit_apart(&world, &[".git"]).exits(4);
+            in_box(&world, "git rebase -q safebox/host/feat");
+            world.commit(&[]).ok();
+            assert_eq!(subjects(&world, "HEAD"), ["one", "two", "start"]);
+            assert_eq!(on_host(&world, DIRT), "");
+        }
+    }
+}
+
+#[test]
+fn the_boxs_new_branch_does_not_take_the_user_off_their_new_commit() {
+    for (switch, then) in [
+        ("-c feat", "true"),
+        ("-c feat", "safebox sync"),
+        ("--detach", "true"),
+    ] {
+        let world = repository();
+        in_box(&world, &format!("git switch -q {switch}"));
+        on_host(&world, &format!("edit b two; {then}"));
+        commit_apart(&world, &[]).exits(4);
+    }
+}
+
+#[test]
+fn a_host_that_has_pulled_what_the_box_pulled_is_moved_forward() {
+    for flags in [&[][..], &["--no-follow"]] {
+        let world = repository();
+        on_host(
+            &world,
+            "git checkout -qb upstream; edit b two; git checkout -q main",
+        );
+        let script = "git merge -q upstream; echo one >> a; git commit -qam one";
+        world.run_with(flags, script).ok();
+        on_host(&world, "git merge -q upstream; safebox commit");
+        assert_eq!(subjects(&world, "main"), ["one", "two", "start"]);
+        assert_eq!(on_host(&world, DIRT), "");
+    }
+}
+
+#[test]
+fn an_amend_needs_no_reflog() {
+    let world = repository();
+    on_host(
+        &world,
+        "git config core.logAllRefUpdates false; rm -r .git/logs",
+    );
+    in_box(&world, "git commit -q --amend -m reworded");
+    world.commit(&[]).ok();
+    assert_eq!(subjects(&world, "main"), ["reworded"]);
+}
+
+#[test]
+fn the_hinted_rebase_leaves_behind_a_commit_that_the_host_amended() {
+    let world = repository();
+    on_host(&world, "edit b two");
+    in_box(&world, "edit a one");
+    on_host(&world, "sed -i s/two/2/ b; git commit -qa --amend -m 2");
+    let said = world.safebox(&["status"]).ok().stderr;
+    let rebase = said
+        .split('`')
+        .find(|it| it.contains("git rebase"))
+        .unwrap();
+    on_host(&world, &format!("{rebase}; safebox commit"));
+    assert_eq!(subjects(&world, "main"), ["one", "2", "start"]);
+    assert_eq!(on_host(&world, DIRT), "");
+}

@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use super::Repository;
 use super::ref_changes::value_of;
+use crate::changes::base::version::Digest;
 use crate::changes::change::{Change, Conflict};
 use crate::changes::limits::MERGED_SIZE;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
+use crate::common::tree::is_top;
 use crate::git::layout::{WORK_TREES, records_with_head};
 use crate::git::{GitFiles, refs};
 
@@ -91,7 +93,9 @@ impl<'a> Checkouts<'a> {
             () if any(Self::loses_its_branch) || any(Self::takes_anothers_branch) => {
                 Some(Conflict::CheckedOut)
             }
-            () if self.outdated_branches().next().is_some() => Some(Conflict::Repository),
+            () if any(Self::leaves_hosts_commits) || self.outdated_branches().next().is_some() => {
+                Some(Conflict::Repository)
+            }
             () => None,
         }
     }
@@ -161,6 +165,31 @@ impl<'a> Checkouts<'a> {
             && others.any(|other| other.on_host == checkout.in_box)
     }
 
+    /// Whether the box's HEAD would come to lie over an index that the host has made for other commits.
+    fn leaves_hosts_commits(&self, checkout: &Checkout) -> bool {
+        let commit_of = |head: &Path| {
+            let detached = head.to_str().filter(|it| refs::is_id(it));
+            (self.host_refs.get(head).map(String::as_str))
+                .or(detached)
+                .map(str::to_owned)
+        };
+        let own = || match (self.repository.refs.iter()).find(|it| it.name == checkout.in_box) {
+            Some(update) => update.new.clone(),
+            None => commit_of(&checkout.in_box),
+        };
+        let has_newer_index = || {
+            let index = self
+                .scan
+                .host_git_dir(self.git_dir)
+                .index(&checkout.records.join("index"));
+            let base = self.scan.base_of_index(&self.file_of(checkout, "index"));
+            (base.zip(index)).is_some_and(
+                |(base, it)| matches!(base, Digest::Index(base) if base != it.digest()),
+            )
+        };
+        checkout.is_switched && own() != commit_of(&checkout.on_host) && has_newer_index()
+    }
+
     /// The commit at which the box checked out a branch, by git's own log.
     fn switched_at(&self, checkout: &Checkout) -> Option<String> {
         let log = self.scan.item(&self.file_of(checkout, "logs/HEAD"))?;
@@ -174,11 +203,18 @@ impl<'a> Checkouts<'a> {
         branch.starts_with("refs/heads") && self.repository.refs.iter().any(|it| it.name == branch)
     }
 
-    /// Whether git has been at work in it inside the box.
+    /// Whether git may have been at work in it inside the box. Other work trees are only stubs there.
     fn was_used(&self, checkout: &Checkout) -> bool {
-        ["index", "logs/HEAD", "ORIG_HEAD", "reftable/tables.list"]
-            .iter()
-            .any(|name| self.scan.item(&self.file_of(checkout, name)).is_some())
+        const TRACES: [&str; 5] = [
+            "index",
+            "logs/HEAD",
+            "COMMIT_EDITMSG",
+            "ORIG_HEAD",
+            "reftable/tables.list",
+        ];
+        let is_staged = is_top(&checkout.records) && !is_top(self.git_dir);
+        is_staged
+            || (TRACES.iter()).any(|name| self.scan.item(&self.file_of(checkout, name)).is_some())
     }
 
     fn file_of(&self, checkout: &Checkout, name: &str) -> Arc<Path> {

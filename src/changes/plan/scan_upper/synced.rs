@@ -5,7 +5,7 @@ use std::path::Path;
 use super::UpperScan;
 use crate::changes::base::base_index::{Base, HostEdit};
 use crate::changes::base::snapshot::Snapshot;
-use crate::changes::base::version::BaseContents;
+use crate::changes::base::version::{BaseContents, Digest};
 use crate::changes::base::{stale_ref, stale_write};
 use crate::changes::side::Side;
 use crate::common::text::show;
@@ -21,12 +21,23 @@ impl UpperScan {
         }
     }
 
+    /// The digest of the index that the box last got from the host, if that is known.
+    pub fn base_of_index(&self, path: &Path) -> Option<Digest> {
+        match self.item(path) {
+            Some(item) => item.base().version()?.digest,
+            None => self.indexes.get(path).copied(),
+        }
+    }
+
     pub(super) fn apply_syncs(&mut self, snapshot: &Snapshot, contents: &BaseContents) {
         for (absolute, entry) in snapshot.within(&self.host.path) {
             let path = absolute.strip_prefix(&self.host.path).unwrap_or(absolute);
             if path.ends_with("HEAD") && in_git_dir(&self.host.path, path) {
                 let side = entry.base.version().and_then(|it| it.side(contents));
                 self.heads.extend(side.map(|side| (path.to_owned(), side)));
+            } else if is_index(absolute) {
+                let digest = entry.base.version().and_then(|it| it.digest);
+                self.indexes.extend(digest.map(|it| (path.to_owned(), it)));
             }
             let place = (entry.is_synced || entry.replaces_host_lines).then(|| {
                 self.items
