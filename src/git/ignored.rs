@@ -72,7 +72,18 @@ impl IgnoreRules {
             _ if name != ".git" && self.matches(&absolute, is_directory) => self.inner.len() + 1,
             _ => return None,
         };
-        (!self.is_tracked(&absolute)).then_some(depth)
+        (!self.ask_index(&absolute, Index::contains)).then_some(depth)
+    }
+
+    /// Whether a directory is ignored, and nothing in it is tracked.
+    pub fn skips(&mut self, directory: &Path) -> bool {
+        self.covering(directory, true).is_some()
+            && !self.ask_index(&self.host.path.join(directory), Index::holds_within)
+    }
+
+    /// Whether a file is ignored along with its directory, and not by a rule of its own.
+    pub fn skips_file(&mut self, file: &Path) -> bool {
+        self.covering(split(file).0, true).is_some() && self.covering(file, false).is_some()
     }
 
     fn enter_root(&mut self) {
@@ -180,7 +191,7 @@ impl IgnoreRules {
         false
     }
 
-    fn is_tracked(&self, path: &Path) -> bool {
+    fn ask_index(&self, path: &Path, question: fn(&Index, &Path) -> bool) -> bool {
         let Some(Repository {
             work_tree, tracked, ..
         }) = self.repository()
@@ -189,7 +200,7 @@ impl IgnoreRules {
         };
         let tracked = tracked.get_or_init(|| work_tree.tracked_paths());
         (tracked.as_ref().zip(path.strip_prefix(&work_tree.top).ok()))
-            .is_some_and(|(tracked, relative)| tracked.contains(relative))
+            .is_some_and(|(tracked, relative)| question(tracked, relative))
     }
 }
 

@@ -56,7 +56,7 @@ impl Entry {
 pub enum Listing {
     /// A name with no entry was absent.
     Complete,
-    /// Git ignores the directory, so nothing beneath it is scanned.
+    /// Git ignores the directory, so only the tracked files beneath it are scanned.
     Ignored,
 }
 
@@ -91,7 +91,7 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn load(records_dir: &Path) -> Result<Self> {
         let mut snapshot = Self {
-            file: records_dir.join(FILE),
+            file: Self::file_in(records_dir),
             ..Self::default()
         };
         snapshot.catch_up().map(|_| snapshot)
@@ -198,7 +198,11 @@ impl Snapshot {
     }
 
     pub fn exists(records_dir: &Path) -> bool {
-        records_dir.join(FILE).exists()
+        Self::file_in(records_dir).exists()
+    }
+
+    pub fn file_in(records_dir: &Path) -> PathBuf {
+        records_dir.join(FILE)
     }
 
     pub fn entry(&self, path: &Path) -> Option<&Entry> {

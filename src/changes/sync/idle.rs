@@ -107,9 +107,7 @@ pub fn changed_beneath_the_box(trees: &Trees, hints: &mut Hints, covered: &mut V
                 || matches!(root.upper.node(path), Ok(Some(it)) if it.is_directory());
             let is_directory = host.is_some_and(|it| it.is_directory());
             let is_git_bulk = || root.is_git_data(path) && is_bulk(path);
-            if (is_directory || is_own_directory())
-                && (is_git_bulk() || rules.covering(path, true).is_some())
-            {
+            if (is_directory || is_own_directory()) && (is_git_bulk() || rules.skips(path)) {
                 skipped = Some(path);
                 continue;
             }

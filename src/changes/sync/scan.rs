@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use crate::changes::base::unscanned::Evidence;
 use crate::changes::base::version::Version;
 use crate::changes::limits::MAX_RECORDED_PATHS;
 use crate::common::error::{OrAbsent, OrLog};
-use crate::common::tree::{FileKind, Node, SECOND, entries_in, is_top, now};
+use crate::common::tree::{FileKind, Node, SECOND, entries_in, is_top, now, subdirectories_in};
 use crate::git::ignored::IgnoreRules;
 use crate::git::layout::{Class, inert_class, is_bulk};
 
@@ -23,7 +24,7 @@ const QUICK_LISTING: usize = 2000;
 pub enum Found<'a> {
     /// It is about to be listed.
     Directory(&'a Path),
-    /// It is not entered, since git ignores it.
+    /// It is not entered, since git ignores it and tracks nothing in it.
     Ignored(&'a Path),
     Changed(&'a Path),
 }
@@ -134,13 +135,14 @@ impl Scan {
             return Ok(());
         }
         found(Found::Directory(directory));
-        let limit = if self.is_quick {
-            QUICK_LISTING
-        } else {
-            MAX_RECORDED_PATHS
+        let is_ignored = !is_top(within) && self.rules(&root).covering(within, true).is_some();
+        if is_ignored {
+            trees.snapshot.set_listing(directory, Listing::Ignored);
+        }
+        let names = match is_ignored {
+            true => self.tracked_names(trees, &root, within, &opened)?,
+            false => self.names(&opened)?,
         };
-        let names = entries_in(&opened, limit)?.ok_or(io::ErrorKind::FileTooLarge)?;
-        let names: Vec<_> = names.into_iter().map(|(name, _)| name).collect();
         self.listed += names.len();
         let evidence = match evidence {
             Evidence::Unchanged if !Node::of(&opened)?.predates(trees.runs.since) => Evidence::Same,
@@ -175,17 +177,46 @@ impl Scan {
         for path in missing(trees, directory, &names) {
             found(Found::Changed(&path));
         }
-        if !is_listed && evidence != Evidence::Unchanged {
+        if !is_listed && !is_ignored && evidence != Evidence::Unchanged {
             doubt_own_files(trees, &root, within, &names)?;
         }
         // A new directory gets its listing with its base, as it is brought into the box.
-        if trees.base(directory).is_none_or(|base| !base.is_absent()) {
+        if !is_ignored && trees.base(directory).is_none_or(|base| !base.is_absent()) {
             trees.snapshot.set_listing(directory, Listing::Complete);
         }
         // Git's state comes first, since it matters most.
         beneath.sort_by_key(|(path, _)| !path.ends_with(".git"));
         self.stack.extend(beneath.into_iter().rev());
         Ok(())
+    }
+
+    fn names(&self, directory: &OwnedFd) -> io::Result<Vec<OsString>> {
+        let limit = if self.is_quick {
+            QUICK_LISTING
+        } else {
+            MAX_RECORDED_PATHS
+        };
+        let entries = entries_in(directory, limit)?.ok_or(io::ErrorKind::FileTooLarge)?;
+        Ok(entries.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// Of an ignored directory: its tracked files, its directories, and what has a base already.
+    fn tracked_names(
+        &mut self,
+        trees: &Trees,
+        root: &OpenRoot,
+        within: &Path,
+        directory: &OwnedFd,
+    ) -> io::Result<Vec<OsString>> {
+        let (mut names, directories) = (root.host.names(within)?, subdirectories_in(directory)?);
+        let rules = self.rules(root);
+        names.retain(|name| {
+            let path = within.join(name);
+            directories.binary_search(name).is_ok()
+                || rules.covering(&path, false).is_none()
+                || trees.snapshot.entry(&root.host.path.join(path)).is_some()
+        });
+        Ok(names)
     }
 
     /// Whether git ignores a file. The settings in `.env` are edited by hand all the same.
@@ -204,7 +235,7 @@ impl Scan {
         match root.is_git_data(within) {
             _ if is_top(within) => false,
             true => is_bulk(within),
-            false => self.rules(root).covering(within, true).is_some(),
+            false => self.rules(root).skips(within),
         }
     }
 
