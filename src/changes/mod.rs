@@ -25,6 +25,7 @@ mod outside;
 mod overwrite;
 mod parallel;
 mod plan;
+mod reopen;
 mod replace;
 mod settle_snapshot;
 mod side;

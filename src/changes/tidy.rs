@@ -13,6 +13,7 @@ use super::database::files_of;
 use super::format;
 use super::plan::outline::Outline;
 use super::plan::scan_upper::Item;
+use super::reopen::reopen_postponed;
 use super::settle_snapshot::settle_snapshot;
 use super::upper_editor::Editor;
 use crate::common::error::Result;
@@ -50,6 +51,7 @@ pub fn tidy(staged: &StagedBox, runs: &mut Runs) -> Result<()> {
 
 /// The same, with the box's outlines if it was read and nothing had to be pruned.
 pub fn tidy_and_outline(staged: &StagedBox, runs: &mut Runs) -> Result<Option<Vec<Outline>>> {
+    reopen_postponed(staged)?;
     let layers = Layer::all_of(staged);
     let mut unchanged = None;
     if !staged.is_untouched() || layers.iter().any(|layer| layer.base_index.exists()) {

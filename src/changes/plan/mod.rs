@@ -5,7 +5,7 @@ pub mod hazards;
 pub mod links;
 pub mod moved;
 pub mod outline;
-mod renames;
+pub mod renames;
 pub mod resolve;
 pub mod scan_upper;
 pub mod shown;

@@ -8,6 +8,7 @@ use std::path::Path;
 use super::log::{Log, Step, sum};
 use super::names::names;
 use crate::changes::base::base_index::Base;
+use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::store::Hash;
 use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, OrLog, Result};
@@ -44,10 +45,11 @@ pub fn bytes_of(steps_dir: &Path) -> u64 {
 
 /// All that they need of the content store.
 pub fn hashes_in(steps_dir: &Path) -> Result<Vec<Hash>> {
-    let log = Log::load(steps_dir)?;
+    let (log, frozen) = (Log::load(steps_dir)?, Snapshot::load(steps_dir)?);
     let deltas = log.steps.iter().flat_map(|step| &step.deltas);
     let sides = deltas.flat_map(|delta| [&delta.before, &delta.after.own, &delta.after.base]);
     Ok(sides
+        .chain(frozen.entries().map(|(_, entry)| &entry.base))
         .filter_map(Base::likely_version)
         .filter_map(|it| Some(it.digest?.hash()))
         .collect())

@@ -64,6 +64,18 @@ impl Delta {
             && (!self.is_ignored || self.after.own.is_absent())
     }
 
+    /// Whether it says that the box has something of its own in an ignored directory.
+    pub fn marks_writes(&self) -> bool {
+        let is_own = self.after.is_changed() || self.before.is_alike(&self.after.own);
+        self.is_ignored && is_own && !self.after.own.is_absent()
+    }
+
+    /// Whether it says that what the box had in a directory is gone, and not by a commit.
+    pub fn discards_writes(&self) -> bool {
+        let is_emptied = self.is_ignored && matches!(self.before, Base::Unknown);
+        self.is_directory() && (is_emptied || self.after.own.is_absent())
+    }
+
     pub fn deletes_file(&self) -> bool {
         self.after.own.is_absent() && !self.before.is_absent() && !self.is_directory()
     }
@@ -146,6 +158,8 @@ pub struct Log {
     pub steps: Vec<Step>,
     /// Each path at which the box now differs from its base.
     pub changed: PathMap<Entry>,
+    /// The ignored directories in which runs have written. Steps have nothing else of that.
+    pub written_in: BTreeMap<PathBuf, Entry>,
     pub last_id: u64,
     read: Position,
 }
@@ -222,7 +236,7 @@ impl Log {
             Frame::Shape(shape) => {
                 let (time, is_same) = (shape.token, shape.token == self.shape.token);
                 self.shape = shape;
-                if is_same || self.changed.is_empty() {
+                if is_same || (self.changed.is_empty() && self.written_in.is_empty()) {
                     return;
                 }
                 // The earlier box was committed.
@@ -233,7 +247,11 @@ impl Log {
             step.id = step.id.max(self.last_id + 1);
             self.last_id = step.id;
         }
-        for Delta { path, after, .. } in &step.deltas {
+        for delta @ Delta { path, after, .. } in &step.deltas {
+            match delta.marks_writes() {
+                true => self.written_in.insert(path.clone(), after.clone()),
+                false => self.written_in.remove(path),
+            };
             match after.is_changed() {
                 true => self.changed.insert(path, after.clone()),
                 false => self.changed.remove(path),
@@ -243,12 +261,18 @@ impl Log {
     }
 
     fn clearing(&self, time: Time, label: Option<Label>, left: fn(&Entry) -> &Base) -> Step {
-        let deltas = self.changed.iter().map(|(path, entry)| Delta {
-            path: path.to_owned(),
-            before: entry.own.clone(),
-            after: Entry::unchanged(left(entry).clone()),
-            is_ignored: false,
-        });
+        let written_in = self.written_in.iter().map(|(path, entry)| (&**path, entry));
+        let written_in = written_in.filter(|(path, _)| self.changed.get(path).is_none());
+        let deltas = self
+            .changed
+            .iter()
+            .chain(written_in)
+            .map(|(path, entry)| Delta {
+                path: path.to_owned(),
+                before: entry.own.clone(),
+                after: Entry::unchanged(left(entry).clone()),
+                is_ignored: false,
+            });
         Step {
             id: 0,
             label,
@@ -263,6 +287,13 @@ impl Log {
             0 => Some(0),
             _ => Some(self.steps.iter().rposition(|step| step.id == id)? + 1),
         }
+    }
+
+    /// Whether a commit has changed the box since its last step, which then does not lead back here.
+    pub fn is_past_last_step(&self) -> bool {
+        let unlabelled = self.steps.iter().rev().take_while(|it| it.label.is_none());
+        (unlabelled.flat_map(|step| &step.deltas))
+            .any(|it| !it.is_directory() && inert_class(&it.path) != Some(Class::Object))
     }
 
     pub fn project(&self) -> &Path {

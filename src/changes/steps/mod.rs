@@ -6,6 +6,7 @@
 
 mod blame;
 mod evict;
+mod frozen;
 mod lifecycle;
 mod log;
 mod names;
@@ -25,7 +26,7 @@ pub use lifecycle::{
 pub use log::{Cause, Delta, Label, Log};
 pub use names::{
     StepName, checkpoint, checkpoints, copies_dir, forget_name, has_checkpoints,
-    is_copied_checkpoint, names, no_such_checkpoint,
+    is_copied_checkpoint, names, no_such_checkpoint, spell, spell_in,
 };
 pub use query::{Answer, Differences, Query, StepSummary, answer};
 pub use rebuild::{fork, restore_lost};

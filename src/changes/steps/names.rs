@@ -1,7 +1,9 @@
 //! Checkpoints: steps with names. Each name is a file beside the log that holds the step's number.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,27 +18,60 @@ use crate::overlay::{BoxName, StagedBox};
 /// A named step is never evicted.
 const MOST_NAMES: usize = 200;
 
-/// A number from `log`, or a checkpoint's name. A name of digits wins over the number.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StepName(pub BoxName);
+pub enum StepName {
+    /// A checkpoint's name, or else a number from `log`.
+    Word(BoxName),
+    /// `@` and a number, which no checkpoint can be called.
+    Id(u64),
+}
+
+impl FromStr for StepName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.strip_prefix('@') {
+            Some(id) => (id.parse().map(Self::Id)).map_err(|_| "`@` takes a step's number"),
+            None => text.parse().map(Self::Word),
+        }
+    }
+}
+
+/// Whether a step's bare number means one of these checkpoints.
+pub fn is_shadowed<'a>(checkpoints: impl IntoIterator<Item = &'a BoxName>, id: u64) -> bool {
+    let number = id.to_string();
+    checkpoints.into_iter().any(|name| name.as_str() == number)
+}
+
+/// A step as a hint must write it.
+pub fn spell(id: u64, is_shadowed: bool) -> impl fmt::Display {
+    format!("{}{id}", if is_shadowed { "@" } else { "" })
+}
+
+/// The same for the box that has these steps.
+pub fn spell_in(steps_dir: &Path, id: u64) -> impl fmt::Display + use<> {
+    let names = names(steps_dir).or_log("the checkpoints are unknown");
+    spell(id, names.is_none_or(|names| is_shadowed(names.keys(), id)))
+}
 
 impl StepName {
-    pub fn of(id: u64) -> Self {
-        Self(id.to_string().parse().unwrap_or_default())
+    /// What may be a checkpoint's name.
+    pub fn word(&self) -> Option<&BoxName> {
+        match self {
+            Self::Word(word) => Some(word),
+            Self::Id(_) => None,
+        }
     }
 
     /// The step's id, and how many of the log's steps lead up to and include it.
     pub fn find(&self, log: &Log) -> Result<(u64, usize)> {
-        let known = names(&log.directory)?;
-        let id = known
-            .get(&self.0)
-            .copied()
-            .or_else(|| self.0.as_str().parse().ok());
-        let Some(id) = id else {
-            return Err(no_such_checkpoint(
-                &self.0,
-                &known.into_keys().collect::<Vec<_>>(),
-            ));
+        let id = match self {
+            Self::Id(id) => *id,
+            Self::Word(word) => {
+                let known = names(&log.directory)?;
+                let id = (known.get(word).copied()).or_else(|| word.as_str().parse().ok());
+                id.ok_or_else(|| no_such_checkpoint(word, &Vec::from_iter(known.into_keys())))?
+            }
         };
         let fate = if id <= log.last_id {
             "is no longer kept"

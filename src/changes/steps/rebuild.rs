@@ -1,8 +1,9 @@
 //! Boxes that are made from steps: a fork, and a box that was lost in a reboot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use super::frozen;
 use super::lifecycle::{discard_if_unused, record_idle};
 use super::log::{Cause, Entry, Label, Log};
 use super::names::{StepName, names};
@@ -64,7 +65,7 @@ pub fn fork(
     crate::changes::tidy::tidy(&copy, &mut runs)?;
     record_idle(&copy, Some(Label::new(Cause::Work, "unrecorded changes")))?;
     if let Some((id, _)) = step {
-        let step = StepName::of(id);
+        let step = StepName::Id(id);
         rewound = rewind_idle(
             &mut copy,
             &RewindRequest {
@@ -81,6 +82,8 @@ pub struct Restored {
     /// When its last step was made.
     pub time: Time,
     pub rewound: Rewound,
+    /// Whether it does not follow the host, and yet has the host's edits up to now.
+    pub has_lost_snapshot: bool,
 }
 
 /// Makes a box again from its last step, if it was in memory and that was cleared.
@@ -102,6 +105,7 @@ pub fn restore_lost(
     let mut restore = || {
         stage_roots(&mut staged, &log)?;
         staged.set_follows(log.shape.follows)?;
+        let has_lost_snapshot = !log.shape.follows && !frozen::restore(&staged)?;
         let mut rewound = Rewound {
             to: log.last_id,
             ..Rewound::default()
@@ -111,13 +115,14 @@ pub fn restore_lost(
         set_token(&staged, log.shape.token)?;
         let label = Label::new(Cause::Rewind, "restored after a reboot");
         Recorder::open(&staged)?.record(&staged, &mut Dirty::all(), Some(label))?;
-        Ok(rewound)
-    };
-    match restore() {
-        Ok(rewound) => Ok(Some(Restored {
+        Ok(Restored {
             time: log.steps.last().map_or(0, |step| step.time),
             rewound,
-        })),
+            has_lost_snapshot,
+        })
+    };
+    match restore() {
+        Ok(restored) => Ok(Some(restored)),
         Err(error) => staged.discard_as_lost().and(Err(error)),
     }
 }
@@ -155,6 +160,7 @@ fn last_state(log: &Log, contents: &BaseContents, summary: &mut Summary) -> Targ
         ignored: ignored.map(|delta| delta.path.clone()).collect(),
         entries,
         time: Time::MAX,
-        within: vec!["/".into()],
+        lost: BTreeSet::new(),
+        within: ["/".into()].into(),
     }
 }

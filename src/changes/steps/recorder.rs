@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::log::{Cause, Delta, Frame, Label, Log, Shape, Step};
+use super::frozen;
+use super::log::{Cause, Delta, Entry, Frame, Label, Log, Shape, Step};
 use super::walk::{Counts, Dirty, Found, Walk};
+use crate::changes::base::base_index::Base;
 use crate::changes::base::version::BaseContents;
 use crate::changes::format;
 use crate::changes::sync::trees::Trees;
+use crate::changes::upper::Seen;
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::text::size;
 use crate::common::tree::{Time, now};
@@ -80,6 +83,8 @@ impl Recorder {
         let found = self.look(dirty, label.is_some());
         (self.trees.contents.store.end_batch()).context("cannot store the files of a step")?;
         let mut found = found?;
+        let emptied = self.emptied_directories(&found, label.is_none());
+        found.work.extend(emptied);
         let is_by_sync = label
             .as_ref()
             .is_some_and(|label| label.cause == Cause::Sync);
@@ -114,10 +119,32 @@ impl Recorder {
             self.note_shape(staged)?;
             self.log.add(&frames)?;
         }
+        frozen::save(staged).or_log("after a reboot, the box has an older snapshot or none");
         self.advanced.clear();
         self.edits_seen.extend(found.edits_seen);
         *dirty = found.unsteady;
         Ok(made.map(|()| self.log.last_id))
+    }
+
+    /// The ignored directories in which the box no longer has anything. No walk comes by those.
+    fn emptied_directories(&self, found: &Found, is_commit: bool) -> Vec<Delta> {
+        let is_emptied = |path: &PathBuf| {
+            matches!(self.trees.seen(path), Ok(Seen::Host))
+                && self.log.changed.get(path).is_none()
+                && (found.work.iter().chain(&found.synced)).all(|delta| delta.path != *path)
+        };
+        let emptied = self.log.written_in.iter().filter(|it| is_emptied(it.0));
+        let delta = |(path, entry): (&PathBuf, &Entry)| Delta {
+            path: path.clone(),
+            before: if is_commit {
+                entry.own.clone()
+            } else {
+                Base::Unknown
+            },
+            after: Entry::unchanged(entry.base.clone()),
+            is_ignored: !is_commit,
+        };
+        emptied.map(delta).collect()
     }
 
     fn note_shape(&mut self, staged: &StagedBox) -> Result<()> {

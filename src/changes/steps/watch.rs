@@ -1,5 +1,5 @@
 //! Detecting what a live run changes, through inotify on the uppers. Ignored directories are left
-//! out, so a build costs nothing.
+//! out unless they hold tracked files, so a build costs nothing.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -111,7 +111,7 @@ impl Watch {
         let [host, upper] = self.roots[root].clone();
         let mut rules = IgnoreRules::of(&host);
         while let Some(path) = pending.pop() {
-            if path.iter().count() > MAX_DEPTH || rules.covering(&path, true).is_some() {
+            if path.iter().count() > MAX_DEPTH || rules.skips(&path) {
                 continue;
             }
             let Ok(Some(directory)) = upper.directory(&path) else {

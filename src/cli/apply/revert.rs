@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{locate, no_change_in, require_changes};
-use crate::changes::steps::{self, Cause, Label};
+use crate::changes::steps::{self, Cause, Label, StepName};
 use crate::changes::{self, Change, ChangePlan};
 use crate::cli::steps::rewind;
 use crate::cli::ui::Ui;
@@ -75,7 +75,12 @@ impl Revert {
             if !invocation.is_about_own_run() {
                 changes::gain_access();
             }
-            return rewind(invocation, checkpoint, &[], self.json);
+            return rewind(
+                invocation,
+                &StepName::Word(checkpoint.clone()),
+                &[],
+                self.json,
+            );
         }
         let Some(staged) = invocation.find_box()? else {
             return match self.paths.first() {

@@ -40,7 +40,7 @@ pub struct Arguments {
     json: bool,
     /// Start from this step or checkpoint instead of the host
     #[arg(long, value_name = "STEP", conflicts_with = "against")]
-    since: Option<BoxName>,
+    since: Option<StepName>,
     /// Start from this other box of the project instead of the host
     #[arg(long, value_name = "BOX")]
     against: Option<BoxName>,
@@ -56,8 +56,9 @@ impl Arguments {
             );
         };
         let is_copy = !is_inside
-            && (invocation.find_box()?).is_some_and(|it| is_copied_checkpoint(&it, since));
-        Ok((!is_copy).then(|| Query::Since(StepName(since.clone()))))
+            && (invocation.find_box()?.zip(since.word()))
+                .is_some_and(|(staged, name)| is_copied_checkpoint(&staged, name));
+        Ok((!is_copy).then(|| Query::Since(since.clone())))
     }
 
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
@@ -72,7 +73,8 @@ impl Arguments {
             )?;
             return self.show(&plan, &scope, invocation);
         }
-        let (staged, plan) = match (invocation.find_synced_box()?, &self.since, &self.against) {
+        let since = self.since.as_ref().and_then(StepName::word);
+        let (staged, plan) = match (invocation.find_synced_box()?, since, &self.against) {
             (None, None, None) if self.json => return output::json("changes", Vec::new()),
             (None, None, None) => {
                 if io::stdout().is_terminal() && !invocation.has_reported_loss.get() {

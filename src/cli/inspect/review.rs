@@ -36,7 +36,7 @@ impl Arguments {
         }
         match review::choose(&plan, &scope, filled_store, invocation, ui)? {
             Some(Choice::Rewind(step)) => {
-                steps::rewind(invocation, &StepName::of(step).0, &[], false)
+                steps::rewind(invocation, &StepName::Id(step), &[], false)
             }
             Some(Choice::Commit(verdict)) => carry_out(&verdict, &plan, invocation),
             None => {

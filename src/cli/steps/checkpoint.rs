@@ -92,6 +92,11 @@ impl Checkpoint {
         ui.say(format!(
             "made checkpoint {name}; `safebox diff{flag} --since {name}` shows what follows"
         ));
+        if (name.as_str().parse::<u64>()).is_ok_and(|id| id.to_string() == name.as_str()) {
+            ui.warn(format!(
+                "{name} now means this checkpoint; write @{name} for the step of that number"
+            ));
+        }
         Ok(Status::Done)
     }
 }

@@ -13,7 +13,7 @@ pub struct Fork {
     name: BoxName,
     /// Start from this step or checkpoint, and not from the box as it is
     #[arg(long, value_name = "STEP")]
-    at: Option<BoxName>,
+    at: Option<StepName>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -27,7 +27,7 @@ impl Fork {
         }
         let source = invocation.box_with_steps()?;
         let project = source.project().to_owned();
-        let rewound = steps::fork(dirs, source, name, self.at.map(StepName).as_ref(), ui)?;
+        let rewound = steps::fork(dirs, source, name, self.at.as_ref(), ui)?;
         if self.json {
             let mut fields = as_json(&rewound, &project);
             fields["box"] = name.as_str().into();

@@ -168,7 +168,7 @@ impl review::History for Invocation {
     }
 
     fn changes(&self, step: u64) -> Result<ChangePlan> {
-        let found = differences(self, Query::Show(steps::StepName::of(step)))?;
+        let found = differences(self, Query::Show(steps::StepName::Id(step)))?;
         let project = found.project().unwrap_or(&self.cwd).to_owned();
         found.into_plan(&project, true)
     }

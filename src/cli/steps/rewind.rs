@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::{name_in, wrong_reply};
-use crate::changes;
 use crate::changes::steps::{self, Cause, Label, RewindRequest, Rewound, StepName};
 use crate::changes::sync::LeftKind;
+use crate::changes::{self, Event};
 use crate::cli::runs::LiveRun;
 use crate::cli::ui::Ui;
 use crate::cli::{Invocation, Status, output};
-use crate::common::error::{Error, Result};
+use crate::common::error::{Error, OrLog, Result};
 use crate::control;
 use crate::overlay::{BoxName, StagedBox};
 use crate::supervisor::inside::{self, Reply, Request};
@@ -21,6 +21,7 @@ Examples:
   safebox rewind 13            the box as it was after step 13
   safebox rewind green src     only src, as it was at that checkpoint
   safebox rewind 0             before the first step
+  safebox rewind @2            step 2, even if a checkpoint is named 2
 
 A rewind is a step, so it can be rewound. The exit status is 4 if a file could not be restored.";
 
@@ -28,7 +29,7 @@ A rewind is a step, so it can be rewound. The exit status is 4 if a file could n
 #[command(after_help = EXAMPLES)]
 pub struct Rewind {
     /// A number from `safebox log`, or a checkpoint's name
-    step: BoxName,
+    step: StepName,
     /// Only what is at or beneath these paths
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -45,7 +46,7 @@ impl Rewind {
 
 pub fn rewind(
     invocation: &Invocation,
-    step: &BoxName,
+    step: &StepName,
     paths: &[PathBuf],
     is_json: bool,
 ) -> Result<Status> {
@@ -53,13 +54,14 @@ pub fn rewind(
         ui, cwd, box_name, ..
     } = invocation;
     let request = |project: &Path| RewindRequest {
-        step: StepName(step.clone()),
+        step: step.clone(),
         paths: paths
             .iter()
             .map(|path| changes::locate(project, cwd, path).into())
             .collect(),
     };
-    let (project, rewound) = if invocation.is_about_own_run() {
+    let is_inside = invocation.is_about_own_run();
+    let (project, rewound) = if is_inside {
         match inside::request(&Request::Rewind(request(cwd)))? {
             Reply::Rewound(rewound) => (cwd.clone(), rewound),
             _ => return Err(wrong_reply()),
@@ -67,8 +69,8 @@ pub fn rewind(
     } else {
         let mut staged = invocation.box_with_steps()?;
         changes::recover_box(&invocation.dirs, &mut staged, ui)?;
-        if changes::is_copied_checkpoint(&staged, step) {
-            to_copy(&staged, step, paths, ui)?;
+        if let Some(name) = (step.word()).filter(|it| changes::is_copied_checkpoint(&staged, it)) {
+            to_copy(&staged, name, paths, ui)?;
             return match is_json {
                 true => output::object(
                     json!({"step": null, "files": null, "git": null, "left": [], "unlisted": 0, "previous": null}),
@@ -81,8 +83,11 @@ pub fn rewind(
         (project, rewound)
     };
     let what = rewound.summary.written();
+    let unit = (rewound.unit.as_ref()).map_or_else(String::new, |(kind, place)| {
+        format!(", with the rest of the {kind} {}", name_in(&project, place))
+    });
     ui.say(match &what {
-        Some(what) => format!("rewound {what} to step {}", rewound.to),
+        Some(what) => format!("rewound {what} to step {}{unit}", rewound.to),
         None => format!("nothing to rewind since step {}", rewound.to),
     });
     list_left(&rewound, &project, ui);
@@ -90,8 +95,11 @@ pub fn rewind(
         ui.hint(format!(
             "`safebox rewind{} {}` undoes this",
             box_name.flag(),
-            rewound.from
+            steps::spell(rewound.from, rewound.is_from_shadowed)
         ));
+    }
+    if !is_inside {
+        tell_of_commit(invocation, &project, &rewound).or_log("the box's commits are unknown");
     }
     if is_json {
         let mut fields = as_json(&rewound, &project);
@@ -109,6 +117,45 @@ pub fn rewind(
             false => Status::Held,
         },
     )
+}
+
+/// A rewind never touches the host, so what was committed since the step is still there.
+fn tell_of_commit(invocation: &Invocation, project: &Path, rewound: &Rewound) -> Result<()> {
+    let Invocation {
+        ui, dirs, box_name, ..
+    } = invocation;
+    let is_later_commit = |(time, event): &(_, Event)| {
+        *time > rewound.time
+            && matches!(
+                event,
+                Event::Commit {
+                    is_undone: false,
+                    ..
+                }
+            )
+    };
+    if !(changes::events(dirs, project, Some(box_name), None)?.iter()).any(is_later_commit) {
+        return Ok(());
+    }
+    // With no `--box`, `undo` takes the last commit of any box.
+    let flag = match changes::last_committed_box(dirs, project).as_ref() == Some(box_name) {
+        true => box_name.flag(),
+        false => format!(" --box {box_name}"),
+    };
+    let is_live = StagedBox::open(dirs, project, box_name)?.is_some_and(|it| it.is_live());
+    let when = if is_live {
+        "once the run has ended, "
+    } else {
+        ""
+    };
+    ui.note(format!(
+        "what was committed after step {} stays on the host",
+        rewound.to
+    ));
+    ui.hint(format!(
+        "{when}`safebox undo{flag}` takes the last commit back"
+    ));
+    Ok(())
 }
 
 fn of_box(

@@ -9,7 +9,6 @@ use crate::changes::steps::{Answer, Differences, Query, StepName};
 use crate::cli::review::{self, DiffOptions, Scope};
 use crate::cli::{Invocation, Status};
 use crate::common::error::Result;
-use crate::overlay::BoxName;
 
 const NAMED_PATHS: usize = 10;
 
@@ -17,7 +16,7 @@ const NAMED_PATHS: usize = 10;
 #[command(after_help = "Examples:\n  safebox show 14\n  safebox show 14 --stat")]
 pub struct Show {
     /// A number from `safebox log`, or a checkpoint's name
-    step: BoxName,
+    step: StepName,
     /// Only changes at or beneath these paths
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -27,7 +26,7 @@ pub struct Show {
 
 impl Show {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
-        let found = differences(invocation, Query::Show(StepName(self.step)))?;
+        let found = differences(invocation, Query::Show(self.step))?;
         if let Some(step) = &found.step {
             let ui = &invocation.ui;
             ui.say(format!(

@@ -1,7 +1,7 @@
 //! What an agent is told through its hooks: a few lines, each once.
 
 use crate::audit::Event;
-use crate::changes::steps::{Delta, Log, Rewound};
+use crate::changes::steps::{Delta, Log, Rewound, spell_in};
 use crate::common::text::{count, quote};
 use crate::git::layout::in_git_dir;
 
@@ -22,7 +22,7 @@ impl Notices {
             self.add(format!(
                 "That deleted {}. If this was not meant, `safebox rewind {}` brings them back.",
                 count(deleted, "file"),
-                steps.next().map_or(0, |earlier| earlier.id)
+                spell_in(&log.directory, steps.next().map_or(0, |earlier| earlier.id))
             ));
         }
     }

@@ -1,11 +1,14 @@
 //! A box's history, step by step.
 
+mod deletions;
 mod durability;
+mod ignored;
 mod inside;
 mod large;
 mod looking;
 mod random;
 mod rewinding;
+mod units;
 
 use serde_json::Value;
 
@@ -33,6 +36,13 @@ fn repository() -> World {
     let world = World::with("mkdir src; seq 30 | tee f src/a > src/b; echo out > .gitignore");
     world.git_init();
     world
+}
+
+/// What a reboot does to a box in memory.
+fn clear_memory(world: &World) {
+    world
+        .sh("mv $SAFEBOX_MEMORY_DIR $SAFEBOX_MEMORY_DIR.$$")
+        .ok();
 }
 
 /// What an agent's hook would send.

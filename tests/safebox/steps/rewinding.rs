@@ -168,3 +168,48 @@ fn a_live_rewind_swaps_a_symlink_and_knows_its_own_drafts_by_their_exact_names()
     run.finish().ok();
     assert_eq!(world.changes(), ["added .safebox-sync-notes", "added link"]);
 }
+
+#[test]
+fn after_a_commit_it_points_to_undo() {
+    let world = repository();
+    world
+        .sh("safebox run touch a; safebox run touch b; safebox commit")
+        .ok();
+    (world.safebox(&["rewind", "1"]).ok()).says("`safebox undo` takes the last commit back");
+    world
+        .sh("safebox undo; safebox rewind 1")
+        .ok()
+        .never_says("stays on the host");
+    assert_eq!(world.changes(), ["added a"]);
+}
+
+#[test]
+fn after_a_commit_to_a_branch_its_hint_still_undoes_it() {
+    let world = repository();
+    world.run("echo work >> f").ok();
+    world.commit(&["--branch", "x"]).ok();
+    let rewound = world.safebox(&["rewind", "1", "--json"]).ok().json();
+    assert_eq!(world.changes(), ["modified f"]);
+    world
+        .safebox(&["rewind", &rewound["previous"].to_string()])
+        .ok();
+    assert_eq!(world.changes(), [""; 0]);
+}
+
+#[test]
+fn a_checkpoint_of_digits_hides_no_step() {
+    let world = repository();
+    world.sh("safebox run touch a; safebox run touch b").ok();
+    world.safebox(&["checkpoint", "1"]).ok().says("write @1");
+    world.sh("safebox checkpoint 5; safebox run touch c").ok();
+    (world.safebox(&["rewind", "@1"]).ok()).says("`safebox rewind @5` undoes this");
+    assert_eq!(world.changes(), ["added a"]);
+    world.safebox(&["rewind", "1"]).ok();
+    let look = "safebox diff --since @1 --name-status; safebox show @1 --name-status";
+    world.sh(look).ok().prints("A\tb\nA\ta\n");
+    world.sh("safebox fork early --at @1").ok();
+    world
+        .run_with(&["--box", "early"], "ls")
+        .ok()
+        .prints("a\nf\nsrc\n");
+}

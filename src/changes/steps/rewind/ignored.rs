@@ -19,14 +19,17 @@ const MOST_ENTRIES: usize = 2000;
 const CHANGED: &str = "git ignores it, so the run's later writes there stay";
 const GONE: &str = "git ignores it, so no step recorded its contents";
 
-/// Says whether the upper itself was changed, so that a live overlay must forget what it knows.
+/// Returns where the upper itself was changed, which a live run has yet to be shown.
 pub fn put_back(
     trees: &Trees,
     writer: &mut dyn BoxWriter,
     target: &Target,
     summary: &mut Summary,
-) -> bool {
+) -> Vec<PathBuf> {
     let mut deleted = BTreeSet::new();
+    for path in target.lost.iter().filter(|it| trees.locate(it).is_some()) {
+        summary.leave(path, GONE, LeftKind::Ignored);
+    }
     for path in &target.ignored {
         let was_deleted = target.entries[path]
             .as_ref()
@@ -42,12 +45,13 @@ pub fn put_back(
         }
     }
     for root in &trees.roots {
+        look_beside_tracked_files(root, target, &mut deleted);
         look_for_changes(root, target, &mut deleted, summary);
     }
-    let mut has_uncovered = false;
+    let mut uncovered = Vec::new();
     for path in &deleted {
         match uncover(trees, path) {
-            Ok(true) => has_uncovered = true,
+            Ok(true) => uncovered.push(path.clone()),
             Ok(false) if copy(trees, writer, path).is_ok() => {}
             _ => summary.leave(
                 path,
@@ -57,7 +61,30 @@ pub fn put_back(
         }
         summary.files += 1;
     }
-    has_uncovered
+    uncovered
+}
+
+/// Finds the host's untracked files in the ignored directories that came back for their tracked ones.
+fn look_beside_tracked_files(root: &OpenRoot, target: &Target, deleted: &mut BTreeSet<PathBuf>) {
+    let mut rules = IgnoreRules::of(&root.host);
+    let paths = target.entries.keys();
+    for directory in paths.filter_map(|path| path.strip_prefix(&root.host.path).ok()) {
+        if !matches!(root.upper.directory(directory), Ok(Some(_)))
+            || rules.covering(directory, true).is_none()
+            || rules.skips(directory)
+        {
+            continue;
+        }
+        for name in root.host.names(directory).unwrap_or_default() {
+            let path = directory.join(name);
+            if matches!(root.upper.look_up(&path), Ok(Seen::Nothing))
+                && !root.layer.is_hidden(&path)
+                && rules.skips(&path)
+            {
+                deleted.insert(root.host.path.join(path));
+            }
+        }
+    }
 }
 
 /// Names each ignored directory with changes since the step, and finds the deletions among those.
@@ -83,6 +110,8 @@ fn look_for_changes(
         if top.is_some() && has_changed && is_covered {
             names.extend(root.host.names(&directory).unwrap_or_default());
         }
+        // Only the directory's own time tells that a file of a run's has been deleted from it.
+        let mut is_unexplained = has_changed && names.len() <= room;
         for name in names.into_iter().take(room) {
             room -= 1;
             let (path, node) = (
@@ -90,6 +119,7 @@ fn look_for_changes(
                 Node::at(&opened, &name).or_absent(&directory).flatten(),
             );
             let absolute = root.host.path.join(&path);
+            is_unexplained &= node.is_some_and(|node| !is_newer(node));
             match (Seen::of(node, is_covered).own(), &top) {
                 _ if root.layer.is_hidden(&path) || name == ".git" => {}
                 (Some(node), _) if node.is_directory() => {
@@ -99,7 +129,7 @@ fn look_for_changes(
                     pending.push_back((path, top, is_covered));
                 }
                 (_, None) => {}
-                _ if !target.covers(&absolute) => {}
+                _ if !target.covers(&absolute) || !rules.skips(&path) => {}
                 (Some(node), Some(top)) if is_newer(node) => {
                     summary.leave(top, CHANGED, LeftKind::Ignored)
                 }
@@ -108,6 +138,15 @@ fn look_for_changes(
                 }
                 _ => {}
             }
+        }
+        if let Some(top) = top.filter(|_| is_unexplained && rules.skips(&directory))
+            && target.covers(&root.host.path.join(&directory))
+            && root
+                .upper
+                .birth(&directory)
+                .is_some_and(|birth| birth < target.time)
+        {
+            summary.leave(&top, GONE, LeftKind::Ignored);
         }
     }
 }

@@ -1,9 +1,12 @@
 //! Making a box what it was at a step. What the host has changed since is merged in, as by a sync.
 
+mod directories;
 mod ignored;
 mod target;
+mod units;
 mod write;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,21 +16,21 @@ use serde::{Deserialize, Serialize};
 pub use self::target::Target;
 use self::write::write;
 use super::lifecycle::record_idle;
-use super::log::{Cause, Label, Log};
-use super::names::StepName;
+use super::log::{Cause, Frame, Label, Log, Step};
+use super::names::{StepName, checkpoints, is_shadowed};
 use super::recorder::Recorder;
 use super::walk::Dirty;
 use crate::changes::base::base_index::Layer;
 use crate::changes::base::runs::Runs;
 use crate::changes::side::Side;
-use crate::changes::sync::live::writer_for;
+use crate::changes::sync::live::{show_host, writer_for};
 use crate::changes::sync::trees::Trees;
 use crate::changes::sync::writer::{BoxWriter, IdleWriter, Refusal};
 use crate::changes::sync::{Mount, Summary};
 use crate::changes::tidy::tidy;
 use crate::changes::upper::Seen;
-use crate::common::error::Result;
-use crate::common::tree::now;
+use crate::common::error::{Context, Result};
+use crate::common::tree::{Time, now};
 use crate::overlay::StagedBox;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,18 +43,30 @@ pub struct RewindRequest {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Rewound {
     pub to: u64,
+    /// When that step was made.
+    pub time: Time,
     /// The step that leads back to how the box was just before.
     pub from: u64,
+    /// Whether a checkpoint has that step's number for its name.
+    pub is_from_shadowed: bool,
+    /// The kind and the place of the first unit that took the rewind beyond the named paths.
+    pub unit: Option<(String, OsString)>,
     pub summary: Summary,
 }
 
 pub fn rewind_idle(staged: &mut StagedBox, request: &RewindRequest) -> Result<Rewound> {
     // A box that was reverted or committed whole has lost its other roots.
     stage_roots(staged, &Log::load(&staged.steps_dir())?)?;
-    let log = record_idle(staged, None)?.log;
-    let (target, mut rewound) = aim(&log, request)?;
+    let recorder = record_idle(staged, None)?;
+    let (target, mut rewound) = aim(staged, &recorder, request, None)?;
+    let mut log = recorder.log;
     write_idle(staged, &target, &log, &mut rewound.summary)?;
-    Recorder::open(staged)?.record(staged, &mut Dirty::all(), Some(label(&rewound, request)))?;
+    keep_way_back(staged, &mut log, &mut rewound)?;
+    Recorder::with_log(staged, log)?.record(
+        staged,
+        &mut Dirty::all(),
+        Some(label(&rewound, request)),
+    )?;
     Ok(rewound)
 }
 
@@ -69,14 +84,9 @@ pub(super) fn write_idle(
     runs.save(staged)?;
     let layers = Layer::all_of(staged);
     let mut writer = IdleWriter::new(staged, &layers);
-    let written = write(
-        &mut Trees::open(staged)?,
-        &mut writer,
-        target,
-        log,
-        summary,
-        &|| Ok(()),
-    );
+    let mut trees = Trees::open(staged)?;
+    let written = write(&mut trees, &mut writer, target, log, summary)
+        .map(|()| drop(ignored::put_back(&trees, &mut writer, target, summary)));
     writer.finish().and(written)?;
     tidy(staged, &mut runs).inspect(|()| staged.note_risk())
 }
@@ -90,18 +100,20 @@ pub fn rewind_live(
     request: &RewindRequest,
     by: Option<String>,
 ) -> Result<Rewound> {
-    let (mut target, mut rewound) = aim(&recorder.log, request)?;
-    if by.is_some() {
-        target.confine_to(mounts);
+    let (target, mut rewound) = aim(staged, recorder, request, by.as_ref().map(|_| mounts))?;
+    let (trees, summary) = (&mut recorder.trees, &mut rewound.summary);
+    let writer = || writer_for(mounts, staged, Box::new(|_, _| ()));
+    write(trees, &mut *writer(), &target, &recorder.log, summary)?;
+    let reopened = directories::reopen_all(staged, trees, &target, (mounts, refresh))?;
+    let uncovered = ignored::put_back(trees, &mut *writer(), &target, summary);
+    if !uncovered.is_empty() {
+        refresh().context("cannot show the restored files to the run")?;
     }
-    write(
-        &mut recorder.trees,
-        &mut *writer_for(mounts, staged, Box::new(|_, _| ())),
-        &target,
-        &recorder.log,
-        &mut rewound.summary,
-        refresh,
-    )?;
+    show_host(
+        mounts,
+        reopened.iter().chain(&uncovered).map(|it| (&**it, true)),
+    );
+    keep_way_back(staged, &mut recorder.log, &mut rewound)?;
     let mut dirty = Dirty {
         is_all: false,
         paths: target
@@ -119,14 +131,55 @@ pub fn rewind_live(
         .map(|_| rewound)
 }
 
-fn aim(log: &Log, request: &RewindRequest) -> Result<(Target, Rewound)> {
+/// With `mounts`, nothing outside them is touched or named.
+fn aim(
+    staged: &StagedBox,
+    recorder: &Recorder,
+    request: &RewindRequest,
+    mounts: Option<&[Mount]>,
+) -> Result<(Target, Rewound)> {
+    let Recorder { log, trees, .. } = recorder;
     let (to, end) = request.step.find(log)?;
+    let named: BTreeSet<_> = request.paths.iter().map(PathBuf::from).collect();
+    let units = units::reached(staged, trees, &log.steps[end..], &named);
+    let mut within = named.clone();
+    within.extend(units.iter().flat_map(|unit| unit.extent.clone()));
+    within.extend(named.is_empty().then(|| "/".into()));
+    let mut target = Target::of(log, end, within);
+    mounts.inspect(|mounts| target.confine_to(mounts));
+    let is_unnamed = |path: &PathBuf| !path.ancestors().any(|above| named.contains(above));
+    let adds_something = |top: &PathBuf| {
+        let paths = target.entries.range(top.clone()..).map(|(path, _)| path);
+        paths.take_while(|it| it.starts_with(top)).any(is_unnamed)
+    };
+    let unit = (units.iter())
+        .filter(|unit| trees.locate(&unit.place).is_some())
+        .filter(|unit| {
+            mounts.is_none_or(|all| all.iter().any(|it| unit.place.starts_with(&it.host)))
+        })
+        .find(|unit| unit.extent.iter().any(adds_something));
     let rewound = Rewound {
         to,
-        from: log.last_id,
+        time: target.time,
+        unit: unit.map(|unit| (unit.kind.to_string(), unit.place.clone().into())),
         ..Rewound::default()
     };
-    Ok((Target::of(log, end, &request.paths), rewound))
+    Ok((target, rewound))
+}
+
+/// Says which step undoes the rewind, which is not recorded yet. It makes one if none would.
+fn keep_way_back(staged: &StagedBox, log: &mut Log, rewound: &mut Rewound) -> Result<()> {
+    if rewound.summary.written().is_some() && log.is_past_last_step() {
+        log.add(&[Frame::Step(Step {
+            id: 0,
+            label: Some(Label::new(Cause::Rewind, "before the rewind")),
+            time: now(),
+            deltas: Vec::new(),
+        })])?;
+    }
+    rewound.from = log.last_id;
+    rewound.is_from_shadowed = is_shadowed(&checkpoints(staged)?, log.last_id);
+    Ok(())
 }
 
 fn label(rewound: &Rewound, request: &RewindRequest) -> Label {

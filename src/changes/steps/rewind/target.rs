@@ -1,40 +1,43 @@
 //! The state that a rewind leads to.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::changes::database;
-use crate::changes::steps::log::{Entry, Log};
+use crate::changes::steps::log::{Cause, Entry, Log};
 use crate::changes::sync::Mount;
 use crate::common::tree::Time;
-use crate::git::layout::inert_class;
 
 /// For each path that has changed since a step, what the box had of its own there then.
 pub struct Target {
     pub entries: BTreeMap<PathBuf, Option<Entry>>,
     /// Those of them that are ignored directories.
     pub ignored: BTreeSet<PathBuf>,
+    /// The ignored directories in which runs had written then, and that have since been discarded.
+    pub lost: BTreeSet<PathBuf>,
     pub time: Time,
     /// Only what is at or beneath these counts.
-    pub within: Vec<PathBuf>,
+    pub within: BTreeSet<PathBuf>,
 }
 
 impl Target {
-    pub(super) fn of(log: &Log, end: usize, paths: &[OsString]) -> Self {
+    pub(super) fn of(log: &Log, end: usize, within: BTreeSet<PathBuf>) -> Self {
         let (earlier, later) = log.steps.split_at(end);
         let mut target = Self {
             entries: BTreeMap::new(),
             ignored: BTreeSet::new(),
             time: earlier.last().map_or(Time::MIN, |step| step.time),
-            within: paths
-                .iter()
-                .flat_map(|path| whole_of(path.as_ref()))
-                .collect(),
+            lost: BTreeSet::new(),
+            within,
         };
-        target.within.extend(paths.is_empty().then(|| "/".into()));
-        for delta in later.iter().flat_map(|step| &step.deltas) {
-            if target.covers(&delta.path) {
+        let mut discarded = BTreeSet::new();
+        for step in later {
+            let is_revert = (step.label.as_ref()).is_some_and(|it| it.cause == Cause::Revert);
+            for delta in &step.deltas {
+                if !target.covers(&delta.path) {
+                    continue;
+                } else if delta.discards_writes() || (is_revert && delta.is_directory()) {
+                    discarded.insert(&delta.path);
+                }
                 target.entries.insert(delta.path.clone(), None);
                 target
                     .ignored
@@ -50,7 +53,13 @@ impl Target {
         for delta in earlier.iter().rev().flat_map(|step| &step.deltas) {
             if open.is_empty() {
                 break;
-            } else if open.remove(delta.path.as_os_str()) && delta.after.is_changed() {
+            } else if !open.remove(delta.path.as_os_str()) {
+                continue;
+            }
+            if delta.marks_writes() && discarded.contains(&delta.path) {
+                target.lost.insert(delta.path.clone());
+            }
+            if delta.after.is_changed() {
                 target
                     .entries
                     .insert(delta.path.clone(), Some(delta.after.clone()));
@@ -70,19 +79,10 @@ impl Target {
         self.within = tops.filter(|top| self.covers(top)).chain(named).collect();
         self.entries.retain(|path, _| is_mounted(path));
         self.ignored.retain(is_mounted);
+        self.lost.retain(is_mounted);
     }
 
     pub fn covers(&self, path: &Path) -> bool {
-        self.within.iter().any(|top| path.starts_with(top))
-    }
-}
-
-/// A database goes back with its logs, and a repository's state all together.
-fn whole_of(path: &Path) -> Vec<PathBuf> {
-    match path.ancestors().find(|above| above.ends_with(".git")) {
-        Some(git_dir) if inert_class(path).is_some() => vec![git_dir.to_owned()],
-        _ => database::files_of(database::main_of(path))
-            .map(|file| file.to_path_buf())
-            .collect(),
+        path.ancestors().any(|above| self.within.contains(above))
     }
 }

@@ -1,10 +1,9 @@
 //! Writing an earlier state into a box, merged with what the host has changed since.
 
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Target, ignored, put};
+use super::{Target, put};
 use crate::changes::side::Side;
 use crate::changes::steps::log::{Entry, Log};
 use crate::changes::sync::trees::Trees;
@@ -12,7 +11,7 @@ use crate::changes::sync::writer::{BoxWriter, Refusal};
 use crate::changes::sync::{LeftKind, Summary};
 use crate::changes::three_way::{Resolution, three_way};
 use crate::changes::upper::Seen;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Error, Result};
 use crate::common::tree::FileKind;
 use crate::git::layout::{Class, in_git_dir, inert_class};
 
@@ -31,7 +30,6 @@ pub fn write(
     target: &Target,
     log: &Log,
     summary: &mut Summary,
-    refresh: &dyn Fn() -> io::Result<()>,
 ) -> Result<()> {
     let mut writes = Vec::new();
     for (path, then) in (target.entries.iter())
@@ -82,9 +80,6 @@ pub fn write(
             Some(pause) => std::thread::sleep(pause),
             None => break,
         }
-    }
-    if ignored::put_back(trees, writer, target, summary) {
-        refresh().context("cannot show the restored files to the run")?;
     }
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! Comparing the paths that may have changed with what the last step had, a level of the
 //! tree at a time and on several cores.
 
+mod entry;
+
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::io;
@@ -10,24 +12,18 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use self::entry::is_same;
 use super::log::{Delta, Entry, Log};
 use crate::changes::base::base_index::Base;
-use crate::changes::base::stale_write::judge;
-use crate::changes::base::version::Version;
-use crate::changes::limits::{HASHED_SIZE, MAX_DEPTH, MAX_RECORDED_PATHS};
+use crate::changes::limits::{MAX_DEPTH, MAX_RECORDED_PATHS};
 use crate::changes::parallel;
 use crate::changes::replace::is_temporary;
-use crate::changes::side::Side;
 use crate::changes::sync::trees::{OpenRoot, Trees};
 use crate::changes::upper::{Seen, hides_host};
-use crate::common::error::{Context, OrAbsent, Result};
+use crate::common::error::{Context, Result};
 use crate::common::sync::lock;
-use crate::common::tree::{FileKind, Node, Time, is_top, split};
+use crate::common::tree::{Node, Time, is_top, split};
 use crate::git::ignored::IgnoreRules;
-use crate::git::layout::{Class, inert_class};
-
-/// Deleting a large tree must not mean reading it. The host still has the rest.
-const DELETED_FILES_STORED: usize = 2000;
 
 /// The absolute paths that may have changed.
 #[derive(Debug, Default)]
@@ -76,6 +72,8 @@ struct Listing {
     directory: PathBuf,
     /// Whether the box hides the host's entries.
     covers: bool,
+    /// Whether git ignores it, though it holds tracked files.
+    is_ignored: bool,
     names: Vec<OsString>,
 }
 
@@ -107,20 +105,18 @@ impl Walk<'_> {
                 return false;
             }
             walked_whole = is_deep.then_some(path);
-            !self.is_ignored(split(path).0)
+            !lock(&self.rules).skips(split(path).0)
         };
         let tops: Vec<_> = tops.filter(is_wanted).collect();
         let mut parts = parallel::map(&tops, &(), |&(path, is_deep)| {
             let mut found = Found::default();
             let mut visit = || {
                 let covered = is_deep.then(|| upper.hides_host_above(path)).transpose()?;
-                self.visit(
-                    &mut found,
-                    path,
-                    upper.look_up(path)?,
-                    &|| host.node(path),
-                    covered,
-                )
+                let seen = upper.look_up(path)?;
+                match self.is_output(path, seen, &|| host.node(path))? {
+                    true => Ok(()),
+                    false => self.visit(&mut found, path, seen, &|| host.node(path), covered),
+                }
             };
             (visit().with_context(|| host.cannot("record", path))).map(|()| found)
         })?;
@@ -139,8 +135,18 @@ impl Walk<'_> {
         Ok(found)
     }
 
-    fn is_ignored(&self, directory: &Path) -> bool {
-        lock(&self.rules).covering(directory, true).is_some()
+    /// Whether it is an untracked file in an ignored directory, of which no step knows.
+    fn is_output(
+        &self,
+        path: &Path,
+        seen: Seen,
+        host: &dyn Fn() -> io::Result<Option<Node>>,
+    ) -> io::Result<bool> {
+        let is_directory = |node: Option<Node>| node.is_some_and(|it| it.is_directory());
+        Ok(lock(&self.rules).skips_file(path)
+            && (self.log.changed.get(&self.root.host.path.join(path))).is_none()
+            && !is_directory(seen.own())
+            && !is_directory(host()?))
     }
 
     fn visit_all(&self, listing: &Listing) -> io::Result<Found> {
@@ -150,6 +156,9 @@ impl Walk<'_> {
         for name in &listing.names {
             let stat = |it: &Option<OwnedFd>| it.as_ref().map_or(Ok(None), |it| Node::at(it, name));
             let (path, seen) = (directory.join(name), Seen::of(stat(&own)?, listing.covers));
+            if listing.is_ignored && self.is_output(&path, seen, &|| stat(&host))? {
+                continue;
+            }
             self.visit(
                 &mut found,
                 &path,
@@ -197,7 +206,7 @@ impl Walk<'_> {
         });
         let has_directory = own_directory.is_some()
             || (!is_file_as_before && host()?.is_some_and(|it| it.is_directory()));
-        let is_ignored = has_directory && self.is_ignored(path);
+        let is_ignored = has_directory && lock(&self.rules).skips(path);
         if !is_top(path) {
             match self.compare(found, &absolute, (seen, last), is_ignored) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -220,11 +229,13 @@ impl Walk<'_> {
         }
         names.sort();
         names.dedup();
+        let is_ignored = has_directory && lock(&self.rules).covering(path, true).is_some();
         found
             .listings
             .extend(names.chunks(parallel::BATCH).map(|names| Listing {
                 directory: path.to_owned(),
                 covers,
+                is_ignored,
                 names: names.to_vec(),
             }));
         Ok(())
@@ -258,9 +269,10 @@ impl Walk<'_> {
                 .base
                 .likely_version()
                 .map_or(entry.base.clone(), |it| it.clone().into());
-            found
-                .work
-                .extend(entry.is_changed().then(|| delta(&before, entry)));
+            let is_first_write =
+                is_ignored && seen.own().is_some() && !self.log.written_in.contains_key(path);
+            (found.work)
+                .extend((entry.is_changed() || is_first_write).then(|| delta(&before, entry)));
             return Ok(());
         };
         let has_same_base = is_same(&last.base, &entry.base);
@@ -275,124 +287,5 @@ impl Walk<'_> {
             false => found.work.push(delta(&last.own, entry)),
         }
         Ok(())
-    }
-
-    fn entry(&self, path: &Path, seen: Seen, last: Option<&Entry>) -> io::Result<Entry> {
-        let trees = self.trees;
-        let is_object = inert_class(path) == Some(Class::Object);
-        let own = match seen {
-            Seen::Host if !trees.has_vanished(path) => {
-                return self.base(path, None, true).map(Entry::unchanged);
-            }
-            Seen::Own(_)
-                if is_object
-                    && last.is_none()
-                    && let Some(host) = trees.host_node(path)? =>
-            {
-                return Ok(Entry::unchanged(Version::new(host, None).into()));
-            }
-            Seen::Own(node) => self.capture(path, node, last)?.into(),
-            _ => Base::Absent,
-        };
-        let is_deleted = own.is_absent() && last.is_none();
-        let deleted = self.counts.deleted.fetch_add(is_deleted.into(), Relaxed);
-        let stores = !is_object && (!own.is_absent() || deleted < DELETED_FILES_STORED);
-        let base = match trees
-            .snapshot
-            .entry(path)
-            .filter(|it| !it.edits.is_empty() && inert_class(path).is_none())
-        {
-            // The run may have written back what it read before the host's edits.
-            Some(entry) => {
-                judge(
-                    path,
-                    entry,
-                    trees.own_side(path, seen)?.as_ref(),
-                    &trees.contents,
-                )
-                .base
-            }
-            None => self.base(path, last, stores)?,
-        };
-        Ok(Entry { own, base })
-    }
-
-    fn capture(&self, path: &Path, node: Node, last: Option<&Entry>) -> io::Result<Version> {
-        let trees = self.trees;
-        if let Some(same) = last
-            .and_then(|last| last.own.version())
-            .filter(|last| last.node == node)
-            && !self.dirty.paths.contains_key(path)
-        {
-            return Ok(same.clone());
-        }
-        if !matches!(node.kind, FileKind::File | FileKind::Symlink) || node.size > HASHED_SIZE {
-            return Ok(Version::new(node, None));
-        }
-        let side = trees
-            .own_side(path, Seen::Own(node))
-            .or_absent(path)
-            .flatten();
-        let bytes = side
-            .as_ref()
-            .and_then(|side: &Side| side.snapshot(HASHED_SIZE));
-        let (version, is_stored) = Version::store(
-            node,
-            &bytes.ok_or(io::ErrorKind::WouldBlock)?,
-            path,
-            &trees.contents,
-        );
-        self.counts.stored.fetch_add(node.size, Relaxed);
-        match is_stored {
-            true => Ok(version),
-            false => Err(io::Error::other(
-                "the space for file versions, or its disk, is full",
-            )),
-        }
-    }
-
-    /// Where no scan has recorded one, the host's file is the base if it is older than the run.
-    fn base(&self, path: &Path, last: Option<&Entry>, stores: bool) -> io::Result<Base> {
-        let trees = self.trees;
-        let base = match (trees.base(path), last) {
-            (Some(base), Some(last)) if is_same(&base, &last.base) => return Ok(last.base.clone()),
-            (Some(base), _) => base,
-            (None, Some(last)) => return Ok(last.base.clone()),
-            (None, None) => match trees.host_node(path)? {
-                None => Base::Absent,
-                Some(host)
-                    if host.is_directory()
-                        || trees.runs.settled
-                        || host.predates(trees.runs.since) =>
-                {
-                    Version::new(host, None).into()
-                }
-                Some(_) => Base::Unknown,
-            },
-        };
-        let lacks_contents = |version: &&Version| {
-            !version.node.is_directory() && !version.is_stored(&trees.contents)
-        };
-        match base
-            .version()
-            .filter(|_| stores && self.stores_bases)
-            .filter(lacks_contents)
-        {
-            Some(version) if trees.host_node(path)? == Some(version.node) => {
-                Ok(trees.record_host(path)?.base)
-            }
-            _ => Ok(base),
-        }
-    }
-}
-
-/// Unlike `is_alike`, it holds for two bases that are unknown, and tells packed refs apart.
-fn is_same(a: &Base, b: &Base) -> bool {
-    match (a, b) {
-        (Base::Unknown, Base::Unknown) => true,
-        (Base::Doubtful(a), Base::Doubtful(b)) => a.digest == b.digest,
-        (Base::PackedRef(a), Base::PackedRef(b)) => a == b,
-        (Base::PackedRef(_), _) | (_, Base::PackedRef(_)) => false,
-        _ => a.is_alike(b),
     }
 }
