@@ -36,7 +36,7 @@ use clap::{Parser, ValueEnum};
 use crate::changes::work_copy::collect_work_copies;
 use crate::cli::ui::{ColorChoice, Ui};
 use crate::common::dirs::Dirs;
-use crate::common::error::{Context, Kind, Result};
+use crate::common::error::{Context, Error, Kind, Result};
 use crate::common::exit;
 use crate::common::machine::Surroundings;
 use crate::common::text::show;
@@ -110,6 +110,23 @@ enum Command {
     Machine(machine::Command),
 }
 
+impl Command {
+    fn needs_box(&self) -> bool {
+        match self {
+            // Inside a run, the file itself is the box's.
+            Self::Inspect(inspect::Command::Cat(_)) => false,
+            Self::Inspect(_)
+            | Self::Editor(_)
+            | Self::Apply(_)
+            | Self::Steps(_)
+            | Self::Boxes(_) => true,
+            Self::Start(_) | Self::Try(_) | Self::Runs(_) | Self::Policy(_) | Self::Machine(_) => {
+                false
+            }
+        }
+    }
+}
+
 /// What every command starts from.
 pub struct Invocation {
     pub ui: Ui,
@@ -118,6 +135,8 @@ pub struct Invocation {
     pub cwd: PathBuf,
     pub box_name: BoxName,
     is_box_named: bool,
+    /// Whether the command would give a false answer if it took an unseen box for an empty one.
+    needs_box: bool,
     /// Whether `find_box` has said that changes were lost, so that "no changes" would mislead.
     pub has_reported_loss: Cell<bool>,
     /// Whether it has found a box, which the command may since have removed.
@@ -136,7 +155,12 @@ impl Invocation {
         if found.is_some() {
             self.has_found_box.set(true);
         }
-        if found.is_none() && is_in_a_run() {
+        if found.is_none() && self.needs_box && self.is_in_outer_box() {
+            return Err(
+                Error::new("this command cannot reach the box from inside a run")
+                    .hint("leave the run, or use another terminal"),
+            );
+        } else if found.is_none() && is_in_a_run() {
             self.ui
                 .warn("this is inside a run, which cannot see its own box");
             self.ui.hint("leave the run, or use another terminal");
@@ -256,12 +280,13 @@ fn dispatch(command: Command, global: Global, ui: Ui) -> Result<Status> {
         cwd: std::env::current_dir()
             .context("cannot find the working directory")
             .map_err(|error| error.hint("if it was deleted or replaced, `cd` to it again"))?,
+        needs_box: command.needs_box(),
         is_box_named: global.box_name.is_some(),
         box_name: global.box_name.unwrap_or_default(),
         has_reported_loss: Cell::default(),
         has_found_box: Cell::default(),
     };
-    invocation.restore_lost_box();
+    invocation.restore_lost_boxes(matches!(command, Command::Inspect(_) | Command::Boxes(_)));
     collect_work_copies(&invocation.dirs, &invocation.cwd, &ui);
     crate::changes::recover(&invocation.dirs, &invocation.cwd, &ui);
     match command {

@@ -71,6 +71,20 @@ pub fn is_lost(dirs: &Dirs, project: &Path, name: &BoxName) -> bool {
         && !super::exists(dirs, project, name)
 }
 
+/// The project's boxes of which that is so.
+pub fn lost_boxes(dirs: &Dirs, project: &Path) -> Vec<BoxName> {
+    let prefix = format!("{}-", store::key(project));
+    let name = |note: fs::DirEntry| {
+        note.file_name()
+            .to_str()?
+            .strip_prefix(&prefix)?
+            .parse()
+            .ok()
+    };
+    let names = dirs::entries(&notes_dir(dirs)).filter_map(name);
+    names.filter(|name| is_lost(dirs, project, name)).collect()
+}
+
 /// The process that `note_risk` starts. A note that was written meanwhile stays.
 pub fn sync_and_clear(dir: &Path, note: &Path) -> io::Result<()> {
     let written = || fs::metadata(note)?.modified();

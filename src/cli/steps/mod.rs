@@ -22,6 +22,9 @@ use crate::common::tree::{Time, now};
 use crate::overlay::{self, BoxName, StagedBox};
 use crate::supervisor::inside::{self, Reply, Request};
 
+/// What `statfs` calls it.
+const OVERLAYFS: u32 = 0x794c_7630;
+
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {
@@ -68,6 +71,19 @@ impl Invocation {
     pub fn is_about_own_run(&self) -> bool {
         let has_box = |project| overlay::exists(&self.dirs, project, &self.box_name);
         self.named_box().is_none() && inside::is_reachable() && !self.cwd.ancestors().any(has_box)
+    }
+
+    /// Whether this is in a directory that a run around this process has staged, and where no
+    /// safebox nested in that run has had a box.
+    pub(super) fn is_in_outer_box(&self) -> bool {
+        let is_staged = match super::is_in_a_run() {
+            true => rustix::fs::statfs(&self.cwd).is_ok_and(|it| it.f_type as u32 == OVERLAYFS),
+            // A run without namespaces.
+            false => inside::is_reachable(),
+        };
+        is_staged
+            && self.project_with_steps().is_none()
+            && changes::project_with_history(&self.dirs, &self.cwd, None).is_none()
     }
 
     /// The nearest project at or above this directory that has steps, which outlast their box.
@@ -117,30 +133,41 @@ impl Invocation {
     }
 
     /// Brings back this directory's box from its last step, if it was in memory and that is gone.
-    pub(super) fn restore_lost_box(&self) {
-        let Self {
-            dirs, box_name, ui, ..
-        } = self;
-        for project in self
-            .cwd
-            .ancestors()
-            .filter(|project| overlay::is_lost(dirs, project, box_name))
-        {
-            match steps::restore_lost(dirs, project, box_name, ui) {
-                Ok(Some(restored)) => {
-                    ui.note(format!(
-                        "a reboot or a logout cleared the box {box_name} of {}; it is back as of step {}, from {} ago",
-                        show(project),
-                        restored.rewound.to,
-                        age_of(restored.time)
-                    ));
-                    ui.say("  not kept: later changes, and what git ignores in directories such as build output");
-                    rewind::list_left(&restored.rewound, project, ui);
+    /// `with_others` does so for all of the project's boxes.
+    pub(super) fn restore_lost_boxes(&self, with_others: bool) {
+        for project in self.cwd.ancestors() {
+            let names = match with_others {
+                true => overlay::lost_boxes(&self.dirs, project),
+                false => vec![self.box_name.clone()],
+            };
+            (names.iter())
+                .filter(|name| overlay::is_lost(&self.dirs, project, name))
+                .for_each(|name| self.restore_lost_box(project, name));
+        }
+    }
+
+    fn restore_lost_box(&self, project: &Path, name: &BoxName) {
+        let Self { dirs, ui, .. } = self;
+        match steps::restore_lost(dirs, project, name, ui) {
+            Ok(Some(restored)) => {
+                ui.note(format!(
+                    "a reboot or a logout cleared the box {name} of {}; it is back as of step {}, from {} ago",
+                    show(project),
+                    restored.rewound.to,
+                    age_of(restored.time)
+                ));
+                ui.say("  not kept: later changes, and what git ignores in directories such as build output");
+                if restored.has_lost_snapshot {
+                    ui.say("  not kept: its snapshot of the host, so it now has your edits up to this moment");
                 }
-                Ok(None) => {}
-                Err(error) => {
-                    ui.warn_of(&error.hint("its steps are kept; the next command tries again"))
-                }
+                rewind::list_left(&restored.rewound, project, ui);
+            }
+            // `find_box` reports the loss of the command's own box.
+            Ok(None) if *name == self.box_name || ui.silent => {}
+            Ok(None) => (overlay::take_loss(dirs, project, name, None).iter())
+                .for_each(|loss| ui.warn_of(loss)),
+            Err(error) => {
+                ui.warn_of(&error.hint("its steps are kept; the next command tries again"))
             }
         }
     }

@@ -2,15 +2,8 @@
 
 use rustix::process::Signal;
 
-use super::repository;
-use crate::harness::{Finish, World, wait_until};
-
-/// What a reboot does to a box in memory.
-fn clear_memory(world: &World) {
-    world
-        .sh("mv $SAFEBOX_MEMORY_DIR $SAFEBOX_MEMORY_DIR.$$")
-        .ok();
-}
+use super::{clear_memory, repository};
+use crate::harness::{Finish, wait_until};
 
 #[test]
 fn a_box_that_memory_lost_comes_back_with_its_bases() {
@@ -102,4 +95,42 @@ fn a_full_disk_stops_steps_and_not_the_run() {
         (1..=2).contains(&outcome.stderr.matches("steps have stopped").count()),
         "{outcome:#?}"
     );
+}
+
+#[test]
+fn a_box_that_memory_lost_still_does_not_follow() {
+    let world = repository();
+    world.run_with(&["--no-follow"], "echo box > f").ok();
+    world.sh("echo host > src/a; echo host > src/new").ok();
+    clear_memory(&world);
+    world.sh("cd /; safebox gc").ok();
+    let status = world.safebox(&["status"]).ok();
+    status.says("2 files behind").never_says("snapshot");
+    let look = "cat f; tail -1 src/a; ls src";
+    world.run(look).ok().prints("box\n30\na\nb\n");
+    world.safebox(&["sync"]).ok();
+    world.run(look).ok().prints("box\nhost\na\nb\nnew\n");
+    assert_eq!(world.changes(), ["modified f"]);
+}
+
+#[test]
+fn a_box_that_memory_lost_says_if_its_snapshot_is_gone_too() {
+    let world = repository();
+    world.run_with(&["--no-follow"], "echo box > f").ok();
+    clear_memory(&world);
+    world.sh("rm ~/.local/state/safebox/steps/*/snapshot").ok();
+    let status = world.safebox(&["status"]).ok();
+    status.says("not kept: its snapshot of the host");
+}
+
+#[test]
+fn a_box_that_memory_lost_is_named_by_the_status_of_another() {
+    let world = repository();
+    world.run_with(&["--box", "kept"], "touch a").ok();
+    (world.run_with(&["--box", "gone", "--no-steps"], "touch b")).ok();
+    clear_memory(&world);
+    (world.safebox(&["status"]).ok())
+        .says("cleared the box kept")
+        .says("the box kept has pending changes")
+        .says("the box gone of");
 }
