@@ -15,8 +15,8 @@ use crate::changes::steps::{self, Answer, Query};
 use crate::cli::{Invocation, Status, output};
 use crate::common::error::{Context, Error, Result};
 use crate::common::exit;
-use crate::common::text::escape;
-use crate::overlay::BoxName;
+use crate::common::text::{escape, show};
+use crate::overlay::{self, BoxName};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,6 +43,14 @@ struct Search<'a> {
     fork: BoxName,
     command: &'a [OsString],
     is_interrupted: Arc<AtomicBool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Passes,
+    Fails,
+    /// A failure too, since a step may have deleted the program.
+    CannotRun(&'static str),
 }
 
 impl Bisect {
@@ -91,10 +99,11 @@ impl Bisect {
             step.id,
             describe(step)
         ))?;
+        let steps_dir = overlay::steps_dir(&invocation.dirs, &project, &invocation.box_name);
         (invocation.ui).hint(format!(
             "see it with `safebox show{flag} {}`; go back with `safebox rewind{flag} {}`",
-            step.id,
-            ids[place - 1]
+            steps::spell_in(&steps_dir, step.id),
+            steps::spell_in(&steps_dir, ids[place - 1])
         ));
         Ok(Status::Done)
     }
@@ -104,30 +113,39 @@ impl Search<'_> {
     /// Its place in `ids`, which is not the first.
     fn first_failing(&self, ids: &[u64]) -> Result<usize> {
         let (mut good, mut bad) = (0, ids.len() - 1);
-        if self.passes(ids[bad])? {
+        let last = self.try_at(ids[bad])?;
+        if last == Verdict::Passes {
             return Err(Error::new(
                 "the command passes at the last step, so there is nothing to find",
             ));
         }
         while bad - good > 1 {
             let middle = good.midpoint(bad);
-            *(if self.passes(ids[middle])? {
+            *(if self.try_at(ids[middle])? == Verdict::Passes {
                 &mut good
             } else {
                 &mut bad
             }) = middle;
         }
-        if good == 0 && !self.passes(ids[0])? {
-            return Err(
+        if good > 0 {
+            return Ok(bad);
+        }
+        match self.try_at(ids[0])? {
+            Verdict::Passes => Ok(bad),
+            first @ Verdict::CannotRun(cause) if first == last => {
+                let program = self.command.first().map(show).unwrap_or_default();
+                let problem = format!("{program}, or a program that it runs, {cause}");
+                Err(Error::new(problem).hint("`safebox run -- CMD` shows the command's output"))
+            }
+            _ => Err(
                 Error::new(format!("the command already fails at step {}", ids[0]))
                     .hint("name a later step at which it passes, with `--good STEP`"),
-            );
+            ),
         }
-        Ok(bad)
     }
 
-    fn passes(&self, id: u64) -> Result<bool> {
-        self.safebox(&self.fork, &["rewind", &id.to_string()])?;
+    fn try_at(&self, id: u64) -> Result<Verdict> {
+        self.safebox(&self.fork, &["rewind", &format!("@{id}")])?;
         let mut run = self.command_in(&self.fork)?;
         run.args(["run", "--quiet", "--"])
             .args(self.command)
@@ -139,9 +157,18 @@ impl Search<'_> {
             return Err(Error::new(format!("the run at step {id} could not start"))
                 .hint("try the command with `safebox run`"));
         }
-        let verdict = if status.success() { "passes" } else { "fails" };
-        self.invocation.ui.say(format!("step {id} {verdict}"));
-        Ok(status.success())
+        let verdict = match status.code().and_then(|code| u8::try_from(code).ok()) {
+            Some(0) => Verdict::Passes,
+            Some(exit::NOT_FOUND) => Verdict::CannotRun("was not found"),
+            Some(exit::NOT_EXECUTABLE) => Verdict::CannotRun("is not executable"),
+            _ => Verdict::Fails,
+        };
+        self.invocation.ui.say(match verdict {
+            Verdict::Passes => format!("step {id} passes"),
+            Verdict::Fails => format!("step {id} fails"),
+            Verdict::CannotRun(cause) => format!("step {id} fails: a command {cause}"),
+        });
+        Ok(verdict)
     }
 
     fn safebox(&self, name: &BoxName, arguments: &[&str]) -> Result<()> {

@@ -213,3 +213,11 @@ fn a_step_is_never_put_down_to_another_run_of_the_box() {
     assert!(log.lines().next().unwrap().ends_with("(two)"), "{log}");
     assert!(log.lines().last().unwrap().contains("ago  run "), "{log}");
 }
+
+#[test]
+fn bisect_says_that_its_command_was_not_found() {
+    let world = repository();
+    world.run("touch a").ok();
+    (world.safebox(&["bisect", "--", "no-such-program"]).exits(1))
+        .says("no-such-program, or a program that it runs, was not found");
+}
