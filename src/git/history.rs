@@ -17,7 +17,7 @@ pub(super) const MAX_COMMIT_BYTES: u64 = 1 << 20;
 const MAX_TAG_DEPTH: usize = 8;
 
 /// Commits that one tip has and others lack.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct History {
     pub count: usize,
     /// Whether there are more than `count`.

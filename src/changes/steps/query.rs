@@ -14,11 +14,13 @@ use crate::changes::change::{Change, Kind};
 use crate::changes::format;
 use crate::changes::limits::HASHED_SIZE;
 use crate::changes::plan::ChangePlan;
+use crate::changes::plan::git::RefUpdate;
 use crate::changes::side::Side;
 use crate::changes::sync::Mount;
 use crate::common::error::Result;
 use crate::common::tree::{FileKind, Time, Tree, innermost};
 use crate::git::layout::{in_git_dir, inert_class};
+use crate::overlay::StagedBox;
 
 /// The contents in one answer.
 const MAX_BYTES: u64 = 256 << 20;
@@ -75,9 +77,28 @@ struct File {
 impl Recorder {
     /// For a run, which learns nothing of hidden paths, or of those outside its `mounts`.
     pub fn answer(&self, query: &Query, mounts: &[Mount]) -> Result<Answer> {
-        let is_mounted = |path: &Path| mounts.iter().any(|mount| path.starts_with(&mount.host));
-        let is_visible = |path: &Path| is_mounted(path) && self.trees.locate(path).is_some();
+        let is_visible = |path: &Path| self.is_visible(path, mounts);
         answer(&self.log, &self.trees.contents, query, &is_visible)
+    }
+
+    /// Also for a run: what the box has done to refs, by git directory.
+    pub fn refs(
+        &self,
+        staged: &StagedBox,
+        mounts: &[Mount],
+    ) -> Result<Vec<(OsString, Vec<RefUpdate>)>> {
+        let repositories = ChangePlan::of(staged)?.repositories.into_iter();
+        let visible = repositories.filter(|it| self.is_visible(&it.git_dir, mounts));
+        let refs = visible.map(|mut it| {
+            (it.refs).retain(|update| self.is_visible(&it.git_dir.join(&update.name), mounts));
+            (it.git_dir.into(), it.refs)
+        });
+        Ok(refs.collect())
+    }
+
+    fn is_visible(&self, path: &Path, mounts: &[Mount]) -> bool {
+        mounts.iter().any(|mount| path.starts_with(&mount.host))
+            && self.trees.locate(path).is_some()
     }
 }
 

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use super::canvas::{Canvas, Style};
+use super::canvas::{Canvas, LABEL_WIDTH, Style};
 use super::describe::Describer;
 use super::git_advice::{branch_hint, commit_warnings, commits_hint};
 use super::new_directories::fold;
 use super::outline::{Item, Scope, outline};
 use super::output::{reader_of, to_stdout};
-use crate::changes::ChangePlan;
+use super::repository::write_refs;
 use crate::changes::accepting_hint;
+use crate::changes::{ChangePlan, RefUpdate};
 use crate::cli::ui::Ui;
 use crate::common::error::Result;
 use crate::common::text::quote;
@@ -58,6 +59,14 @@ pub fn list(plan: &ChangePlan, indexes: &[usize], ui: &Ui) -> Result<()> {
     let items = fold(plan, outline(plan, indexes.iter().copied(), scope), scope);
     to_stdout(reader_of(&io::stdout(), ui), |out| {
         write_items(out, &Describer::new(plan), &items)
+    })
+}
+
+/// The lines of `status` for one repository's refs. `place` is escaped.
+pub fn list_refs(place: &str, refs: &[RefUpdate], ui: &Ui) -> Result<()> {
+    to_stdout(reader_of(&io::stdout(), ui), |out| {
+        out.line(&format!("{:LABEL_WIDTH$}{place}/", "git"), Style::Plain)?;
+        write_refs(out, refs, MAX_SUBJECTS)
     })
 }
 

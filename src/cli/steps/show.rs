@@ -9,6 +9,7 @@ use crate::changes::steps::{Answer, Differences, Query, StepName};
 use crate::cli::review::{self, DiffOptions, Scope};
 use crate::cli::{Invocation, Status};
 use crate::common::error::Result;
+use crate::supervisor::inside::{self, Reply, Request};
 
 const NAMED_PATHS: usize = 10;
 
@@ -89,17 +90,36 @@ pub fn print_own_status(
     } = invocation;
     let found = differences(invocation, Query::Pending)?;
     let project = found.project().unwrap_or(cwd).to_owned();
+    let repositories = match found
+        .has_git_state
+        .then(|| inside::request(&Request::Refs))
+        .transpose()?
+    {
+        None => Vec::new(),
+        Some(Reply::Refs(repositories)) => repositories,
+        Some(_) => return Err(wrong_reply()),
+    };
     let (scope, mut plan) = (
         scope_of(&project, cwd, paths),
         found.into_plan(&project, false)?,
     );
-    match (is_json, plan.changes.is_empty()) {
-        (true, _) => {
-            plan.live = true;
-            review::print_json(&project, box_name, Some(&plan), &scope, false, true, &[])?
+    let repositories: Vec<_> = (repositories.iter())
+        .filter(|(git_dir, _)| scope.has(git_dir.as_ref()))
+        .collect();
+    if is_json {
+        plan.live = true;
+        if !repositories.is_empty() {
+            ui.note("git's refs or index changed too");
         }
-        (_, true) => review::print_no_changes(ui)?,
-        _ => review::list(&plan, &scope.indexes(&plan).collect::<Vec<_>>(), ui)?,
+        review::print_json(&project, box_name, Some(&plan), &scope, false, true, &[])?;
+        return Ok(Status::Done);
+    }
+    let indexes: Vec<_> = scope.indexes(&plan).collect();
+    if !indexes.is_empty() || repositories.is_empty() {
+        review::list(&plan, &indexes, ui)?;
+    }
+    for (git_dir, refs) in repositories {
+        review::list_refs(&name_in(&project, git_dir), refs, ui)?;
     }
     Ok(Status::Done)
 }

@@ -1,6 +1,7 @@
 //! The socket through which a run works on its own steps. All that comes in is untrusted: it can
 //! read and add to this box's steps, and nothing else.
 
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::{opened, with_box};
+use crate::changes::RefUpdate;
 use crate::changes::steps::{self, Answer, Query, RewindRequest, Rewound};
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::sync::lock;
@@ -34,6 +36,7 @@ pub enum Request {
     Checkpoint(Option<BoxName>),
     Rewind(RewindRequest),
     Hook(Hook),
+    Refs,
 }
 
 /// What an agent's hook reports. The texts are only labels.
@@ -52,6 +55,8 @@ pub enum Reply {
     Rewound(Rewound),
     /// For the agent's model.
     Notices(String),
+    /// By git directory.
+    Refs(Vec<(OsString, Vec<RefUpdate>)>),
 }
 
 /// Puts the socket in the run's view.
@@ -144,6 +149,10 @@ fn handle(session: &Session, request: Request) -> Result<Reply> {
             recorder
                 .answer(&query, &session.mounts()?)
                 .map(Reply::Answer)
+        }),
+        Request::Refs => with_box(session, |state, staged| {
+            let recorder = opened(&mut state.recorder, staged)?;
+            recorder.refs(staged, &session.mounts()?).map(Reply::Refs)
         }),
         Request::Checkpoint(name) => with_box(session, |state, staged| {
             if let Some(name) = name {

@@ -33,7 +33,7 @@ fn it_learns_nothing_of_hidden_paths_or_other_boxes() {
     world.run("echo ses''ame > private; touch shown").ok();
     world.commit(&[]).ok();
     let script = format!(
-        "S={SAFEBOX}; $S log --json; $S diff; $S show 1; $S --box other log; $S rewind 0; true"
+        "S={SAFEBOX}; $S log --json; $S diff; $S show 1; $S --box other log || true; $S rewind 0; true"
     );
     let seen = world.run_with(&["--hide", "private"], &script).ok().stdout;
     assert!(
@@ -119,4 +119,53 @@ fn a_grant_of_one_file_shows_no_step_of_those_beside_it() {
     let script = format!("echo work > f; {SAFEBOX} checkpoint here; {SAFEBOX} diff --since 0");
     let seen = run.sh(&script).ok().stdout;
     assert!(seen.contains("+work") && !seen.contains("sesame"), "{seen}");
+}
+
+#[test]
+fn what_a_run_cannot_do_fails() {
+    let world = repository();
+    let mut run = world.start(&[]);
+    run.sh("echo work >> f; git commit -qam work").ok();
+    for command in [
+        "commit",
+        "revert --yes",
+        "sync",
+        "save",
+        "undo",
+        "blame f",
+        "diff --commits --exit-code",
+        "bisect true",
+        "--box other status",
+    ] {
+        let said = run.sh(&format!("{SAFEBOX} {command}")).exits(1).stdout;
+        assert!(said.contains("error: this command cannot reach"), "{said}");
+    }
+    run.sh(&format!("{SAFEBOX} --silent cat f | tail -1"))
+        .ok()
+        .prints("work\n");
+}
+
+#[test]
+fn with_no_steps_it_cannot_look_either_but_may_elsewhere() {
+    let world = repository();
+    (world
+        .run_with(&["--no-steps"], "touch a; safebox status")
+        .exits(1))
+    .says("cannot reach the box");
+    (world
+        .run("mkdir /tmp/other; cd /tmp/other; safebox revert --yes")
+        .ok())
+    .says("nothing to revert");
+}
+
+#[test]
+fn its_status_has_the_boxs_commits() {
+    let script = format!("git commit -q --allow-empty -m subject; {SAFEBOX} status");
+    let status = repository().run(&script).ok().stdout;
+    assert!(
+        status.contains("1 commit on main")
+            && status.contains("subject")
+            && !status.contains("no changes"),
+        "{status}"
+    );
 }

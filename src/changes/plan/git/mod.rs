@@ -53,9 +53,10 @@ impl Repository {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct RefUpdate {
     /// In full, and from a run.
+    #[serde(with = "crate::common::stored::path")]
     pub name: PathBuf,
     /// The host's value today, and the box's: an object id, or `ref: NAME`.
     pub old: Option<String>,
