@@ -105,6 +105,9 @@ fn postponed(staged: &StagedBox) -> Vec<(OsString, Identity)> {
 
 /// Leaves these directories for when no run is live.
 pub fn postpone(staged: &StagedBox, trees: &Trees, directories: &BTreeSet<&Path>) -> Result<()> {
+    if directories.is_empty() {
+        return Ok(());
+    }
     let mut all = postponed(staged);
     all.retain(|(path, _)| !directories.contains(Path::new(path)));
     let entry = |path: &&Path| Some((path.into(), identity_of(trees, path)?));

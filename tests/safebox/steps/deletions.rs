@@ -91,6 +91,15 @@ fn a_directory_that_a_process_holds_stays_usable_and_is_mended_when_the_run_ends
 }
 
 #[test]
+fn the_next_run_sees_the_hosts_own_files() {
+    let world = repository();
+    world.run("echo work >> src/a").ok();
+    rewound(&world, &[], "rm -rf src").finish().ok();
+    world.sh("mkdir src/out; echo built > src/out/x").ok();
+    world.run("cat src/out/x").ok().prints("built\n");
+}
+
+#[test]
 fn a_box_that_does_not_follow_gains_nothing_of_the_hosts() {
     let world = repository();
     let mut run = world.start_scanned(&["--no-follow"]);

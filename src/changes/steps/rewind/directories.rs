@@ -13,9 +13,11 @@ use crate::changes::sync::{Mount, Through};
 use crate::common::dir::Dir;
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::tree::{Node, TICK, innermost};
+use crate::git::layout::in_git_dir;
 use crate::overlay::StagedBox;
 
-/// Lets the host show through them, as an idle rewind does. Returns the topmost.
+/// Lets the host show through them, as an idle rewind does, now or when the run ends. Returns the
+/// trees that a work copy has to be shown again.
 pub fn reopen_all(
     staged: &StagedBox,
     trees: &mut Trees,
@@ -26,10 +28,21 @@ pub fn reopen_all(
     if tops.is_empty() {
         return Ok(tops);
     }
-    let mut directories = Vec::new();
+    let (mut directories, mut later) = (Vec::new(), Vec::new());
     for top in &tops {
         let found = covering_directories(trees, top).or_log("a directory still counts as deleted");
-        directories.extend(found.into_iter().flatten());
+        let found = found.unwrap_or_default();
+        // In an overlay this ends the run's inotify watches on them, so it waits where it can: a
+        // sync brings the host's files into an opaque directory, but not git's objects.
+        let holds_repository = found.iter().any(|it| in_git_dir(it, Path::new("")));
+        match holds_repository || shown(mounts, top) == Shown::InCopy {
+            true => directories.extend(found),
+            false => later.extend(found),
+        }
+    }
+    postpone(staged, trees, &later.iter().map(|it| &**it).collect())?;
+    if directories.is_empty() {
+        return Ok(directories);
     }
     let before: Vec<_> = directories.iter().map(|it| shown(mounts, it)).collect();
     for directory in &directories {
