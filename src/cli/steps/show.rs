@@ -125,6 +125,12 @@ pub fn print_own_status(
 }
 
 fn scope_of(project: &Path, cwd: &Path, paths: &[PathBuf]) -> Scope {
+    // A work copy has the project at its own path, beneath another directory.
+    let is_copy = |top: &&Path| project.strip_prefix("/").is_ok_and(|it| top.ends_with(it));
+    let within = (cwd.ancestors().find(is_copy))
+        .filter(|_| !cwd.starts_with(project))
+        .and_then(|top| cwd.strip_prefix(top).ok());
+    let cwd = &within.map_or(cwd.to_owned(), |within| project.join(within));
     Scope {
         paths: paths
             .iter()

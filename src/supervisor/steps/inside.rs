@@ -141,7 +141,13 @@ fn receive(connection: &UnixStream) -> Result<Request> {
 
 fn handle(session: &Session, request: Request) -> Result<Reply> {
     match request {
-        Request::Rewind(request) => super::rewind(session, &request, true).map(Reply::Rewound),
+        Request::Rewind(mut request) => {
+            request
+                .paths
+                .iter_mut()
+                .for_each(|path| *path = on_host(session, path.as_ref()).into());
+            super::rewind(session, &request, true).map(Reply::Rewound)
+        }
         Request::Hook(hook) => on_hook(session, hook).map(Reply::Notices),
         Request::Query(query) => with_box(session, |state, staged| {
             state.record(session, staged)?;
@@ -171,6 +177,13 @@ fn handle(session: &Session, request: Request) -> Result<Reply> {
             ))
         }),
     }
+}
+
+/// A run in a work copy knows its files by their paths there.
+fn on_host(session: &Session, path: &Path) -> PathBuf {
+    let mut roots = session.copy.get().into_iter().flat_map(|copy| &copy.roots);
+    let found = roots.find_map(|root| Some(root.host.join(path.strip_prefix(&root.upper).ok()?)));
+    found.unwrap_or_else(|| path.to_owned())
 }
 
 fn on_hook(session: &Session, hook: Hook) -> Result<String> {

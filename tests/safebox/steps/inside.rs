@@ -169,3 +169,14 @@ fn its_status_has_the_boxs_commits() {
         "{status}"
     );
 }
+
+#[test]
+fn it_can_name_paths_in_a_work_copy() {
+    let script = format!(
+        "echo 1 | tee f src/a > src/b; cd src; {SAFEBOX} rewind 0 a; {SAFEBOX} diff --name-status ."
+    );
+    (repository()
+        .run_with(&["--isolation", "landlock"], &script)
+        .ok())
+    .prints("M\tsrc/b\n");
+}

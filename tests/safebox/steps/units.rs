@@ -25,7 +25,7 @@ fn so_does_a_move_of_the_boxs_own_file_under_a_live_run() {
     run.sh("seq 100 200 > own; safebox checkpoint before; mv own new; echo more >> new")
         .ok();
     let said = run.sh("safebox rewind before new").ok().stdout;
-    assert!(said.contains("the rest of the move new"), "{said}");
+    assert!(said.contains("the rest of the move"), "{said}");
     run.sh("ls; tail -1 own").ok().prints("f\nown\nsrc\n200\n");
 }
 
