@@ -4,9 +4,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use clap::Parser;
+use clap::error::{ContextKind, ErrorKind};
 
-use crate::common::error::{Error, Result};
+use crate::common::error::{Context, Error, Result};
 use crate::system::sudo::{self, Invocation, Shell};
+
+/// There is no real root to keep the editor from, so it works on the files themselves.
+const EDIT: &str = r#"exec ${SUDO_EDITOR:-${VISUAL:-${EDITOR:-vi}}} -- "$@""#;
 
 /// Run a command as a pretended root, within the sandbox
 ///
@@ -33,6 +37,12 @@ struct Arguments {
     /// Run your shell
     #[arg(short, long)]
     shell: bool,
+    /// Return at once, and leave the command running
+    #[arg(short, long)]
+    background: bool,
+    /// Open the named files in your editor
+    #[arg(short, long, conflicts_with_all = ["login", "shell"])]
+    edit: bool,
     /// Say what may be run, which is anything
     #[arg(short, long)]
     list: bool,
@@ -70,7 +80,11 @@ struct AboutPasswords {
 
 /// Returns the command's exit status, or 1 if it did not start.
 pub fn main() -> u8 {
-    run().unwrap_or_else(|mut error| {
+    status_of(run())
+}
+
+fn status_of(result: Result<u8>) -> u8 {
+    result.unwrap_or_else(|mut error| {
         error.message = format!("sudo: {error}");
         super::ui::Ui {
             color: super::ui::ColorChoice::Auto,
@@ -82,10 +96,10 @@ pub fn main() -> u8 {
 }
 
 fn run() -> Result<u8> {
-    let mut arguments = Arguments::parse();
+    let mut arguments = parse()?;
     let assignments = arguments.words.iter().map_while(|word| assignment(word));
     let variables: Vec<_> = assignments.collect();
-    let command = arguments.words.split_off(variables.len());
+    let mut command = arguments.words.split_off(variables.len());
     let shell = match (arguments.login, arguments.shell) {
         (true, _) => Some(Shell::Login),
         (false, shell) => shell.then_some(Shell::Own),
@@ -99,7 +113,10 @@ fn run() -> Result<u8> {
             false => Err(Error::new("no command was given").hint("sudo apt-get install NAME")),
         };
     }
-    sudo::run(Invocation {
+    if arguments.edit {
+        command.splice(..0, ["/bin/sh", "-c", EDIT, "sudo"].map(OsString::from));
+    }
+    let invocation = Invocation {
         command,
         shell,
         variables,
@@ -107,6 +124,25 @@ fn run() -> Result<u8> {
         group: arguments.group,
         directory: arguments.chdir,
         keeps_environment: arguments.preserve_env.is_some(),
+    };
+    if !arguments.background {
+        return sudo::run(invocation);
+    }
+    let child = crate::sys::process::fork(|| {
+        // The keyboard's signals are not for it.
+        let _ = rustix::process::setpgid(None, None);
+        status_of(sudo::run(invocation))
+    });
+    child.map(|_| 0).context("cannot start a process")
+}
+
+fn parse() -> Result<Arguments> {
+    Arguments::try_parse().map_err(|error| match error.get(ContextKind::InvalidArg) {
+        Some(option) if error.kind() == ErrorKind::UnknownArgument => {
+            Error::new(format!("the sandbox's sudo has no option {option}"))
+                .hint("`sudo --help` lists those that it has")
+        }
+        _ => error.exit(),
     })
 }
 

@@ -148,6 +148,16 @@ fn it_takes_the_options_and_gives_the_statuses_of_the_real_one() {
 }
 
 #[test]
+fn it_runs_in_the_background_edits_and_names_an_option_that_it_lacks() {
+    let script = r#"sudo -b sh -c 'until [ -e go ]; do sleep 0.05; done; id -u > id; mv id done'
+        touch go; until [ -e done ]; do sleep 0.05; done; cat done
+        echo old | sudo tee /etc/motto > /dev/null
+        EDITOR='sed -i s/old/new/' sudo -e /etc/motto; cat /etc/motto
+        sudo -R / true || echo $?"#;
+    (run(&World::new(), &[], script).prints("0\nnew\n1\n")).says("has no option -R");
+}
+
+#[test]
 fn root_has_a_home_to_write_in_whether_or_not_the_run_has_a_gate() {
     for flags in [&[][..], &["--explain"]] {
         run(
