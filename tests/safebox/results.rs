@@ -38,6 +38,45 @@ fn the_commands_on_steps_print_json() {
 }
 
 #[test]
+fn show_and_diff_of_commits_print_json() {
+    let world = World::new();
+    world.git_init();
+    assert_eq!(
+        result(&world, "diff --commits --json"),
+        json!({"commits": []})
+    );
+    let script = r"seq 2 > f; git add f; git commit -qm $'add\e[2J' --date '@1000000000 +0100'";
+    world.run_with(&["--no-steps"], script).ok();
+    let commit = &result(&world, "diff --commits --json")["commits"][0];
+    assert_eq!(
+        [
+            &commit["message"],
+            &commit["author"],
+            &commit["changes"][0]["path"]
+        ],
+        ["add\x1b[2J\n", "Test <test@example.com>", "f"]
+    );
+    assert_eq!(
+        [&commit["time"], &commit["changes"][0]["added"]],
+        [1_000_000_000, 2]
+    );
+    assert_eq!(
+        result(&world, "diff --commits --json other"),
+        json!({"commits": []})
+    );
+    world
+        .sh("safebox diff --commits --json --exit-code")
+        .exits(1);
+
+    world.sh("safebox run -q --box b touch g").ok();
+    let shown = result(&world, "show --box b --json 1");
+    assert_eq!(
+        [&shown["label"], &shown["changes"][0]["path"]],
+        ["touch g", "g"]
+    );
+}
+
+#[test]
 fn save_kill_and_gc_print_json() {
     let world = World::new();
     assert_eq!(

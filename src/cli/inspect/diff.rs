@@ -36,7 +36,7 @@ pub struct Arguments {
     #[arg(long)]
     exit_code: bool,
     /// List the files and their numbers of changed lines as JSON
-    #[arg(long, conflicts_with_all = ["commits", "tool", "stat", "name_status", "binary", "patch"])]
+    #[arg(long, conflicts_with_all = ["tool", "stat", "name_status", "binary", "patch"])]
     json: bool,
     /// Start from this step or checkpoint instead of the host
     #[arg(long, value_name = "STEP", conflicts_with = "against")]
@@ -75,7 +75,9 @@ impl Arguments {
         }
         let since = self.since.as_ref().and_then(StepName::word);
         let (staged, plan) = match (invocation.find_synced_box()?, since, &self.against) {
-            (None, None, None) if self.json => return output::json("changes", Vec::new()),
+            (None, None, None) if self.json => {
+                return output::json(if self.commits { "commits" } else { "changes" }, Vec::new());
+            }
             (None, None, None) => {
                 if io::stdout().is_terminal() && !invocation.has_reported_loss.get() {
                     ui.say("no changes");
@@ -95,6 +97,11 @@ impl Arguments {
         if self.commits {
             drop(staged);
             let scope = self.places.locate(&plan, invocation);
+            if self.json {
+                let commits = review::commits_json(&plan, &scope)?;
+                let status = self.status(!commits.is_empty());
+                return output::json("commits", commits).and(Ok(status));
+            }
             let has_commits = review::diff_commits(&plan, &scope, &self.options, ui)?;
             if !has_commits {
                 ui.say("no new commits");

@@ -2,7 +2,10 @@
 
 use std::io;
 
+use serde_json::{Value, json};
+
 use super::canvas::{Canvas, Style};
+use super::counts::with_lines;
 use super::describe::Describer;
 use super::diff::{DiffOptions, write_changes};
 use super::outline::Scope;
@@ -11,7 +14,8 @@ use crate::changes::{BoxCommits, ChangePlan};
 use crate::cli::ui::Ui;
 use crate::common::error::{Error, Result};
 use crate::common::text::{escape, show};
-use crate::git::log::LogEntry;
+use crate::git::log::{CommitText, LogEntry};
+use crate::git::tree::TreeChange;
 
 /// Newest first, as `git log -p` has them. Says whether there were any.
 pub fn diff_commits(
@@ -37,15 +41,72 @@ pub fn diff_commits(
         reader if options.no_pager || repositories.is_empty() => to_stdout(reader, write)?,
         reader => to_pager(plan, reader, write)?,
     }
+    require_whole(&repositories, unread).map(|()| has_any)
+}
+
+/// The same for a script.
+pub fn commits_json(plan: &ChangePlan, scope: &Scope) -> Result<Vec<Value>> {
+    let (repositories, mut unread, mut found) =
+        (Vec::from_iter(plan.commits()), Vec::new(), Vec::new());
+    for commits in &repositories {
+        for entry in &commits.log.entries {
+            let Some(paths) = paths_of(commits, entry, scope, &mut unread) else {
+                continue;
+            };
+            let mut changes = Vec::new();
+            for path in &paths {
+                changes.extend(with_lines(plan, &[&commits.as_change(path)?]));
+            }
+            let text = commits.objects.commit_text(&entry.id);
+            let (author, time) = text.as_ref().map(author_and_time).unzip();
+            found.push(json!({
+                "id": entry.id, "parents": entry.parents, "repository": commits.top.to_string_lossy(),
+                "author": author.map(String::from_utf8_lossy),
+                "time": time.flatten().map(|it| it.timestamp().as_second()),
+                "message": text.as_ref().map(|it| String::from_utf8_lossy(&it.message)),
+                "changes": changes,
+            }));
+        }
+    }
+    require_whole(&repositories, unread).map(|()| found)
+}
+
+fn require_whole(repositories: &[BoxCommits], mut unread: Vec<Error>) -> Result<()> {
     if repositories.iter().any(|commits| commits.log.capped) {
         unread.push(Error::new("there are more new commits than can be shown"));
     }
-    match unread.into_iter().next() {
-        Some(error) => {
-            Err(error.hint("the output is incomplete; `git log -p` in the box has the rest"))
-        }
-        None => Ok(has_any),
+    let hint = "the output is incomplete; `git log -p` in the box has the rest";
+    (unread.into_iter().next()).map_or(Ok(()), |error| Err(error.hint(hint)))
+}
+
+/// `None` if the commit has nothing within the scope.
+fn paths_of(
+    commits: &BoxCommits,
+    entry: &LogEntry,
+    scope: &Scope,
+    unread: &mut Vec<Error>,
+) -> Option<Vec<TreeChange>> {
+    let mut paths = commits.objects.changes_of(entry).unwrap_or_else(|| {
+        unread.push(Error::new(format!(
+            "cannot read the files of commit {}",
+            show(&entry.id)
+        )));
+        Vec::new()
+    });
+    if scope.paths.is_empty() {
+        return Some(paths);
     }
+    paths.retain(|change| scope.has(&commits.top.join(&change.path)));
+    (!paths.is_empty()).then_some(paths)
+}
+
+fn author_and_time(text: &CommitText) -> (&[u8], Option<jiff::ZonedDateTime>) {
+    let end = memchr::memrchr(b'>', &text.author).map_or(text.author.len(), |end| end + 1);
+    let (author, time) = text.author.split_at(end);
+    (
+        author,
+        jiff::ZonedDateTime::strptime("%s %z", time.trim_ascii()).ok(),
+    )
 }
 
 /// Says whether the commit has anything within the scope.
@@ -57,19 +118,9 @@ fn write_commit(
     options: &DiffOptions,
     unread: &mut Vec<Error>,
 ) -> Result<bool> {
-    let mut paths = commits.objects.changes_of(entry).unwrap_or_else(|| {
-        unread.push(Error::new(format!(
-            "cannot read the files of commit {}",
-            show(&entry.id)
-        )));
-        Vec::new()
-    });
-    if !scope.paths.is_empty() {
-        paths.retain(|change| scope.has(&commits.top.join(&change.path)));
-        if paths.is_empty() {
-            return Ok(false);
-        }
-    }
+    let Some(paths) = paths_of(commits, entry, scope, unread) else {
+        return Ok(false);
+    };
     write_header(out, plan, commits, entry)?;
     let format = options.format(plan);
     // A patch is written a file at a time, so that only one is in memory.
@@ -129,13 +180,9 @@ fn write_header(
     let Some(text) = commits.objects.commit_text(&entry.id) else {
         return out.end_line();
     };
-    let end = memchr::memrchr(b'>', &text.author).map_or(text.author.len(), |end| end + 1);
-    out.line(
-        &format!("Author: {}", escape(&text.author[..end])),
-        Style::Plain,
-    )?;
-    let time = jiff::ZonedDateTime::strptime("%s %z", text.author[end..].trim_ascii());
-    if let Ok(time) = time {
+    let (author, time) = author_and_time(&text);
+    out.line(&format!("Author: {}", escape(author)), Style::Plain)?;
+    if let Some(time) = time {
         out.line(
             &format!("Date:   {}", time.strftime("%a %b %-d %T %Y %z")),
             Style::Plain,

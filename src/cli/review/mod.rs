@@ -26,7 +26,7 @@ mod summary;
 mod words;
 
 pub use brief::{ChangeLine, change_lines};
-pub use commits::diff_commits;
+pub use commits::{commits_json, diff_commits};
 pub use counts::{count_lines, files_of, with_lines};
 pub use diff::{DiffOptions, diff};
 pub use file::print_file;

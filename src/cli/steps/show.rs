@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+
 use super::{age_of, name_in, wrong_reply};
 use crate::changes;
 use crate::changes::ChangePlan;
 use crate::changes::steps::{Answer, Differences, Query, StepName};
 use crate::cli::review::{self, DiffOptions, Scope};
-use crate::cli::{Invocation, Status};
+use crate::cli::{Invocation, Status, output};
 use crate::common::error::Result;
 use crate::supervisor::inside::{self, Reply, Request};
 
@@ -23,12 +25,17 @@ pub struct Show {
     paths: Vec<PathBuf>,
     #[command(flatten)]
     options: DiffOptions,
+    /// List the files and their numbers of changed lines as JSON
+    #[arg(long, conflicts_with_all = ["stat", "name_status", "binary", "patch"])]
+    json: bool,
 }
 
 impl Show {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let found = differences(invocation, Query::Show(self.step))?;
-        if let Some(step) = &found.step {
+        let step = found.step.as_ref();
+        let (id, label) = step.map(|it| (it.id, it.label.text.clone())).unzip();
+        if let Some(step) = step.filter(|_| !self.json) {
             let ui = &invocation.ui;
             ui.say(format!(
                 "step {}, {} ago: {}",
@@ -47,6 +54,10 @@ impl Show {
             &self.paths,
             self.options.shows_contents(),
         )?;
+        if self.json {
+            let changes = review::with_lines(&plan, &review::files_of(&plan, &scope, true));
+            return output::object(json!({"step": id, "label": label, "changes": changes}));
+        }
         review::diff(&plan, &scope, &self.options, &invocation.ui).map(|()| Status::Done)
     }
 }
