@@ -2,8 +2,9 @@
 //!
 //! Each such run has a directory, which its supervisor keeps locked until it exits.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -13,15 +14,17 @@ use serde::{Deserialize, Serialize};
 use crate::common::atomic::Draft;
 use crate::common::channel::{As, Channel, Fd};
 use crate::common::dirs::{self, Dirs};
-use crate::common::error::{Context, OrLog, Result};
+use crate::common::error::{Context, OrAbsent, OrLog, Result};
 use crate::common::stored;
 use crate::common::text::show;
 use crate::overlay::BoxName;
 use crate::sys::link_to;
 
 const FORMAT: u32 = 1;
-/// Of runs that have ended.
+/// Of detached runs that have ended, and as many again of the others.
 const MOST_KEPT: usize = 50;
+/// How much output is appended before the file is cut back to the run's history.
+const MOST_APPENDED: usize = 1 << 20;
 
 /// From `safebox attach`.
 #[derive(Serialize, Deserialize)]
@@ -55,6 +58,9 @@ pub struct Record {
     pub project: PathBuf,
     #[serde(rename = "box")]
     pub box_name: BoxName,
+    /// For `--rm`, the box that `box_name` is a copy of.
+    #[serde(default)]
+    copy_of: Option<BoxName>,
     pub supervisor: i32,
     /// Nanoseconds since the epoch.
     pub made: i64,
@@ -62,6 +68,17 @@ pub struct Record {
     pub status: Option<u8>,
     /// The rows and columns that the output was drawn for.
     pub size: (u16, u16),
+}
+
+impl Record {
+    /// The box that the run was started in, as its user named it.
+    pub fn origin(&self) -> &BoxName {
+        self.copy_of.as_ref().unwrap_or(&self.box_name)
+    }
+
+    pub fn is_of(&self, project: &Path, name: &BoxName) -> bool {
+        self.project == project && self.origin() == name
+    }
 }
 
 #[derive(Clone)]
@@ -72,14 +89,14 @@ pub struct KeptRun {
 
 impl KeptRun {
     /// For the calling supervisor, which holds the lock from now until it exits.
-    pub fn create(dirs: &Dirs, id: &str, project: &Path, box_name: &BoxName) -> Result<Self> {
-        let ended = Self::all(dirs)
-            .into_iter()
-            .rev()
-            .filter(|run| !run.is_live());
-        for old in ended.skip(MOST_KEPT - 1) {
-            fs::remove_dir_all(&old.directory).or_log("an old run's output stays");
-        }
+    pub fn create(
+        dirs: &Dirs,
+        id: &str,
+        project: &Path,
+        box_name: &BoxName,
+        copy_of: Option<&BoxName>,
+    ) -> Result<Self> {
+        Self::remove_old(dirs);
         let directory = dirs.state.join("runs").join(id);
         dirs::create_private(&directory)?;
         let lock = File::open(&directory).and_then(|lock| lock.lock().map(|()| lock));
@@ -89,6 +106,7 @@ impl KeptRun {
             id: id.into(),
             project: project.into(),
             box_name: box_name.clone(),
+            copy_of: copy_of.cloned(),
             supervisor: rustix::process::getpid().as_raw_pid(),
             made: crate::common::tree::now(),
             status: None,
@@ -105,6 +123,73 @@ impl KeptRun {
         let mut runs: Vec<_> = entries.filter_map(read).collect();
         runs.sort_by_key(|run| run.record.made);
         runs
+    }
+
+    /// Those of a box, in the nearest project at or above `directory` that has any. An empty box is
+    /// removed with its last run, so only the records can say which project that is.
+    pub fn of_box(dirs: &Dirs, directory: &Path, name: &BoxName) -> Vec<Self> {
+        let mut runs = Self::all(dirs);
+        runs.retain(|run| {
+            run.record.origin() == name && directory.starts_with(&run.record.project)
+        });
+        let nearest = runs.iter().map(|run| run.record.project.clone()).max();
+        runs.retain(|run| Some(&run.record.project) == nearest.as_ref());
+        runs
+    }
+
+    /// Which of a box's runs decide its result: the live ones, those whose end nobody was told, and
+    /// the latest with all that were reported along with it. So when one asks makes no difference.
+    pub fn current(mut runs: Vec<Self>) -> Vec<Self> {
+        let latest = runs.last().map(|run| (run.record.id.clone(), run.report()));
+        let (id, report) = latest.unwrap_or_default();
+        runs.retain(|run| {
+            run.is_live()
+                || run.is_unreported()
+                || run.record.id == id
+                || (report.is_some() && run.report() == report)
+        });
+        runs
+    }
+
+    /// A run that never detached gives its status to whoever started it.
+    pub fn is_unreported(&self) -> bool {
+        self.is_detached() && self.report().is_none()
+    }
+
+    /// Notes that the user has been told how these ended, together.
+    pub fn set_reported(runs: &[Self]) {
+        let report = crate::common::tree::now().to_string();
+        let is_news = runs.iter().any(|run| run.report().is_none());
+        for run in runs.iter().filter(|_| is_news) {
+            Draft::with(&run.directory.join("reported"), report.as_bytes())
+                .and_then(Draft::publish)
+                .or_log("a run will be reported again");
+        }
+    }
+
+    fn report(&self) -> Option<Vec<u8>> {
+        fs::read(self.directory.join("reported")).ok()
+    }
+
+    /// A box's first unreported failure outlasts the limit, without its output.
+    fn remove_old(dirs: &Dirs) {
+        let mut ended = Self::all(dirs);
+        ended.retain(|run| !run.is_live());
+        let (detached, others): (Vec<_>, Vec<_>) = ended.into_iter().partition(Self::is_detached);
+        let mut failed = BTreeSet::new();
+        for runs in [&detached, &others] {
+            for run in &runs[..runs.len().saturating_sub(MOST_KEPT - 1)] {
+                let Record {
+                    project, status, ..
+                } = &run.record;
+                let has_failed = run.is_unreported() && *status != Some(0);
+                match has_failed && failed.insert((project, run.record.origin())) {
+                    true => fs::remove_file(run.output_path()),
+                    false => fs::remove_dir_all(&run.directory),
+                }
+                .or_absent(&run.directory);
+            }
+        }
     }
 
     fn read(directory: PathBuf) -> Result<Option<Self>> {
@@ -140,11 +225,27 @@ impl KeptRun {
     }
 
     pub fn output(&self) -> Vec<u8> {
-        fs::read(self.directory.join("output")).unwrap_or_default()
+        fs::read(self.output_path()).unwrap_or_default()
     }
 
-    pub fn keep_output(&self, output: &[u8]) -> io::Result<()> {
-        Draft::with(&self.directory.join("output"), output)?.publish()
+    /// Replaces what was kept.
+    pub fn keep_output(&mut self, output: &[u8], size: (u16, u16)) -> Result<OutputFile> {
+        if std::mem::replace(&mut self.record.size, size) != size {
+            self.save()?;
+        }
+        let path = self.output_path();
+        let file = (Draft::with(&path, output).and_then(Draft::publish))
+            .and_then(|()| File::options().append(true).open(&path))
+            .with_context(|| format!("cannot write {}", show(&path)))?;
+        Ok(OutputFile {
+            file,
+            appended: 0,
+            size,
+        })
+    }
+
+    fn output_path(&self) -> PathBuf {
+        self.directory.join("output")
     }
 
     pub fn listen(&self) -> io::Result<OwnedFd> {
@@ -175,10 +276,29 @@ impl KeptRun {
     }
 }
 
+/// A detached run's output, written as it comes, since a supervisor that is killed saves nothing.
+pub struct OutputFile {
+    file: File,
+    appended: usize,
+    /// As in the record.
+    pub size: (u16, u16),
+}
+
+impl OutputFile {
+    pub fn has_room_for(&self, output: &[u8]) -> bool {
+        self.appended + output.len() <= MOST_APPENDED
+    }
+
+    pub fn append(&mut self, output: &[u8]) -> io::Result<()> {
+        self.appended += output.len();
+        self.file.write_all(output)
+    }
+}
+
 /// What a supervisor has for `wait` so far.
 #[derive(Default)]
 pub struct Results {
-    /// There once the run has detached, or somebody waits for it.
+    /// There once the run has detached, or `wait` may have to report it.
     pub kept: Option<KeptRun>,
     pub status: Option<u8>,
 }

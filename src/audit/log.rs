@@ -147,16 +147,7 @@ impl Writer {
         for text in event.texts() {
             redact(text, &self.secrets);
         }
-        let record = Record {
-            version: FORMAT,
-            time: format!("{:.3}", jiff::Timestamp::now()),
-            run: self.run.clone(),
-            pid: std::process::id(),
-            event,
-        };
-        let mut line = serde_json::to_vec(&record).unwrap_or_default();
-        line.push(b'\n');
-        line
+        line_of(&self.run, event)
     }
 
     fn write(&mut self, line: &[u8]) {
@@ -167,6 +158,24 @@ impl Writer {
             reporter.warn(error);
         }
     }
+}
+
+/// For a run that has no `Log`.
+pub fn end_stream(mut events: File, run: &str, status: u8) {
+    let _ = events.write_all(&line_of(run, Event::Exit { status }));
+}
+
+fn line_of(run: &str, event: Event) -> Vec<u8> {
+    let record = Record {
+        version: FORMAT,
+        time: format!("{:.3}", jiff::Timestamp::now()),
+        run: run.to_owned(),
+        pid: std::process::id(),
+        event,
+    };
+    let mut line = serde_json::to_vec(&record).unwrap_or_default();
+    line.push(b'\n');
+    line
 }
 
 pub(super) fn redact(text: &mut String, secrets: &[SecretBytes]) {

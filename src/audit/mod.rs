@@ -9,7 +9,7 @@ mod stream;
 use std::path::PathBuf;
 
 pub use event::Event;
-pub use log::Log;
+pub use log::{Log, end_stream};
 pub use read::{RecordedRun, read};
 pub use redactor::Redactor;
 

@@ -14,7 +14,7 @@ use super::terminal::{Relay, UserTerminal};
 use crate::common::channel::Channel;
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::sync::lock;
-use crate::detached::{KeptRun, Released, Told, Visit};
+use crate::detached::{KeptRun, OutputFile, Released, Told, Visit};
 use crate::sys;
 
 /// The channel to the process that the user's shell waits for.
@@ -34,6 +34,8 @@ struct DetachedIo {
     messages: File,
     /// How many bytes of `messages` a terminal has shown.
     shown: u64,
+    /// `None` once it cannot be written; the run's end then tries again.
+    output: Option<OutputFile>,
 }
 
 impl Detacher {
@@ -104,6 +106,21 @@ impl Detacher {
         Ok(is_attached)
     }
 
+    /// Adds what the run has printed since the last call, if it has ever detached.
+    pub fn save_output(&mut self, session: &Session, relay: &mut Relay) {
+        let Some(DetachedIo { output, .. }) = &mut self.away else {
+            return;
+        };
+        let new = relay.take_new_output();
+        *output = output.take().and_then(|mut file| {
+            if file.size != relay.size() || !file.has_room_for(&new) {
+                return session.keep_output(relay);
+            }
+            file.append(&new).or_log("the run's output is not kept")?;
+            Some(file)
+        });
+    }
+
     pub fn detach(&mut self, session: &Session, relay: &mut Relay) -> Result<()> {
         self.leave(session, relay, false)
     }
@@ -127,6 +144,7 @@ impl Detacher {
                     listener,
                     messages,
                     shown: 0,
+                    output: session.keep_output(relay),
                 })
             }
         };
@@ -172,6 +190,7 @@ impl Session {
                 &self.run_id,
                 &self.policy.project,
                 &self.box_name,
+                self.copy_of.as_ref(),
             )?,
         };
         kept.record.status = results.status;
@@ -179,12 +198,24 @@ impl Session {
         kept.save().map(|()| kept.clone())
     }
 
-    pub fn keep_output(&self, relay: &mut Relay) {
-        if let Some(kept) = &mut lock(&self.results).kept {
-            kept.record.size = relay.size();
-            kept.keep_output(relay.output())
-                .or_log("the run's output is not kept");
+    /// `wait` must not take an older, detached run for the box's latest, nor miss a run that is in
+    /// a copy of the box. Other runs are spared the record.
+    pub fn keep_results_if_needed(&self) {
+        let is_followed = |run: &KeptRun| {
+            run.record.is_of(&self.policy.project, &self.box_name) && run.is_detached()
+        };
+        if self.copy_of.is_some() || KeptRun::all(&self.dirs).iter().any(is_followed) {
+            self.keep_results()
+                .or_log("`wait` will not know of this run");
         }
+    }
+
+    /// Only that of a detached run, which may have had no terminal to show it.
+    pub fn keep_output(&self, relay: &mut Relay) -> Option<OutputFile> {
+        let (mut results, size) = (lock(&self.results), relay.size());
+        let kept = results.kept.as_mut().filter(|it| it.is_detached())?;
+        relay.take_new_output();
+        (kept.keep_output(relay.output(), size)).or_log("the run's output is not kept")
     }
 
     pub fn keep_status(&self, status: u8) {

@@ -37,9 +37,10 @@ pub fn begin(
     policy.follow.map_or(Ok(()), |on| staged.set_follows(on))?;
     let shown = exposures.iter().filter(|exposure| !exposure.is_cache);
     let shown = shown.map(|exposure| exposure.host.clone()).collect();
-    let command = session
-        .stepping
-        .begin(policy, &session.redactor, staged, run_id);
+    let command =
+        session
+            .stepping
+            .begin((policy, &session.title), &session.redactor, staged, run_id);
     let beginning = changes::before_run(staged, run_id, command, shown)?;
     let flag = staged.name().flag();
     if !staged.follows() && policy.follow.is_none() {

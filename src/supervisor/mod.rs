@@ -23,6 +23,7 @@ mod step_state;
 mod steps;
 pub mod terminal;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::IsTerminal;
 use std::sync::Arc;
@@ -32,7 +33,7 @@ use self::event_loop::EventLoop;
 pub use self::event_loop::Interrupt;
 pub use self::outcome::Outcome;
 use self::outcome::{is_disposable, keep_or_discard};
-use self::session::Session;
+use self::session::{Identity, Session};
 pub use self::steps::inside;
 use self::terminal::UserTerminal;
 use crate::common::dirs::{Dirs, StoreKind};
@@ -40,6 +41,7 @@ use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::exit;
 use crate::common::report::Reporter;
 use crate::common::sync::lock;
+use crate::common::text::command_line;
 use crate::common::trace::Trace;
 use crate::init::{EarlyInit, PtySettings};
 use crate::isolation::Abi;
@@ -48,10 +50,17 @@ use crate::overlay::{BoxName, CopyPlace, StagedBox};
 use crate::policy::{Isolation, Policy, Questions};
 use crate::{agent_state, audit, changes, net, sys};
 
+/// The title of the idle run behind `safebox open` starts with these words.
+pub const OPEN_TITLE: [&str; 2] = ["safebox", "open"];
+
 pub struct Run<'a> {
     pub policy: Policy,
     pub dirs: &'a Dirs,
     pub box_name: &'a BoxName,
+    /// For `--rm`, the box that `box_name` is a copy of.
+    pub copy_of: Option<&'a BoxName>,
+    /// What `ps` and `log` show in place of the command, unless it is empty.
+    pub title: &'a [OsString],
     pub reporter: Arc<dyn Reporter>,
     /// The user's, if the run is to have a terminal.
     pub terminal: Option<(UserTerminal, PtySettings)>,
@@ -120,6 +129,8 @@ impl Run<'_> {
             policy,
             dirs,
             box_name,
+            copy_of,
+            title,
             reporter,
             terminal,
             diagnose,
@@ -145,12 +156,21 @@ impl Run<'_> {
         let mut staged =
             StagedBox::open_or_create(dirs, &policy.project, box_name, store, &*reporter)?;
         preflight::warn_of_other_store(&policy, &staged, &*reporter);
+        let identity = Identity {
+            id: run_id.into(),
+            title: command_line(if title.is_empty() {
+                &policy.command
+            } else {
+                title
+            }),
+            copy_of: copy_of.cloned(),
+        };
         let session = Arc::new(Session::new(
             policy,
             dirs,
             reporter.clone(),
             &staged,
-            run_id,
+            identity,
             abi,
             log,
         )?);
@@ -194,6 +214,7 @@ impl Run<'_> {
             }
         };
         drop(staged);
+        session.keep_results_if_needed();
 
         let following = agent.follow(reporter.clone());
         session.audit.start_stream();
@@ -252,6 +273,12 @@ impl Run<'_> {
     }
 }
 
+/// Ends the `--events` of a run that failed before it had a policy to record.
+pub fn report_failed_start(events: File, error: &Error) {
+    let id = new_run_id().unwrap_or_default();
+    audit::end_stream(events, &id, error.status_of_run());
+}
+
 fn end_network(session: &Session) -> Vec<net::Refusal> {
     let network = lock(&session.network).take();
     network.map(net::Network::finish).unwrap_or_default()
@@ -289,12 +316,26 @@ fn new_run_id() -> Result<String> {
 
 fn require_same_isolation(staged: &StagedBox, isolation: Isolation) -> Result<()> {
     let is_in_copy = isolation == Isolation::Landlock;
-    if (staged.live_runs()?.iter()).all(|run| run.is_in_copy == is_in_copy) {
+    let mut others = staged.live_runs()?;
+    others.retain(|run| run.is_in_copy != is_in_copy);
+    if others.is_empty() {
         return Ok(());
     }
-    let theirs = if is_in_copy { "namespaces" } else { "landlock" };
-    Err(Error::live(format!(
-        "the box has a live run with `--isolation {theirs}`"
-    ))
-    .hint("use the same, let it finish, or use another box with `--box NAME`"))
+    let (ours, theirs) = match is_in_copy {
+        true => ("landlock", "namespaces"),
+        false => ("namespaces", "landlock"),
+    };
+    let (open, flag) = (command_line(&OPEN_TITLE), staged.name().flag());
+    let (what, cure) = match others.iter().all(|run| run.command.starts_with(&open)) {
+        true => (
+            "is open",
+            format!("close it, and open it again with `{open}{flag} --isolation {ours}`"),
+        ),
+        false => (
+            "has a live run",
+            format!("let it finish, or pass `--isolation {theirs}` too"),
+        ),
+    };
+    let error = Error::live(format!("the box {what} with `--isolation {theirs}`"));
+    Err(error.hint(format!("{cure}; or use another box with `--box NAME`")))
 }

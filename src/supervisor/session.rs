@@ -32,6 +32,8 @@ pub struct Session {
     pub reporter: Arc<dyn Reporter>,
     pub box_name: BoxName,
     pub run_id: String,
+    pub title: String,
+    pub copy_of: Option<BoxName>,
     pub results: Mutex<Results>,
     pub runs_dir: PathBuf,
     pub abi: Abi,
@@ -62,6 +64,14 @@ pub struct Session {
     pub gate_has_failed: AtomicBool,
     /// Readable when there is something for the main thread.
     pub alarm: OwnedFd,
+}
+
+/// What other commands know a run by.
+pub struct Identity {
+    pub id: String,
+    /// Its command line, or what stands for that.
+    pub title: String,
+    pub copy_of: Option<BoxName>,
 }
 
 /// The box, locked by a thread of a live run.
@@ -130,7 +140,7 @@ impl Session {
         dirs: &Dirs,
         reporter: Arc<dyn Reporter>,
         staged: &StagedBox,
-        run_id: &str,
+        identity: Identity,
         abi: Abi,
         audit: Arc<audit::Log>,
     ) -> Result<Self> {
@@ -152,7 +162,9 @@ impl Session {
             dirs: dirs.clone(),
             reporter,
             box_name: staged.name().clone(),
-            run_id: run_id.into(),
+            run_id: identity.id,
+            title: identity.title,
+            copy_of: identity.copy_of,
             results: Mutex::default(),
             runs_dir: staged.runs_dir(),
             abi,

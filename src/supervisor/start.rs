@@ -22,7 +22,6 @@ use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
 use crate::common::report::Reporter;
 use crate::common::sync::lock;
-use crate::common::text::command_line;
 use crate::common::trace::Trace;
 use crate::gate::{self, Gate};
 use crate::init::{self, EarlyInit, Init, Order, PtySettings, Ready, Report, Spec, ViewSpec};
@@ -135,7 +134,7 @@ pub fn start(
     let (mut staging, exposures) = Staging::prepare(&plan, staged, &live)?;
     staging.mirror_where(|directory| session.owners.need_mirror(directory));
     let beginning = follow::begin(session, staged, run_id, &exposures)?;
-    let claim = staged.claim(RunRecord::new(run_id.into(), command_line(&policy.command)))?;
+    let claim = staged.claim(RunRecord::new(run_id.into(), session.title.clone()))?;
     steps::listen(session, staged, run_id)?;
     trace.step("box");
 

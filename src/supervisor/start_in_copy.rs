@@ -16,7 +16,7 @@ use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, Error, Result};
 use crate::common::machine::sysctl;
 use crate::common::sync::lock;
-use crate::common::text::{command_line, quote, show};
+use crate::common::text::{quote, show};
 use crate::common::trace::Trace;
 use crate::init::{CopySpec, Init, Order, PtySettings, Report};
 use crate::isolation::{Abi, Layout, MountPlan, Placement, Rights, Staging, needs_namespaces};
@@ -111,7 +111,7 @@ pub fn start(
         work.fill(staged, &layout.parts, &*session.reporter)?;
     }
     trace.step("copy");
-    let mut record = RunRecord::new(run_id.into(), command_line(&policy.command));
+    let mut record = RunRecord::new(run_id.into(), session.title.clone());
     record.is_in_copy = true;
     let claim = staged.claim(record)?;
     steps::listen(session, staged, run_id)?;

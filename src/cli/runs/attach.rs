@@ -23,7 +23,7 @@ use crate::sys::signal::{Mask, Signals};
 Ctrl-] and then d detaches again. If the run ends meanwhile, the exit status is the run's.
 For a run that has ended, or with output redirected, this waits and then prints the kept output.")]
 pub struct Arguments {
-    /// A run as `safebox ps` names it [default: this box's latest]
+    /// A run as `safebox ps` names it [default: this box's latest detached run]
     #[arg(value_name = "RUN")]
     id: Option<String>,
 }
@@ -31,7 +31,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let mut runs = chosen(invocation, self.id.as_slice())?;
-        runs.sort_by_key(KeptRun::is_detached);
+        runs.sort_by_cached_key(|run| (run.is_live(), run.is_detached()));
         let Some(run) = runs.pop() else {
             return Ok(Status::Done);
         };
@@ -46,14 +46,22 @@ impl Arguments {
                     tell_of_detaching(&released, &invocation.ui);
                     return Ok(Status::Exit(status));
                 }
-                Visited::SawTheEnd => return status_of(wait_for(run, None)?).map(Status::Exit),
+                Visited::SawTheEnd => return Ok(report(wait_for(run, None)?, &invocation.ui)),
                 Visited::CameTooLate => {}
             }
         }
         let run = wait_for(run, None)?;
         print_output(&run).map_err(Error::output)?;
-        status_of(wait_for(run, Some(&invocation.ui))?).map(Status::Exit)
+        Ok(report(wait_for(run, Some(&invocation.ui))?, &invocation.ui))
     }
+}
+
+fn report(ended: KeptRun, ui: &Ui) -> Status {
+    let status = status_of(&ended, ui);
+    if ended.is_unreported() {
+        KeptRun::set_reported(&[ended]);
+    }
+    Status::Exit(status)
 }
 
 enum Visited {

@@ -10,6 +10,7 @@ use super::live::{LiveRun, none_is_live};
 use crate::cli::{Invocation, Status, output};
 use crate::common::error::{Error, Result};
 use crate::control::Request;
+use crate::detached::KeptRun;
 
 /// Longer than init waits between TERM and KILL.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -34,7 +35,7 @@ impl Arguments {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
         let runs = match (self.all, self.ids.is_empty()) {
             (true, _) => LiveRun::all(invocation)?,
-            (false, true) => LiveRun::here(invocation)?,
+            (false, true) => LiveRun::started_here(invocation)?,
             (false, false) => self
                 .ids
                 .iter()
@@ -64,6 +65,10 @@ impl Arguments {
                 run.record.id, run.record.command
             ));
         }
+        // An end that the user chose is no failure for a later `wait` to bring up.
+        let mut ended = KeptRun::all(&invocation.dirs);
+        ended.retain(|kept| runs.iter().any(|run| run.record.id == kept.record.id));
+        KeptRun::set_reported(&ended);
         if self.json {
             let ended = runs
                 .iter()

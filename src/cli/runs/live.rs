@@ -11,6 +11,7 @@ use crate::common::error::{Error, Result};
 use crate::common::text::show;
 use crate::common::wait::ready_by;
 use crate::control::{self, Reply, Request, Response};
+use crate::detached::KeptRun;
 use crate::overlay::{BoxName, RunRecord, StagedBox};
 
 /// A killed process closes its sockets a moment before it has exited.
@@ -45,8 +46,29 @@ impl LiveRun {
             .map_or(Ok(Vec::new()), |staged| Self::of(&staged))
     }
 
-    /// The same, or where there are none, those of any project: another terminal is often
-    /// somewhere else.
+    /// The same, and those in the copies that `--rm` made of it.
+    pub fn started_here(invocation: &Invocation) -> Result<Vec<Self>> {
+        let Invocation {
+            dirs,
+            cwd,
+            box_name,
+            ..
+        } = invocation;
+        let mut runs = Self::here(invocation)?;
+        for run in KeptRun::of_box(dirs, cwd, box_name) {
+            let record = &run.record;
+            if record.box_name != *box_name
+                && run.is_live()
+                && let Some(copy) = StagedBox::open(dirs, &record.project, &record.box_name)?
+            {
+                runs.extend(Self::of(&copy)?);
+            }
+        }
+        Ok(runs)
+    }
+
+    /// Those of this box, or where there are none, those of any project: another terminal is
+    /// often somewhere else.
     pub fn nearest(invocation: &Invocation) -> Result<Vec<Self>> {
         let mut runs = Self::here(invocation)?;
         if runs.is_empty() {

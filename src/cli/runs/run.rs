@@ -1,6 +1,7 @@
 //! `safebox run` and `safebox shell`.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::sync::Arc;
 
 use super::throwaway::Throwaway;
@@ -10,9 +11,10 @@ use crate::cli::{Invocation, Status, doctor, isolation, output};
 use crate::common::error::Result;
 use crate::common::trace::Trace;
 use crate::init::EarlyInit;
+use crate::overlay::Leftover;
 use crate::policy::{self, OnHangup};
-use crate::supervisor::Run;
 use crate::supervisor::terminal::UserTerminal;
+use crate::supervisor::{Client, Run, report_failed_start};
 use crate::system::SystemLayer;
 
 const PROMPT_LABEL: &str = "debian_chroot";
@@ -62,6 +64,9 @@ pub struct Options {
     /// First drop all that `sudo` has installed or written for this project
     #[arg(long, conflicts_with = "probe")]
     fresh_system: bool,
+    /// A word of what `ps` and `log` show in place of the command
+    #[arg(long, hide = true, value_name = "WORD")]
+    title: Vec<OsString>,
     #[command(flatten)]
     grants: Flags,
     #[arg(skip)]
@@ -83,7 +88,7 @@ impl Options {
 
     fn run(self, command: Vec<OsString>, invocation: &Invocation) -> Result<Status> {
         let ui = &invocation.ui;
-        let events = self.events.map(supervise::events_file).transpose()?;
+        let mut events = self.events.map(supervise::events_file).transpose()?;
         let trace = Trace::new(self.trace, ui);
         if self.probe {
             let mut run = self.describe(command, invocation, &trace)?;
@@ -91,48 +96,66 @@ impl Options {
             return output::print(&run.probe()?);
         }
         supervise::in_own_process_if_needed(self.detach, ui, |starter| {
-            let can_linger = starter.is_some();
-            let mut early_init = EarlyInit::start();
-            let mut run = self.describe(command, invocation, &trace)?;
-            isolation::choose(&mut run.policy, Some(early_init.has_started()), invocation)?;
-            if starter.is_some() && run.policy.on_hangup == OnHangup::Detach {
-                starter::outlive();
+            let ended = self.supervise(command, invocation, &trace, starter, &mut events);
+            if let (Err(error), Some(events)) = (&ended, events) {
+                report_failed_start(events, error);
             }
-            let is_filtered = !self.detach && (self.acp || acp::is_implied(&run.policy));
-            let _filter = is_filtered
-                .then(|| acp::Filter::interpose(ui))
-                .transpose()?;
-            let terminal = match self.detach {
-                true => Some(supervise::no_terminal_yet()?),
-                false => UserTerminal::find(),
-            };
-            let throwaway = self
-                .rm
-                .then(|| Throwaway::new(invocation, &run.policy))
-                .transpose()?;
-            let run = Run {
-                box_name: throwaway.as_ref().map_or(run.box_name, |it| &it.name),
-                starter: starter.filter(|_| terminal.is_some()),
-                terminal,
-                events,
-                ..run
-            };
-            let mut outcome = run.supervise(early_init)?;
-            summary::tell(&mut outcome, ui, self.quiet || self.rm);
-            let (status, interrupt) = (outcome.ending.status, outcome.ending.interrupt);
-            let closed = outcome.close().inspect_err(|error| ui.warn_of(error));
-            // A shell that waits for the starter need not wait for the deletion.
-            let leftover = closed.ok().flatten().filter(|_| can_linger);
-            drop(throwaway);
-            trace.step("finish");
-            supervise::pass_on(interrupt, status);
-            Ok((status, leftover))
+            ended
         })
+    }
+
+    /// Takes `events` once the run can write to them itself.
+    fn supervise(
+        &self,
+        command: Vec<OsString>,
+        invocation: &Invocation,
+        trace: &Trace,
+        starter: Option<Client>,
+        events: &mut Option<File>,
+    ) -> Result<(u8, Option<Leftover>)> {
+        let (ui, can_linger) = (&invocation.ui, starter.is_some());
+        let mut early_init = EarlyInit::start();
+        let mut run = self.describe(command, invocation, trace)?;
+        isolation::choose(&mut run.policy, Some(early_init.has_started()), invocation)?;
+        if starter.is_some() && run.policy.on_hangup == OnHangup::Detach {
+            starter::outlive();
+        }
+        let throwaway = self
+            .rm
+            .then(|| Throwaway::new(invocation, &run.policy))
+            .transpose()?;
+        let box_name = throwaway.as_ref().map_or(run.box_name, |it| &it.name);
+        let is_filtered = !self.detach && (self.acp || acp::is_implied(&run.policy));
+        let _filter = is_filtered
+            .then(|| acp::Filter::interpose(ui))
+            .transpose()?;
+        let terminal = match self.detach {
+            true => Some(supervise::no_terminal_yet(ui)?),
+            false => UserTerminal::find(),
+        };
+        let run = Run {
+            box_name,
+            copy_of: self.rm.then_some(run.box_name),
+            starter: starter.filter(|_| terminal.is_some()),
+            terminal,
+            events: events.take(),
+            ..run
+        };
+        let mut outcome = run.supervise(early_init)?;
+        summary::tell(&mut outcome, ui, self.quiet || self.rm);
+        let (status, interrupt) = (outcome.ending.status, outcome.ending.interrupt);
+        let closed = outcome.close().inspect_err(|error| ui.warn_of(error));
+        // A shell that waits for the starter need not wait for the deletion.
+        let leftover = closed.ok().flatten().filter(|_| can_linger);
+        drop(throwaway);
+        trace.step("finish");
+        supervise::pass_on(interrupt, status);
+        Ok((status, leftover))
     }
 
     /// The run, with its policy resolved and nothing yet lent to it.
     fn describe<'a>(
-        &self,
+        &'a self,
         command: Vec<OsString>,
         invocation: &'a Invocation,
         trace: &'a Trace<'a>,
@@ -173,6 +196,8 @@ impl Options {
             policy,
             dirs,
             box_name,
+            copy_of: None,
+            title: &self.title,
             reporter: Arc::new(*ui),
             terminal: None,
             starter: None,

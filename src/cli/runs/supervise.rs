@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, stdin};
 use std::os::fd::RawFd;
 
-use rustix::fs::OFlags;
+use rustix::fs::{FileType, OFlags};
 use rustix::process::{Signal, kill_current_process_group};
 
 use super::attach::tell_of_detaching;
@@ -48,14 +48,28 @@ pub fn in_own_process_if_needed(
     }
 }
 
-/// For a run that starts detached: a pty for every stream, with nobody at its other end.
-pub fn no_terminal_yet() -> Result<(UserTerminal, PtySettings)> {
+/// For a run that starts detached: a pty with nobody at its other end.
+pub fn no_terminal_yet(ui: &Ui) -> Result<(UserTerminal, PtySettings)> {
     let null = File::open("/dev/null").context("cannot open /dev/null")?;
     let pty = PtySettings {
-        replaces: [true; 3],
+        replaces: [!takes_input(ui), true, true],
         starts_in_foreground: true,
     };
     Ok((UserTerminal::of(null.into()), pty))
+}
+
+/// Only a whole file is surely meant for the run. A pipe may be what ssh gives every command, and
+/// a file that is partly read, the list of a loop.
+fn takes_input(ui: &Ui) -> bool {
+    match rustix::fs::fstat(stdin()).map(|it| FileType::from_raw_mode(it.st_mode)) {
+        Ok(FileType::RegularFile) if rustix::fs::tell(stdin()) == Ok(0) => return true,
+        Ok(FileType::RegularFile | FileType::Fifo | FileType::Socket) => {
+            ui.warn("the detached run does not get this input; it reads its own terminal");
+            ui.hint("give it a whole file with `< FILE`, or silence this with `< /dev/null`");
+        }
+        _ => {}
+    }
+    false
 }
 
 /// A run that starts detached can ask whoever attaches, even if its id goes into a pipe.

@@ -25,7 +25,7 @@ const MESSAGE_CHECK: Duration = Duration::from_millis(500);
     after_help = "The exit status is that of the first run that failed, or 0. Ctrl-C leaves the runs going."
 )]
 pub struct Arguments {
-    /// Runs as `safebox ps` names them [default: this box's live runs, or else its latest]
+    /// Runs as `safebox ps` names them [default: this box's live, unreported and latest runs]
     #[arg(value_name = "RUN")]
     ids: Vec<String>,
     /// Print each run's exit status as JSON
@@ -35,17 +35,22 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self, invocation: &Invocation) -> Result<Status> {
+        let (ui, runs) = (&invocation.ui, chosen(invocation, &self.ids)?);
+        let runs = match self.ids.is_empty() {
+            true => KeptRun::current(runs),
+            false => runs,
+        };
         let (mut entries, mut failure) = (Vec::new(), None);
-        for run in chosen(invocation, &self.ids)? {
-            let run = wait_for(run, Some(&invocation.ui))?;
-            let (id, box_name) = (run.record.id.clone(), run.record.box_name.clone());
-            let status = status_of(run).unwrap_or_else(|error| {
-                invocation.ui.error(&error);
-                exit::FAILED
-            });
-            entries.push(json!({"id": id, "box": box_name, "status": status}));
+        for run in &runs {
+            let run = wait_for(run.clone(), Some(ui))?;
+            let (id, status) = (&run.record.id, status_of(&run, ui));
+            if self.ids.len() != 1 && run.record.status.is_some_and(|it| it != 0) {
+                ui.say(format!("run {id} exited with {status}"));
+            }
+            entries.push(json!({"id": id, "box": run.record.box_name, "status": status}));
             failure = failure.or((status != 0).then_some(status));
         }
+        KeptRun::set_reported(&runs);
         if self.json {
             output::json("runs", entries)?;
         }
@@ -53,7 +58,7 @@ impl Arguments {
     }
 }
 
-/// At least one run, oldest first.
+/// The named runs, or else all that are kept of the box, oldest first. There is at least one.
 pub fn chosen(invocation: &Invocation, ids: &[String]) -> Result<Vec<KeptRun>> {
     let Invocation {
         dirs,
@@ -72,8 +77,8 @@ pub fn chosen(invocation: &Invocation, ids: &[String]) -> Result<Vec<KeptRun>> {
     for run in live.iter().filter(|run| !is_kept(&run.record.id)) {
         run.request_unless_ended(&Request::KeepResults)?;
     }
-    let mut runs = KeptRun::all(dirs);
     if !ids.is_empty() {
+        let runs = KeptRun::all(dirs);
         let find = |id: &String| {
             let is_meant =
                 |run: &&KeptRun| run.record.id == *id || run.record.supervisor.to_string() == *id;
@@ -84,16 +89,12 @@ pub fn chosen(invocation: &Invocation, ids: &[String]) -> Result<Vec<KeptRun>> {
         };
         return ids.iter().map(find).collect();
     }
-    // An empty box is removed with its last run, so the records say which project this is.
-    runs.retain(|run| run.record.box_name == *box_name && cwd.starts_with(&run.record.project));
-    let nearest = runs.iter().map(|run| run.record.project.clone()).max();
-    runs.retain(|run| Some(&run.record.project) == nearest.as_ref());
-    let latest = runs.last().cloned().ok_or_else(|| {
-        Error::new("no run is going on here, and none was detached")
-            .hint("`safebox ps` lists the live runs of every box")
-    })?;
-    runs.retain(KeptRun::is_live);
-    Ok(if runs.is_empty() { vec![latest] } else { runs })
+    let runs = KeptRun::of_box(dirs, cwd, box_name);
+    match runs.is_empty() {
+        true => Err(Error::new("no run is going on here, and none was detached")
+            .hint("`safebox ps` lists the live runs of every box")),
+        false => Ok(runs),
+    }
 }
 
 /// Returns once the run's supervisor has gone. What it had to say meanwhile goes to `ui`.
@@ -118,15 +119,15 @@ pub fn wait_for(run: KeptRun, ui: Option<&Ui>) -> Result<KeptRun> {
     }
 }
 
-pub fn status_of(ended: KeptRun) -> Result<u8> {
-    ended.record.status.ok_or_else(|| {
-        Error::new(format!(
-            "run {} was killed, or the machine went down",
-            ended.record.id
-        ))
-        .hint(format!(
+/// Says so if the run left none.
+pub fn status_of(ended: &KeptRun, ui: &Ui) -> u8 {
+    let record = &ended.record;
+    record.status.unwrap_or_else(|| {
+        let error = format!("run {} was killed, or the machine went down", record.id);
+        ui.error(&Error::new(error).hint(format!(
             "`safebox status{}` shows what its box still has",
-            ended.record.box_name.flag()
-        ))
+            record.box_name.flag()
+        )));
+        exit::FAILED
     })
 }

@@ -36,6 +36,7 @@ impl EventLoop<'_> {
         if relay.wants_to_detach {
             self.detacher.detach(self.session, relay)?;
         }
+        self.detacher.save_output(self.session, relay);
         Ok(())
     }
 

@@ -14,7 +14,6 @@ use self::notices::Notices;
 use crate::audit::{Event, Redactor};
 use crate::changes::steps::{self, Cause, Dirty, Label, Log, Recorder, Watch};
 use crate::common::sync::lock;
-use crate::common::text::command_line;
 use crate::common::tree::{Time, now};
 use crate::overlay::StagedBox;
 use crate::policy::Policy;
@@ -55,13 +54,13 @@ impl Stepping {
     /// Comes before the box is synced for the run. Returns the command as it may be stored.
     pub fn begin(
         &self,
-        policy: &Policy,
+        (policy, title): (&Policy, &str),
         redactor: &Redactor,
         staged: &StagedBox,
         run_id: &str,
     ) -> String {
         steps::catch_up(staged);
-        let command = clean(redactor, &command_line(&policy.command));
+        let command = clean(redactor, title);
         let label = Label {
             run: Some(run_id.to_owned()),
             ..Label::new(Cause::Work, &command)

@@ -59,6 +59,11 @@ impl Relay {
         self.history.as_mut().map_or(&[], History::bytes)
     }
 
+    /// What has come since the last call.
+    pub fn take_new_output(&mut self) -> Vec<u8> {
+        self.history.as_mut().map_or(Vec::new(), History::take_new)
+    }
+
     /// Rows and columns.
     pub fn size(&self) -> (u16, u16) {
         let (rows, columns) = self.screen.sides();

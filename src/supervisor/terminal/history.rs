@@ -11,6 +11,8 @@ const MOST_LINES: usize = 2000;
 pub struct History {
     bytes: VecDeque<u8>,
     is_cut: bool,
+    /// How many bytes have come since `take_new`.
+    new: usize,
 }
 
 impl History {
@@ -19,6 +21,12 @@ impl History {
         self.is_cut |= excess > 0;
         self.bytes.drain(..excess.min(self.bytes.len()));
         self.bytes.extend(output);
+        self.new = (self.new + output.len()).min(self.bytes.len());
+    }
+
+    pub fn take_new(&mut self) -> Vec<u8> {
+        let start = self.bytes.len() - std::mem::take(&mut self.new);
+        self.bytes.range(start..).copied().collect()
     }
 
     /// From the start of a line.

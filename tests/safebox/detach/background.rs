@@ -75,12 +75,35 @@ fn failures_to_start_reach_the_caller() {
 #[test]
 fn a_killed_supervisor_is_reported_as_that() {
     let world = world();
-    world.detach(&[], "sleep 600");
+    world.detach(&[], "seq 400000; echo last words; sleep 600");
+    let is_saved = "grep -q 'last words' ~/.local/state/safebox/runs/*/output";
+    wait_until("it has spoken", || world.sh(is_saved).status == 0);
     world
         .sh(&format!("kill -9 {}", world.live_runs()[0]["pid"]))
         .ok();
     wait_until("the run has gone", || world.live_runs().is_empty());
     world.safebox(&["wait"]).exits(125).says("was killed");
+    let attached = world.safebox(&["attach"]).exits(125).says("was killed");
+    assert!(attached.stdout.ends_with("\n400000\nlast words\n"));
+    let lines: Vec<u32> = attached.stdout.lines().flat_map(str::parse).collect();
+    assert!(lines.is_sorted_by(|a, b| a + 1 == *b) && attached.stdout.len() <= 2 << 20);
+}
+
+#[test]
+fn a_file_is_its_input_and_other_input_is_not_dropped_in_silence() {
+    let world = world();
+    world.write("prompt", "first\nsecond\n");
+    let start = "safebox run -d -- sh -c 'test -t 0 && echo terminal || cat'";
+    for (script, output, is_warned) in [
+        (format!("{start} < prompt"), "first\nsecond\n", false),
+        (format!("echo piped | {start}"), "terminal\n", true),
+        (format!("(read -r _; {start}) < prompt"), "terminal\n", true),
+        (start.into(), "terminal\n", false),
+    ] {
+        let said = world.sh(&script).ok().stderr;
+        assert_eq!(said.contains("does not get this input"), is_warned);
+        world.safebox(&["attach"]).prints(output);
+    }
 }
 
 #[test]

@@ -3,9 +3,10 @@
 mod attach;
 mod background;
 mod scripts;
+mod wait;
 mod watch;
 
-use crate::harness::World;
+use crate::harness::{World, wait_until};
 
 const DETACH_KEYS: &str = "\x1dd";
 /// Ends once the host has a file `~/signals/go`.
@@ -22,6 +23,14 @@ impl World {
 
     fn tell_run_to_go_on(&self) {
         self.write("../signals/go", "");
+    }
+
+    /// For a script that ends by itself. Nothing reports its end.
+    fn detach_until_ended(&self, flags: &[&str], script: &str) -> String {
+        let id = self.detach(flags, script);
+        let is_unlocked = format!("flock -ns ~/.local/state/safebox/runs/{id} true");
+        wait_until("it has ended", || self.sh(&is_unlocked).status == 0);
+        id
     }
 
     fn live_runs(&self) -> Vec<serde_json::Value> {

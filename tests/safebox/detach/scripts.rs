@@ -36,6 +36,27 @@ fn events_arrive_while_the_run_is_live_and_a_script_can_answer_them() {
 }
 
 #[test]
+fn a_start_that_fails_ends_the_events_too() {
+    let world = World::new();
+    for (flags, status) in [
+        ("--allow-read /nosuch", 125),
+        ("--allow-read /nosuch --detach", 125),
+        ("--isolation landlock --root", 125),
+        ("--env =x", 2),
+    ] {
+        let script = format!("safebox run --events 3 {flags} -- true 3> ~/events");
+        world.sh(&script).exits(status);
+        let mut events = events(&world);
+        let last = events.pop().unwrap();
+        assert!(
+            last["event"] == "exit" && last["status"] == status,
+            "{last}"
+        );
+        assert!(events.iter().all(|it| it["event"] != "exit"));
+    }
+}
+
+#[test]
 fn a_bad_descriptor_is_refused_and_a_reader_may_leave() {
     let world = World::new();
     for redirection in ["", "7</dev/null"] {

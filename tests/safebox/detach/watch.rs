@@ -66,3 +66,25 @@ fn without_a_terminal_it_lists_this_projects_boxes_once() {
             .contains("default  failed  2 changes")
     );
 }
+
+#[test]
+fn a_run_that_left_no_box_is_shown_until_its_output_has_been_read() {
+    let world = world();
+    let name = ["--box", "a-box-with-a-very-long-name-number-7"];
+    world.detach_until_ended(&name, "echo what went wrong; exit 1");
+    world.detach_until_ended(&name, "true");
+    let boxes = &world.safebox(&["watch", "--json"]).ok().json()["boxes"];
+    assert_eq!([&boxes[0]["box"], &boxes[0]["state"]], [name[1], "failed"]);
+
+    let mut terminal = world.terminal("safebox watch");
+    terminal.wait_for("a-box-with-…ame-number-7  failed");
+    terminal.press("a");
+    terminal.wait_for("press a key");
+    assert!(terminal.text().contains("what went wrong"));
+    terminal.press(" ");
+    terminal.wait_for("number-7  done");
+    terminal.press("q");
+    assert_eq!(terminal.finish(), 0);
+    world.safebox(&["wait", name[0], name[1]]).ok();
+    world.safebox(&["watch"]).ok().says("no boxes");
+}

@@ -19,6 +19,7 @@ pub const ANSWERS: [(char, &str, Answer); 4] = [
 ];
 /// From this many columns, the detail stands beside the list.
 const WIDE: u16 = 140;
+const NAME_WIDTH: usize = 24;
 
 pub struct State {
     pub overview: Overview,
@@ -130,7 +131,7 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
             _ => Style::new(),
         };
         Row::new([
-            name.into(),
+            shorten(name).into(),
             Span::styled(word, style),
             changes.into(),
             latest.into(),
@@ -141,7 +142,7 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
         .map(|it| it.name.as_str().len())
         .max()
         .unwrap_or(0)
-        .clamp(3, 24);
+        .clamp(3, NAME_WIDTH);
     let widths = [
         Constraint::Length(longest as u16),
         Constraint::Length(9),
@@ -154,6 +155,14 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
         .highlight_symbol("> ")
         .row_highlight_style(Style::new().bold());
     frame.render_stateful_widget(table, list, &mut state.table);
+}
+
+/// Names that start alike mostly differ at the end.
+fn shorten(mut name: String) -> String {
+    if name.len() > NAME_WIDTH && name.is_ascii() {
+        name.replace_range(NAME_WIDTH / 2 - 1..name.len() - NAME_WIDTH / 2, "…");
+    }
+    name
 }
 
 fn question(view: &BoxView, state: &State) -> Vec<Line<'static>> {
@@ -180,6 +189,9 @@ fn describe(view: &BoxView, state: &State) -> Vec<Line<'static>> {
         Line::from_iter([Span::styled(format!("{label:10}"), style), text.into()])
     };
     let (faint, mut lines) = (Style::new().dim(), Vec::new());
+    if view.name.as_str().len() > NAME_WIDTH {
+        lines.push(labelled("box", faint, view.name.to_string()));
+    }
     for run in &view.runs {
         let (record, place) = (
             &run.live.record,
@@ -192,13 +204,16 @@ fn describe(view: &BoxView, state: &State) -> Vec<Line<'static>> {
             format!("{} ({age}{place}): {:.200}", record.id, record.command),
         ));
     }
-    lines.extend(view.ended.filter(|_| view.runs.is_empty()).map(|status| {
-        labelled(
-            "last run",
-            faint,
-            status.map_or("was killed".into(), |it| format!("exited with {it}")),
-        )
-    }));
+    let ended = view.ended.iter();
+    lines.extend(
+        ended
+            .filter(|it| view.runs.is_empty() || it.status != Some(0))
+            .map(|run| {
+                let ending =
+                    (run.status).map_or("was killed".into(), |it| format!("exited with {it}"));
+                labelled("ended run", faint, format!("{} {ending}", run.id))
+            }),
+    );
     lines.extend(
         view.last_step
             .clone()

@@ -13,7 +13,7 @@ use crate::common::dirs::Dirs;
 use crate::common::error::{Error, OrLog, Result};
 use crate::common::text::{count, show};
 use crate::control::Request;
-use crate::detached::KeptRun;
+use crate::detached::{KeptRun, Record};
 use crate::overlay::{BoxName, StagedBox};
 use crate::questions::Listing;
 
@@ -28,8 +28,9 @@ pub struct Overview {
 pub struct BoxView {
     pub name: BoxName,
     pub runs: Vec<RunView>,
-    /// Of the latest detached run, if it has ended.
-    pub ended: Option<Option<u8>>,
+    /// Of the detached runs that have ended and that `wait` would report, the first that failed
+    /// or else the last.
+    pub ended: Option<Record>,
     pub last_step: Option<String>,
     pub changes: Result<Vec<ChangeLine>, Error>,
 }
@@ -50,29 +51,52 @@ impl Overview {
         let mut names: Vec<_> = above
             .map(|it| (it.project().to_owned(), it.name().clone()))
             .collect();
+        // A run that changes nothing leaves no box, and is shown until its end has been reported.
+        let kept = KeptRun::all(dirs);
+        let unreported = kept.iter().filter(|run| {
+            cwd.starts_with(&run.record.project) && run.is_unreported() && !run.is_live()
+        });
+        names.extend(
+            unreported.map(|run| (run.record.project.clone(), run.record.origin().clone())),
+        );
         names.sort();
+        names.dedup();
         let project = names.last().map_or(cwd, |(project, _)| project).to_owned();
-        let (kept, mut boxes) = (KeptRun::all(dirs), Vec::new());
+        let mut boxes = Vec::new();
         for (_, name) in names.iter().filter(|(of, _)| *of == project) {
-            if let Some(staged) = StagedBox::open(dirs, &project, name)? {
-                boxes.push(BoxView::of(staged, &kept)?);
-            }
+            boxes.extend(match StagedBox::open(dirs, &project, name)? {
+                Some(staged) => Some(BoxView::of(staged, &kept)?),
+                None => {
+                    Some(BoxView::of_results(&project, name, &kept)).filter(|it| it.ended.is_some())
+                }
+            });
         }
         Ok(Self { project, boxes })
     }
 }
 
 impl BoxView {
+    /// What remains of a box that was removed.
+    fn of_results(project: &Path, name: &BoxName, kept: &[KeptRun]) -> Self {
+        let ours = kept.iter().filter(|run| run.record.is_of(project, name));
+        let mut ended = KeptRun::current(ours.cloned().collect());
+        ended.retain(|run| run.is_detached() && !run.is_live());
+        // It may have ended since its record was read.
+        let ended: Vec<_> = ended.into_iter().flat_map(KeptRun::reload).collect();
+        let failed = ended.iter().find(|run| run.record.status != Some(0));
+        Self {
+            name: name.clone(),
+            runs: Vec::new(),
+            ended: failed.or(ended.last()).map(|run| run.record.clone()),
+            last_step: None,
+            changes: Ok(Vec::new()),
+        }
+    }
+
     fn of(staged: StagedBox, kept: &[KeptRun]) -> Result<Self> {
         let (live, name) = (LiveRun::of(&staged)?, staged.name().clone());
         let changes = ChangePlan::of(&staged).map(|plan| change_lines(&plan));
-        let is_ours =
-            |run: &&KeptRun| run.record.box_name == name && run.record.project == staged.project();
-        let ended = kept
-            .iter()
-            .rfind(is_ours)
-            .filter(|run| !run.is_live())
-            .map(|run| run.record.status);
+        let results = Self::of_results(staged.project(), &name, kept);
         let steps = Log::load(&staged.steps_dir())
             .or_log("no steps are shown")
             .map(|log| log.steps);
@@ -96,11 +120,10 @@ impl BoxView {
         };
         let runs = live.into_iter().map(view).collect();
         Ok(Self {
-            name,
             runs,
-            ended,
             last_step,
             changes,
+            ..results
         })
     }
 
@@ -114,12 +137,12 @@ impl BoxView {
     }
 
     pub fn state(&self) -> &'static str {
-        match (self.runs.last(), self.ended) {
+        match (self.runs.last(), &self.ended) {
             _ if self.question().is_some() => "asking",
             (Some(run), _) if run.is_suspended => "suspended",
             (Some(_), _) => "running",
             (None, None) => "idle",
-            (None, Some(Some(0))) => "done",
+            (None, Some(ended)) if ended.status == Some(0) => "done",
             (None, Some(_)) => "failed",
         }
     }

@@ -13,6 +13,7 @@ use ratatui::DefaultTerminal;
 use super::draw::{self, State};
 use super::overview::Overview;
 use crate::cli::Invocation;
+use crate::cli::ui::write_lines;
 use crate::common::error::{Context, Result};
 use crate::control::Request;
 use crate::questions::Answer;
@@ -26,6 +27,8 @@ enum Leaving {
     Quit,
     /// For another command of safebox, which needs the terminal.
     For(Vec<String>),
+    /// The same for one that only prints, so that its output must stay until it has been read.
+    ToRead(Vec<String>),
 }
 
 pub fn watch(invocation: &Invocation) -> Result<()> {
@@ -60,8 +63,10 @@ pub fn watch(invocation: &Invocation) -> Result<()> {
         let leaving = ratatui::try_init()
             .and_then(|mut it| interact(&mut it, &mut state, &overviews, &is_signalled));
         let _ = ratatui::try_restore();
-        let Leaving::For(arguments) = leaving.context("cannot use the terminal")? else {
-            return Ok(());
+        let (arguments, must_pause) = match leaving.context("cannot use the terminal")? {
+            Leaving::Quit => return Ok(()),
+            Leaving::For(arguments) => (arguments, false),
+            Leaving::ToRead(arguments) => (arguments, true),
         };
         let mut safebox = Command::new("/proc/self/exe");
         let ended = safebox
@@ -70,6 +75,10 @@ pub fn watch(invocation: &Invocation) -> Result<()> {
             .args(&arguments)
             .status();
         state.message = match ended.context("cannot start safebox")?.code() {
+            _ if must_pause => {
+                await_key(&is_signalled).context("cannot use the terminal")?;
+                String::new()
+            }
             Some(0) => String::new(),
             status => format!(
                 "`{}` ended with status {}; q shows what it said",
@@ -78,6 +87,20 @@ pub fn watch(invocation: &Invocation) -> Result<()> {
             ),
         };
     }
+}
+
+fn await_key(is_signalled: &AtomicBool) -> io::Result<()> {
+    crossterm::terminal::enable_raw_mode()?;
+    write_lines("\npress a key to go back");
+    let pressed = (|| {
+        while !is_signalled.load(SeqCst) {
+            if event::poll(KEY_CHECK)? && event::read()?.is_key() {
+                break;
+            }
+        }
+        Ok(())
+    })();
+    crossterm::terminal::disable_raw_mode().and(pressed)
 }
 
 fn interact(
@@ -122,9 +145,7 @@ fn press(state: &mut State, key: event::KeyEvent, has_been_read: bool) -> Option
     state.message.clear();
     let command = |state: &State, words: &[&str]| {
         let start = ["--box", state.chosen()?.name.as_str()];
-        Some(Leaving::For(
-            start.iter().chain(words).map(|&it| it.into()).collect(),
-        ))
+        Some(start.iter().chain(words).map(|&it| it.into()).collect())
     };
     match key.code {
         KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => return Some(Leaving::Quit),
@@ -137,11 +158,15 @@ fn press(state: &mut State, key: event::KeyEvent, has_been_read: bool) -> Option
         KeyCode::Char('r') if state.chosen()?.changes.as_ref().is_ok_and(Vec::is_empty) => {
             state.message = "this box has no changes to review".into();
         }
-        KeyCode::Char('r') => return command(state, &["review"]),
+        KeyCode::Char('r') => return command(state, &["review"]).map(Leaving::For),
         KeyCode::Char('a') | KeyCode::Enter => {
-            match state.chosen()?.runs.iter().rfind(|it| it.is_detached) {
-                Some(run) => return command(state, &["attach", &run.live.record.id]),
-                None => state.message = "this box has no detached run".into(),
+            let chosen = state.chosen()?;
+            match (chosen.runs.iter().rfind(|it| it.is_detached), &chosen.ended) {
+                (Some(run), _) => {
+                    return command(state, &["attach", &run.live.record.id]).map(Leaving::For);
+                }
+                (_, Some(run)) => return command(state, &["attach", &run.id]).map(Leaving::ToRead),
+                _ => state.message = "this box has no detached run".into(),
             }
         }
         KeyCode::Char(key) if has_been_read => {
