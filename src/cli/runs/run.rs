@@ -127,7 +127,7 @@ impl Options {
         let box_name = throwaway.as_ref().map_or(run.box_name, |it| &it.name);
         let is_filtered = !self.detach && (self.acp || acp::is_implied(&run.policy));
         let _filter = is_filtered
-            .then(|| acp::Filter::interpose(ui))
+            .then(|| acp::Filter::interpose(&run.policy, box_name, invocation))
             .transpose()?;
         let terminal = match self.detach {
             true => Some(supervise::no_terminal_yet(ui)?),

@@ -192,5 +192,69 @@ fn another_spelling_hides_no_command_and_no_message_takes_unbounded_memory() {
     let outcome = outcome.says("have no names").says("over 200000 values");
     let passed = Vec::<Value>::from_iter(outcome.stdout.lines().map(|line| line.parse().unwrap()));
     let stripped = json!({"id": 3, "result": {"AuthMethods": [{"type": "terminal"}], "_Meta": {}}});
+    let (errors, passed) = passed.split_at(2);
+    assert!(errors.iter().all(|it| it["error"]["code"] == -32600));
     assert!(passed == [stripped, update], "{:.500}", outcome.stdout);
+}
+
+fn messages(text: &str) -> Vec<Value> {
+    text.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+#[test]
+fn half_a_character_is_mended_and_whoever_waits_for_a_refused_message_gets_its_id() {
+    let world = World::new();
+    let deep = "[".repeat(200) + &"]".repeat(200);
+    let lines = [
+        br#"{"id":1,"method":"session/request_permission","params":{"t":"\ud83d\ude00 \\ud83d \ude00\ud83d"}}"#,
+        &b"{\"id\":2,\"result\":{\"t\":\"\xf0\x9f\"}}"[..],
+        br#"{"id":3,"method":"fs/write_text_file","params":{"t":"\ud83d"}}"#,
+        br#"{"id":4,"method":"session/update\ud83d"}"#,
+        format!(r#"{{"id":"5","method":"session/request_permission","params":{deep}}}"#).as_bytes(),
+        br#"{"id":6,"result":{"n":1e999}}"#,
+        b"",
+    ]
+    .join(&b'\n');
+    world.write("lines", lines);
+    let offer =
+        r#"{"method":"initialize","params":{"t":"\ud83d","clientCapabilities":{"terminal":true}}}"#;
+    let script = format!(
+        "mkfifo ~/in; exec <> ~/in; echo '{offer}' > ~/in
+         safebox run -q --acp -- sh -c 'head -n1 > got; cat lines; head -n3 >> got'"
+    );
+    let outcome = world.sh(&script).ok();
+    let passed = messages(&outcome.says("editor: a message that is nested").stdout);
+    assert_eq!(passed[0]["params"]["t"], "😀 \\ud83d \u{fffd}\u{fffd}");
+    assert_eq!(passed[1]["result"]["t"], "\u{fffd}");
+    assert!(passed.len() == 3 && passed[2]["id"] == 6 && passed[2]["error"].is_object());
+    let got = messages(&world.safebox(&["cat", "got"]).ok().stdout);
+    assert_eq!(got[0]["params"]["clientCapabilities"]["terminal"], false);
+    let ids = Vec::from_iter(got[1..].iter().map(|it| it["id"].clone()));
+    assert_eq!(ids, [json!(3), json!(4), json!("5")]);
+}
+
+#[test]
+fn without_namespaces_each_side_gets_the_paths_that_it_can_use() {
+    let world = World::new();
+    let agent = r#"
+import json, os, pathlib, sys, urllib.parse
+asked = json.loads(input())["params"]
+path = pathlib.Path.cwd() / "file"
+texts = [open(asked["cwd"] + "/file").read(), open(urllib.parse.unquote(asked["uri"][7:])).read()]
+print(json.dumps({"id": 1, "result": {"texts": texts, "title": f"Edit {path}", "uri": path.as_uri()}}))
+"#;
+    world.write("../my app/agent.py", agent);
+    world.write("../my app/file", "text");
+    let project = format!("{}/my app", world.home.display());
+    let uri = format!("file://{}/file", project.replace(' ', "%20"));
+    let request = json!({"id": 1, "method": "session/new", "params": {"cwd": project, "uri": uri}});
+    for flag in ["", "--rm"] {
+        let script = format!(
+            "cd '{project}'; echo '{request}' | safebox run -q --acp --isolation landlock {flag} -- python3 agent.py"
+        );
+        assert_eq!(
+            world.sh(&script).ok().json()["result"],
+            json!({"texts": ["text", "text"], "title": format!("Edit {project}/file"), "uri": uri})
+        );
+    }
 }

@@ -3,7 +3,14 @@
 //! Some of an agent's requests make the editor read, write or run things on the host. Only those
 //! that display something pass, and each is written out anew, so that the editor reads what was judged.
 
+mod text;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value, json};
+
+pub use self::text::Rewrite;
+use self::text::{rewrite_strings, well_formed};
 
 pub const MAX_MESSAGE: usize = 16 << 20;
 /// Parsed, a value takes a hundred times its size, and the run's limits do not bind the filter.
@@ -35,8 +42,22 @@ pub struct Verdict {
     pub forward: Option<Value>,
     /// For the sender.
     pub reply: Option<Value>,
-    /// What was refused, in the sender's words.
-    pub refused: Vec<String>,
+    pub refused: Vec<Refused>,
+}
+
+/// The text may quote the sender.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Refused {
+    /// A method that is not known to only display something.
+    Method(String),
+    Malformed(String),
+}
+
+/// What can be read of a message that is too large or too deep for a `Value`.
+#[derive(Deserialize)]
+struct Head<Id> {
+    id: Option<Id>,
+    method: Option<IgnoredAny>,
 }
 
 impl Verdict {
@@ -51,16 +72,52 @@ impl Verdict {
         Self {
             forward: None,
             reply: id.map(|id| json!({"jsonrpc": "2.0", "id": id, "error": error})),
-            refused: vec![what.to_owned()],
+            refused: vec![match code {
+                METHOD_NOT_FOUND => Refused::Method(what.to_owned()),
+                _ => Refused::Malformed(what.to_owned()),
+            }],
         }
+    }
+
+    /// The error goes to whoever waits: for a refused answer, that is the editor.
+    fn malformed(id: Option<Value>, has_method: bool, code: i32, what: &str) -> Self {
+        let is_answer = !has_method
+            && id
+                .as_ref()
+                .is_some_and(|id| id.is_number() || id.is_string());
+        let mut verdict = Self::refusal(id, code, what);
+        verdict.forward = verdict.reply.take_if(|_| is_answer);
+        verdict
+    }
+
+    fn unparsed(line: &str, code: i32, what: &str) -> Self {
+        fn head<Id: DeserializeOwned + Into<Value>>(line: &str) -> Option<(Option<Value>, bool)> {
+            let head: Head<Id> = serde_json::from_str(line).ok()?;
+            Some((head.id.map(Into::into), head.method.is_some()))
+        }
+        // A stray line of logging is no request, and expects no answer.
+        let (id, has_method) = match line.trim_start().starts_with('{') {
+            true => (head::<i64>(line).or_else(|| head::<String>(line)))
+                .unwrap_or((Some(Value::Null), true)),
+            false => (None, true),
+        };
+        Self::malformed(id, has_method, code, what)
     }
 }
 
-/// The line with an `initialize` that offers only what would pass, if it has one.
-pub fn from_editor(line: &[u8]) -> Option<Value> {
-    memchr::memmem::find(line, b"initialize")?;
-    let mut line: Value = serde_json::from_slice(line).ok()?;
-    let messages = match &mut line {
+/// What the agent gets in place of the line, if that is not to pass as it is.
+pub fn from_editor(line: &[u8], paths: Option<Rewrite>) -> Option<Value> {
+    if paths.is_none() {
+        memchr::memmem::find(line, b"initialize")?;
+    }
+    let mut line: Value = serde_json::from_str(&well_formed(line)).ok()?;
+    let has_moved = paths.is_some_and(|paths| rewrite_strings(&mut line, paths));
+    (limit_offer(&mut line).is_some() || has_moved).then_some(line)
+}
+
+/// Makes an `initialize` offer only what would pass. `None` if the line has none.
+fn limit_offer(line: &mut Value) -> Option<()> {
+    let messages = match line {
         Value::Array(batch) => &mut batch[..],
         message => std::slice::from_mut(message),
     };
@@ -90,15 +147,21 @@ pub fn from_editor(line: &[u8]) -> Option<Value> {
             offered.insert("terminal".into(), false.into());
         }
     }
-    Some(line)
+    Some(())
 }
 
-pub fn from_agent(line: &[u8]) -> Verdict {
-    if count_values(line) > MAX_VALUES {
+/// All mending and rewriting comes before the verdict.
+pub fn from_agent(line: &[u8], paths: Option<Rewrite>) -> Verdict {
+    let line = &*well_formed(line);
+    if count_values(line.as_bytes()) > MAX_VALUES {
         let what = format!("a message of over {MAX_VALUES} values");
-        return Verdict::refusal(Some(Value::Null), INVALID_REQUEST, &what);
+        return Verdict::unparsed(line, INVALID_REQUEST, &what);
     }
-    match serde_json::from_slice(line) {
+    let mut parsed = serde_json::from_str(line);
+    if let (Ok(message), Some(paths)) = (&mut parsed, paths) {
+        rewrite_strings(message, paths);
+    }
+    match parsed {
         Ok(Value::Array(batch)) => {
             let (mut forward, mut replies, mut refused) = (Vec::new(), Vec::new(), Vec::new());
             for verdict in batch.into_iter().filter(Value::is_object).map(judge) {
@@ -115,12 +178,11 @@ pub fn from_agent(line: &[u8]) -> Verdict {
         }
         Ok(message) => judge(message),
         Err(_) if line.trim_ascii().is_empty() => Verdict::default(),
-        // A stray line of logging is no request, and expects no answer.
-        Err(_) => Verdict::refusal(
-            line.starts_with(b"{").then_some(Value::Null),
-            PARSE_ERROR,
-            "a line that is not JSON",
-        ),
+        Err(_) if serde_json::from_str::<IgnoredAny>(line).is_ok() => {
+            let what = "a message that is nested too deeply, or has too large a number";
+            Verdict::unparsed(line, PARSE_ERROR, what)
+        }
+        Err(_) => Verdict::unparsed(line, PARSE_ERROR, "a line that is not JSON"),
     }
 }
 
@@ -163,11 +225,11 @@ fn judge(message: Value) -> Verdict {
     // Serde takes an array for a struct, field by field, which would hide the fields' names.
     let parts = ["/params", "/result", "/error", "/error/data"];
     if (parts.iter()).any(|part| message.pointer(part).is_some_and(Value::is_array)) {
-        return Verdict::refusal(
-            None,
-            INVALID_REQUEST,
+        let (has_method, what) = (
+            message.get("method").is_some(),
             "a message whose fields have no names",
         );
+        return Verdict::malformed(id, has_method, INVALID_REQUEST, what);
     }
     strip_commands(&mut message);
     Verdict {

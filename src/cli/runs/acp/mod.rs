@@ -1,5 +1,7 @@
 //! `run --acp`: a process between the editor's streams and the run's, which the run cannot reach.
 
+mod paths;
+
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
@@ -11,15 +13,18 @@ use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::paths::Moved;
+use crate::cli::Invocation;
 use crate::cli::ui::Ui;
 use crate::common::channel::{As, Channel, Fd};
 use crate::common::error::{Context, Result};
 use crate::common::helper;
 use crate::common::sync::lock;
 use crate::common::text::show;
+use crate::overlay::{BoxName, Relocation};
 use crate::policy::Policy;
 use crate::sys;
-use crate::wire::acp::{self, MAX_MESSAGE, Verdict};
+use crate::wire::acp::{self, MAX_MESSAGE, Refused, Rewrite, Verdict};
 
 const MOST_WARNINGS: usize = 20;
 
@@ -32,6 +37,7 @@ struct Streams {
     to_agent: OwnedFd,
     #[serde(with = "As::<Fd>")]
     from_agent: OwnedFd,
+    moved: Option<Moved>,
     is_silent: bool,
 }
 
@@ -70,7 +76,11 @@ pub fn is_implied(policy: &Policy) -> bool {
 
 impl Filter {
     /// Takes over standard input and output. A terminal is no editor: that is how agents log in.
-    pub fn interpose(ui: &Ui) -> Result<Option<Self>> {
+    pub fn interpose(
+        policy: &Policy,
+        name: &BoxName,
+        invocation: &Invocation,
+    ) -> Result<Option<Self>> {
         if io::stdout().is_terminal() {
             return Ok(None);
         }
@@ -90,7 +100,8 @@ impl Filter {
                 from_editor: input.try_clone_to_owned()?,
                 to_agent: to_agent.into(),
                 from_agent: from_agent.into(),
-                is_silent: ui.silent,
+                moved: Moved::of(policy, &invocation.dirs, name),
+                is_silent: invocation.ui.silent,
             })?;
             sys::replace_streams([true, false, false], &agents_input)?;
             sys::replace_streams([false, true, false], &agents_output).map(|()| filter)
@@ -123,11 +134,14 @@ pub fn serve() -> io::Result<()> {
     };
     let to_agent = Arc::new(Mutex::new(Some(File::from(streams.to_agent))));
     let requests = to_agent.clone();
+    let [inward, outward] = [Relocation::inward, Relocation::outward]
+        .map(|direction| streams.moved.as_ref().map(|it| it.rewriter(direction)));
     std::thread::spawn(move || {
+        let paths = inward.as_ref().map(|it| it as Rewrite);
         let _ = each_line(streams.from_editor, |line| match line {
             Some(line) => send(
                 &requests,
-                &acp::from_editor(line).map_or(line.to_vec(), |it| encode(&it)),
+                &acp::from_editor(line, paths).map_or(line.to_vec(), |it| encode(&it)),
             ),
             None => Verdict::oversized()
                 .reply
@@ -135,15 +149,18 @@ pub fn serve() -> io::Result<()> {
         });
         lock(&requests).take();
     });
-    let mut warned = BTreeSet::new();
+    let (mut warned, paths) = (BTreeSet::new(), outward.as_ref().map(|it| it as Rewrite));
     each_line(streams.from_agent, |line| {
-        let verdict = line.map_or_else(Verdict::oversized, acp::from_agent);
+        let verdict = line.map_or_else(Verdict::oversized, |line| acp::from_agent(line, paths));
         for what in verdict.refused {
             if warned.len() < MOST_WARNINGS && warned.insert(what.clone()) {
-                ui.warn(format!(
-                    "not passed to the editor, which would act on the host: {}",
-                    show(what)
-                ));
+                ui.warn(match what {
+                    Refused::Method(name) => format!(
+                        "not passed to the editor, which would act on the host: {}",
+                        show(name)
+                    ),
+                    Refused::Malformed(what) => format!("not passed to the editor: {what}"),
+                });
             }
         }
         // An agent that has stopped listening may still have things to say.
