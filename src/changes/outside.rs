@@ -58,14 +58,15 @@ impl ChangePlan {
     }
 
     /// Copies the project as a run sees it into an empty directory, without `.git`. At each of the
-    /// `held` paths it has the host's version. Returns the number of files.
+    /// `held` paths it has the host's version. Returns the number of files, and the host's paths
+    /// that it could not read.
     pub fn export(
         &self,
         to: &Tree,
         held: &BTreeSet<PathBuf>,
         no_ignored: bool,
         progress: &dyn Progress,
-    ) -> Result<usize> {
+    ) -> Result<(usize, BTreeSet<PathBuf>)> {
         let scan = &self.roots[0].scan;
         let mut export = Export {
             scan,
@@ -74,12 +75,13 @@ impl ChangePlan {
             ignored: no_ignored.then(|| IgnoreRules::of(&scan.host)),
             progress,
             files: 0,
+            unreadable: BTreeSet::new(),
         };
         let top = to
             .top()
             .with_context(|| to.cannot("write to", Path::new("")))?;
         export.directory(Path::new(""), &top, false)?;
-        Ok(export.files)
+        Ok((export.files, export.unreadable))
     }
 }
 
@@ -98,16 +100,32 @@ struct Export<'a> {
     ignored: Option<IgnoreRules>,
     progress: &'a dyn Progress,
     files: usize,
+    unreadable: BTreeSet<PathBuf>,
 }
 
 impl Export<'_> {
+    /// What the user cannot read on the host, no run could either.
+    fn unless_denied<T>(&mut self, path: &Path, read: io::Result<T>) -> io::Result<Option<T>> {
+        match read {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                self.unreadable.insert(path.to_owned());
+                Ok(None)
+            }
+            read => read.map(Some),
+        }
+    }
+
     fn directory(&mut self, path: &Path, to: &impl AsFd, is_hosts: bool) -> Result<()> {
         let UpperScan { host, upper, .. } = self.scan;
-        let names = |tree: &Tree| tree.names(path).with_context(|| host.cannot("read", path));
-        let names: BTreeSet<_> = [names(host)?, names(upper)?]
-            .into_iter()
-            .flatten()
-            .collect();
+        // A directory that can be listed may still refuse to be entered.
+        let hosts = host.node(&path.join(".git")).and_then(|_| host.names(path));
+        let hosts = self
+            .unless_denied(path, hosts)
+            .map(Option::unwrap_or_default);
+        let mut names = BTreeSet::new();
+        for listed in [hosts, upper.names(path)] {
+            names.extend(listed.with_context(|| host.cannot("read", path))?);
+        }
         for name in names
             .iter()
             .filter(|name| !name.eq_ignore_ascii_case(".git"))
@@ -133,7 +151,15 @@ impl Export<'_> {
                 continue;
             };
             if !side.is_directory() {
-                side.write_to(to, &path).with_context(failure)?;
+                let written = match side.write_to(to, &path) {
+                    written if is_hosts || matches!(upper.node(&path), Ok(None)) => {
+                        self.unless_denied(&path, written)
+                    }
+                    written => written.map(Some),
+                };
+                if written.with_context(failure)?.is_none() {
+                    continue;
+                }
                 if let Some(Clearance::ClearedAs(node)) = self.clearances.get(&*path)
                     && upper.node(&path).with_context(failure)? != Some(*node)
                 {

@@ -10,9 +10,11 @@ use crate::changes::{self, ChangePlan, Clearance};
 use crate::cli::{Invocation, Status, output, review};
 use crate::common::dirs::{self, resolve_existing};
 use crate::common::error::{Context, Error, Result};
-use crate::common::text::{count, show};
+use crate::common::text::{count, show, some_of};
 use crate::common::tree::Tree;
 use crate::overlay::remove_tree;
+
+const MOST_NAMED: usize = 5;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -81,7 +83,7 @@ impl Arguments {
             .collect();
         let is_new = prepare(&target)?;
         let progress = ui.progress("copying", None);
-        let files = plan
+        let (files, unreadable) = plan
             .export(&*Tree::open(&target)?, &held, self.no_ignored, &*progress)
             .inspect_err(|_| {
                 let entries = dirs::entries(&target);
@@ -101,11 +103,19 @@ impl Arguments {
                 review::some_names(&plan, &paths)
             ));
         }
+        if !unreadable.is_empty() {
+            ui.warn(format!(
+                "you cannot read these, so the copy lacks their contents: {}",
+                some_of(unreadable.iter().map(show), MOST_NAMED)
+            ));
+        }
         if self.json {
-            let held: Vec<_> = held.iter().map(|path| path.to_string_lossy()).collect();
-            output::object(
-                json!({"directory": target.to_string_lossy(), "files": files, "held": held}),
-            )?;
+            let [held, unreadable] = [&held, &unreadable]
+                .map(|paths| Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())));
+            output::object(json!({
+                "directory": target.to_string_lossy(), "files": files, "held": held,
+                "unreadable": unreadable,
+            }))?;
         }
         Ok(Status::Done)
     }

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -16,13 +16,14 @@ use crate::common::text::show;
 use crate::common::tree::FileKind;
 use crate::git::{Config, WorkTree};
 
-/// Git's names for tools whose command differs from the name.
-const KNOWN: [(&str, &str); 5] = [
-    ("vscode", "code --wait --diff"),
-    ("nvimdiff", "nvim -d"),
-    ("gvimdiff", "gvim -f -d"),
-    ("bc", "bcompare"),
-    ("emerge", "emacs -f emerge-files-command"),
+/// Git's names for tools whose command differs from the name, each with its program and options.
+const KNOWN: [(&str, &str, &str); 6] = [
+    ("vscode", "code", "--wait --diff"),
+    ("vimdiff", "vim", "-d"),
+    ("nvimdiff", "nvim", "-d"),
+    ("gvimdiff", "gvim", "-f -d"),
+    ("bc", "bcompare", ""),
+    ("emerge", "emacs", "-f emerge-files-command"),
 ];
 
 #[derive(clap::Args)]
@@ -57,15 +58,24 @@ impl DiffTool {
             Error::usage("git's configuration names no diff.tool")
                 .hint("name one, as in `safebox diff --tool 'diff -u'`")
         })?;
-        let defined = config.entries.iter().rfind(|entry| {
-            entry.is("difftool.*.cmd") && entry.subsection.as_deref() == Some(name.as_bytes())
-        });
-        if let Some(command) = defined.and_then(|entry| entry.value.as_ref()) {
+        let own = |keys: &[&str]| {
+            keys.iter().find_map(|key| {
+                let entry = config.entries.iter().rfind(|entry| {
+                    entry.is(key) && entry.subsection.as_deref() == Some(name.as_bytes())
+                });
+                entry?.value.as_deref()
+            })
+        };
+        if let Some(command) = own(&["difftool.*.cmd"]) {
             return Ok(Some(OsStr::from_bytes(command).to_owned()));
         }
-        let known = KNOWN.iter().find(|(known, _)| name == *known);
-        let mut command = known.map_or(name, |(_, command)| command.into());
-        command.push(r#" "$LOCAL" "$REMOTE""#);
+        let known = KNOWN.iter().find(|(known, ..)| name == *known);
+        let (program, options) = known.map_or((&*name, ""), |it| (it.1.as_ref(), it.2));
+        let mut command = match own(&["difftool.*.path", "mergetool.*.path"]) {
+            Some(path) => single_quoted(path),
+            None => program.to_owned(),
+        };
+        command.push(format!(r#" {options} "$LOCAL" "$REMOTE""#));
         Ok(Some(command))
     }
 
@@ -112,6 +122,12 @@ impl DiffTool {
         }
         Ok(())
     }
+}
+
+/// For `/bin/sh`, which may not know the `$'…'` of `text::quote`.
+fn single_quoted(word: &[u8]) -> OsString {
+    let parts: Vec<_> = word.split(|&byte| byte == b'\'').collect();
+    OsString::from_vec([b"'", &*parts.join(&br"'\''"[..]), b"'"].concat())
 }
 
 /// An editor may obey the settings that it finds among the copies, so those get other names.
