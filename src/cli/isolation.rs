@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 
+use super::ui::Ui;
 use super::{Invocation, doctor};
 use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, Result};
 use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
-use crate::policy::{Isolation, Policy};
+use crate::policy::{self, Isolation, Overrides, Policy};
 
 const DIFFERENCES: &str = "\
 safebox can run without them, behind Landlock and seccomp. The host is untouched until you commit,
@@ -27,6 +28,23 @@ pub fn choose(policy: &mut Policy, has_init: Option<bool>, invocation: &Invocati
         policy.give_up_namespaces();
     }
     Ok(())
+}
+
+/// The flag for the runs that a command starts by itself. They have no terminal, so any question
+/// is asked here.
+pub fn flag_for_runs(named: Option<Isolation>, invocation: &Invocation) -> Result<Option<String>> {
+    if named.is_none() {
+        let Invocation { dirs, cwd, .. } = invocation;
+        let ((project, carried), command) = (invocation.next_run()?, vec!["/bin/sh".into()]);
+        let quiet = Ui {
+            silent: true,
+            ..invocation.ui
+        };
+        let overrides = Overrides::default();
+        let mut policy = policy::load(&overrides, command, &carried, &project, cwd, dirs, &quiet)?;
+        choose(&mut policy, None, invocation)?;
+    }
+    Ok(named.map(|kind| format!("--isolation={}", <&str>::from(kind))))
 }
 
 /// What `choose` would come to, without a question.

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use serde_json::json;
 
-use crate::cli::{Invocation, Status, kept, output};
+use crate::cli::{Invocation, Status, editor, kept, output};
 use crate::common::error::Result;
 use crate::common::text::{count, show, size};
 use crate::overlay::{self, StagedBox};
@@ -66,6 +66,7 @@ impl Arguments {
         overlay::forget_old_losses(dirs);
         let (projects, installed) = kept::gc(invocation, self.yes)?;
         let copies = changes::work_copy::gc(dirs)?;
+        let opened = editor::gc(invocation, self.yes)?;
         let (records, bytes) = changes::gc(dirs)?;
         let steps = changes::steps::gc(dirs);
         let bases = changes::collect_all_contents(dirs);
@@ -73,7 +74,8 @@ impl Arguments {
             return output::object(json!({
                 "boxes": boxes, "leftovers": leftovers, "installations": projects,
                 "container_stores": images, "steps": steps, "undo_records": records,
-                "work_copies": copies, "bytes": installed + bytes + bases,
+                "work_copies": copies, "open_copies": opened,
+                "bytes": installed + bytes + bases,
             }));
         }
         let removed = [
@@ -85,6 +87,7 @@ impl Arguments {
             }),
             (images > 0).then(|| count(images, "container store")),
             (copies > 0).then(|| count(copies, "work copy")),
+            (opened > 0).then(|| format!("{} from `open`", count(opened, "copy"))),
             (steps > 0).then(|| count(steps, "step")),
             (records > 0).then(|| format!("{} ({})", count(records, "undo record"), size(bytes))),
         ];

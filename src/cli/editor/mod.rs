@@ -3,10 +3,13 @@
 mod copy;
 mod export;
 mod filesystem;
+mod idle_run;
+mod leftovers;
 mod open;
 mod tool;
 mod view;
 
+pub use self::leftovers::gc;
 pub use self::tool::DiffTool;
 use super::{Invocation, Status};
 use crate::common::error::Result;

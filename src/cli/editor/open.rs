@@ -2,28 +2,28 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fuser::MountOption;
-use rustix::fs::{Mode, OFlags};
 
 use super::copy::LiveCopy;
 use super::filesystem::Served;
+use super::idle_run::{IdleRun, isolation_flag};
+use super::leftovers;
 use super::view::BoxView;
-use crate::cli::interrupts::{Interrupts, run_in, status_of};
+use crate::cli::interrupts::{Interrupts, status_of};
 use crate::cli::{Invocation, Status, output};
-use crate::common::dir::Dir;
-use crate::common::dirs::{Dirs, create_private};
+use crate::common::dirs::create_private;
 use crate::common::error::{Context, Error, Result, cause};
 use crate::common::text::{quote, show, some_of};
 use crate::net::Programs;
-use crate::overlay::{CopyPlace, StagedBox, path_key, remove_tree};
+use crate::overlay::{path_key, remove_tree};
+use crate::policy::Isolation;
 
 /// These hand the directory to a window and return, unless they are told to wait.
 const LAUNCHERS: [&str; 8] = [
@@ -57,6 +57,9 @@ pub struct Arguments {
     /// Keep a copy in sync with the box, even where FUSE would work
     #[arg(long)]
     copy: bool,
+    /// The kind of run that can use the box meanwhile [default: that of its live runs]
+    #[arg(long, value_name = "KIND")]
+    isolation: Option<Isolation>,
 }
 
 impl Arguments {
@@ -65,14 +68,14 @@ impl Arguments {
             ui, dirs, box_name, ..
         } = invocation;
         let (project, _) = invocation.next_run()?;
-        let home = dirs
-            .state
-            .join("open")
-            .join(format!("{}-{box_name}", &path_key(&project)[..8]));
+        let isolation = isolation_flag(self.isolation, invocation)?;
+        let home =
+            leftovers::directory(dirs).join(format!("{}-{box_name}", &path_key(&project)[..8]));
         let place = home.join(project.file_name().unwrap_or("root".as_ref()));
         let _claim = claim(&home, &place, &project, invocation)?;
         let interrupts = Interrupts::catch()?;
-        let (mut run, view) = start_run(invocation, &project)?;
+        let (mut run, view) =
+            IdleRun::start(invocation, &project, isolation, self.editor.as_deref())?;
         let view = Arc::new(view);
         let mount = (!self.copy)
             .then(|| Mount::new(&view, &place))
@@ -111,7 +114,7 @@ impl Arguments {
             if let Some(Ok(Some(ended))) = editor.map(Child::try_wait) {
                 break Ok(Status::Exit(status_of(ended)));
             }
-            if !matches!(run.0.try_wait(), Ok(None)) {
+            if run.has_ended() {
                 break Err(Error::new("the view is closed, since its run was ended"));
             }
             // Ctrl-C is the editor's.
@@ -125,14 +128,22 @@ impl Arguments {
         };
         drop(mount);
         match copy.as_mut().map(LiveCopy::pass) {
-            Some(false) => ui.warn(format!(
-                "some edits did not reach the box, so the copy stays at {}",
-                quote(&place)
-            )),
+            Some(false) => {
+                ui.warn(format!(
+                    "some edits did not reach the box, so the copy stays at {}",
+                    quote(&place)
+                ));
+                ui.hint("take what you need from it; `safebox gc` then removes it");
+            }
             Some(true) => drop(remove_tree(&place)),
             None => drop(fs::remove_dir(&place)),
         }
         let _ = fs::remove_dir(&home);
+        run.end_with(match &ending {
+            Ok(Status::Exit(status)) => *status,
+            Ok(_) => 0,
+            Err(error) => error.status(),
+        });
         ending
     }
 }
@@ -163,78 +174,6 @@ fn claim(home: &Path, place: &Path, project: &Path, invocation: &Invocation) -> 
         ));
     }
     create_private(place).map(|()| claim)
-}
-
-/// It ends when this process closes its input, or dies.
-struct IdleRun(Child);
-
-impl Drop for IdleRun {
-    fn drop(&mut self) {
-        let _ = self.0.wait();
-    }
-}
-
-fn start_run(invocation: &Invocation, project: &Path) -> Result<(IdleRun, BoxView)> {
-    let Invocation {
-        ui, dirs, box_name, ..
-    } = invocation;
-    let failure = "cannot open the box";
-    let mut messages = tempfile::tempfile().context(failure)?;
-    let mut command = run_in(box_name);
-    command.args([
-        "--profile",
-        "none",
-        "--",
-        "/bin/sh",
-        "-c",
-        "echo; read -r _",
-        "safebox open",
-    ]);
-    command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(messages.try_clone().context(failure)?);
-    let mut run = IdleRun(command.spawn().context(failure)?);
-    if run
-        .0
-        .stdout
-        .take()
-        .is_none_or(|mut output| output.read_exact(&mut [0]).is_err())
-    {
-        drop(run);
-        let mut text = String::new();
-        let _ = io::Seek::rewind(&mut messages).and_then(|()| messages.read_to_string(&mut text));
-        return Err(Error::new(format!(
-            "{failure}: {}",
-            text.trim().trim_start_matches("error: ")
-        )));
-    }
-    let staged = StagedBox::open(dirs, project, box_name)?.ok_or_else(|| Error::new(failure))?;
-    let view = BoxView::new(&staged, overlay_of(&staged, run.0.id(), dirs)?, dirs, ui)?;
-    Ok((run, view))
-}
-
-fn overlay_of(staged: &StagedBox, supervisor: u32, dirs: &Dirs) -> Result<OwnedFd> {
-    let runs = staged.live_runs()?;
-    if runs.iter().any(|run| run.is_in_copy) {
-        let copy = CopyPlace::of(dirs, staged.project(), staged.name()).inside(staged.project());
-        return Dir::HOST
-            .open(&copy, OFlags::PATH)
-            .context("cannot open the box");
-    }
-    let path = runs
-        .iter()
-        .filter(|run| run.supervisor as u32 == supervisor)
-        .find_map(|run| {
-            let mut mounts = run.mounts.iter();
-            let own = mounts
-                .find(|it| it.upper == staged.roots()[0].upper && it.part.as_os_str().is_empty())?;
-            Some(run.proc_path(&format!("fd/{}", own.fd)))
-        });
-    let path: PathBuf =
-        path.ok_or_else(|| Error::new("cannot open the box: its run has not staged the project"))?;
-    rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-        .context("cannot open the box")
 }
 
 /// A process of its own unmounts it once this one has let go, so that not even a kill leaves it.

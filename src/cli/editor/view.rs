@@ -11,14 +11,17 @@ use std::sync::{Mutex, Once};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::changes::work_copy::WorkCopy;
 use crate::changes::{ChangePlan, Clearance, Upper, is_held_name};
 use crate::cli::ui::Ui;
 use crate::common::dir::Dir;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, OrAbsent, Result};
 use crate::common::sync::lock;
-use crate::common::tree::{FileKind, Node, Tree, if_present, is_top, names_in, split};
-use crate::overlay::{BoxName, StagedBox};
+use crate::common::tree::{
+    FileKind, Node, TICK, Time, Tree, if_present, is_top, names_in, now, split,
+};
+use crate::overlay::{BoxName, CopyPlace, StagedBox};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -29,8 +32,10 @@ pub enum Source {
 
 /// Paths are relative to the project.
 pub struct BoxView {
-    /// A live run's overlay.
+    /// A live run's overlay, or its work copy.
     overlay: OwnedFd,
+    /// That copy, and the time before which all its changes are in the upper.
+    work_copy: Option<Mutex<(WorkCopy, Time)>>,
     host: OwnedFd,
     upper: Upper,
     pub project: PathBuf,
@@ -43,9 +48,15 @@ pub struct BoxView {
 }
 
 impl BoxView {
-    pub fn new(staged: &StagedBox, overlay: OwnedFd, dirs: &Dirs, ui: &Ui) -> Result<Self> {
+    pub fn new(
+        staged: &StagedBox,
+        (overlay, copy): (OwnedFd, Option<CopyPlace>),
+        dirs: &Dirs,
+        ui: &Ui,
+    ) -> Result<Self> {
         Ok(Self {
             overlay,
+            work_copy: copy.map(|place| Mutex::new((WorkCopy::at(place), 0))),
             host: Tree::open(staged.project())?
                 .top()
                 .context("cannot open the project")?,
@@ -75,6 +86,10 @@ impl BoxView {
 
     /// What cannot be judged is held.
     fn is_held(&self, path: &Path) -> bool {
+        if let Err(error) = self.collect(path) {
+            self.warn_once(error);
+            return true;
+        }
         let Ok(own) = self.upper.node(path) else {
             return true;
         };
@@ -100,19 +115,46 @@ impl BoxView {
                 verdict(&clearances).unwrap_or(true)
             }
             Err(error) => {
-                self.warning.call_once(|| {
-                    self.ui.warn_of(
-                        &error.hint("until then, newly changed files show as the host has them"),
-                    )
-                });
+                self.warn_once(error);
                 true
             }
         })
     }
 
+    /// Verdicts are about the upper, which a write to a work copy reaches only when it is collected.
+    fn collect(&self, path: &Path) -> Result<()> {
+        let Some(work_copy) = &self.work_copy else {
+            return Ok(());
+        };
+        // What has gone has changed the nearest directory that is left.
+        let open = |it| {
+            self.open_in(Source::Box, it, OFlags::PATH, Mode::empty())
+                .ok()
+        };
+        let nearest = path.ancestors().find_map(open).map(Node::of);
+        let (copy, collected) = &mut *lock(work_copy);
+        if !matches!(nearest, Some(Ok(node)) if node.predates(*collected)) {
+            let (staged, started) = (self.lock_box()?, now() - TICK);
+            copy.reload(&staged)?;
+            copy.collect_all()?;
+            *collected = started;
+        }
+        Ok(())
+    }
+
     fn plan(&self) -> Result<ChangePlan> {
-        let staged = StagedBox::open(&self.dirs, &self.project, &self.name)?;
-        ChangePlan::of(&staged.ok_or_else(|| Error::new("the box is gone"))?)
+        ChangePlan::of(&self.lock_box()?)
+    }
+
+    fn lock_box(&self) -> Result<StagedBox> {
+        StagedBox::open(&self.dirs, &self.project, &self.name)?
+            .ok_or_else(|| Error::new("the box is gone"))
+    }
+
+    fn warn_once(&self, error: Error) {
+        let hint = "until then, newly changed files show as the host has them";
+        self.warning
+            .call_once(|| self.ui.warn_of(&error.hint(hint)));
     }
 
     pub fn held(&self) -> Vec<PathBuf> {

@@ -1,6 +1,7 @@
 //! `safebox bisect`. It works in a fork, through safebox's own commands.
 
 use std::ffi::OsString;
+use std::io::{self, Read};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,11 +13,15 @@ use serde_json::json;
 use super::log::describe;
 use super::wrong_reply;
 use crate::changes::steps::{self, Answer, Query};
-use crate::cli::{Invocation, Status, output};
-use crate::common::error::{Context, Error, Result};
+use crate::cli::{Invocation, Status, isolation, output};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::exit;
 use crate::common::text::{escape, show};
-use crate::overlay::{self, BoxName};
+use crate::overlay::{self, BoxName, CopyPlace};
+use crate::policy::Isolation;
+
+/// Of a run's standard error, where a failure to start comes first.
+const MOST_SAID: u64 = 4096;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,6 +35,9 @@ pub struct Bisect {
     /// Start from this step, at which the command passes [default: before the first]
     #[arg(long, value_name = "STEP")]
     good: Option<u64>,
+    /// How the command's runs are isolated
+    #[arg(long, value_name = "KIND")]
+    isolation: Option<Isolation>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -42,6 +50,7 @@ struct Search<'a> {
     invocation: &'a Invocation,
     fork: BoxName,
     command: &'a [OsString],
+    isolation_flag: Option<String>,
     is_interrupted: Arc<AtomicBool>,
 }
 
@@ -71,6 +80,7 @@ impl Bisect {
                 .parse()
                 .map_err(Error::new)?,
             command: &self.command,
+            isolation_flag: isolation::flag_for_runs(self.isolation, invocation)?,
             is_interrupted: Arc::default(),
         };
         for signal in [SIGHUP, SIGINT, SIGTERM] {
@@ -86,6 +96,11 @@ impl Bisect {
         search.is_interrupted.store(false, Relaxed);
         let removed = search.safebox(&search.fork, &["revert", "--yes"]);
         steps::forget(&invocation.dirs, &project, &search.fork);
+        if removed.is_ok() {
+            let copy = CopyPlace::of(&invocation.dirs, &project, &search.fork);
+            copy.remove()
+                .or_log("the search's work copy stays until `gc`");
+        }
         let place = found?;
         removed?;
         let (step, flag) = (&steps[place - 1], invocation.box_name.flag());
@@ -147,15 +162,26 @@ impl Search<'_> {
     fn try_at(&self, id: u64) -> Result<Verdict> {
         self.safebox(&self.fork, &["rewind", &format!("@{id}")])?;
         let mut run = self.command_in(&self.fork)?;
-        run.args(["run", "--quiet", "--"])
+        run.args(["run", "--quiet"])
+            .args(&self.isolation_flag)
+            .arg("--")
             .args(self.command)
             .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let status = run.status().context("cannot start safebox")?;
+            .stderr(Stdio::piped());
+        let (mut run, mut said) = (run.spawn().context("cannot start safebox")?, Vec::new());
+        if let Some(mut errors) = run.stderr.take() {
+            let _ = errors.by_ref().take(MOST_SAID).read_to_end(&mut said);
+            let _ = io::copy(&mut errors, &mut io::sink());
+        }
+        let status = run.wait().context("cannot wait for safebox")?;
         self.require_uninterrupted()?;
         if status.code() == Some(exit::FAILED.into()) {
-            return Err(Error::new(format!("the run at step {id} could not start"))
-                .hint("try the command with `safebox run`"));
+            let problem = format!(
+                "the run at step {id} could not start, or the command exited with {}\n{}",
+                exit::FAILED,
+                lines_of(&said)
+            );
+            return Err(Error::new(problem.trim_end()));
         }
         let verdict = match status.code().and_then(|code| u8::try_from(code).ok()) {
             Some(0) => Verdict::Passes,
@@ -178,17 +204,11 @@ impl Search<'_> {
             .output()
             .context("cannot start safebox")?;
         self.require_uninterrupted()?;
-        let said = output
-            .stderr
-            .split(|&c| c == b'\n')
-            .map(escape)
-            .collect::<Vec<_>>()
-            .join("\n");
         (output.status.success().then_some(())).ok_or_else(|| {
             Error::new(format!(
                 "`safebox {}` failed:\n{}",
                 arguments[0],
-                said.trim_end()
+                lines_of(&output.stderr)
             ))
         })
     }
@@ -204,4 +224,10 @@ impl Search<'_> {
             .then_some(())
             .ok_or_else(|| Error::new("the search was interrupted"))
     }
+}
+
+/// Escaped and indented, since a run may have written it.
+fn lines_of(said: &[u8]) -> String {
+    let lines = said.trim_ascii_end().split(|&byte| byte == b'\n');
+    Vec::from_iter(lines.map(|line| format!("  {}", escape(line)))).join("\n")
 }

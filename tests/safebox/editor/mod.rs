@@ -3,7 +3,7 @@
 mod acp;
 mod open;
 
-use crate::harness::World;
+use crate::harness::{Finish, World};
 
 /// A box that has edited, added and deleted files, and also written what the host would run.
 fn with_changes() -> World {
@@ -99,4 +99,45 @@ fn export_takes_no_file_that_a_live_run_changed_after_it_was_judged() {
             .says("the run has just changed it");
     });
     assert!(!world.exists("../out"));
+}
+
+#[test]
+fn what_the_user_cannot_read_is_left_out_of_a_copy() {
+    // Only root can make files that are another's.
+    if !crate::harness::is_root() {
+        return;
+    }
+    let world = World::with("echo old > a");
+    world.run("echo new > a").ok();
+    let script =
+        "mkdir -m 700 pgdata; mkdir -m 744 listed; touch key {pgdata,listed}/x; chmod 600 key";
+    (world
+        .command_as_caller("bash")
+        .args(["-ec", script])
+        .finish())
+    .ok();
+    let exported = world.safebox(&["export", "../out", "--json"]).ok();
+    assert_eq!(
+        exported.says("you cannot read").json()["unreadable"],
+        serde_json::json!(["key", "listed", "pgdata"])
+    );
+    assert_eq!(world.read("../out/a"), "new\n");
+
+    let open = |editor| world.safebox(&["open", "--copy", editor]).ok();
+    open("true").says("pgdata").never_says("the copy stays");
+    world.sh("ls -A ~/.local/state/safebox/open").prints("");
+    open("e() { touch $1/pgdata/mine; }; e").says("the copy stays");
+}
+
+#[test]
+fn a_tool_is_found_where_git_s_configuration_says() {
+    let world = with_changes();
+    world.write_script("tool", "echo $# $1; cat $3 $4");
+    world
+        .sh(r#"mkdir ~/"it's here"; mv ~/tool ~/"it's here""#)
+        .ok();
+    (world.sh(r#"git config difftool.vscode.path ~/"it's here/tool"; git config difftool.meld.path /bin/cat"#)).ok();
+    let compare = |tool| world.safebox(&["diff", "a", "--tool", tool]);
+    compare("vscode").prints("4 --wait\nold\nnew\n");
+    compare("meld").prints("old\nnew\n");
 }

@@ -143,9 +143,10 @@ fn a_copy_stays_if_it_has_what_cannot_cross() {
     for edit in ["git init -q $1/d", "touch $1/d/new; chmod 0 $1/d"] {
         let editor = format!("edit() {{ {edit}; }}; edit");
         (world.safebox(&["open", "--copy", &editor]).ok()).says("the copy stays");
-        world
-            .sh("chmod -R u+rwX ~/.local/state/safebox/open; rm -r ~/.local/state/safebox/open")
-            .ok();
+        world.safebox(&["gc"]).ok().says("`open` left a copy");
+        let removed = world.safebox(&["gc", "--yes", "--json"]).ok().json();
+        assert_eq!(removed["open_copies"], 1);
+        world.sh("ls -A ~/.local/state/safebox/open").prints("");
     }
 }
 
@@ -158,4 +159,54 @@ fn without_fuse_an_editor_gets_a_copy_and_its_status_is_passed_on() {
         .finish();
     outcome.exits(5).says("showing a copy");
     world.safebox(&["cat", "a"]).prints("new\nedited\n");
+}
+
+#[test]
+fn gc_leaves_a_copy_that_is_open() {
+    let world = hiding_env();
+    while_open(&world, "--copy", "safebox gc --yes; cat $view/a").prints("new\n");
+}
+
+#[test]
+fn it_goes_by_its_own_name_and_has_its_editor_s_status() {
+    let world = hiding_env();
+    let editor = "e() { safebox ps; exit 5; }; e";
+    let listed = world.safebox(&["open", "--copy", editor]).exits(5).stdout;
+    let title = format!("safebox open '{editor}'");
+    assert!(listed.ends_with(&format!("  {title}\n")), "{listed}");
+    let log = world.safebox(&["log", "--json"]).ok().json();
+    let run = log["runs"].as_array().unwrap().last().unwrap();
+    assert!(run["command"] == title && run["status"] == 5, "{run}");
+}
+
+#[test]
+fn beside_a_run_with_no_namespaces_it_shows_nothing_that_is_yet_to_be_judged() {
+    for flags in ["", "--copy"] {
+        let world = World::with("echo old > .envrc; mkdir ~/signals; mkfifo ~/signals/{go,done}");
+        let mut run = world.start(&[
+            "--isolation=landlock",
+            "--no-steps",
+            "--allow-write",
+            "~/signals",
+        ]);
+        let signals = world.home.join("signals").display().to_string();
+        run.begin(&format!(
+            "read -r _ < {signals}/go; mkdir v; echo evil | tee .envrc > v/tasks.json; mv v .vscode
+             echo fine > zz; echo > {signals}/done"
+        ));
+        let script = "echo > ~/signals/go; read -r _ < ~/signals/done; soon 'grep -q fine $view/zz'
+            cat $view/.envrc; grep -rl evil $view || true; echo user > $view/mine; kill $opened; wait $opened";
+        while_open(&world, flags, script).prints("old\n");
+        run.result().ok();
+        run.sh("cat mine").prints("user\n");
+    }
+}
+
+#[test]
+fn a_run_of_the_other_kind_is_told_how_to_open_the_box_for_it() {
+    let world = hiding_env();
+    let script = "safebox run -q --isolation landlock -- cat a";
+    (while_open(&world, "--copy --isolation namespaces", script).exits(3))
+        .says("`safebox open --isolation landlock`");
+    while_open(&world, "--copy --isolation landlock", script).prints("new\n");
 }

@@ -78,3 +78,28 @@ fn a_live_box_takes_runs_of_one_kind() {
         run.finish().ok();
     }
 }
+
+#[test]
+fn open_and_bisect_take_the_flag_that_they_name() {
+    let user = Contained::new();
+    user.sh("inside 'touch fine'; inside 'touch broken'").ok();
+    let bisect = "-- test ! -e broken";
+    for (command, rest, output) in [
+        ("open", "ls", "broken\nfine\n"),
+        ("bisect", bisect, "step 2 is"),
+    ] {
+        let refused = user.sh(&format!("safebox {command} {rest}"));
+        refused.exits(1).prints("").says("`--isolation landlock`");
+        let done = user
+            .sh(&format!("safebox {command} {LANDLOCK} {rest}"))
+            .ok();
+        assert!(done.stdout.starts_with(output), "{}", done.stdout);
+    }
+    user.sh("ls ~/.local/state/safebox/copies/*.json | wc -l")
+        .prints("1\n");
+    let named = user.sh(&format!("safebox bisect --isolation namespaces {bisect}"));
+    named
+        .exits(1)
+        .says("could not start")
+        .says("`--isolation landlock`");
+}

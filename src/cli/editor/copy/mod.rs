@@ -65,7 +65,18 @@ impl<'a> LiveCopy<'a> {
 
     fn directory(&mut self, path: &Path) -> io::Result<()> {
         let mut names = BTreeSet::from_iter(self.copy.names(path)?);
-        names.extend(self.boxed.names(path)?);
+        match self.boxed.names(path) {
+            // That loses no edit: whatever the copy has there is still tried, name by name.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                if self.told.insert(path.to_owned()) {
+                    let name = show(Path::new(".").join(path));
+                    (self.ui).note(format!(
+                        "{name} cannot be read, so the copy lacks its files"
+                    ));
+                }
+            }
+            boxed => names.extend(boxed?),
+        }
         for name in names.into_iter().filter(|name| name != DRAFT) {
             let path = path.join(&name);
             if name.eq_ignore_ascii_case(".git") || path.iter().count() > MAX_DEPTH {
