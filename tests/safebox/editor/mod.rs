@@ -102,11 +102,8 @@ fn export_takes_no_file_that_a_live_run_changed_after_it_was_judged() {
 }
 
 #[test]
-fn what_the_user_cannot_read_is_left_out_of_a_copy() {
-    // Only root can make files that are another's.
-    if !crate::harness::is_root() {
-        return;
-    }
+#[ignore = "needs root; scripts/test runs it where it can"]
+fn with_root_what_the_user_cannot_read_is_left_out_of_a_copy() {
     let world = World::with("echo old > a");
     world.run("echo new > a").ok();
     let script =
