@@ -61,11 +61,18 @@ pub fn notes(invocation: &Invocation, staged: Option<&StagedBox>) -> Vec<String>
             quote(stored)
         ));
     }
-    if saved.len() > MOST_NAMED {
+    let earlier = kept.earlier_saved(&invocation.box_name);
+    notes.extend((earlier.iter().take(MOST_NAMED)).map(|it| of_earlier(it, &dirs.home)));
+    if saved.len().max(earlier.len()) > MOST_NAMED {
         let place = quote(kept.work(&invocation.box_name));
         notes.push(format!("more is saved in {place}"));
     }
     notes
+}
+
+pub fn of_earlier((path, versions): &(PathBuf, PathBuf), home: &Path) -> String {
+    let (path, versions) = (abbreviate(path, home), quote(versions));
+    format!("earlier versions of {path} are numbered in {versions}")
 }
 
 /// For `status --json`.

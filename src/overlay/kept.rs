@@ -4,7 +4,7 @@
 //! kept/PROJECT/project.json
 //! kept/PROJECT/layers/KEY/    a cache or an installation: place.json, and layer/
 //! kept/PROJECT/plain/KEY/     the same for runs that mount nothing: place.json, and files/
-//! kept/PROJECT/work/BOX/      what was saved from scratch space: saved.json, and files/
+//! kept/PROJECT/work/BOX/      what was saved from scratch space
 //! ```
 //!
 //! A run sees a cache as the box's upper, over the project's layer, over the host's directory.

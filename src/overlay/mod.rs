@@ -11,6 +11,7 @@ pub mod marks;
 mod mount;
 mod mount_table;
 mod name;
+mod overlap;
 mod relocation;
 mod remove;
 mod runs;

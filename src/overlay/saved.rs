@@ -1,16 +1,26 @@
 //! Work that runs left in scratch space, saved on disk so that it outlasts them. The box lists
 //! what is new since its last commit, which is what a whole revert drops.
+//!
+//! ```text
+//! work/BOX/saved.json    the paths
+//! work/BOX/KEY/NAME      what was last left at one of them
+//! work/BOX/KEY/N/NAME    what was there before, from 1 on
+//! ```
 
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use super::kept::{self, Kept};
 use super::name::BoxName;
-use super::staged_box::StagedBox;
+use super::overlap::{Overlap, overlap};
+use super::staged_box::{StagedBox, is_empty};
 use crate::common::dirs;
-use crate::common::error::{OrLog, Result};
+use crate::common::error::{Context, OrLog, Result};
 use crate::common::stored;
+use crate::common::text::show;
+use crate::common::tree::split;
 
 const FORMAT: u32 = 1;
 const SAVED: &str = "saved.json";
@@ -41,11 +51,23 @@ pub(super) fn add_to_list(file: &Path, path: &Path) -> Result<()> {
 impl Kept {
     /// Each path that runs in a box left, with where it is now.
     pub fn saved(&self, name: &BoxName) -> Vec<(PathBuf, PathBuf)> {
+        let places = self.places_of_saved(name);
+        places.filter(|(_, stored)| exists(stored)).collect()
+    }
+
+    /// Each path that has earlier versions, with the directory in which they are numbered.
+    pub fn earlier_saved(&self, name: &BoxName) -> Vec<(PathBuf, PathBuf)> {
+        let versions = |(path, stored): (PathBuf, PathBuf)| {
+            let directory = split(&stored).0;
+            let has_some = dirs::entries(directory).any(|it| it.path() != stored);
+            has_some.then(|| (path, directory.to_owned()))
+        };
+        self.places_of_saved(name).filter_map(versions).collect()
+    }
+
+    fn places_of_saved(&self, name: &BoxName) -> impl Iterator<Item = (PathBuf, PathBuf)> {
         let paths = read_list(&self.work(name).join(SAVED)).into_iter();
-        let places = paths.map(|path| (path.clone(), self.place_of_saved(name, &path)));
-        places
-            .filter(|(_, stored)| stored.symlink_metadata().is_ok())
-            .collect()
+        paths.map(move |path| (path.clone(), self.place_of_saved(name, &path)))
     }
 
     /// One name for each path, so that no symlink of a run's lies on the way to another's.
@@ -57,17 +79,49 @@ impl Kept {
     pub fn work(&self, name: &BoxName) -> PathBuf {
         self.dir().join("work").join(name.to_string())
     }
+
+    /// Removes the box's list once nothing is saved beside it.
+    fn tidy_work(&self, name: &BoxName) -> Result<()> {
+        let work = self.work(name);
+        match dirs::list(&work)?.iter().all(|it| it.ends_with(SAVED)) {
+            true => kept::remove(&work),
+            false => Ok(()),
+        }
+    }
+}
+
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// Makes what is stored the newest of the earlier versions, and returns where that is.
+fn set_aside(stored: &Path) -> Result<PathBuf> {
+    let (directory, name) = split(stored);
+    let rename = || {
+        let mut number = 1u64;
+        while exists(&directory.join(number.to_string())) {
+            number += 1;
+        }
+        let version = directory.join(number.to_string());
+        fs::create_dir(&version)?;
+        fs::rename(stored, version.join(name))?;
+        io::Result::Ok(version.join(name))
+    };
+    rename().with_context(|| format!("cannot set {} aside", show(stored)))
 }
 
 impl StagedBox {
-    /// Notes that `path` is about to be saved, and returns where to.
-    pub fn begin_saving(&self, path: &Path) -> Result<PathBuf> {
+    /// Notes that `path` is about to be saved from `source`, and returns where to. Nothing that is
+    /// there afterwards would be replaced.
+    pub fn begin_saving(&self, path: &Path, source: &Path) -> Result<PathBuf> {
         let kept = self.kept();
         let stored = kept.place_of_saved(self.name(), path);
         kept.create()?;
         stored.parent().map_or(Ok(()), dirs::create_private)?;
-        if stored.symlink_metadata().is_err() {
+        if is_empty(split(&stored).0) {
             add_to_list(&self.dir().join(SAVED), path)?;
+        } else if exists(&stored) && overlap(source, &stored) == Overlap::Replaces {
+            set_aside(&stored)?;
         }
         add_to_list(&kept.work(self.name()).join(SAVED), path)?;
         Ok(stored)
@@ -88,9 +142,9 @@ impl StagedBox {
             let stored = kept.place_of_saved(self.name(), path);
             stored.parent().map_or(Ok(()), kept::remove)?;
         }
-        match paths.is_empty() || !kept.saved(self.name()).is_empty() {
+        match paths.is_empty() {
             true => Ok(()),
-            false => kept::remove(&kept.work(self.name())),
+            false => kept.tidy_work(self.name()),
         }
     }
 }

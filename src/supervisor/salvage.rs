@@ -188,7 +188,7 @@ impl Salvage<'_> {
     }
 
     fn save(&mut self, path: &Path, real: &Path) -> Result<()> {
-        let stored = self.staged.begin_saving(path)?;
+        let stored = self.staged.begin_saving(path, real)?;
         merge_copy(real, &stored, Replaced::Renamed, &*self.session.reporter)
             .with_context(|| format!("cannot save {}", show(path)))?;
         self.saved.push(path.to_owned());

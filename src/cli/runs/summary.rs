@@ -90,12 +90,16 @@ fn tell_dropped_variables(policy: &Policy, reporter: &dyn Reporter) -> bool {
 fn tell_saved(outcome: &Outcome, reporter: &dyn Reporter) {
     let Outcome { saved, staged, .. } = outcome;
     let (kept, home) = (staged.kept(), &outcome.policy().home);
+    let earlier = (!saved.is_empty()).then(|| kept.earlier_saved(staged.name()));
     for path in saved.iter().take(MOST_NAMED) {
         reporter.note(format!(
             "{} is outside the project, so no commit will write it; it is saved as {}",
             abbreviate(path, home),
             quote(kept.place_of_saved(staged.name(), path))
         ));
+        if let Some(versions) = earlier.iter().flatten().find(|(it, _)| it == path) {
+            reporter.note(crate::cli::kept::of_earlier(versions, home));
+        }
     }
     if let more @ 1.. = saved.len().saturating_sub(MOST_NAMED) {
         let place = quote(kept.work(staged.name()));

@@ -10,6 +10,7 @@ mod kept;
 mod more_toolchains;
 mod package_managers;
 mod programs;
+mod saved;
 mod setup;
 mod system;
 pub mod toolchains;
