@@ -198,7 +198,9 @@ fn copy_beneath(from: Place, to: Place, depth: usize, progress: &dyn Progress) -
     let Some(node) = Node::at(from.0, from.1)? else {
         return Ok(());
     };
-    match copy_entry(from, to, &node) {
+    // A read-only directory gets its mode once it is filled.
+    let mode = node.mode | if node.is_directory() { 0o700 } else { 0 };
+    match copy_entry(from, to, &Node { mode, ..node }) {
         Err(error) if error.kind() == io::ErrorKind::NotFound && depth > 0 => return Ok(()),
         other => other?,
     }
@@ -213,6 +215,9 @@ fn copy_beneath(from: Place, to: Place, depth: usize, progress: &dyn Progress) -
             depth + 1,
             progress,
         )?;
+    }
+    if mode != node.mode {
+        rustix::fs::fchmod(&copy, Mode::from_raw_mode(node.mode))?;
     }
     set_mtime(to, node.mtime)
 }

@@ -1,4 +1,4 @@
-//! Moving what runs have installed from the box to the project.
+//! Handing on what runs have installed or left outside the project.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -10,13 +10,13 @@ use rustix::fs::{AtFlags, renameat, unlinkat};
 use rustix::io::Errno;
 
 use super::copy::copy_tree;
-use crate::common::dirs;
+use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, Result};
 use crate::common::report::Reporter;
 use crate::common::text::show;
 use crate::common::tree::{Node, names_in, now, open_directory};
 use crate::overlay::marks::{is_opaque, set_opaque};
-use crate::overlay::{StagedBox, remove_tree};
+use crate::overlay::{BoxName, StagedBox, remove_tree};
 use crate::sys::link_to;
 
 /// Afterwards no revert drops them. A live run goes on with the box's own, so those stay too.
@@ -35,6 +35,24 @@ pub fn keep_installs(staged: &StagedBox, reporter: &dyn Reporter) -> Result<()> 
         }
     }
     staged.settle_saved();
+    Ok(())
+}
+
+/// Gives a box its own copy of the saved work that the runs of `source` have.
+pub fn copy_saved(
+    dirs: &Dirs,
+    source: &BoxName,
+    staged: &StagedBox,
+    reporter: &dyn Reporter,
+) -> Result<()> {
+    for (path, theirs) in staged.kept().restorable(source, &dirs.home) {
+        let own = staged.begin_saving(&path, &theirs)?;
+        let copied = match own.symlink_metadata() {
+            Ok(_) => merge_copy(&theirs, &own, Replaced::Renamed, reporter),
+            Err(_) => copy_tree(&theirs, &own, &*reporter.progress("copying", None)),
+        };
+        copied.with_context(|| format!("cannot copy the saved {}", show(&theirs)))?;
+    }
     Ok(())
 }
 

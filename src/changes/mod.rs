@@ -58,7 +58,7 @@ pub use checkpoint::{delete_checkpoint, revert_to};
 pub use collect::{collect_all_contents, collect_contents_if_due};
 pub use copy::copy_tree;
 pub use hooks::{Beginning, Reading, after_run, before_run, needs_sync, sync_on_request};
-pub use keep::{Replaced, keep_installs, merge_copy};
+pub use keep::{Replaced, copy_saved, keep_installs, merge_copy};
 pub use outside::{Clearance, is_held_name};
 pub use plan::git::{RefUpdate, Repository};
 pub use plan::{ChangePlan, read_file};

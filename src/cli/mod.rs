@@ -5,6 +5,7 @@ mod attempts;
 mod boxes;
 mod choices;
 mod debug_log;
+mod derived;
 mod doctor;
 mod editor;
 mod flags;

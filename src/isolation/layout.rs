@@ -176,7 +176,9 @@ impl Layout {
     }
 
     fn keep(&mut self, place: &Path, kept: &Kept) {
-        let real = kept.plain(place);
+        let (real, shared) = (kept.plain(place), kept.shared_plain(place));
+        // What is installed in a copy may name the original.
+        (self.rules).extend((shared != real).then_some((shared, Rights::Read)));
         self.place(place, Placement::Symlink(real.clone()));
         self.own(real.clone());
         self.kept.push((place.to_owned(), real));

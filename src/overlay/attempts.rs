@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::at_risk::is_lost;
+use super::kept::Kept;
 use super::name::BoxName;
 use super::remove::remove_tree;
 use super::staged_box::StagedBox;
@@ -37,10 +38,13 @@ pub struct Attempt {
     pub group: i64,
     /// Each port of the host's that the policy publishes, and this attempt's in its place.
     pub ports: Vec<(u16, u16)>,
+    /// The box that it started from.
+    #[serde(default)]
+    pub origin: Option<BoxName>,
 }
 
 impl Attempt {
-    pub fn new(project: &Path, name: BoxName, number: usize, group: i64) -> Self {
+    pub fn new(project: &Path, name: BoxName, number: usize, group: i64, origin: BoxName) -> Self {
         let (project, ports) = (project.to_owned(), Vec::new());
         Self {
             version: FORMAT,
@@ -49,6 +53,7 @@ impl Attempt {
             number,
             group,
             ports,
+            origin: Some(origin),
         }
     }
 
@@ -103,6 +108,10 @@ impl Attempt {
             // A box that a reboot took comes back from its steps.
             let is_lost = is_lost(dirs, &attempt.project, &attempt.name);
             if !is_lost && !attempt.is_under_way(dirs) && is_gone() {
+                if let Some(origin) = &attempt.origin {
+                    (Kept::of(dirs, &attempt.project).drop_duplicates(dirs, &attempt.name, origin))
+                        .or_log("an attempt's copy of saved work stays");
+                }
                 attempt.remove(dirs).or_log("an attempt's files stay");
             }
         }

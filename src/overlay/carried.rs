@@ -26,7 +26,7 @@ pub fn carried(dirs: &Dirs, project: &Path, name: &BoxName, staged: Option<&Stag
         ..Carried::default()
     };
     if kept.dir().exists() {
-        (carried.layered, carried.saved) = (kept.places(), kept.saved(name));
+        (carried.layered, carried.saved) = (kept.places(), kept.restorable(name, &dirs.home));
     }
     if let Some(staged) = staged {
         carried.layered.extend(staged.cached_places());

@@ -4,6 +4,7 @@
 //! kept/PROJECT/project.json
 //! kept/PROJECT/layers/KEY/    a cache or an installation: place.json, and layer/
 //! kept/PROJECT/plain/KEY/     the same for runs that mount nothing: place.json, and files/
+//! kept/PROJECT/plain-BOX/     a copy of plain/ for a temporary box
 //! kept/PROJECT/work/BOX/      what was saved from scratch space
 //! ```
 //!
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::name::BoxName;
 use super::remove::remove_tree;
 use super::store::key;
 use crate::common::dirs::{self, Dirs};
@@ -35,6 +37,8 @@ struct Label {
 pub struct Kept {
     dir: PathBuf,
     project: PathBuf,
+    /// The box whose own copy of `plain/` is meant.
+    borrower: Option<BoxName>,
 }
 
 impl Kept {
@@ -46,6 +50,7 @@ impl Kept {
         Self {
             dir: root.join(key(project)),
             project: project.to_owned(),
+            borrower: None,
         }
     }
 
@@ -53,7 +58,11 @@ impl Kept {
     pub fn each(dirs: &Dirs) -> Vec<Self> {
         let labelled = labelled(&dirs.kept(), PROJECT).into_iter();
         labelled
-            .map(|(project, dir)| Self { dir, project })
+            .map(|(project, dir)| Self {
+                dir,
+                project,
+                borrower: None,
+            })
             .collect()
     }
 
@@ -86,13 +95,45 @@ impl Kept {
     }
 
     pub fn plain_places(&self) -> Vec<PathBuf> {
-        let labelled = labelled(&self.dir.join("plain"), PLACE).into_iter();
+        let labelled = labelled(&self.plain_dir(self.borrower.as_ref()), PLACE).into_iter();
         labelled.map(|(place, _)| place).collect()
     }
 
     /// The directory that stands for `place` in a run that mounts nothing. It need not exist.
     pub fn plain(&self, place: &Path) -> PathBuf {
-        self.dir.join("plain").join(key(place)).join("files")
+        (self.plain_dir(self.borrower.as_ref()).join(key(place))).join("files")
+    }
+
+    /// The same as all of the project's boxes have it.
+    pub fn shared_plain(&self, place: &Path) -> PathBuf {
+        self.plain_dir(None).join(key(place)).join("files")
+    }
+
+    fn plain_dir(&self, borrower: Option<&BoxName>) -> PathBuf {
+        (self.dir).join(borrower.map_or("plain".into(), |name| format!("plain-{name}")))
+    }
+
+    /// Gives a temporary box its own copy, since such a run writes to these directories in place.
+    pub fn lend_plain(
+        &self,
+        name: &BoxName,
+        copy_tree: impl FnOnce(&Path, &Path) -> std::io::Result<()>,
+    ) -> Result<()> {
+        let (shared, own) = (self.plain_dir(None), self.plain_dir(Some(name)));
+        self.create()?;
+        copy_tree(&shared, &own).with_context(|| format!("cannot copy {}", show(&shared)))?;
+        dirs::create_private(&own)
+    }
+
+    /// As the runs of this box have it.
+    pub fn for_box(self, name: &BoxName) -> Self {
+        let borrower = (self.plain_dir(Some(name)).exists()).then(|| name.clone());
+        Self { borrower, ..self }
+    }
+
+    /// Removes all that is a temporary box's own.
+    pub fn remove_box(&self, name: &BoxName) -> Result<()> {
+        remove(&self.work(name)).and(remove(&self.plain_dir(Some(name))))
     }
 
     pub fn create_plain(&self, place: &Path) -> Result<PathBuf> {

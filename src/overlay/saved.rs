@@ -16,7 +16,7 @@ use super::kept::{self, Kept};
 use super::name::BoxName;
 use super::overlap::{Overlap, overlap};
 use super::staged_box::{StagedBox, is_empty};
-use crate::common::dirs;
+use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::stored;
 use crate::common::text::show;
@@ -48,11 +48,61 @@ pub(super) fn add_to_list(file: &Path, path: &Path) -> Result<()> {
     stored::write(file, &List { version, paths })
 }
 
+fn remove_from_list(file: &Path, path: &Path) -> Result<()> {
+    let Some(mut list) = stored::read::<List>(file, FORMAT)? else {
+        return Ok(());
+    };
+    list.paths.retain(|known| known != path);
+    stored::write(file, &list)
+}
+
 impl Kept {
     /// Each path that runs in a box left, with where it is now.
     pub fn saved(&self, name: &BoxName) -> Vec<(PathBuf, PathBuf)> {
         let places = self.places_of_saved(name);
         places.filter(|(_, stored)| exists(stored)).collect()
+    }
+
+    /// Those that are put back for the box's runs.
+    pub fn restorable(&self, name: &BoxName, home: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let comes_back = |(path, stored): &(PathBuf, PathBuf)| {
+            let in_home = path.strip_prefix(home).unwrap_or(Path::new(""));
+            // Programs obey what they find under these, and a later run may be trusted with more.
+            let is_dotted = (in_home.iter()).any(|name| name.as_encoded_bytes().starts_with(b"."));
+            !is_dotted && stored.symlink_metadata().is_ok_and(|it| it.is_dir()) && !is_empty(stored)
+        };
+        self.places_of_saved(name).filter(comes_back).collect()
+    }
+
+    /// Those that hold something which the box `other` lacks.
+    pub fn saved_beyond(&self, name: &BoxName, other: Option<&BoxName>) -> Vec<(PathBuf, PathBuf)> {
+        let mut saved = self.saved(name);
+        saved.retain(|(path, stored)| {
+            let theirs = other.map(|other| self.place_of_saved(other, path));
+            theirs.is_none_or(|theirs| overlap(stored, &theirs) != Overlap::Contained)
+        });
+        saved
+    }
+
+    /// For once the box `name` is gone: drops its copies of what `origin` has too.
+    pub(super) fn drop_duplicates(
+        &self,
+        dirs: &Dirs,
+        name: &BoxName,
+        origin: &BoxName,
+    ) -> Result<()> {
+        let staged = StagedBox::open(dirs, self.project(), origin)?;
+        for (path, stored) in self.saved(name) {
+            if overlap(&stored, &self.place_of_saved(origin, &path)) == Overlap::Contained {
+                // The copy was committed, so no revert may take the one that is left.
+                (staged.iter())
+                    .try_for_each(|it| remove_from_list(&it.dir().join(SAVED), &path))?;
+                kept::remove(&stored)?;
+                // It stays if it has earlier versions.
+                let _ = fs::remove_dir(split(&stored).0);
+            }
+        }
+        self.tidy_work(name)
     }
 
     /// Each path that has earlier versions, with the directory in which they are numbered.

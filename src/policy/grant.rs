@@ -118,6 +118,11 @@ pub enum Origin {
     Pending,
 }
 
+impl Origin {
+    /// Of a directory that an earlier run left, and that is put back.
+    pub const SAVED: Self = Self::BuiltIn("saved");
+}
+
 impl Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

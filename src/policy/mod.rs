@@ -88,6 +88,12 @@ impl Policy {
         (self.rules.iter()).any(|rule| matches!(rule.setting, Setting::Isolation(_)))
     }
 
+    /// Files pass between a work copy and its box by reflink, where both are on one disk.
+    pub fn store_for_new_box(&self) -> Option<StoreKind> {
+        let is_in_copy = self.isolation == Isolation::Landlock;
+        self.store.or(is_in_copy.then_some(StoreKind::Disk))
+    }
+
     pub fn give_up_namespaces(&mut self) {
         self.isolation = Isolation::Landlock;
         self.features.sudo = false;

@@ -151,8 +151,7 @@ impl Run<'_> {
             false => policy.project.clone(),
         };
         let agent = agent_state::State::prepare(&policy, &project, &log, &*reporter)?;
-        // Files pass between a copy and its box by reflink, where both are on one disk.
-        let store = policy.store.or(is_in_copy.then_some(StoreKind::Disk));
+        let store = policy.store_for_new_box();
         let mut staged =
             StagedBox::open_or_create(dirs, &policy.project, box_name, store, &*reporter)?;
         preflight::warn_of_other_store(&policy, &staged, &*reporter);

@@ -179,7 +179,8 @@ impl Salvage<'_> {
                 .with_context(|| format!("cannot keep {}", show(place)))
         };
         if self.session.copy.get().is_some() {
-            return keep_in(&self.staged.kept().create_plain(place)?).map(drop);
+            let kept = self.staged.kept().for_box(self.staged.name());
+            return keep_in(&kept.create_plain(place)?).map(drop);
         }
         let upper = self.staged.cache_upper(place);
         dirs::create_private(&upper)?;

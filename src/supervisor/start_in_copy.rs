@@ -89,7 +89,7 @@ pub fn start(
         policy,
         &grants,
         (&staging, session.abi),
-        (&place, &run_dir, &staged.kept()),
+        (&place, &run_dir, &staged.kept().for_box(staged.name())),
     )?;
     let (_, exposures) = Staging::prepare(&staging, staged, &[])?;
     place.create()?;
@@ -204,8 +204,9 @@ fn furnish(
 ) -> Result<()> {
     dirs::create_private(&layout.temporary())?;
     dirs::create_private(&run_dir.join("shm"))?;
+    let kept = staged.kept().for_box(staged.name());
     for (place, _) in &layout.kept {
-        staged.kept().create_plain(place)?;
+        kept.create_plain(place)?;
         let cache = Access::Cache {
             host: place.clone(),
         };

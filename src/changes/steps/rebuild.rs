@@ -50,11 +50,13 @@ pub fn fork(
     let mut build = || {
         let progress = reporter.progress("copying", None);
         copy.copy_from(&source, |from, to| copy_tree(from, to, &*progress))?;
+        drop(progress);
+        crate::changes::keep::copy_saved(dirs, source.name(), &copy, reporter)?;
         remove_tree(&directory).with_context(|| format!("cannot remove {}", show(&directory)))?;
         log.rewrite(&directory, log.steps.clone())
     };
     if let Err(error) = build() {
-        return copy.discard().and(Err(error));
+        return copy.drop_newly_saved().and(copy.discard()).and(Err(error));
     }
     discard_if_unused(source)?;
     let mut rewound = Rewound {

@@ -13,11 +13,12 @@ use std::path::Path;
 pub use self::keep::{discard_others, require_attempt};
 use self::race::{AttemptRun, Race};
 use self::run_flags::RunFlags;
+use super::derived::{derive_box, has_saved_work};
 use super::interrupts::Interrupts;
 use super::{Invocation, Status};
 use crate::common::error::{Error, Result};
 use crate::common::tree::now;
-use crate::overlay::{Attempt, BoxName, StagedBox};
+use crate::overlay::{Attempt, BoxName, Kept, StagedBox};
 use crate::policy::{self, Policy};
 use crate::{changes, common::exit};
 
@@ -72,7 +73,7 @@ impl Arguments {
         super::isolation::choose(&mut policy, None, invocation)?;
         Attempt::sweep(Attempt::all(dirs, Some(&project)), dirs);
         let (attempts, _claims) = claim(invocation, &policy, commands.len())?;
-        start_from_pending(invocation, &attempts)?;
+        start_from_pending(invocation, &policy, &attempts)?;
 
         let interrupts = Interrupts::catch()?;
         let entrants = attempts.into_iter().zip(commands);
@@ -144,7 +145,13 @@ fn claim(
         for number in 1..=count {
             let name: BoxName = format!("{prefix}-{number}").parse().map_err(Error::new)?;
             if is_free(invocation, project, &name)? {
-                attempts.push(Attempt::new(project, name, number, group));
+                attempts.push(Attempt::new(
+                    project,
+                    name,
+                    number,
+                    group,
+                    invocation.box_name.clone(),
+                ));
             }
         }
         if attempts.len() < count {
@@ -164,10 +171,12 @@ fn claim(
     }
 }
 
-/// A run would also find a box of this name in a directory further up.
+/// A run would also find a box of this name in a directory further up, and what an earlier
+/// attempt of this name has saved.
 fn is_free(invocation: &Invocation, project: &Path, name: &BoxName) -> Result<bool> {
     let dirs = &invocation.dirs;
     Ok(Attempt::of(dirs, project, name).is_none()
+        && !Kept::of(dirs, project).work(name).exists()
         && StagedBox::find(dirs, &invocation.cwd, name)?.is_none()
         && StagedBox::open(dirs, project, name)?.is_none())
 }
@@ -188,34 +197,36 @@ fn free_ports(policy: &Policy, count: usize) -> Result<Vec<Vec<(u16, u16)>>> {
         .collect()
 }
 
-fn start_from_pending(invocation: &Invocation, attempts: &[Attempt]) -> Result<()> {
-    let Invocation {
-        ui, dirs, box_name, ..
-    } = invocation;
-    let Some(pending) = invocation
-        .find_box()?
-        .filter(|staged| !staged.is_untouched())
-    else {
-        return match box_name.as_str() {
-            BoxName::DEFAULT => Ok(()),
-            _ => Err(Error::new(format!(
-                "the box `{box_name}` has no pending changes to start from"
-            ))
-            .hint("`safebox list` shows every box")),
-        };
-    };
-    ui.note(format!(
-        "the attempts start from the pending changes of the box `{box_name}`, which stays as it is"
-    ));
-    drop(pending);
+fn start_from_pending(
+    invocation: &Invocation,
+    policy: &Policy,
+    attempts: &[Attempt],
+) -> Result<()> {
+    let Invocation { ui, box_name, .. } = invocation;
+    let pending = invocation.find_box()?;
+    let has_changes = pending.as_ref().is_some_and(|it| !it.is_untouched());
+    let is_forked = pending.is_some_and(|it| has_changes || it.has_cache_contents());
+    if has_changes {
+        ui.note(format!(
+            "the attempts start from the pending changes of the box `{box_name}`, which stays as it is"
+        ));
+    } else if !is_forked
+        && box_name.as_str() != BoxName::DEFAULT
+        && !has_saved_work(invocation, policy)
+    {
+        return Err(Error::new(format!(
+            "the box `{box_name}` has no pending changes to start from"
+        ))
+        .hint("`safebox list` shows every box"));
+    }
     for attempt in attempts {
         let gone = || {
             Error::new(format!(
                 "the box `{box_name}` was committed or reverted meanwhile"
             ))
         };
-        let pending = invocation.find_box()?.ok_or_else(gone)?;
-        changes::steps::fork(dirs, pending, &attempt.name, None, ui)?;
+        let source = is_forked.then(|| invocation.find_box()?.ok_or_else(gone));
+        derive_box(invocation, policy, source.transpose()?, &attempt.name)?;
     }
     Ok(())
 }

@@ -10,7 +10,8 @@ use crate::changes::{Change, ChangePlan};
 use crate::cli::{Invocation, output, review};
 use crate::common::error::{OrLog, Result};
 use crate::common::text::{command_line, quote, show, some_of};
-use crate::overlay::StagedBox;
+use crate::overlay::{Kept, StagedBox};
+use crate::policy::spelling::abbreviate;
 
 const NAMED: usize = 2;
 
@@ -152,6 +153,7 @@ pub fn report(race: &Race, as_json: bool) -> Result<bool> {
             })
         };
         output::json("attempts", all().map(entry).collect())?;
+        tell_saved(race);
         return Ok(all().any(|index| succeeded(&index)));
     }
     let is_mixed = entrants
@@ -189,6 +191,7 @@ pub fn report(race: &Race, as_json: bool) -> Result<bool> {
         "BOX", "OUTCOME", "CHECK", "TIME", "FILES", "LINES", "DIFFERS",
     ];
     output::table(headings, all().map(row).collect(), || {})?;
+    tell_saved(race);
     if let Some(failed) = all().find(|index| !succeeded(index) && !entrants[*index].was_interrupted)
     {
         let (name, log) = (
@@ -218,6 +221,25 @@ pub fn report(race: &Race, as_json: bool) -> Result<bool> {
         }
     }
     Ok(all().any(|index| succeeded(&index)))
+}
+
+/// The table counts none of this.
+fn tell_saved(race: &Race) {
+    let Invocation { ui, dirs, .. } = race.invocation;
+    for AttemptRun { attempt, .. } in &race.entrants {
+        let (kept, name) = (Kept::of(dirs, &attempt.project), &attempt.name);
+        let saved = kept.saved_beyond(name, attempt.origin.as_ref());
+        let place = match &saved[..] {
+            [] => continue,
+            [(_, stored)] => format!("as {}", quote(stored)),
+            _ => format!("in {}", quote(kept.work(name))),
+        };
+        let paths = saved.iter().map(|(path, _)| abbreviate(path, &dirs.home));
+        let paths = some_of(paths, NAMED);
+        ui.note(format!(
+            "{name} left {paths} outside the project; it is saved {place}"
+        ));
+    }
 }
 
 fn some_paths(paths: BTreeSet<&PathBuf>) -> String {

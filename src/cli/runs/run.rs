@@ -122,7 +122,7 @@ impl Options {
         }
         let throwaway = self
             .rm
-            .then(|| Throwaway::new(invocation, &run.policy))
+            .then(|| Throwaway::new(invocation, &mut run.policy))
             .transpose()?;
         let box_name = throwaway.as_ref().map_or(run.box_name, |it| &it.name);
         let is_filtered = !self.detach && (self.acp || acp::is_implied(&run.policy));

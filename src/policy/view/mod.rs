@@ -99,17 +99,12 @@ impl<'a> View<'a> {
 
     /// Puts a saved directory back where it was, unless the host or the view has something there.
     pub fn offer_saved(&mut self, path: &Path, stored: &Path) {
-        let in_home = path.strip_prefix(&self.dirs.home).unwrap_or(Path::new(""));
-        // Programs obey what they find under these, and a later run may be trusted with more.
-        let is_dotted = (in_home.iter()).any(|name| name.as_encoded_bytes().starts_with(b"."));
         let is_free = (self.resolver.resolve(path))
             .is_ok_and(|it| it.kind.is_none() && it.path == path)
             && !(self.grants.keys()).any(|other| is_within(other, path) || is_within(path, other));
-        let is_filled = stored.symlink_metadata().is_ok_and(|it| it.is_dir())
-            && stored.read_dir().is_ok_and(|mut it| it.next().is_some());
-        if is_free && is_filled && !is_dotted && !self.is_hidden(path) {
+        if is_free && !self.is_hidden(path) {
             let host = stored.to_owned();
-            self.add(path, Access::Write { host }, Origin::BuiltIn("saved"));
+            self.add(path, Access::Write { host }, Origin::SAVED);
         }
     }
 

@@ -196,3 +196,23 @@ fn any_cache_that_the_host_lacks_is_kept_but_no_agent_gets_a_runs_version_of_its
     world.run(list).prints("./copilot/new\n./tool/new\n");
     (world.run_with(&["--profile", "copilot"], list)).prints("./tool/new\n");
 }
+
+#[test]
+fn attempts_have_what_a_run_only_installed() {
+    let world = World::new();
+    world.run(&install("first", "1")).ok();
+    world.safebox(&["try", "-n", "1", "--", "first"]).ok();
+}
+
+#[test]
+fn a_run_with_rm_keeps_no_install_without_namespaces_either() {
+    let world = World::new();
+    let (kept, thrown) = (["--isolation=landlock"], ["--isolation=landlock", "--rm"]);
+    world.run_with(&thrown, &install("early", "0")).ok();
+    world.run_with(&kept, &install("first", "1")).ok();
+    let script = install("second", "2") + "; first; rm $npm_config_prefix/bin/first";
+    world.run_with(&thrown, &script).prints("1\n");
+    world
+        .run_with(&kept, "ls $npm_config_prefix/bin")
+        .prints("first\n");
+}

@@ -42,3 +42,61 @@ fn a_later_run_replaces_no_saved_file() {
         }
     }
 }
+
+const WORK_TREE: &str = "git worktree add -q ../fix; echo precious > ../fix/u
+    mkdir ../fix/closed; touch ../fix/closed/f; chmod 555 ../fix/closed";
+
+#[test]
+fn a_run_with_rm_changes_only_a_copy_of_saved_work() {
+    for kind in KINDS {
+        let world = repository();
+        world.run_with(&[kind], WORK_TREE).ok();
+        for _before_and_after_a_commit in 0..2 {
+            let script = "cat ../fix/u; rm ../fix/u; echo new > ../fix/a";
+            world.run_with(&[kind, "--rm"], script).prints("precious\n");
+            world
+                .run_with(&[kind], "cat ../fix/u; head -n1 ../fix/a")
+                .prints("precious\n1\n");
+            world.commit(&[]);
+        }
+        world
+            .sh("ls ~/.local/state/safebox/kept/*/work")
+            .prints("default\n");
+    }
+}
+
+#[test]
+fn a_fork_and_a_bisect_have_their_own_copy_of_saved_work() {
+    let world = repository();
+    world.run(WORK_TREE).ok();
+    world.run("touch bad").ok();
+    world.safebox(&["fork", "f"]).ok();
+    let script = "git -C ../fix status --short u; echo fork > ../fix/u";
+    world.run_with(&["--box", "f"], script).prints("?? u\n");
+    assert_eq!(saved(&world, "u"), "fork\nprecious\n");
+    world.safebox(&["revert", "--yes", "--box", "f"]).ok();
+    world
+        .sh("safebox bisect -- sh -c 'echo bisect > ../fix/u && test ! -e bad'")
+        .ok();
+    assert_eq!(saved(&world, "u"), "precious\n");
+}
+
+#[test]
+fn attempts_have_their_own_copy_of_saved_work_and_say_what_they_left() {
+    let world = repository();
+    world.run("mkdir ~/old; echo precious > ~/old/u").ok();
+    let script = "cp ~/old/u n; [ $SAFEBOX_ATTEMPT = 1 ] || echo lost > ~/old/u; mkdir ~/out; echo $SAFEBOX_ATTEMPT > ~/out/res";
+    let attempts = |script| {
+        world
+            .safebox(&["try", "-n", "2", "--", "sh", "-ec", script])
+            .ok()
+    };
+    attempts(script)
+        .says("try-1 left ~/out outside")
+        .says("try-2 left ~/old, ~/out");
+    world.commit(&["--box", "try-1", "--discard-others"]).ok();
+    world.safebox(&["revert", "--yes"]).ok();
+    assert_eq!(saved(&world, "u") + &saved(&world, "res"), "precious\n1\n");
+    // The default box is gone by now, and the name of the winner is not free.
+    attempts("test ! -e ~/out; cat ~/old/u").never_says("left");
+}
