@@ -12,42 +12,37 @@ use crate::policy::spelling::abbreviate;
 use crate::system::{self, SystemLayer, images};
 
 const MOST_NAMED: usize = 8;
+const UNTIL_GC: &str = "kept until `safebox gc`";
 
 /// The notes that `status` ends with.
 pub fn notes(invocation: &Invocation, staged: Option<&StagedBox>) -> Vec<String> {
     let Invocation { dirs, cwd, .. } = invocation;
     let kept = Kept::of(dirs, staged.map_or(cwd, StagedBox::project));
     let mut notes = Vec::new();
-    let mut told = String::new();
-    let mut tell = |layers: Vec<(PathBuf, PathBuf)>, fate: &str| {
-        // A cache that every run adds to is both pending and kept, and is named once.
-        let what = describe(&layers, &dirs.home);
-        if !what.is_empty() && what != told {
+    let mut tell = |what: &str, runs: &str, fate: &str| {
+        if !what.is_empty() {
             notes.push(format!(
-                "installed or cached for later runs only; {fate}: {what}"
+                "installed or cached only for later runs with {runs}; {fate}: {what}"
             ));
-            told = what;
         }
     };
-    if let Some(staged) = staged {
-        let places = staged.cached_places().into_iter();
-        tell(
-            places.map(|it| (staged.cache_upper(&it), it)).collect(),
-            "commit keeps and revert drops these",
-        );
-    }
-    let places = kept.places().into_iter();
-    let plain = kept
-        .plain_places()
-        .into_iter()
-        .map(|it| (kept.plain(&it), it));
+    let pending = describe(&staged.map(pending_layers).unwrap_or_default(), &dirs.home);
     tell(
-        places
-            .map(|it| (kept.layer(&it), it))
-            .chain(plain)
-            .collect(),
-        "kept until `safebox gc`",
+        &pending,
+        "namespaces",
+        "commit keeps and revert drops these",
     );
+    let describe_kept = |places: Vec<PathBuf>, stored: fn(&Kept, &Path) -> PathBuf| {
+        let layers = places.into_iter().map(|it| (stored(&kept, &it), it));
+        describe(&layers.collect::<Vec<_>>(), &dirs.home)
+    };
+    // A cache that every run adds to is both pending and kept, and is named once.
+    let layered = describe_kept(kept.places(), Kept::layer);
+    if layered != pending {
+        tell(&layered, "namespaces", UNTIL_GC);
+    }
+    let plain = describe_kept(kept.plain_places(), Kept::plain);
+    tell(&plain, "`--isolation landlock`", UNTIL_GC);
     if images::of(dirs, kept.project()).next().is_some() {
         notes.push(
             "container images and volumes are kept with the project until `safebox gc`".into(),
@@ -68,6 +63,19 @@ pub fn notes(invocation: &Invocation, staged: Option<&StagedBox>) -> Vec<String>
         notes.push(format!("more is saved in {place}"));
     }
     notes
+}
+
+/// What a box has installed or cached since its last commit.
+pub fn pending_installs(staged: &StagedBox, home: &Path) -> String {
+    match describe(&pending_layers(staged), home) {
+        what if what.is_empty() => "what runs installed or cached".into(),
+        what => format!("what runs installed or cached ({what})"),
+    }
+}
+
+fn pending_layers(staged: &StagedBox) -> Vec<(PathBuf, PathBuf)> {
+    let places = staged.cached_places().into_iter();
+    places.map(|it| (staged.cache_upper(&it), it)).collect()
 }
 
 pub fn of_earlier((path, versions): &(PathBuf, PathBuf), home: &Path) -> String {

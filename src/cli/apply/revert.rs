@@ -11,7 +11,7 @@ use crate::cli::{Invocation, Status, output, review};
 use crate::common::error::{Error, OrLog, Result};
 use crate::common::text::{count, show};
 use crate::common::trace::Trace;
-use crate::overlay::{BoxName, StagedBox};
+use crate::overlay::{BoxName, SYSTEM_LAYER, StagedBox};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -109,7 +109,9 @@ impl Revert {
     fn whole(&self, staged: StagedBox, ui: &Ui) -> Result<String> {
         let project = show(staged.project());
         let (checkpoints, saved) = (changes::checkpoints(&staged)?, staged.newly_saved());
+        let has_used_sudo = staged.cached_places().iter().any(|it| it == SYSTEM_LAYER);
         let others = [
+            has_used_sudo.then(|| "what `sudo` wrote".to_owned()),
             (!checkpoints.is_empty()).then(|| count(checkpoints.len(), "checkpoint")),
             (saved.first()).map(|first| match saved.len() - 1 {
                 0 => format!("the saved {}", show(first)),

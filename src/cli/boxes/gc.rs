@@ -29,15 +29,18 @@ impl Arguments {
         let images = kept::gc_images(invocation, self.yes)?;
         changes::gain_access();
         let leftovers = overlay::remove_leftovers(dirs)? + limits::gc();
-        overlay::Attempt::sweep(overlay::Attempt::all(dirs, None), dirs);
-        let (mut boxes, mut orphans) = (0, Vec::new());
+        let (mut boxes, mut orphans, mut with_installs) = (0, Vec::new(), Vec::new());
         for staged in StagedBox::each(dirs)? {
             match staged {
                 Err(error) => ui.warn_of(&error),
                 Ok(staged) if staged.is_live() => {}
-                Ok(staged) if staged.is_untouched() && !changes::has_checkpoints(&staged) => {
+                Ok(staged) if is_spent(&staged) && staged.filled_caches().next().is_none() => {
                     staged.discard()?;
                     boxes += 1;
+                }
+                Ok(staged) if is_spent(&staged) => {
+                    let what = kept::pending_installs(&staged, &dirs.home);
+                    with_installs.push((staged.project().to_owned(), staged.name().clone(), what))
                 }
                 Ok(staged) if is_orphaned(&staged) => {
                     orphans.push((staged.project().to_owned(), staged.name().clone()))
@@ -63,6 +66,18 @@ impl Arguments {
                 boxes += 1;
             }
         }
+        for (project, name, what) in with_installs {
+            let what = format!("the box {name} of {} has only {what}", show(&project));
+            if !self.yes && !ui.confirm(format!("{what}. Remove that?")) {
+                ui.note(format!("{what}; `safebox gc --yes` removes that"));
+            } else if let Some(staged) = StagedBox::open(dirs, &project, &name)?
+                .filter(|staged| is_spent(staged) && !staged.is_live())
+            {
+                staged.discard()?;
+                boxes += 1;
+            }
+        }
+        overlay::Attempt::sweep(overlay::Attempt::all(dirs, None), dirs);
         overlay::forget_old_losses(dirs);
         let (projects, installed) = kept::gc(invocation, self.yes)?;
         let copies = changes::work_copy::gc(dirs)?;
@@ -105,6 +120,10 @@ impl Arguments {
         }
         Ok(Status::Done)
     }
+}
+
+fn is_spent(staged: &StagedBox) -> bool {
+    staged.is_untouched() && !changes::has_checkpoints(staged)
 }
 
 fn is_orphaned(staged: &StagedBox) -> bool {

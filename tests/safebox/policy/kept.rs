@@ -216,3 +216,31 @@ fn a_run_with_rm_keeps_no_install_without_namespaces_either() {
         .run_with(&kept, "ls $npm_config_prefix/bin")
         .prints("first\n");
 }
+
+#[test]
+fn gc_asks_before_it_removes_an_install_that_was_never_committed() {
+    let world = World::new();
+    world.run(&install("first", "1")).ok();
+    world
+        .safebox(&["gc"])
+        .ok()
+        .says("(first); `safebox gc --yes`");
+    world.run("first").prints("1\n");
+    world.safebox(&["gc", "--yes"]).ok();
+    world.run("first").exits(127);
+}
+
+#[test]
+fn status_says_which_kind_of_run_has_an_install() {
+    let world = World::new();
+    world
+        .run_with(&["--isolation=namespaces"], &install("first", "1"))
+        .ok();
+    world.commit(&[]).ok();
+    world
+        .run_with(&["--isolation=landlock"], &install("second", "2"))
+        .ok();
+    (world.safebox(&["status"]).ok())
+        .says("with namespaces; kept until `safebox gc`: first\n")
+        .says("with `--isolation landlock`; kept until `safebox gc`: second\n");
+}

@@ -286,3 +286,12 @@ fn with_root_it_gives_real_root_no_more_than_its_run_has() {
     .prints("touch /etc/made\n");
     assert!(!world.exists("/etc/made"));
 }
+
+#[test]
+fn what_sudo_alone_wrote_is_not_dropped_unasked() {
+    let world = World::new();
+    run(&world, &[], "echo rows | sudo tee /etc/data").ok();
+    world.safebox(&["gc"]).ok().says("by sudo");
+    world.safebox(&["revert"]).exits(2);
+    run(&world, &[], "cat /etc/data").prints("rows\n");
+}
