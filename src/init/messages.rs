@@ -129,7 +129,7 @@ pub enum Report {
     /// No process is left but init.
     Ended {
         status: u8,
-        wrote_to_home: bool,
+        wrote_to_scratch: bool,
     },
 }
 

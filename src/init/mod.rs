@@ -11,7 +11,7 @@ mod nesting;
 mod pty;
 mod reaper;
 mod root;
-mod scratch_home;
+mod scratch_space;
 mod set_up;
 mod without_namespaces;
 

@@ -13,7 +13,7 @@ use super::handle::no_namespaces;
 use super::messages::{Namespaces, Order, Ready, Report, Spec, ToSupervisor};
 use super::nesting::{self, Relays};
 use super::pty::Pty;
-use super::scratch_home;
+use super::scratch_space;
 use super::{command, reaper, root};
 use crate::common::error::{Context, Error, Result};
 use crate::common::exit;
@@ -120,10 +120,10 @@ fn run(supervisor: &'static ToSupervisor) -> Result<()> {
         supervisor,
     );
     drop(relays);
-    let wrote_to_home = scratch_home::was_written(&spec.view.home, &spec.view.plan);
+    let wrote_to_scratch = scratch_space::was_written(&spec.view.home, &spec.view.plan);
     (supervisor.send(&Report::Ended {
         status,
-        wrote_to_home,
+        wrote_to_scratch,
     }))
     .context(UNREACHABLE)?;
     // Leaving last, init is the one that waits for the mounts to be torn down.

@@ -14,7 +14,7 @@ use super::reaper::{self, Processes};
 use crate::common::dir::Dir;
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::text::show;
-use crate::common::{exit, helper};
+use crate::common::{dirs, exit, helper};
 use crate::isolation::seccomp::{self, Nesting};
 use crate::isolation::{Abi, Rights, Rules, broker_filter, privileges};
 use crate::limits::Census;
@@ -35,17 +35,23 @@ pub fn main() -> u8 {
     };
     let outcome =
         command::adopt_streams(spec.streams.take()).and_then(|()| run(&spec, &supervisor));
-    remove_tree(&spec.run_dir).or_log("the run's temporary files stay");
+    let run_dir = spec.run_dir.clone();
+    let clear = || remove_tree(&run_dir).or_log("the run's temporary files stay");
+    // The supervisor then looks for work among them, and removes them.
+    if outcome.is_err() || dirs::entries(&run_dir.join("tmp")).next().is_none() {
+        clear();
+    }
     let report = match outcome {
         Ok(status) => Report::Ended {
             status,
-            wrote_to_home: true,
+            wrote_to_scratch: true,
         },
         Err(error) => Report::Failed(error),
     };
     // Whoever waits for the copy must not wait for this process to go.
     drop(spec);
-    u8::from(supervisor.send(&report).is_err())
+    let sent = supervisor.send(&report);
+    u8::from(sent.inspect_err(|_| _ = clear()).is_err())
 }
 
 fn run(spec: &CopySpec, supervisor: &ToSupervisor) -> Result<u8> {

@@ -27,7 +27,7 @@ pub use live::{Additions, clone_without_submounts};
 pub use mounts::{MountMaker, Mounts, share_the_making};
 pub use namespace::{enter_mount_namespace, in_mount_namespace};
 pub use patch::{Entry, Patch};
-pub use plan::{DEVICES, MountPlan, Source};
+pub use plan::{DEVICES, MountPlan, Source, TEMPORARY};
 pub use scratch::{
     DEVICE, Mirrors, PLAIN, ScratchMounts, clone_part, clone_tree, new_mount, new_mount_with,
 };

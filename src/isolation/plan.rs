@@ -11,6 +11,8 @@ use crate::common::text::{count, show};
 use crate::policy::{Access, FileGrant, Origin};
 
 pub const DEVICES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
+/// Scratch space besides HOME in which a run may leave work.
+pub const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
     ("ptmx", "pts/ptmx"),

@@ -54,7 +54,7 @@ pub struct Ending {
     /// Why the command did not start.
     pub failure: Option<Error>,
     pub timed_out: bool,
-    pub wrote_to_home: bool,
+    pub wrote_to_scratch: bool,
     pub interrupt: Option<Interrupt>,
 }
 
@@ -345,9 +345,9 @@ impl<'a> EventLoop<'a> {
             Report::TimedOut => self.ending.timed_out = true,
             Report::Ended {
                 status,
-                wrote_to_home,
+                wrote_to_scratch,
             } => {
-                (self.ending.status, self.ending.wrote_to_home) = (status, wrote_to_home);
+                (self.ending.status, self.ending.wrote_to_scratch) = (status, wrote_to_scratch);
                 self.run.init.has_reported_end = true;
             }
             Report::Ending => {}

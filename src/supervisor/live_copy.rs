@@ -95,7 +95,6 @@ impl LiveCopy {
     ) -> Vec<PathBuf> {
         let is_last = staged.live_runs().is_ok_and(|runs| runs.len() == 1);
         let saved = salvage(is_last);
-        // Init has done this, unless it was killed.
         remove_tree(&self.run_dir).or_log("the run's temporary files stay");
         let (mut news, mut work) = (lock(&self.news), lock(&self.work));
         if news.dirty.is_all {

@@ -21,6 +21,7 @@ mod start;
 mod start_in_copy;
 mod step_state;
 mod steps;
+mod temporary_git;
 pub mod terminal;
 
 use std::ffi::OsString;
@@ -241,11 +242,11 @@ impl Run<'_> {
         }
         let status = ending.as_ref().map_or(exit::FAILED, |ending| ending.status);
         session.keep_status(status);
-        let wrote_to_home = ending.as_ref().map_or(true, |it| it.wrote_to_home);
-        let salvage = |wrote_to_home| salvage::salvage(&session, &staged, wrote_to_home);
+        let wrote_to_scratch = ending.as_ref().map_or(true, |it| it.wrote_to_scratch);
+        let salvage = |looks_in_home| salvage::salvage(&session, &staged, looks_in_home);
         let saved = match session.copy.get() {
             Some(copy) => copy.leave(&staged, salvage, &*reporter),
-            None => salvage(wrote_to_home),
+            None => salvage(wrote_to_scratch),
         };
         (session.siblings.leave_box(&staged)).unwrap_or_else(|error| reporter.warn_of(&error));
         session

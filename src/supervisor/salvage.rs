@@ -9,26 +9,26 @@ use globset::{GlobBuilder, GlobSet};
 use rustix::fs::OFlags;
 
 use super::session::Session;
+use super::temporary_git::Search;
 use crate::changes::{Replaced, merge_copy};
 use crate::common::dir::Dir;
 use crate::common::dirs;
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::sync::lock;
 use crate::common::text::show;
-use crate::common::tree::Tree;
-use crate::isolation::clone_without_submounts;
-use crate::overlay::StagedBox;
+use crate::common::tree::{Tree, if_present};
+use crate::isolation::{TEMPORARY, clone_without_submounts};
+use crate::overlay::{CopyPlace, Relocation, StagedBox, run_dir};
 use crate::policy::spelling::first_known;
 use crate::policy::{Access, FileGrant, Origin};
 use crate::sys::link_to;
 
 /// Each costs every later run a mount. Past this many, only the toolchains' caches are kept.
 const MOST_LAYERS: usize = 48;
-/// Scratch space besides HOME, in which only git's work trees are taken for work.
-const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
-/// Returns the paths that were saved as work. `wrote_to_home` is what init reported.
-pub fn salvage(session: &Session, staged: &StagedBox, wrote_to_home: bool) -> Vec<PathBuf> {
+/// Returns the paths that were saved as work. With namespaces, `looks_in_home` is false if the run
+/// wrote to no scratch space at all.
+pub fn salvage(session: &Session, staged: &StagedBox, looks_in_home: bool) -> Vec<PathBuf> {
     let grants = lock(&session.files).clone();
     let mut salvage = Salvage {
         session,
@@ -39,14 +39,15 @@ pub fn salvage(session: &Session, staged: &StagedBox, wrote_to_home: bool) -> Ve
     };
     let outcomes = [
         salvage.note_layers(),
-        if wrote_to_home {
+        if looks_in_home {
             salvage.home()
         } else {
             Ok(())
         },
         match session.copy.get() {
-            Some(_) => Ok(()),
-            None => salvage.work_trees(),
+            Some(copy) => salvage.git_work_beside(&copy.place),
+            None if looks_in_home => salvage.git_work_in_view(),
+            None => Ok(()),
         },
     ];
     for error in outcomes.into_iter().filter_map(Result::err) {
@@ -196,44 +197,56 @@ impl Salvage<'_> {
         Ok(())
     }
 
-    /// The run chose these paths, so each is only looked for in its own scratch space.
-    fn work_trees(&mut self) -> Result<()> {
-        let mut records = Vec::new();
-        for root in self.staged.roots() {
-            let upper = Tree::open(&root.upper)?;
-            for list in [".git/worktrees", "worktrees"].map(Path::new) {
-                let names = upper.names(list).with_context(|| {
-                    format!(
-                        "cannot look for work trees in the box's {}",
-                        show(root.host.join(list))
-                    )
-                })?;
-                let record = |name| upper.small_file(&list.join(name).join("gitdir"), 4096);
-                records.extend(names.iter().filter_map(record));
+    fn git_work_in_view(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for scratch in TEMPORARY.map(Path::new) {
+            if !self.is_mounted(scratch) {
+                let opened = self.open(scratch);
+                outcome = outcome.and(opened.and_then(|it| self.git_work(scratch, &it, &[])));
             }
         }
-        for record in records {
-            let marker = Path::new(str::from_utf8(&record).unwrap_or_default().trim());
-            let top = marker.parent().unwrap_or(marker);
-            let is_plain = top.iter().all(|name| name != "..");
-            let is_covered = top.starts_with(&self.session.policy.home)
-                || (self.grants.iter())
-                    .any(|it| top.starts_with(&it.inside) || it.inside.starts_with(top));
-            let within = |scratch| Some((Path::new(scratch), top.strip_prefix(scratch).ok()?));
-            if let Some((scratch, rest)) = TEMPORARY.into_iter().find_map(within)
-                && is_plain
-                && !is_covered
-            {
-                let scratch = self.open(scratch)?;
-                let tree = Tree::open(link_to(&scratch).as_ref())?;
-                if let Ok(Some((parent, name))) = tree.parent(rest)
-                    && tree.directory(rest).is_ok_and(|it| it.is_some())
-                {
-                    self.save(top, &Path::new(&link_to(&parent)).join(name))?;
-                }
-            }
+        outcome
+    }
+
+    /// What was in $TMPDIR is saved as if it had been in /tmp.
+    fn git_work_beside(&mut self, copy: &CopyPlace) -> Result<()> {
+        let run_dir = run_dir(&self.session.dirs, &self.session.run_id);
+        let relocations = [&copy.tree, &run_dir].map(|prefix| Relocation::new(prefix, []));
+        let opened = if_present(Dir::HOST.open(&run_dir.join("tmp"), OFlags::DIRECTORY));
+        let opened = opened.context("cannot keep what the run left in $TMPDIR")?;
+        opened.map_or(Ok(()), |it| {
+            self.git_work("/tmp".as_ref(), &it, &relocations)
+        })
+    }
+
+    fn git_work(
+        &mut self,
+        scratch: &Path,
+        opened: &OwnedFd,
+        relocations: &[Relocation],
+    ) -> Result<()> {
+        let real = PathBuf::from(link_to(opened));
+        let search = Search {
+            project: &self.session.policy.project,
+            is_temporary: &|path| {
+                TEMPORARY.iter().any(|it| path.starts_with(it)) && !self.is_mounted(path)
+            },
+            relocations,
+        };
+        let mut outcome = Ok(());
+        for top in search.work_in(&*Tree::open(&real)?, scratch) {
+            outcome = outcome.and(self.save(&scratch.join(&top), &real.join(&top)));
         }
-        Ok(())
+        outcome
+    }
+
+    /// Whether the run had HOME or something of the host's at this path.
+    fn is_mounted(&self, path: &Path) -> bool {
+        let shown = self.grants.iter().filter(|it| it.host().is_some());
+        let mut tops = shown
+            .map(|it| &it.inside)
+            .chain([&self.session.policy.home]);
+        tops.any(|top| path.starts_with(top))
     }
 }
 

@@ -100,3 +100,30 @@ fn attempts_have_their_own_copy_of_saved_work_and_say_what_they_left() {
     // The default box is gone by now, and the name of the winner is not free.
     attempts("test ! -e ~/out; cat ~/old/u").never_says("left");
 }
+
+#[test]
+fn git_work_in_a_temporary_directory_is_saved_and_throwaway_repositories_are_not() {
+    for kind in KINDS {
+        let world = repository();
+        world.sh("git clone -q --bare . fixture.git").ok();
+        let script = "app=$PWD; cd ${TMPDIR:-/tmp}
+            edit() { echo $1 > $1/z; }; commit() { edit $1; git -C $1 add z; git -C $1 commit -qm z; }
+            git -C $app worktree add -q $PWD/deep/linked; edit deep/linked
+            git clone -q $app committed; commit committed
+            git clone -q $app edited; edit edited
+            cp -r $app copied; commit copied
+            git clone -q $app untouched
+            git init -q test; commit test; git -C test worktree add -q ../its-tree
+            git clone -q test its-clone; commit its-clone
+            git clone -q $app/fixture.git of-fixture; commit of-fixture";
+        let said = world
+            .safebox(&["run", kind, "--", "bash", "-ec", script])
+            .ok();
+        said.says("/tmp/committed is outside the project")
+            .says("and 1 other in");
+        assert_eq!(
+            saved(&world, "z"),
+            "committed\ncopied\ndeep/linked\nedited\n"
+        );
+    }
+}

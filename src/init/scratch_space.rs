@@ -1,20 +1,25 @@
-//! Whether a run wrote to its scratch HOME. Only then does the supervisor look for what to keep.
+//! Whether a run wrote to its scratch space. Only then does the supervisor look for what to keep.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::isolation::{MountPlan, Source};
+use crate::isolation::{MountPlan, Source, TEMPORARY};
 
 /// Past this many directories, the supervisor may as well look.
 const MOST_VISITED: usize = 200;
 
 pub fn was_written(home: &Path, plan: &MountPlan) -> bool {
-    let is_scratch = matches!(plan.steps.get(home), Some(Source::Scratch { .. }));
-    is_scratch && has_file(home, plan).unwrap_or(true)
+    [home]
+        .into_iter()
+        .chain(TEMPORARY.map(Path::new))
+        .any(|top| {
+            let is_scratch = matches!(plan.steps.get(top), Some(Source::Scratch { .. }));
+            is_scratch && has_file(top, plan).unwrap_or(true)
+        })
 }
 
-fn has_file(home: &Path, plan: &MountPlan) -> std::io::Result<bool> {
-    let (mut pending, scratch) = (vec![home.to_owned()], home.metadata()?.dev());
+fn has_file(top: &Path, plan: &MountPlan) -> std::io::Result<bool> {
+    let (mut pending, scratch) = (vec![top.to_owned()], top.metadata()?.dev());
     for _ in 0..MOST_VISITED {
         let Some(directory) = pending.pop() else {
             return Ok(false);
