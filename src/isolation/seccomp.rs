@@ -16,6 +16,7 @@ mod native {
     pub const KEXEC_FILE_LOAD: c_long = libc::SYS_kexec_file_load;
     pub const REFUSED: &[c_long] = &[libc::SYS_iopl, libc::SYS_ioperm, libc::SYS_uselib];
     pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, libc::SYS_renameat, libc::SYS_rename];
+    pub const RMDIRS: &[c_long] = &[libc::SYS_unlinkat, libc::SYS_rmdir];
     pub const LINK: super::Link = super::Link {
         number: libc::SYS_link,
         paths: [0, 1],
@@ -30,6 +31,7 @@ mod native {
     pub const KEXEC_FILE_LOAD: c_long = 294;
     pub const REFUSED: &[c_long] = &[];
     pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, 38];
+    pub const RMDIRS: &[c_long] = &[libc::SYS_unlinkat];
     pub const LINK: super::Link = super::Link {
         number: libc::SYS_linkat,
         paths: [1, 3],
@@ -38,6 +40,9 @@ mod native {
 
 /// `renameat2`, `renameat` and, where there is one, `rename`.
 pub const RENAMES: &[c_long] = native::RENAMES;
+
+/// `unlinkat`, which is paused only for a directory, and `rmdir` where there is one.
+pub const RMDIRS: &[c_long] = native::RMDIRS;
 
 pub const LINK: Link = native::LINK;
 
@@ -108,7 +113,7 @@ const TERMINAL_INJECTIONS: [libc::Ioctl; 3] = [libc::TIOCSTI, libc::TIOCLINUX, l
 const NUMBER: u32 = 0;
 const ARCHITECTURE: u32 = 4;
 /// The low halves: the kernel ignores the high half of each argument that is tested here.
-const ARGUMENTS: [u32; 2] = [16, 24];
+const ARGUMENTS: [u32; 3] = [16, 24, 32];
 
 /// Whether processes may make user namespaces, and mount in them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,7 +173,14 @@ pub fn filter(paused: &[c_long], nesting: Nesting) -> Vec<Instruction> {
     } else {
         libc::EPERM
     };
-    let rules: [(&[c_long], &[Instruction]); 9] = [
+    let unlinks = &RMDIRS[..usize::from(paused.contains(&libc::SYS_unlinkat))];
+    let only_directories = [
+        load(ARGUMENTS[2]),
+        jump(BPF_JSET, libc::AT_REMOVEDIR as u32, 0, 1),
+        give(libc::SECCOMP_RET_USER_NOTIF),
+        allow,
+    ];
+    let rules: [(&[c_long], &[Instruction]); 10] = [
         (&[libc::SYS_ioctl], &ioctl),
         (&[libc::SYS_socket, libc::SYS_socketpair], &socket),
         (&[libc::SYS_clone, libc::SYS_unshare], &new_namespace),
@@ -177,6 +189,7 @@ pub fn filter(paused: &[c_long], nesting: Nesting) -> Vec<Instruction> {
         (REFUSED, &[fail(libc::EPERM)]),
         (native::REFUSED, &[fail(libc::EPERM)]),
         (ABSENT, &[fail(libc::ENOSYS)]),
+        (unlinks, &only_directories),
         (paused, &[give(libc::SECCOMP_RET_USER_NOTIF)]),
     ];
     for (calls, action) in rules.into_iter().filter(|(calls, _)| !calls.is_empty()) {

@@ -177,6 +177,20 @@ impl StagedBox {
         Ok(stored)
     }
 
+    /// For what a run has removed. Returns where it is kept, if anything was left in it.
+    pub fn retire_saved(&self, path: &Path) -> Result<Option<PathBuf>> {
+        let kept = self.kept();
+        let stored = kept.place_of_saved(self.name(), path);
+        if fs::remove_dir(&stored).is_err() {
+            return exists(&stored).then(|| set_aside(&stored)).transpose();
+        }
+        // It stays if it has earlier versions.
+        if fs::remove_dir(split(&stored).0).is_ok() {
+            remove_from_list(&self.dir().join(SAVED), path)?;
+        }
+        kept.tidy_work(self.name()).map(|()| None)
+    }
+
     pub fn newly_saved(&self) -> Vec<PathBuf> {
         read_list(&self.dir().join(SAVED))
     }

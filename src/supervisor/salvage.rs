@@ -29,11 +29,13 @@ const MOST_LAYERS: usize = 48;
 /// Returns the paths that were saved as work. With namespaces, `looks_in_home` is false if the run
 /// wrote to no scratch space at all.
 pub fn salvage(session: &Session, staged: &StagedBox, looks_in_home: bool) -> Vec<PathBuf> {
-    let grants = lock(&session.files).clone();
+    let mut grants = lock(&session.files).clone();
+    let retired = retire_removed(session, staged, &mut grants);
     let mut salvage = Salvage {
         session,
         staged,
         grants: &grants,
+        retired,
         incidental: GlobSet::empty(),
         saved: Vec::new(),
     };
@@ -56,10 +58,41 @@ pub fn salvage(session: &Session, staged: &StagedBox, looks_in_home: bool) -> Ve
     salvage.saved
 }
 
+/// Takes the saved directories that the run has removed out of `grants`, so that what it has put in
+/// their place is its own. Returns where each that still held something was stored, and now is.
+fn retire_removed(
+    session: &Session,
+    staged: &StagedBox,
+    grants: &mut Vec<FileGrant>,
+) -> Vec<(PathBuf, PathBuf)> {
+    let mut retired = Vec::new();
+    for grant in (session.policy.files.iter()).filter(|it| it.origin == Origin::SAVED) {
+        let Some(stored) = grant.host() else { continue };
+        let is_there = match session.copy.get() {
+            Some(copy) => {
+                (copy.place.inside(&grant.inside).read_link()).is_ok_and(|it| it == stored)
+            }
+            None => grants.contains(grant),
+        };
+        if is_there {
+            continue;
+        }
+        grants.retain(|it| it != grant);
+        // Another run may be working in it.
+        if staged.live_runs().is_ok_and(|runs| runs.len() == 1) {
+            let aside =
+                (staged.retire_saved(&grant.inside)).inspect_err(|it| session.reporter.warn_of(it));
+            retired.extend(aside.ok().flatten().map(|aside| (stored.to_owned(), aside)));
+        }
+    }
+    retired
+}
+
 struct Salvage<'a> {
     session: &'a Session,
     staged: &'a StagedBox,
     grants: &'a [FileGrant],
+    retired: Vec<(PathBuf, PathBuf)>,
     incidental: GlobSet,
     saved: Vec<PathBuf>,
 }
@@ -190,6 +223,10 @@ impl Salvage<'_> {
     }
 
     fn save(&mut self, path: &Path, real: &Path) -> Result<()> {
+        // In a work copy, moving a saved directory moves only the symlink to it.
+        let target = real.read_link().unwrap_or_default();
+        let moved = self.retired.iter().find(|(stored, _)| *stored == target);
+        let real = moved.map_or(real, |(_, aside)| aside);
         let stored = self.staged.begin_saving(path, real)?;
         merge_copy(real, &stored, Replaced::Renamed, &*self.session.reporter)
             .with_context(|| format!("cannot save {}", show(path)))?;

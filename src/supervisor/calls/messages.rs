@@ -25,6 +25,8 @@ pub struct Assignment {
     pub performs_moves: bool,
     /// Whether a file may have been granted by itself, to write to.
     pub replaces_files: bool,
+    /// Whether the view has saved directories, which the run may remove.
+    pub has_saved_work: bool,
     /// For the calls of `sudo`'s processes, where the system layer lies.
     pub pretended_root: Option<crate::system::Extent>,
 }
@@ -51,6 +53,12 @@ pub enum Notice {
         process: String,
         command: String,
         rules: Vec<Vec<String>>,
+    },
+    /// The call removes or renames this mount point, and waits likewise.
+    MountPoint {
+        call_id: u64,
+        path: OsString,
+        is_rename: bool,
     },
     Listening {
         process: String,

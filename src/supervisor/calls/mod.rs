@@ -12,6 +12,7 @@ mod owners;
 mod programs;
 mod rename;
 mod replace;
+mod saved;
 mod thread;
 
 use std::cell::RefCell;
@@ -29,8 +30,8 @@ use crate::common::channel::Channel;
 use crate::common::error::{Context, Result};
 use crate::common::sync::lock;
 use crate::common::text::{quote, show};
-use crate::isolation::seccomp::{LINK, RENAMES};
-use crate::policy::{Access, FileGrant, Policy, Questions};
+use crate::isolation::seccomp::{LINK, RENAMES, RMDIRS};
+use crate::policy::{Access, FileGrant, Origin, Policy, Questions};
 use crate::questions::{Outcome, Subject};
 use crate::sys;
 use crate::sys::seccomp::{Listener, Verdict};
@@ -57,7 +58,14 @@ pub fn to_pause(policy: &Policy) -> Vec<c_long> {
     if policy.questions == Questions::Explain {
         calls.push(libc::SYS_connect);
     }
+    if has_saved_work(policy) {
+        calls.extend(RMDIRS);
+    }
     calls
+}
+
+fn has_saved_work(policy: &Policy) -> bool {
+    policy.files.iter().any(|it| it.origin == Origin::SAVED)
 }
 
 pub fn to_pause_for_programs(policy: &Policy) -> Vec<c_long> {
@@ -132,6 +140,7 @@ impl Calls {
                 programs: program_rules(policy),
                 replaces_files: may_have_granted_file(session),
                 performs_moves: has_landlock && !session.abi.allows_moves(),
+                has_saved_work: pretended_root.is_none() && has_saved_work(policy),
                 pretended_root,
             })?;
             let listener = Arc::new(Listener::new(listener));
@@ -177,6 +186,14 @@ impl Calls {
                     ),
                     None => answer(Outcome::Granted),
                 }
+            }
+            Notice::MountPoint {
+                call_id,
+                path,
+                is_rename,
+            } => {
+                let verdict = saved::answer(session, path.as_ref(), is_rename);
+                (self.listener).answer(call_id, verdict.unwrap_or(Verdict::Continue));
             }
             Notice::Listening { process, port } => {
                 self.known_ports.borrow_mut().insert(port);

@@ -12,8 +12,8 @@ use rustix::thread::CapabilitySet;
 use super::caller::{Caller, READING_MEMORY};
 use super::fake_root::FakeRoot;
 use super::messages::{Notice, ToMain, next_call, serve};
-use super::{connecting, links, listening, programs, rename};
-use crate::isolation::seccomp::LINK;
+use super::{connecting, links, listening, programs, rename, saved};
+use crate::isolation::seccomp::{LINK, RMDIRS};
 use crate::isolation::{enter_mount_namespace, privileges};
 use crate::sys::seccomp::{Listener, Verdict};
 
@@ -59,12 +59,19 @@ fn answer_all(main: &ToMain) -> io::Result<()> {
             libc::SYS_listen => (None, listening::notice(&caller)),
             libc::SYS_connect => (None, connecting::notice(&caller)),
             number if number == LINK.number => (links::refuse_gits(&caller), None),
+            _ if assignment.has_saved_work
+                && let Some(notice) = saved::notice(&caller) =>
+            {
+                (None, Some(notice))
+            }
+            number if RMDIRS.contains(&number) => (None, None),
             _ => (
                 rename::assist(&caller, performs_moves, replaces_files),
                 None,
             ),
         };
-        let is_left_waiting = matches!(notice, Some(Notice::Ask { .. }));
+        let is_left_waiting =
+            matches!(notice, Some(Notice::Ask { .. } | Notice::MountPoint { .. }));
         notice.map_or(Ok(()), |notice| main.send(&notice))?;
         if !is_left_waiting {
             listener.answer(call.id, verdict.unwrap_or(Verdict::Continue));

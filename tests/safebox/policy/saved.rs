@@ -127,3 +127,27 @@ fn git_work_in_a_temporary_directory_is_saved_and_throwaway_repositories_are_not
         );
     }
 }
+
+#[test]
+fn a_later_run_can_remove_move_and_replace_saved_work() {
+    for kind in KINDS {
+        let world = repository();
+        let run = |script: &str| world.run_with(&[kind], script);
+        run("cd; for it in gone moved again; do mkdir $it; echo $it > $it/f; done").ok();
+        run("cd; rm -r gone again; mv moved there; mkdir again; echo anew > again/f").ok();
+        run("cd; ls; cat there/f again/f").prints("again\napp\nthere\nmoved\nanew\n");
+    }
+}
+
+#[test]
+fn a_saved_work_tree_can_be_removed_and_no_other_mount_can() {
+    let world = repository();
+    world.mkdir("../granted");
+    let run = |script: &str| world.run_with(&[KINDS[0], "--allow-read=~/granted"], script);
+    run("git worktree add -q ../fix").ok();
+    run("rmdir ../fix").exits(1).says("not empty");
+    run("rmdir ../granted").exits(1).says("busy");
+    run("git worktree remove ../fix").ok();
+    run("test ! -e ../fix").ok();
+    world.safebox(&["status"]).ok().never_says("saved");
+}
