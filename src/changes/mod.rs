@@ -34,6 +34,7 @@ pub mod sync;
 mod tail;
 mod three_way;
 mod tidy;
+mod unhide;
 mod upper;
 mod upper_editor;
 pub mod work_copy;
@@ -67,6 +68,7 @@ pub use steps::{
     checkpoints, discard_if_spent, discard_if_unused, has_checkpoints, is_copied_checkpoint,
     no_such_checkpoint,
 };
+pub use unhide::unhide;
 pub use upper::Upper;
 
 use crate::common::error::OrLog;

@@ -56,6 +56,12 @@ pub struct Exposure {
 }
 
 impl Exposure {
+    /// `None` for a path of the host's that lies outside this.
+    pub fn shows(&self, path: &Path) -> Option<bool> {
+        let within = self.part.join(path.strip_prefix(&self.host).ok()?);
+        Some(!self.hidden.iter().any(|it| within.starts_with(it)))
+    }
+
     pub fn mounted_at(&self, fd: RawFd, namespace: RawFd) -> LiveMount {
         LiveMount {
             upper: self.upper.clone(),
@@ -174,15 +180,18 @@ fn stage(staged: &mut StagedBox, host: &Path, patch: &Patch) -> Result<Layers> {
     for (path, hidden_before) in hidden.iter().zip(hidden_before) {
         let pending = root.upper.join(relative(path, &root.host));
         if may_hold_hosts_bytes(&pending, hidden_before) {
-            return Err(Error::new(format!(
-                "cannot hide {}: the box has a version of it",
-                show(path)
-            ))
-            .hint(format!(
-                "`safebox commit{0} {1}` or `safebox revert{0} {1}` first",
-                staged.name().flag(),
-                quote(path)
-            )));
+            let (flag, quoted) = (staged.name().flag(), quote(path));
+            let hint = match hidden_before {
+                // No commit would replace it.
+                true => format!(
+                    "copy what you need from `safebox diff{flag} {quoted}`, then `safebox revert{flag} {quoted}`"
+                ),
+                false => format!(
+                    "`safebox commit{flag} {quoted}` or `safebox revert{flag} {quoted}` first"
+                ),
+            };
+            let problem = format!("cannot hide {}: the box has a version of it", show(path));
+            return Err(Error::new(problem).hint(hint));
         }
     }
     let root = staged.stage(host, &patch.hidden)?;

@@ -51,7 +51,7 @@ struct Manifest {
 pub struct Root {
     #[serde(with = "stored::path")]
     pub host: PathBuf,
-    /// Relative paths that some run could not see.
+    /// Relative paths that some run could not see, and no later one has been shown.
     #[serde(with = "stored::paths")]
     pub hidden: Vec<PathBuf>,
     #[serde(skip)]
@@ -266,6 +266,13 @@ impl StagedBox {
             self.write_manifest()?;
         }
         Ok(root)
+    }
+
+    pub fn forget_hidden(&mut self, host: &Path, paths: &[PathBuf]) -> Result<()> {
+        for root in self.manifest.roots.iter_mut().filter(|it| it.host == host) {
+            root.hidden.retain(|path| !paths.contains(path));
+        }
+        self.write_manifest()
     }
 
     /// The layers of a root.

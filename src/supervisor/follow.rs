@@ -36,6 +36,11 @@ pub fn begin(
     } = session;
     policy.follow.map_or(Ok(()), |on| staged.set_follows(on))?;
     let shown = exposures.iter().filter(|exposure| !exposure.is_cache);
+    let is_shown = |path: &std::path::Path| {
+        let mut verdicts = shown.clone().filter_map(|it| it.shows(path)).peekable();
+        verdicts.peek().is_some() && verdicts.all(|shows| shows)
+    };
+    changes::unhide(staged, is_shown).or_log("what an earlier run hid stays held");
     let shown = shown.map(|exposure| exposure.host.clone()).collect();
     let command =
         session

@@ -182,3 +182,42 @@ fn hiding_where_writes_go_to_the_host_warns_of_its_limit() {
         .ok();
     assert!(!world.exists("../out/absent"));
 }
+
+#[test]
+fn a_run_that_sees_what_an_earlier_one_hid_can_edit_it() {
+    for follow in ["--follow", "--no-follow"] {
+        let world = World::with("mkdir keys; echo 1 | tee .env keys/k a");
+        let hiding = [follow, "--hide", ".env", "--hide", "keys"];
+        world.run_with(&hiding, "echo 2 >> a").ok();
+        world.run("echo 2 | tee -a .env keys/k").ok();
+        world
+            .run_with(&hiding, "true")
+            .exits(125)
+            .says("`safebox commit ");
+        world.commit(&[]).ok();
+        assert_eq!(world.read(".env") + &world.read("keys/k"), "1\n2\n1\n2\n");
+    }
+}
+
+#[test]
+fn what_was_done_blind_replaces_nothing_after_a_run_that_hides_nothing() {
+    let world = World::with("mkdir config; touch config/other; echo secret | tee .env config/.env");
+    world
+        .run_with(
+            &["--hide", ".env"],
+            "touch a; echo mine > .env; rm -r config",
+        )
+        .ok();
+    world
+        .sh("safebox checkpoint blind; safebox revert --yes config")
+        .ok();
+    world
+        .run("echo more >> .env; cat config/.env")
+        .prints("secret\n");
+    world.safebox(&["rewind", "blind"]);
+    world.commit(&["--take", "box"]).exits(4);
+    assert_eq!(
+        world.read(".env") + &world.read("config/.env"),
+        "secret\nsecret\n"
+    );
+}
