@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::setting::hide_patterns;
+use super::setting::{hidden_as_in_gitignore, hide_patterns};
 use super::sources::{self, Gathered, Overrides};
 use super::tools::{SshAgent, search_path};
 use super::view::{Mode, View, system};
@@ -38,6 +38,7 @@ pub fn load(
     } = sources::gather(overrides, cwd, &mut view, reporter)?;
     rules.extend(carried.rules(&theirs, &mut view, reporter));
     rules.extend(theirs);
+    rules.extend(hidden_as_in_gitignore(&rules, project));
     view.hide = (hide_patterns(&rules).into_iter())
         .map(|(pattern, _)| pattern.clone())
         .collect();

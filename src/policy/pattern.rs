@@ -15,6 +15,8 @@ pub struct Pattern {
     /// `None` for a bare name, which matches at any depth of whatever the user granted.
     pub start: Option<PathBuf>,
     pub segments: Vec<Segment>,
+    /// Whether it was written with a leading slash.
+    is_rooted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +58,7 @@ impl Pattern {
         Ok(Self {
             start: (!is_bare).then_some(start),
             segments,
+            is_rooted: written.starts_with('/'),
         })
     }
 
@@ -64,7 +67,25 @@ impl Pattern {
         Self {
             start: Some(path.to_owned()),
             segments: Vec::new(),
+            is_rooted: false,
         }
+    }
+
+    /// What a `.gitignore` in `directory` would mean by a leading slash, if that may be meant.
+    pub fn rooted_at(&self, directory: &Path) -> Option<Self> {
+        let absolute = self.start.as_deref().filter(|_| self.is_rooted)?;
+        let rest = absolute.strip_prefix("/").ok()?;
+        let exists = |path: &Path| path.symlink_metadata().is_ok();
+        let start = directory.join(rest);
+        let may_be_meant = match rest.iter().next() {
+            Some(top) => !exists(&Path::new("/").join(top)) || !exists(absolute) && exists(&start),
+            None => !self.segments.is_empty(),
+        };
+        may_be_meant.then(|| Self {
+            start: Some(start.components().collect()),
+            segments: self.segments.clone(),
+            is_rooted: false,
+        })
     }
 
     /// Whether the pattern matches an absolute path or one of its parents.

@@ -156,6 +156,25 @@ pub(super) fn hide_patterns(rules: &[Rule]) -> Vec<(&Pattern, &Origin)> {
     patterns.collect()
 }
 
+/// Rules that also hide the project's `.env` for `/.env`. A file above the project roots it too.
+pub(super) fn hidden_as_in_gitignore(rules: &[Rule], project: &Path) -> Vec<Rule> {
+    let mut added = Vec::new();
+    for (pattern, origin) in hide_patterns(rules) {
+        let above = match origin {
+            Origin::Line { file, .. } => file
+                .parent()
+                .filter(|it| *it != project && project.starts_with(it)),
+            _ => None,
+        };
+        let rooted = ([project].into_iter().chain(above)).filter_map(|it| pattern.rooted_at(it));
+        added.extend(rooted.map(|pattern| Rule {
+            setting: Setting::Hide(pattern),
+            origin: origin.clone(),
+        }));
+    }
+    added
+}
+
 pub fn is_hidden_by(rules: &[Rule], path: &Path) -> bool {
     (hide_patterns(rules).iter()).any(|(pattern, _)| pattern.covers(path))
 }

@@ -221,3 +221,22 @@ fn what_was_done_blind_replaces_nothing_after_a_run_that_hides_nothing() {
         "secret\nsecret\n"
     );
 }
+
+#[test]
+fn a_leading_slash_also_means_the_top_of_the_project() {
+    let world = World::with(
+        "mkdir -p a etc vault; touch .env a/.env id.key vault/x etc/only-here etc/passwd",
+    );
+    let list = "find . -type f ! -name '*.toml' | sort";
+    let flags = [
+        "--hide=/.env",
+        "--hide=/*.key",
+        "--hide=/vault/**",
+        "--hide=/etc/only-here",
+    ];
+    world
+        .run_with(&flags, list)
+        .prints("./a/.env\n./etc/passwd\n");
+    world.write(".safebox.toml", "[files]\nhide = [\"/.env\"]\n");
+    world.run("test ! -e .env; test -e a/.env").ok();
+}
