@@ -41,6 +41,9 @@ pub struct Attempt {
     /// The box that it started from.
     #[serde(default)]
     pub origin: Option<BoxName>,
+    /// Whether that had pending changes then.
+    #[serde(default)]
+    pub has_inherited_changes: bool,
 }
 
 impl Attempt {
@@ -54,6 +57,7 @@ impl Attempt {
             group,
             ports,
             origin: Some(origin),
+            has_inherited_changes: false,
         }
     }
 

@@ -83,9 +83,10 @@ impl Commit {
             Some(attempt) if has_kept_some && status == Status::Done => {
                 discarded = attempts::discard_others(attempt, invocation, self.dry_run)?;
             }
-            Some(_) => {
+            Some(_) if has_kept_some => {
                 ui.note("the other attempts stay, since only part of this one was committed")
             }
+            Some(_) => ui.note("the other attempts stay, since nothing of this one was committed"),
             None => {}
         }
         if !discarded.is_empty() {
@@ -96,6 +97,9 @@ impl Commit {
                 "discarded"
             };
             ui.say(format!("{verb} {}", names.join(", ")));
+        }
+        if has_kept_some && !self.dry_run {
+            attempts::tell_of_origin(invocation).unwrap_or_else(|error| ui.warn_of(&error));
         }
         if self.json {
             let (mut committed, mut left, mut refs) = (Vec::new(), Vec::new(), Vec::new());

@@ -26,6 +26,34 @@ pub fn require_attempt(invocation: &Invocation) -> Result<Attempt> {
     Ok(attempt)
 }
 
+/// The box that an attempt started from still has what the attempt's commit has applied or undone.
+pub fn tell_of_origin(invocation: &Invocation) -> Result<()> {
+    let Invocation {
+        ui,
+        dirs,
+        cwd,
+        box_name,
+        ..
+    } = invocation;
+    let attempt = (cwd.ancestors()).find_map(|project| Attempt::of(dirs, project, box_name));
+    let Some((origin, project)) = attempt
+        .filter(|it| it.has_inherited_changes)
+        .and_then(|it| Some((it.origin?, it.project)))
+    else {
+        return Ok(());
+    };
+    if StagedBox::open(dirs, &project, &origin)?.is_some_and(|it| !it.is_untouched()) {
+        let flag = origin.flag();
+        ui.note(format!(
+            "the box `{origin}` still has the changes that {box_name} started from; committing it too could undo {box_name}'s work"
+        ));
+        ui.hint(format!(
+            "if `safebox diff{flag}` shows nothing newer, drop them with `safebox revert{flag}`"
+        ));
+    }
+    Ok(())
+}
+
 fn others(kept: &Attempt, invocation: &Invocation) -> Vec<Attempt> {
     let mut all = Attempt::all(&invocation.dirs, Some(&kept.project));
     all.retain(|other| other.group == kept.group && other.name != kept.name);

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 
-pub use self::keep::{discard_others, require_attempt};
+pub use self::keep::{discard_others, require_attempt, tell_of_origin};
 use self::race::{AttemptRun, Race};
 use self::run_flags::RunFlags;
 use super::derived::{derive_box, has_saved_work};
@@ -133,6 +133,7 @@ fn claim(
 ) -> Result<(Vec<Attempt>, Vec<File>)> {
     let (dirs, project, group) = (&invocation.dirs, &policy.project, now());
     let mut ports = free_ports(policy, count)?;
+    let has_changes = invocation.find_box()?.is_some_and(|it| !it.is_untouched());
     let mut round = 0;
     loop {
         round += 1;
@@ -160,6 +161,7 @@ fn claim(
         let mut claims = Vec::new();
         for (attempt, ports) in attempts.iter_mut().zip(&mut ports) {
             attempt.ports.clone_from(ports);
+            attempt.has_inherited_changes = has_changes;
             match attempt.claim(dirs)? {
                 Some(claim) => claims.push(claim),
                 None => break,

@@ -257,3 +257,26 @@ fn mistakes_are_told_once_and_failure_is_the_exit_status() {
     let outcome = attempt(&world, &["-n", "1", "--check", "false"], "touch f").exits(1);
     outcome.says("the boxes are kept").never_says("commit");
 }
+
+#[test]
+fn keeping_one_says_what_to_do_with_the_box_that_it_started_from() {
+    let world = repository();
+    world.run("echo base >> a; touch p").ok();
+    attempt(&world, &["-n", "2"], "echo $SAFEBOX_ATTEMPT >> a; rm p").ok();
+    let kept = world.commit(&["--box", "try-1", "--discard-others"]).ok();
+    world.sh(hinted(&kept, "safebox diff")).ok();
+    world
+        .sh(&format!("{} --yes", hinted(&kept, "safebox revert")))
+        .ok();
+    world
+        .sh("safebox commit; ls; tail -n2 a")
+        .prints("a\nbase\n1\n");
+}
+
+#[test]
+fn keeping_one_with_no_changes_discards_nothing() {
+    let world = repository();
+    attempt(&world, &["-n", "2"], "[ $SAFEBOX_ATTEMPT = 1 ] || touch f").ok();
+    (world.commit(&["--box", "try-1", "--discard-others"]).ok()).says("nothing of this one");
+    assert!(boxes(&world).contains(&"try-2".into()));
+}
