@@ -102,6 +102,8 @@ pub fn load(
         search_path::pin_command(&mut view, program, search_path, agent.is_some(), &of_runs)?;
     }
 
+    rules.extend(tools::offer_libraries(&mut view, &tools.searched, &env));
+
     let patterns = hide_patterns(&rules);
     let hidden = view.find_hidden(&patterns)?;
     if let Some(top) = &repository {

@@ -7,11 +7,12 @@ use crate::common::error::Result;
 use crate::policy::toolchain::Toolchain;
 use crate::policy::words;
 
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 16] = [
     "version",
     "when",
     "pass",
     "options",
+    "search",
     "read",
     "programs",
     "cache",
@@ -38,6 +39,7 @@ pub fn parse_toolchain(source: &Source) -> Result<Toolchain> {
             "when" => it.when = list(|_| Ok(()))?,
             "pass" => it.pass = list(variable)?,
             "options" => it.options = list(variable)?,
+            "search" => it.search = list(assignable)?,
             "read" => it.read = list(place)?,
             "programs" => it.programs = list(place)?,
             "cache" => it.cache = list(place)?,

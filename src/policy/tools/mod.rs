@@ -2,6 +2,7 @@
 
 mod git_config;
 mod gpu;
+mod libraries;
 mod named;
 mod programs;
 mod repository;
@@ -13,6 +14,7 @@ mod toolchains;
 
 pub use git_config::offer_git_settings;
 pub use gpu::grant_gpus;
+pub use libraries::offer_libraries;
 pub use named::{bring_file, harmless_file, paths_in};
 pub use programs::offer_programs;
 pub use repository::{find_repository, offer_repository, warn_of_tracked};

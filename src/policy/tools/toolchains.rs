@@ -21,6 +21,8 @@ const PART: &str = "toolchain";
 pub struct Tools {
     /// Names of variables, which may end in `*`.
     pub passed: Vec<&'static str>,
+    /// Those among them that list directories to read.
+    pub searched: Vec<&'static str>,
     pub variables: Vec<(&'static str, OsString)>,
     /// Go at the end of PATH.
     pub last_on_path: Vec<PathBuf>,
@@ -209,6 +211,8 @@ impl Offer<'_, '_> {
 
     fn set_variables(&mut self, toolchain: &Toolchain) {
         (self.tools.passed).extend(toolchain.pass.iter().chain(toolchain.options));
+        self.tools.passed.extend(toolchain.search);
+        self.tools.searched.extend(toolchain.search);
         for name in toolchain.options {
             let value = std::env::var(name).unwrap_or_default();
             bring(self.view, &value);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::resolve::is_enterable;
-use super::{Resolved, View, is_within};
+use super::{LIBRARY, Resolved, View, is_within};
 use crate::common::error::{Error, Result, is_absence};
 use crate::common::text::show;
 use crate::policy::pattern::{Pattern, Segment};
@@ -187,7 +187,7 @@ impl View<'_> {
 /// Whether a bare name is looked for in this grant: not in the system or in toolchains.
 fn is_searched(grant: &FileGrant) -> bool {
     match grant.origin {
-        Origin::BuiltIn(part) => matches!(part, "project" | "repository"),
+        Origin::BuiltIn(part) => matches!(part, "project" | "repository" | LIBRARY),
         Origin::Profile(_) => false,
         _ => true,
     }

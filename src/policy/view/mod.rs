@@ -26,6 +26,7 @@ use crate::common::dirs::{self, Dirs};
 use crate::common::error::OrAbsent;
 
 const INSTALLED: &str = "installed by a run";
+pub const LIBRARY: &str = "named by a variable";
 const COMMAND: &str = "the command";
 
 pub struct View<'a> {

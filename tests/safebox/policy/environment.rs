@@ -34,3 +34,31 @@ fn a_denial_beats_every_way_of_passing() {
     world.write(".safebox.toml", "[env]\ndeny = ['TOKEN', 'PIP_*']");
     assert_eq!(seen(&world, "--keep-env --env TOKEN"), ",a,vi,\n");
 }
+
+#[test]
+fn the_directories_on_a_library_path_are_there_without_their_secrets() {
+    let world = World::new();
+    for name in ["lib/token.py", "include/key.h"] {
+        world.write_home(name, "code\n");
+    }
+    for name in [
+        "lib/.env",
+        "lib/deep/credentials.json",
+        "lib/.git/config",
+        "lib/mine",
+        ".ssh/key",
+        "diary",
+    ] {
+        world.write_home(name, super::CANARY);
+    }
+    let run = |script: &str| {
+        let variables = "PYTHONPATH=src:~/lib:~/.ssh:~:~/.. CPATH=~/include";
+        world.sh(&format!(
+            "{variables} safebox run -q --hide mine -- bash -c \"{script}\""
+        ))
+    };
+    run("cat ~/lib/token.py ~/include/key.h; ! touch ~/lib/new").prints("code\ncode\n");
+    let script =
+        "cd; cat lib/.env lib/deep/credentials.json lib/.git/config lib/mine .ssh/key diary";
+    run(script).exits(1).prints("");
+}
