@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::landlock::{Abi, Rights};
 use super::plan::{DEVICES, MountPlan, Source};
+use super::spelling::Spelling;
 use crate::common::error::{Error, Result};
 use crate::common::text::show;
 use crate::overlay::{CopyPlace, Kept, Part, Relocation};
@@ -40,6 +41,7 @@ pub struct Layout {
     /// For a directory of the host's. No socket may get from there into one that is the run's own.
     host_writing: Rights,
     moved: Vec<PathBuf>,
+    spelling: Spelling,
 }
 
 impl Layout {
@@ -66,6 +68,7 @@ impl Layout {
                 false => Rights::WriteInPlace,
             },
             moved: Vec::new(),
+            spelling: Spelling::of(policy),
         };
         let devices = DEVICES.iter().chain(&["ptmx"]);
         (layout.rules).extend(devices.map(|name| (Path::new("/dev").join(name), Rights::Device)));
@@ -105,14 +108,19 @@ impl Layout {
             Relocation::new(&self.run_dir, PER_RUN.map(Path::new)),
         ];
         let relocate = |text: Vec<u8>, it: &Relocation| it.inward(&text).unwrap_or(text);
-        OsString::from_vec(relocations.iter().fold(text.as_bytes().to_vec(), relocate))
+        OsString::from_vec(
+            relocations
+                .iter()
+                .fold(self.spelling.resolve(text), relocate),
+        )
     }
 
     /// The same for an argument, in which only the staged directories move.
     pub fn relocate_argument(&self, word: &OsStr) -> OsString {
         let moved = self.parts.iter().map(|part| &*part.path);
-        let relocated = Relocation::new(&self.tree.tree, moved).inward(word.as_bytes());
-        relocated.map_or_else(|| word.to_owned(), OsString::from_vec)
+        let word = self.spelling.resolve(word);
+        let relocated = Relocation::new(&self.tree.tree, moved).inward(&word);
+        OsString::from_vec(relocated.unwrap_or(word))
     }
 
     /// Each entry to make: a directory that no run can replace, a path beneath it, and what goes

@@ -15,6 +15,7 @@ pub mod privileges;
 mod proc;
 mod scratch;
 pub mod seccomp;
+mod spelling;
 mod staging;
 mod tree;
 mod view;

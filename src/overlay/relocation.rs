@@ -24,7 +24,24 @@ impl Relocation {
 
     /// The text as the run needs it. `None` if it names no path that has moved.
     pub fn inward(&self, text: &[u8]) -> Option<Vec<u8>> {
-        let starts_moved_path = |&at: &usize| {
+        splice(text, self.starts_in(text), 0, &self.prefix)
+    }
+
+    /// The text with `real` in place of the path `spelt`. `None` if it does not name that.
+    pub fn respell(text: &[u8], spelt: &Path, real: &Path) -> Option<Vec<u8>> {
+        let (length, mut end) = (spelt.as_os_str().len(), 0);
+        let finder = Self::new("\0".as_ref(), [spelt]);
+        let is_apart = |&at: &usize| (at >= end).then(|| end = at + length).is_some();
+        splice(
+            text,
+            finder.starts_in(text).filter(is_apart),
+            length,
+            real.as_os_str().as_bytes(),
+        )
+    }
+
+    fn starts_in(&self, text: &[u8]) -> impl Iterator<Item = usize> {
+        let starts_moved_path = move |&at: &usize| {
             let (before, rest) = text.split_at(at);
             let is_whole = |path: &Vec<u8>| {
                 (rest.strip_prefix(&path[..]))
@@ -34,8 +51,7 @@ impl Relocation {
                 && !rest.starts_with(&self.prefix)
                 && self.moved.iter().any(is_whole)
         };
-        let starts = memchr::memchr_iter(b'/', text).filter(starts_moved_path);
-        splice(text, starts, 0, &self.prefix)
+        memchr::memchr_iter(b'/', text).filter(starts_moved_path)
     }
 
     /// The text as a run on the host would have written it. `None` if it is that already.

@@ -131,3 +131,12 @@ fn what_shuts_its_owner_out_is_committed_with_the_owners_rights() {
     let script = "inside 'mkdir d; echo text > d/f; chmod 0 d/f d'; safebox commit >&2; stat -c %a d d/f; cat d/f";
     Contained::new().sh(script).prints("700\n400\ntext\n");
 }
+
+#[test]
+fn an_argument_may_name_the_project_through_a_symlink() {
+    let world = Contained::new();
+    world.write("sub/b", "b\n");
+    let script = r#"ln -s ~/app ~/../link; cd ~/../link; top=$PWD; cd sub
+        inside "cat $PWD/b $top/sub/b; echo new > $PWD/b; cat b"; cat b"#;
+    world.sh(script).prints("b\nb\nnew\nb\n");
+}
