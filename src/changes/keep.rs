@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -11,12 +11,12 @@ use rustix::io::Errno;
 
 use super::copy::copy_tree;
 use crate::common::dirs::{self, Dirs};
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, OrLog, Result};
 use crate::common::report::Reporter;
 use crate::common::text::show;
-use crate::common::tree::{Node, names_in, now, open_directory};
+use crate::common::tree::{Node, Tree, names_in, now, open_directory};
 use crate::overlay::marks::{is_opaque, set_opaque};
-use crate::overlay::{BoxName, StagedBox, remove_tree};
+use crate::overlay::{BoxName, CopyPlace, Relocation, StagedBox, remove_tree};
 use crate::sys::link_to;
 
 /// Afterwards no revert drops them. A live run goes on with the box's own, so those stay too.
@@ -51,9 +51,23 @@ pub fn copy_saved(
             Ok(_) => merge_copy(&theirs, &own, Replaced::Renamed, reporter),
             Err(_) => copy_tree(&theirs, &own, &*reporter.progress("copying", None)),
         };
-        copied.with_context(|| format!("cannot copy the saved {}", show(&theirs)))?;
+        let [from, to] =
+            [source, staged.name()].map(|it| CopyPlace::of(dirs, staged.project(), it));
+        (copied.and_then(|()| repoint_work_tree(&own, &from.tree, &to.tree)))
+            .with_context(|| format!("cannot copy the saved {}", show(&theirs)))?;
     }
     Ok(())
+}
+
+/// A work tree that was made without namespaces names the git directory in its box's work copy.
+fn repoint_work_tree(top: &Path, from: &Path, to: &Path) -> io::Result<()> {
+    let tree = Tree::open(top).or_log("a copied work tree is left as it is");
+    let pointer = tree.and_then(|it| it.small_file(".git".as_ref(), 4096));
+    let Some(pointer) = pointer.and_then(|it| Relocation::respell(&it, from, to)) else {
+        return Ok(());
+    };
+    std::fs::remove_file(top.join(".git"))?;
+    File::create_new(top.join(".git"))?.write_all(&pointer)
 }
 
 /// What becomes of a directory that something else replaces.

@@ -60,7 +60,12 @@ impl Kept {
     /// Each path that runs in a box left, with where it is now.
     pub fn saved(&self, name: &BoxName) -> Vec<(PathBuf, PathBuf)> {
         let places = self.places_of_saved(name);
-        places.filter(|(_, stored)| exists(stored)).collect()
+        let holds_something = |stored: &Path| {
+            (stored.symlink_metadata()).is_ok_and(|it| !it.is_dir() || !is_empty(stored))
+        };
+        places
+            .filter(|(_, stored)| holds_something(stored))
+            .collect()
     }
 
     /// Those that are put back for the box's runs.
@@ -92,7 +97,7 @@ impl Kept {
         origin: &BoxName,
     ) -> Result<()> {
         let staged = StagedBox::open(dirs, self.project(), origin)?;
-        for (path, stored) in self.saved(name) {
+        for (path, stored) in self.places_of_saved(name) {
             if overlap(&stored, &self.place_of_saved(origin, &path)) == Overlap::Contained {
                 // The copy was committed, so no revert may take the one that is left.
                 (staged.iter())

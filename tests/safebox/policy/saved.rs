@@ -52,7 +52,8 @@ fn a_run_with_rm_changes_only_a_copy_of_saved_work() {
         let world = repository();
         world.run_with(&[kind], WORK_TREE).ok();
         for _before_and_after_a_commit in 0..2 {
-            let script = "cat ../fix/u; rm ../fix/u; echo new > ../fix/a";
+            let script =
+                "git -C ../fix status >/dev/null; cat ../fix/u; rm ../fix/u; echo new > ../fix/a";
             world.run_with(&[kind, "--rm"], script).prints("precious\n");
             world
                 .run_with(&[kind], "cat ../fix/u; head -n1 ../fix/a")
