@@ -30,6 +30,8 @@ pub fn offer_libraries(
             secrets.extend(secrets_in(&offered.path));
         }
     }
+    // A grant within one of them shows what it did before.
+    secrets.retain(|it| (view.showing(it)).is_some_and(|it| it.origin == Origin::BuiltIn(LIBRARY)));
     let hide = |path: PathBuf| Rule {
         setting: Setting::Hide(Pattern::exactly(&path)),
         origin: Origin::BuiltIn(LIBRARY),

@@ -61,4 +61,6 @@ fn the_directories_on_a_library_path_are_there_without_their_secrets() {
     let script =
         "cd; cat lib/.env lib/deep/credentials.json lib/.git/config lib/mine .ssh/key diary";
     run(script).exits(1).prints("");
+    let granted = "PYTHONPATH=~/lib safebox run -q --allow-read ~/lib/deep -- ls ~/lib/deep";
+    world.sh(granted).prints("credentials.json\n");
 }
