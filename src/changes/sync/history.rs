@@ -90,7 +90,7 @@ pub fn sync_history(
     for (path, hint) in gone.into_iter().rev().chain(present) {
         let is_kept_out = kept_out.is_some() && repository.is_checkout_state(&path);
         sync.attempt(&path, |sync| {
-            sync_data(sync, repository, &path, hint, is_kept_out)
+            sync_data(sync, (repository, &histories), &path, hint, is_kept_out)
         });
     }
     // Logs and messages that both have changed are for `commit` to settle.
@@ -205,7 +205,7 @@ fn unstage_hosts_commits(
 
 fn sync_data(
     sync: &mut FileSync,
-    repository: &Repository,
+    (repository, histories): (&Repository, &Histories),
     path: &Path,
     hint: Hint,
     is_kept_out: bool,
@@ -215,6 +215,12 @@ fn sync_data(
         return base.map_or(Ok(()), |base| sync.bring(path, Hint::default(), &base));
     }
     let (seen, host) = (sync.trees.seen(path)?, sync.trees.record_host(path)?);
+    // The host has moved since this sync chose between following it and keeping it out.
+    if repository.is_checkout_state(path)
+        && repository.head(sync.trees, Source::Host) != histories.host
+    {
+        return Err(Refusal::InUse);
+    }
     let (Seen::Own(own), Some(base)) = (seen, sync.trees.base(path)) else {
         return sync.bring(path, hint, &host);
     };

@@ -51,22 +51,26 @@ pub fn sync_refs(
     );
     names.retain(|name| !name.starts_with(HOST_REFS));
     for name in names {
-        let is_pinned = histories.pins(&name, repository, sync.trees);
         let path = repository.common_dir.join(&name);
-        sync.attempt(&path, |sync| sync_ref(sync, repository, &name, is_pinned));
+        sync.attempt(&path, |sync| sync_ref(sync, repository, histories, &name));
     }
 }
 
 fn sync_ref(
     sync: &mut FileSync,
     repository: &Repository,
+    histories: &Histories,
     name: &Path,
-    is_pinned: bool,
 ) -> Result<(), Refusal> {
     let path = repository.common_dir.join(name);
     let seen = sync.trees.seen(&path)?;
     let [base, host, own] = [Source::Base, Source::Host, Source::Own]
         .map(|source| repository.value(sync.trees, source, name));
+    // Were its base to advance now, no sync would ever see that the host had moved.
+    if histories.host.branch.as_deref() == Some(name) && host != histories.host.commit {
+        return Err(Refusal::InUse);
+    }
+    let is_pinned = histories.pins(name, repository, sync.trees);
     let leads = |earlier: &Option<String>, later: &Option<String>| {
         let objects = || repository.objects(sync.trees);
         (earlier.as_ref().zip(later.as_ref())).is_some_and(|(a, b)| objects().leads_to(a, b))
