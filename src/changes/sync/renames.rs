@@ -72,18 +72,21 @@ impl DeletedFile {
         let (edited, moved) = match is_hosts {
             // An editor that saves by way of a backup has put it back since.
             true if host.side.is_some() => return Ok(false),
-            // The box must have no change of its own under the new name.
-            true if seen_there != Seen::Host && !host_there.base.matches(own_there.as_ref()) => {
-                return Ok(false);
-            }
             true => (trees.own_side(&self.path, seen)?, host_there.side.clone()),
-            false => (host.side.clone(), own_there),
+            false => (host.side.clone(), own_there.clone()),
         };
         let text = |base: &Version| base.contents(&trees.contents);
         let Some(Ok(merged)) = (moved.zip(edited)).map(|(a, b)| combine(&self.base, text, &a, &b))
         else {
             return Ok(false);
         };
+        // The box must have no change under the new name, but what an interrupted try left there.
+        let is_free = seen_there == Seen::Host
+            || host_there.base.matches(own_there.as_ref())
+            || Side::are_same(own_there.as_ref(), Some(&merged));
+        if is_hosts && !is_free {
+            return Ok(false);
+        }
         if is_hosts {
             // The file's arrival is no edit that a run's write could have missed.
             sync.trees.snapshot.set(to, None);

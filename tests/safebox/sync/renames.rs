@@ -1,7 +1,7 @@
 //! An edit merges with a rename on the other side, as git would merge it.
 
 use super::comes_to_print;
-use crate::harness::World;
+use crate::harness::{World, wait_until};
 
 const SETUP: &str = "mkdir d; seq 40 > d/f; seq 100 140 > d/other";
 const LOOK: &str = "grep -r '[A-Z]' . | sort; find . -type f | sort";
@@ -97,22 +97,19 @@ fn the_same_lines_are_still_a_conflict() {
 
 #[test]
 fn a_live_runs_edit_follows_the_file_through_each_of_the_hosts_moves() {
-    let turns = [
-        "in: sed -i 1s/.*/BOX/ d/f",
-        "host: mv d/f d/f.bak",
-        "host: cp d/f.bak d/f",
-        "host: rm d/f.bak",
-        "host: mv d e",
-    ];
-    for (turns, path) in [
-        (&turns[..2], "d/f.bak"),
-        (&turns[..4], "d/f"),
-        (&turns[..], "e/f"),
+    let world = World::with(SETUP);
+    let mut run = world.start_scanned(&[]);
+    run.sh("sed -i 1s/.*/BOX/ d/f").ok();
+    for (script, path) in [
+        ("mv d/f d/f.bak", "d/f.bak"),
+        ("cp d/f.bak d/f", "d/f.bak"),
+        ("rm d/f.bak", "d/f"),
+        ("mv d e", "e/f"),
     ] {
-        let world = World::with(SETUP);
-        super::play_in(&world, turns).finish().ok();
-        assert_eq!(world.changes(), [format!("modified {path}")]);
-        world.commit(&[]).ok();
-        world.sh("grep -r BOX").prints(&format!("{path}:BOX\n"));
+        world.sh(script).ok();
+        wait_until(script, || world.changes() == [format!("modified {path}")]);
     }
+    run.finish().ok();
+    world.commit(&[]).ok();
+    world.sh("grep -r BOX").prints("e/f:BOX\n");
 }
