@@ -7,7 +7,8 @@ use crate::harness::wait_until;
 
 #[test]
 fn once_is_one_connection_and_other_answers_last() {
-    for backend in ["builtin", "pasta"] {
+    let pasta = (!crate::harness::is_without_namespaces()).then_some("pasta");
+    for backend in ["builtin"].into_iter().chain(pasta) {
         let net = Internet::new();
         let mut run = net.start(&["--ask", "--net-backend", backend]);
         run.begin("for _ in 1 2 3; do tcp api.test 7000; done");
