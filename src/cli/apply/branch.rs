@@ -233,7 +233,7 @@ pub fn commit_branch(
     if !is_preview {
         let name = quote(made.name.strip_prefix("refs/heads").unwrap_or(&made.name));
         ui.hint(format!(
-            "read it with `git log -p ..{name} --`; take it with `git merge {name}`"
+            "read it with `git log -p ..{name} --`; take it with `git merge {name} --autostash`"
         ));
     }
     Ok(committed)

@@ -176,3 +176,16 @@ fn for_a_unit_with_several_files_that_the_host_would_run() {
         assert_eq!(world.changes(), [""; 0]);
     }
 }
+
+#[test]
+fn the_merge_of_a_branch_works_beside_uncommitted_edits() {
+    let world = repository();
+    in_box(&world, "edit a one");
+    on_host(&world, "sed -i 1s/.*/mine/ a");
+    let said = world.commit(&["--branch", "x"]).ok().stderr;
+    on_host(
+        &world,
+        said.split('`').find(|it| it.contains("git merge")).unwrap(),
+    );
+    assert_eq!(on_host(&world, "grep '[a-z]' a"), "mine\none\n");
+}
