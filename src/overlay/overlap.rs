@@ -1,6 +1,7 @@
 //! What laying one tree of a run's over another would do. No symlink is followed.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::common::error::OrLog;
@@ -46,7 +47,7 @@ fn compare((ours, new): (&Tree, &Path), (theirs, old): (&Tree, &Path)) -> io::Re
             }
             FileKind::File => {
                 (own.size, own.mode) == (other.size, other.mode)
-                    && hash(ours, &new)? == hash(theirs, &old)?
+                    && hash(ours, &new)?.is_some_and(|it| hash(theirs, &old).ok() == Some(Some(it)))
             }
             FileKind::Symlink => ours.link_target(&new)? == theirs.link_target(&old)?,
             FileKind::Fifo | FileKind::Special => true,
@@ -58,7 +59,14 @@ fn compare((ours, new): (&Tree, &Path), (theirs, old): (&Tree, &Path)) -> io::Re
     Ok(found)
 }
 
-fn hash(tree: &Tree, path: &Path) -> io::Result<blake3::Hash> {
+/// `None` for a file with large holes, which take a run no time to make, and long to read.
+fn hash(tree: &Tree, path: &Path) -> io::Result<Option<blake3::Hash>> {
+    const MOST_HOLES: u64 = 1 << 20;
+    let file = tree.file(path)?.0;
+    let stat = file.metadata()?;
+    if stat.len() > stat.blocks() * 512 + MOST_HOLES {
+        return Ok(None);
+    }
     let mut hasher = blake3::Hasher::new();
-    Ok(hasher.update_reader(tree.file(path)?.0)?.finalize())
+    Ok(Some(hasher.update_reader(file)?.finalize()))
 }

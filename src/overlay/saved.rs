@@ -205,6 +205,11 @@ impl StagedBox {
         dirs::remove_if_possible(self.dir().join(SAVED));
     }
 
+    /// The same for one path.
+    pub fn settle_saved_at(&self, path: &Path) -> Result<()> {
+        remove_from_list(&self.dir().join(SAVED), path)
+    }
+
     pub fn drop_newly_saved(&self) -> Result<()> {
         let (kept, paths) = (self.kept(), self.newly_saved());
         for path in &paths {

@@ -92,7 +92,14 @@ pub fn load(
     let program = command.first().map(OsString::as_os_str);
     tools::offer_programs(&mut view, search_path, program, cwd);
     for (path, stored) in &carried.saved {
-        view.offer_saved(path, stored);
+        match view.hides_part_of_saved(path, stored) {
+            true => reporter.note(format!(
+                "{} is not put back, since it has a file that this run hides; it is saved in {}",
+                show(path),
+                show(stored)
+            )),
+            false => view.offer_saved(path, stored),
+        }
     }
     let of_runs = places_of_runs(carried, &mut view);
     *search_path = search_path::arrange(search_path, &tools.last_on_path, &of_runs);

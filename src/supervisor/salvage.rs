@@ -30,7 +30,10 @@ const MOST_LAYERS: usize = 48;
 /// wrote to no scratch space at all.
 pub fn salvage(session: &Session, staged: &StagedBox, looks_in_home: bool) -> Vec<PathBuf> {
     let mut grants = lock(&session.files).clone();
+    let new = staged.newly_saved();
     let retired = retire_removed(session, staged, &mut grants);
+    let has_removed_committed = (session.policy.files.iter())
+        .any(|it| it.origin == Origin::SAVED && !grants.contains(it) && !new.contains(&it.inside));
     let mut salvage = Salvage {
         session,
         staged,
@@ -54,6 +57,10 @@ pub fn salvage(session: &Session, staged: &StagedBox, looks_in_home: bool) -> Ve
     ];
     for error in outcomes.into_iter().filter_map(Result::err) {
         session.reporter.warn_of(&error);
+    }
+    // The run may have moved it, and then these are the only copy of what a commit had settled.
+    for path in salvage.saved.iter().filter(|_| has_removed_committed) {
+        (staged.settle_saved_at(path)).unwrap_or_else(|error| session.reporter.warn_of(&error));
     }
     salvage.saved
 }

@@ -3,20 +3,33 @@
 //! Work is a linked work tree of a repository that outlasts the run, or a changed clone or copy of
 //! one. A repository that began in a temporary directory is neither, nor is a clone of a fixture.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
 use crate::common::tree::{FileKind, Tree, split, subdirectories_in};
 use crate::git::ignored::IgnoreRules;
 use crate::git::tree::TreeEntry;
-use crate::git::{MAX_FILE, ObjectFormat, Objects, StoredGitDir, WorkTree, read_host_file};
+use crate::git::{Index, MAX_FILE, ObjectFormat, Objects, StoredGitDir, WorkTree, read_host_file};
 use crate::overlay::Relocation;
 use crate::sys::link_to;
 
 const HEAD_LOG: &str = "logs/HEAD";
+/// What one search reads at most. A repository that it then cannot judge counts as work.
+const MOST_READ: u64 = 256 << 20;
+
+struct Budget(Cell<u64>);
+
+impl Budget {
+    /// `None` if the file is missing, or too large for what is left.
+    fn read(&self, tree: &Tree, path: &Path) -> Option<Vec<u8>> {
+        let size = tree.node(path).ok()??.size;
+        self.0.set(self.0.get().checked_sub(size)?);
+        tree.small_file(path, size)
+    }
+}
 
 /// Paths are those of a view of mounts, whichever walls the run had.
 pub struct Search<'a> {
@@ -31,12 +44,12 @@ impl Search<'_> {
     /// The tops of the work in `tree`, relative to it. The run had it at `scratch`.
     pub fn work_in(&self, tree: &Tree, scratch: &Path) -> Vec<PathBuf> {
         let (mut work, mut linked) = (Vec::new(), Vec::new());
-        let mut pending = vec![PathBuf::new()];
+        let (mut pending, budget) = (vec![PathBuf::new()], Budget(MOST_READ.into()));
         while let Some(directory) = pending.pop() {
             let marker = directory.join(".git");
             match tree.node(&marker).ok().flatten().map(|it| it.kind) {
                 _ if directory == Path::new("") => {}
-                Some(FileKind::Directory) if self.is_changed_clone(tree, &directory) => {
+                Some(FileKind::Directory) if self.is_changed_clone(tree, &directory, &budget) => {
                     work.push(directory);
                     continue;
                 }
@@ -67,10 +80,11 @@ impl Search<'_> {
         work
     }
 
-    fn is_changed_clone(&self, tree: &Tree, top: &Path) -> bool {
+    fn is_changed_clone(&self, tree: &Tree, top: &Path, budget: &Budget) -> bool {
         let git_dir = top.join(".git");
-        let Some(log) = tree.small_file(&git_dir.join(HEAD_LOG), MAX_FILE) else {
-            return false;
+        let has = |name| matches!(tree.node(&git_dir.join(name)), Ok(Some(_)));
+        let Some(log) = budget.read(tree, &git_dir.join(HEAD_LOG)) else {
+            return has(HEAD_LOG);
         };
         let first = lines(&log).next().unwrap_or_default();
         let own = WorkTree::enclosing(self.project);
@@ -86,11 +100,10 @@ impl Search<'_> {
                 .iter()
                 .any(|it| message(line).starts_with(it))
         };
-        let has = |name| matches!(tree.node(&git_dir.join(name)), Ok(Some(_)));
         !lines(after_copying.unwrap_or(&log)).all(is_move)
             || has("worktrees")
             || has("logs/refs/stash")
-            || has_only_files_of_head(tree, top) != Some(true)
+            || is_as_checked_out(tree, top, budget) != Some(true)
     }
 
     fn is_real_source(&self, url: &[u8]) -> bool {
@@ -127,8 +140,8 @@ fn message(line: &[u8]) -> &[u8] {
     line.splitn(2, |&c| c == b'\t').nth(1).unwrap_or_default()
 }
 
-/// But for what git ignores. `None` if that cannot be told.
-fn has_only_files_of_head(tree: &Tree, top: &Path) -> Option<bool> {
+/// Whether the index and the files are HEAD's, but for what git ignores. `None` if that cannot be told.
+fn is_as_checked_out(tree: &Tree, top: &Path, budget: &Budget) -> Option<bool> {
     let opened = tree.directory(top).ok()??;
     let tree = Tree::open(link_to(&opened).as_ref()).ok()?;
     let git_dir = Path::new(".git");
@@ -143,37 +156,39 @@ fn has_only_files_of_head(tree: &Tree, top: &Path) -> Option<bool> {
         .tree_diff(None, head)?
         .into_iter();
     let tracked: HashMap<_, _> = tracked.filter_map(|it| Some((it.path, it.new?))).collect();
+    let staged = Index::parse(&budget.read(&tree, &git_dir.join("index"))?, |_| None)?.staged()?;
+    let committed = tracked.iter().map(|(path, entry)| (&**path, Some(entry)));
+    if staged.reset(committed, true) != staged {
+        return Some(false);
+    }
+    for (path, entry) in tracked
+        .iter()
+        .filter(|(_, it)| it.mode != TreeEntry::GITLINK)
+    {
+        if !is_blob(&tree, path, entry, budget)? {
+            return Some(false);
+        }
+    }
     let (mut rules, mut pending) = (IgnoreRules::of(&tree), vec![PathBuf::new()]);
     while let Some(path) = pending.pop() {
         let is_directory = tree.node(&path).ok()??.is_directory();
-        match tracked.get(&path) {
-            Some(entry) if !is_directory => {
-                if !is_blob(&tree, &path, entry)? {
-                    return Some(false);
-                }
-            }
+        match is_directory {
+            false if tracked.contains_key(&path) => {}
             _ if path == git_dir || rules.covering(&path, is_directory).is_some() => {}
-            _ if is_directory => {
-                pending.extend(tree.names(&path).ok()?.iter().map(|it| path.join(it)))
-            }
-            _ => return Some(false),
+            true => pending.extend(tree.names(&path).ok()?.iter().map(|it| path.join(it))),
+            false => return Some(false),
         }
     }
     Some(true)
 }
 
-fn is_blob(tree: &Tree, path: &Path, entry: &TreeEntry) -> Option<bool> {
-    let mut bytes = Vec::new();
-    if entry.mode == TreeEntry::SYMLINK {
-        bytes.extend(tree.link_target(path).ok()?.as_os_str().as_bytes());
-    } else {
-        tree.file(path)
-            .ok()?
-            .0
-            .take(MAX_FILE)
-            .read_to_end(&mut bytes)
-            .ok()?;
-    }
+fn is_blob(tree: &Tree, path: &Path, entry: &TreeEntry, budget: &Budget) -> Option<bool> {
+    let is_executable = tree.node(path).ok()??.mode & 0o100 != 0;
+    let bytes = match entry.mode {
+        TreeEntry::SYMLINK => tree.link_target(path).ok()?.into_os_string().into_vec(),
+        mode if is_executable != (mode == TreeEntry::EXECUTABLE) => return Some(false),
+        _ => budget.read(tree, path)?,
+    };
     let format = match entry.id.len() == 2 * ObjectFormat::Sha1.id_bytes() {
         true => ObjectFormat::Sha1,
         false => ObjectFormat::Sha256,

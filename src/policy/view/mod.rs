@@ -109,6 +109,17 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Whether a saved directory has something that would be hidden at `path`, such as a copy of `.env`.
+    pub fn hides_part_of_saved(&self, path: &Path, stored: &Path) -> bool {
+        let is_hidden = |entry: Result<walkdir::DirEntry, _>| {
+            let within = entry
+                .ok()
+                .and_then(|it| Some(it.path().strip_prefix(stored).ok()?.to_owned()));
+            within.is_none_or(|within| self.is_hidden(&path.join(within)))
+        };
+        !self.hide.is_empty() && walkdir::WalkDir::new(stored).into_iter().any(is_hidden)
+    }
+
     /// Keeps a program that lies in a cache as the host has it.
     pub fn pin(&mut self, program: &Path) {
         let found = program.is_absolute().then(|| self.resolver.find(program));

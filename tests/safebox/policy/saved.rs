@@ -152,3 +152,51 @@ fn a_saved_work_tree_can_be_removed_and_no_other_mount_can() {
     run("test ! -e ../fix").ok();
     world.safebox(&["status"]).ok().never_says("saved");
 }
+
+#[test]
+fn a_clone_is_saved_for_any_change_that_git_would_show() {
+    let world = repository();
+    world.sh("mkdir vendor; echo v > vendor/f; echo vendor > .gitignore; git add -f .; git commit -qm v").ok();
+    let script = "app=$PWD; cd /tmp; for it in ignored staged removed mode untouched; do git clone -q $app $it; done
+        echo work >> ignored/vendor/f; rm removed/a; chmod +x mode/a
+        cd staged; echo work >> a; git add a; git show HEAD:a > a";
+    world.run(script).ok();
+    world
+        .run("ls /tmp | grep -x '[a-z]*'")
+        .prints("ignored\nmode\nremoved\nstaged\n");
+}
+
+#[test]
+fn holes_in_what_a_run_leaves_are_never_read() {
+    let world = repository();
+    let script =
+        "truncate -s 1T ~/big; mkdir -p /tmp/$$/.git/logs; truncate -s 1T /tmp/$$/.git/logs/HEAD";
+    for _ in 0..2 {
+        world.run(script).ok();
+    }
+    let versions = "find ~/.local/state/safebox/kept -name big | wc -l";
+    world.sh(versions).prints("2\n");
+}
+
+#[test]
+fn a_revert_spares_committed_work_that_a_run_moved() {
+    for kind in KINDS {
+        let world = repository();
+        world
+            .run_with(&[kind], "mkdir ~/w; echo work > ~/w/f; echo 1 >> a")
+            .ok();
+        world.commit(&[]).ok();
+        world.run_with(&[kind], "mv ~/w ~/v; echo 2 >> a").ok();
+        world.safebox(&["revert", "--yes"]).ok();
+        world.run_with(&[kind], "cat ~/v/f").prints("work\n");
+    }
+}
+
+#[test]
+fn a_saved_copy_of_a_hidden_file_stays_out() {
+    let world = repository();
+    world.run("mkdir ~/copy; echo secret > ~/copy/.env").ok();
+    let hiding = world.safebox(&["run", "--hide", ".env", "--", "sh", "-c", "cat ~/copy/.env"]);
+    hiding.exits(1).prints("").says("is not put back");
+    world.run("cat ~/copy/.env").prints("secret\n");
+}
