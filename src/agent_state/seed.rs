@@ -10,8 +10,9 @@ use crate::common::text::show;
 use crate::policy::agent_spec::EditSpec;
 use crate::policy::profiles::plan::keys::is_denied;
 use crate::policy::profiles::plan::{AgentPlan, Directory};
-use crate::policy::view::{Resolved, Resolver, entries};
-use crate::policy::{Isolation, Policy, document};
+use crate::policy::secret_files::{has_secret_name, holds_secret, is_secret_in_tree};
+use crate::policy::view::{LeftOut, Resolved, Resolver, entries, is_within};
+use crate::policy::{Isolation, Origin, Policy, document};
 
 /// Limits on what is copied from the host for one of a profile's `settings`.
 const MOST_FILES: usize = 5000;
@@ -30,6 +31,8 @@ struct Seeder<'a> {
     reporter: &'a dyn Reporter,
     guards_keys: bool,
     gave_key: bool,
+    /// What may be a secret, and so was not copied.
+    left_out: Vec<PathBuf>,
 }
 
 /// Returns whether the settings gave the run a key.
@@ -49,6 +52,7 @@ pub fn seed(
         reporter,
         guards_keys: plan.guards_keys,
         gave_key: false,
+        left_out: Vec::new(),
     };
     seeder.seed().map(|()| seeder.gave_key)
 }
@@ -75,10 +79,16 @@ impl Seeder<'_> {
         for name in &spec.settings {
             for path in name.expand_in(host) {
                 if !is_special(&path) {
-                    self.copy(path)?;
+                    self.copy(path, name.is_pattern())?;
                 }
             }
         }
+        for (path, target) in &self.directory.links {
+            self.private.link(path, target)?;
+        }
+        self.left_out.sort_unstable();
+        self.left_out.dedup();
+        LeftOut::Secret.tell(&self.left_out, &self.policy.home, self.reporter);
         spec.edit.iter().try_for_each(|edit| self.edit(edit))?;
         for grant in &self.policy.files {
             if let (Ok(path), Some(host)) = (grant.inside.strip_prefix(inside), grant.host())
@@ -97,7 +107,7 @@ impl Seeder<'_> {
     }
 
     /// Follows symlinks, since dotfile managers make them, but not to what the run may not see.
-    fn copy(&mut self, top: PathBuf) -> io::Result<()> {
+    fn copy(&mut self, top: PathBuf, is_match: bool) -> io::Result<()> {
         let (mut files, mut bytes) = (0, 0);
         let mut pending = vec![top.clone()];
         while let Some(path) = pending.pop() {
@@ -119,17 +129,46 @@ impl Seeder<'_> {
                 ));
                 break;
             }
+            // The agent needs a file that its profile names, and the keys in its own settings.
+            let is_screened = path != top || is_match;
+            let is_own = path == top && is_settings(&path);
+            let within = path.strip_prefix(&top).unwrap_or(&path);
+            let by_name = is_secret_in_tree(within, metadata.is_dir())
+                || metadata.is_file() && (has_secret_name(&path) || has_secret_name(&found.path));
+            if is_screened && by_name && self.withholds(&path, &found.path) {
+                continue;
+            }
             if metadata.is_dir() && path.iter().count() < MOST_DEPTH {
                 let names = entries(&found.path)
                     .into_iter()
                     .filter_map(|(entry, _)| Some(path.join(entry.file_name()?)));
                 pending.extend(names.filter(|entry| !entry.ends_with(".git")));
             } else if let Some(Ok(contents)) = metadata.is_file().then(|| fs::read(&found.path)) {
+                let is_secret = is_screened && !is_own && holds_secret(&path, &contents);
+                if is_secret && self.withholds(&path, &found.path) {
+                    continue;
+                }
                 self.private
                     .write(&path, &contents, metadata.permissions().mode() & 0o100 != 0)?;
             }
         }
         Ok(())
+    }
+
+    /// Whether to copy nothing for what may be a secret at `path`, which leads to `host`.
+    fn withholds(&mut self, path: &Path, host: &Path) -> bool {
+        let is_granted = self.policy.files.iter().any(|grant| {
+            !matches!(grant.origin, Origin::BuiltIn(_))
+                && grant.mirrors_host()
+                && is_within(host, &grant.inside)
+                && !grant.hides(host)
+        });
+        if !is_granted {
+            self.left_out.push(host.to_owned());
+        }
+        // A grant of this very path shows it with no copy, which would outlast the run.
+        let is_shown = |inside: &Path| inside == host && inside == self.directory.inside.join(path);
+        !is_granted || self.policy.files.iter().any(|it| is_shown(&it.inside))
     }
 
     fn edit(&mut self, edit: &EditSpec) -> io::Result<()> {
@@ -219,6 +258,11 @@ impl Seeder<'_> {
             }
         }
     }
+}
+
+fn is_settings(file: &Path) -> bool {
+    let kind = file.extension().and_then(|it| it.to_str());
+    matches!(kind, Some("json" | "jsonc" | "toml" | "yaml" | "yml"))
 }
 
 /// Whether a file that cannot be parsed may hold something that the run is not to have.

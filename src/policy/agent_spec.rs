@@ -38,6 +38,10 @@ pub struct Spec {
     pub variables: Vec<String>,
     /// A table of variables that the agent sets itself, in a file of the first state directory.
     pub variables_in: Option<(Name, Field)>,
+    /// A `.env` file there, from which it takes the variables that are not set.
+    pub env_file: Option<Name>,
+    /// Other files that it takes variables from, which grant nothing. A `./file` is the project's.
+    pub ignored_files: Vec<String>,
     pub state: Vec<StateSpec>,
     /// For each file of system-wide settings, the fields that are set in the run's copy.
     pub system: BTreeMap<Place, BTreeMap<Field, serde_json::Value>>,
@@ -62,6 +66,8 @@ pub struct KeySpec {
 #[serde(deny_unknown_fields)]
 pub struct BackendSpec {
     pub variable: String,
+    /// A file of the first state directory, a field, and the value that switches to it too.
+    pub selected_in: Option<(Name, Field, String)>,
     /// The variable whose URL takes the place of `hosts`.
     pub base_url: Option<String>,
     /// Each may hold one `{$VARIABLE or default}`.
@@ -194,6 +200,10 @@ impl Name {
         self.as_ref().file_name()?.to_str()?.split_once('*')
     }
 
+    pub fn is_pattern(&self) -> bool {
+        self.wildcard().is_some()
+    }
+
     /// The paths that it stands for, given a way to list a directory.
     pub fn expand<E>(
         &self,
@@ -242,6 +252,8 @@ impl Spec {
         self.backends.extend(more.backends);
         self.variables.extend(more.variables);
         self.variables_in = more.variables_in.or(self.variables_in.take());
+        self.env_file = more.env_file.or(self.env_file.take());
+        self.ignored_files.extend(more.ignored_files);
         self.system.extend(more.system);
         for state in more.state {
             match self

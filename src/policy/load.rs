@@ -110,6 +110,7 @@ pub fn load(
     }
 
     rules.extend(tools::offer_libraries(&mut view, &tools.searched, &env));
+    view.tell_of_left_out(reporter);
 
     let patterns = hide_patterns(&rules);
     let hidden = view.find_hidden(&patterns)?;

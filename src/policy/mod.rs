@@ -14,6 +14,7 @@ mod load;
 pub mod pattern;
 pub mod profiles;
 mod remember;
+pub mod secret_files;
 mod setting;
 mod sources;
 pub mod spelling;

@@ -4,6 +4,7 @@ mod backends;
 mod companions;
 pub mod plan;
 mod profile;
+mod references;
 
 pub use plan::AgentPlan;
 pub use profile::Profile;

@@ -1,6 +1,7 @@
 //! What a profile adds to a run's view and rules. Nothing here changes the host.
 
 pub mod keys;
+mod variables;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, TcpListener};
@@ -11,8 +12,10 @@ use super::companions::{bring_companions, bring_companions_of};
 use crate::common::error::Result;
 use crate::common::report::Reporter;
 use crate::policy::agent_spec::{BackendSpec, Name, Spec, StateSpec};
+use crate::policy::pattern::Pattern;
 use crate::policy::spelling::first_known;
-use crate::policy::view::{View, entries, is_within};
+use crate::policy::tools::secrets_in;
+use crate::policy::view::{LeftOut, View, entries, is_within};
 use crate::policy::{Access, Origin, Rule, Setting, document, is_hidden_by, read_small};
 use crate::wire::rules::Publish;
 
@@ -32,6 +35,8 @@ pub struct AgentPlan {
     pub needs_login: bool,
     pub guards_keys: bool,
     backend: Option<BackendSpec>,
+    /// What may be a secret among the skills that the run reads in place.
+    secrets: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +51,8 @@ pub struct Directory {
     pub common: PathBuf,
     /// Where a login is kept once a run has replaced it.
     pub backups: PathBuf,
+    /// Settings that are symlinks in the run too, each with its target.
+    pub links: Vec<(PathBuf, PathBuf)>,
 }
 
 /// The name of the directory that holds an agent's state for a project, or for one attempt in it.
@@ -84,10 +91,12 @@ impl AgentPlan {
             needs_login: false,
             guards_keys: false,
             backend: None,
+            secrets: Vec::new(),
         };
-        plan.directories = (plan.spec.state.iter())
-            .filter_map(|state| plan.place_state(state, rules, view))
-            .collect();
+        for state in plan.spec.state.clone() {
+            let directory = plan.place_state(state, rules, view);
+            plan.directories.extend(directory);
+        }
         plan.offer_files(rules, view);
         plan
     }
@@ -102,7 +111,12 @@ impl AgentPlan {
         !self.hides_login && self.directories.iter().any(has_login)
     }
 
-    fn place_state(&self, spec: &StateSpec, rules: &[Rule], view: &mut View) -> Option<Directory> {
+    fn place_state(
+        &mut self,
+        mut spec: StateSpec,
+        rules: &[Rule],
+        view: &mut View,
+    ) -> Option<Directory> {
         let host = first_known(&view.dirs.home, &spec.path.0)?;
         let name = spec
             .usual_path()
@@ -131,11 +145,11 @@ impl AgentPlan {
             }
         }
         let agent = view.dirs.state.join("agents").join(&self.name);
-        let mut spec = spec.clone();
         let is_shared = |name: &Name| spec.shared.iter().any(|it| name.as_ref().starts_with(it));
         let mut companions = bring_companions(view, &spec, &host);
-        companions.retain(|name| !is_shared(name));
-        spec.settings.extend(companions);
+        companions.copied.retain(|name| !is_shared(name));
+        spec.settings.extend(companions.copied);
+        self.spec.variables.extend(companions.variables);
         Some(Directory {
             spec,
             host,
@@ -143,10 +157,11 @@ impl AgentPlan {
             private,
             common: agent.join("login").join(&name),
             backups: agent.join("replaced").join(&name),
+            links: companions.links,
         })
     }
 
-    fn offer_files(&self, rules: &[Rule], view: &mut View) {
+    fn offer_files(&mut self, rules: &[Rule], view: &mut View) {
         let home = &view.dirs.home;
         for path in self
             .spec
@@ -154,7 +169,7 @@ impl AgentPlan {
             .iter()
             .filter_map(|place| first_known(home, &place.0))
         {
-            view.offer_read(&path, PART);
+            let mut offered = Vec::from_iter(view.offer_read(&path, PART));
             // Skills are often links to where they are written.
             for (link, _) in entries(&path).iter().filter(|(_, kind)| kind.is_symlink()) {
                 if view
@@ -162,8 +177,11 @@ impl AgentPlan {
                     .find(link)
                     .is_some_and(|it| view.must_split(&it.path).is_none())
                 {
-                    view.offer_read(link, PART);
+                    offered.extend(view.offer_read(link, PART));
                 }
+            }
+            if path.ends_with("skills") {
+                (self.secrets).extend(offered.iter().flat_map(|it| secrets_in(&it.path)));
             }
         }
         for path in self
@@ -176,7 +194,7 @@ impl AgentPlan {
                 && !is_hidden(&path, rules, view)
             {
                 view.generate(&path, text, PART);
-                bring_companions_of(view, path);
+                (self.spec.variables).extend(bring_companions_of(view, path).variables);
             }
         }
         for (place, fields) in &self.spec.system {
@@ -230,6 +248,7 @@ impl AgentPlan {
             ));
         }
         let mut settings = keys.settings;
+        settings.extend(self.hide_secrets(view, reporter));
         settings.extend(self.variables_of_granted_state(theirs, view));
         for Directory { spec, inside, .. } in &self.directories {
             settings.extend(
@@ -253,6 +272,19 @@ impl AgentPlan {
             origin: origin.clone(),
         });
         Ok(rules.collect())
+    }
+
+    fn hide_secrets(&self, view: &View, reporter: &dyn Reporter) -> Vec<Setting> {
+        let is_offered = |path: &&PathBuf| {
+            let grant = view.showing(path).filter(|_| !view.is_hidden(path));
+            grant.is_some_and(|it| it.origin == Origin::BuiltIn(PART))
+        };
+        let mut paths: Vec<_> = self.secrets.iter().filter(is_offered).cloned().collect();
+        let hide = |path: &PathBuf| Setting::Hide(Pattern::exactly(path));
+        let settings = paths.iter().map(hide).collect();
+        paths.retain(|path| !path.ends_with(".git"));
+        LeftOut::Secret.tell(&paths, &view.dirs.home, reporter);
+        settings
     }
 
     /// Without its variable, an agent may keep part of its state beside the user's directory.

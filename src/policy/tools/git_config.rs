@@ -4,13 +4,14 @@ use std::ffi::OsString;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use super::named::bring_for_setting;
+use super::named::{bring_file, bring_for_setting, harmless_file};
 use super::signing::{self, Signing};
 use super::ssh::SshAgent;
 use crate::git::{ConfigEntry, config_entries};
 use crate::policy::credentials::{holds_credential, is_credential_name};
-use crate::policy::spelling::{path_variable, well_known};
-use crate::policy::view::View;
+use crate::policy::secret_files::looks_secret;
+use crate::policy::spelling::{path_in_text, path_variable, well_known};
+use crate::policy::view::{LeftOut, View, entries};
 
 const PART: &str = "git settings";
 const MOST_INCLUDES: usize = 32;
@@ -72,7 +73,10 @@ pub fn offer_git_settings(
         includes: 0,
     };
     let mut text: String = files.iter().map(|file| copier.copy(file, false)).collect();
-    config_entries(of_repository.as_bytes()).for_each(|entry| signing.read_of_repository(&entry));
+    for entry in config_entries(of_repository.as_bytes()) {
+        signing.read_of_repository(&entry);
+        leave_out_for_repository(view, &entry);
+    }
     let mut variables = Vec::new();
     let is_unsigned = signing.would_fail(agent, view);
     if is_unsigned {
@@ -123,6 +127,9 @@ impl Copier<'_, '_> {
                 anchor_condition(&mut entry, file);
             } else if let Some(path) = named.filter(|_| NAMING_A_PATH.contains(&key)) {
                 self.view.offer_read(&path, PART);
+                if key.1 == "hookspath" {
+                    bring_linked_hooks(self.view, &path);
+                }
             } else if let Some(value) = entry
                 .value
                 .as_deref()
@@ -169,6 +176,43 @@ impl Copier<'_, '_> {
     }
 }
 
+fn linked_hooks(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    (entries(directory).into_iter()).filter_map(|(path, kind)| kind.is_symlink().then_some(path))
+}
+
+/// Git skips a hook whose symlink leads nowhere, and says nothing.
+fn bring_linked_hooks(view: &mut View, directory: &Path) {
+    for hook in linked_hooks(directory) {
+        match harmless_file(view, &hook) {
+            Some(_) => bring_file(view, &hook),
+            None => view.leave_out(&hook, LeftOut::Secret),
+        }
+    }
+}
+
+/// A run or an archive may have written a repository's settings, so they bring nothing.
+fn leave_out_for_repository(view: &mut View, entry: &ConfigEntry) {
+    let key = (entry.section.as_str(), entry.name.as_str());
+    let is_path = NAMING_A_PATH.contains(&key) || matches!(key, ("include" | "includeif", "path"));
+    let value = entry.value.as_deref().filter(|_| is_path);
+    let Some(path) = value.and_then(|it| path_in_text(&view.dirs.home, str::from_utf8(it).ok()?))
+    else {
+        return;
+    };
+    let hooks = (key.1 == "hookspath").then(|| linked_hooks(&path));
+    for path in hooks.into_iter().flatten().chain([path.clone()]) {
+        if let Some(found) = view.resolver.find(&path)
+            && (found.is_file() || found.is_dir())
+        {
+            let why = match view.is_offerable(&found.path) && !looks_secret(&found.path) {
+                true => LeftOut::OfRepository,
+                false => LeftOut::SecretOfRepository,
+            };
+            view.leave_out(&path, why);
+        }
+    }
+}
+
 /// `gitdir:./` is relative to the file that it stands in, and the copy is elsewhere.
 fn anchor_condition(entry: &mut ConfigEntry, file: &Path) {
     if let (Some(condition), Some(directory)) = (&mut entry.subsection, file.parent()) {
@@ -185,6 +229,10 @@ fn is_credential(entry: &ConfigEntry) -> bool {
             .as_ref()
             .is_some_and(|bytes| holds_credential(&String::from_utf8_lossy(bytes)))
     };
+    // The user names an alias, so only its command can tell.
+    if entry.section == "alias" {
+        return holds(&entry.value);
+    }
     matches!(entry.section.as_str(), "credential" | "sendemail" | "imap")
         || matches!(
             entry.name.as_str(),

@@ -1,10 +1,13 @@
 //! The directories that variables such as PYTHONPATH name. Without them the variable is of no use.
 
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::policy::pattern::Pattern;
-use crate::policy::view::{LIBRARY, View, is_within, kernel_directory};
+use crate::policy::secret_files::{has_secret_name, is_secret_in_tree};
+use crate::policy::spelling::path_variable;
+use crate::policy::view::{LIBRARY, LeftOut, View, is_within, kernel_directory};
 use crate::policy::{Origin, Rule, Setting, read_small};
 
 /// Offers each, and returns the rules that hide what may be a secret in them.
@@ -26,7 +29,14 @@ pub fn offer_libraries(
         let is_narrow = !is_within(view.project, &found.path)
             && view.must_split(&found.path).is_none()
             && kernel_directory(&found.path).is_none();
-        if is_narrow && let Some(offered) = view.offer_read(&path, LIBRARY) {
+        if !is_narrow {
+            continue;
+        }
+        if view.showing(&found.path).is_none() && found.links.iter().any(|it| is_ours(&it.path)) {
+            if view.is_offerable(&found.path) {
+                view.leave_out(&path, LeftOut::BehindLink);
+            }
+        } else if let Some(offered) = view.offer_read(&path, LIBRARY) {
             secrets.extend(secrets_in(&offered.path));
         }
     }
@@ -39,51 +49,48 @@ pub fn offer_libraries(
     secrets.into_iter().map(hide).collect()
 }
 
-/// With the sockets, and what cannot be searched.
-fn secrets_in(top: &Path) -> Vec<PathBuf> {
+/// Whether an earlier run that could write there may have made a symlink.
+fn is_ours(link: &Path) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    !link.symlink_metadata().is_ok_and(|it| it.uid() != user)
+        && !path_variable("HOME").is_some_and(|home| home.starts_with(link))
+}
+
+/// What may be a secret, by its name. With the sockets, and what cannot be searched.
+pub fn secrets_in(top: &Path) -> Vec<PathBuf> {
     let (mut found, mut walk) = (Vec::new(), walkdir::WalkDir::new(top).into_iter());
     while let Some(entry) = walk.next() {
-        match entry {
-            Err(error) => found.extend(error.path().map(Path::to_owned)),
-            // One leads only to what the run can see anyway.
-            Ok(entry) if entry.file_type().is_symlink() => {}
-            Ok(entry) if entry.file_type().is_dir() => {
-                if entry.depth() > 0 && is_secret_name(&entry.file_name().to_string_lossy()) {
-                    walk.skip_current_dir();
-                    found.push(entry.into_path());
-                }
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(error) => {
+                found.extend(error.path().map(Path::to_owned));
+                continue;
             }
-            Ok(entry) if entry.file_type().is_file() && !may_be_secret(entry.path()) => {}
-            Ok(entry) => found.push(entry.into_path()),
+        };
+        let (path, kind) = (entry.path(), entry.file_type());
+        let is_secret = |is_directory| match path.strip_prefix(top) {
+            Ok(within) if entry.depth() > 0 => is_secret_in_tree(within, is_directory),
+            _ => !is_directory && has_secret_name(path),
+        };
+        if kind.is_symlink() {
+            // It leads only to what the run can see, but its name tells what that is.
+            if is_secret(false) && is_secret(path.is_dir()) {
+                found.extend(path.canonicalize().ok().filter(|it| !path.starts_with(it)));
+            }
+        } else if kind.is_dir() {
+            if is_secret(true) {
+                walk.skip_current_dir();
+                found.push(path.to_owned());
+            }
+        } else if !kind.is_file() || is_secret(false) || is_private_key(path) {
+            found.push(path.to_owned());
         }
     }
     found
 }
 
-fn is_secret_name(name: &str) -> bool {
-    #[rustfmt::skip]
-    const NAMES: [&str; 12] = [
-        ".git", ".git-credentials", ".ssh", ".aws", ".gnupg", ".netrc", ".npmrc", ".pypirc", ".pgpass",
-        "id_rsa", "id_ecdsa", "id_ed25519",
-    ];
-    NAMES.contains(&name) || name.starts_with(".env")
-}
-
-/// A library has many a `token.py` and `key.h`, so only data is judged by the words in its name.
-fn may_be_secret(file: &Path) -> bool {
-    const WORDS: [&str; 5] = ["secret", "secrets", "credentials", "password", "token"];
-    let name = (file.file_name().unwrap_or_default().to_string_lossy()).to_lowercase();
-    let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
-    let by_kind = match extension {
-        "env" | "key" | "p12" | "pfx" | "jks" | "ppk" | "kdbx" => true,
-        "pem" => {
-            !read_small(file).is_ok_and(|it| memchr::memmem::find(&it, b"PRIVATE KEY").is_none())
-        }
-        _ if stem.is_empty() => WORDS.contains(&extension),
-        "" | "json" | "yaml" | "yml" | "toml" | "ini" | "txt" => {
-            (stem.split(['.', '-', '_'])).any(|word| WORDS.contains(&word))
-        }
-        _ => false,
-    };
-    by_kind || is_secret_name(&name)
+fn is_private_key(file: &Path) -> bool {
+    file.extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case("pem"))
+        && !read_small(file).is_ok_and(|it| memchr::memmem::find(&it, b"PRIVATE KEY").is_none())
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::named::{bring, bring_for_setting};
+use super::named::{anchored, bring_for_setting};
 use super::programs::offer_executable;
 use super::scrub::{self, Scrubbed};
 use crate::common::dirs::Dirs;
@@ -143,7 +143,8 @@ impl Offer<'_, '_> {
             let is_trusted = self.view.is_trusted(&path);
             for (key, value) in values {
                 if is_trusted {
-                    bring_for_setting(self.view, &key, &value);
+                    let anchored = anchored(&path, &key, &value);
+                    bring_for_setting(self.view, &key, anchored.as_ref().unwrap_or(&value));
                 }
                 self.values.push((key, is_trusted.then_some(value)));
             }
@@ -214,8 +215,11 @@ impl Offer<'_, '_> {
         self.tools.passed.extend(toolchain.search);
         self.tools.searched.extend(toolchain.search);
         for name in toolchain.options {
-            let value = std::env::var(name).unwrap_or_default();
-            bring(self.view, &value);
+            if let Ok(value) = std::env::var(name) {
+                // PIP_FIND_LINKS is pip's `find-links`.
+                let key = name.strip_prefix("PIP_").map(scrub::plain_key);
+                bring_for_setting(self.view, &key.unwrap_or_default(), &value);
+            }
         }
         let is_open = |(name, value): &&(&str, &str)| {
             let setting = value.strip_prefix('{').and_then(|it| it.split_once('}'));

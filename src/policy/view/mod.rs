@@ -6,16 +6,18 @@
 mod arrange;
 mod explicit;
 mod hide;
+mod left_out;
 mod resolve;
 mod secrets;
 pub mod system;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 pub use explicit::{Mode, kernel_directory};
 pub use hide::Hidden;
+pub use left_out::LeftOut;
 use resolve::Link;
 pub use resolve::{Resolved, Resolver, is_within};
 pub use secrets::Secrets;
@@ -38,6 +40,7 @@ pub struct View<'a> {
     pub hide: Vec<Pattern>,
     /// Files of certificate authorities that settings name.
     pub authorities: Vec<PathBuf>,
+    left_out: BTreeMap<LeftOut, BTreeSet<PathBuf>>,
     grants: BTreeMap<PathBuf, FileGrant>,
 }
 
@@ -53,6 +56,7 @@ impl<'a> View<'a> {
             resolver,
             hide: Vec::new(),
             authorities: Vec::new(),
+            left_out: BTreeMap::new(),
             grants: BTreeMap::new(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod asking;
+mod companions;
 mod login;
 pub mod model;
 #[cfg(feature = "more-agents")]
@@ -9,6 +10,7 @@ mod more;
 #[cfg(feature = "more-agents")]
 mod others;
 mod profiles;
+mod providers;
 pub mod real;
 mod setup;
 mod state;

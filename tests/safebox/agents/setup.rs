@@ -17,12 +17,13 @@ fn claude_runs_the_users_hook_and_reads_their_imports() {
     let hook = r#"{"hooks": {"PreToolUse": [{"hooks":
         [{"type": "command", "command": "python3 ~/.claude/guards/guard.py"}]}]}}"#;
     home(".claude/settings.json", hook);
-    home(".claude/CLAUDE.md", "Follow @RULES.md\n");
+    home("dot/CLAUDE.md", "Follow @RULES.md\n");
+    task.internet.sh("ln -s ../dot/CLAUDE.md ~/.claude").ok();
     home(
-        ".claude/RULES.md",
-        "Call me Ishmael. See @~/notes/style.md\n",
+        "dot/RULES.md",
+        "Call me Ishmael. See **@~/notes/my\\ style.md**\n",
     );
-    home("notes/style.md", "Some years ago.\n");
+    home("notes/my style.md", "Some years ago.\n");
     task.complete(&format!(
         "{}; ANTHROPIC_API_KEY={KEY} safebox run -- claude --dangerously-skip-permissions -p task",
         environment("agents")
@@ -41,8 +42,10 @@ fn codex_finds_the_users_tools_and_skills() {
         .write_script(".local/bin/mytool", "echo mine-$((6 * 7))");
     let skill = "---\nname: whaling\ndescription: Call me Ishmael.\n---\n";
     task.internet.write_home("dotfiles/whaling/SKILL.md", skill);
+    let settings = "model = 'scripted'\nmodel_instructions_file = 'mine.md'";
+    task.internet.write_home(".codex/config.toml", settings);
     task.internet
-        .write_home(".codex/config.toml", "model = 'scripted'");
+        .write_home(".codex/mine.md", "Some years ago.");
     task.complete(&format!(
         "mkdir -p ~/.agents/skills; ln -s ~/dotfiles/whaling ~/.agents/skills; {}
          PATH=~/.local/bin:$PATH CODEX_API_KEY={KEY} safebox run -- codex exec task",
@@ -50,7 +53,7 @@ fn codex_finds_the_users_tools_and_skills() {
     ));
     let transcript = task.model.transcript();
     assert!(transcript.contains("mine-42"), "{transcript}");
-    assert!(transcript.contains("whaling"));
+    assert!(transcript.contains("whaling") && transcript.contains("Some years ago."));
 }
 
 #[test]
@@ -119,7 +122,7 @@ fn a_setting_brings_no_secret_and_nothing_that_it_only_forbids() {
 }
 
 /// The hosts that a run of this agent is granted.
-fn hosts(world: &World, variables: &str, agent: &str) -> Vec<String> {
+pub fn hosts(world: &World, variables: &str, agent: &str) -> Vec<String> {
     let shown = world.sh(&format!("{variables} safebox policy show -- {agent}"));
     let lines = shown.ok().stdout;
     let granted = lines.lines().filter(|line| line.contains("network.allow"));

@@ -8,6 +8,7 @@ mod grants;
 mod hide;
 mod kept;
 mod more_toolchains;
+mod named;
 mod package_managers;
 mod programs;
 mod saved;

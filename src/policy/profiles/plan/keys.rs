@@ -4,10 +4,13 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::variables::{Variables, read, value_of};
 use crate::common::error::{Error, Result};
 use crate::common::report::Reporter;
 use crate::common::text::show;
 use crate::policy::agent_spec::{BackendSpec, Name, Spec};
+use crate::policy::credentials::is_credential_name;
+use crate::policy::profiles::references::placeholders;
 use crate::policy::profiles::{AgentPlan, backends};
 use crate::policy::view::View;
 use crate::policy::{Rule, Setting, document, is_passed_by_name, variable_matches};
@@ -19,6 +22,8 @@ struct Endpoint {
     url: Option<String>,
     /// Whether the user chose the place.
     is_custom: bool,
+    /// The host that it would be otherwise.
+    replaces: Option<String>,
     /// Whether it is one of several that the user has defined, and so perhaps not in use.
     is_provider: bool,
     protect: bool,
@@ -44,17 +49,22 @@ pub fn decide(
     reporter: &dyn Reporter,
 ) -> Result<Keys> {
     let mut keys = Keys::default();
-    let in_settings = (plan.spec.variables_in.as_ref()).and_then(|(file, field)| {
-        document::get(&read(plan, file, view)?, &field.keys(Path::new(""))).cloned()
-    });
-    let in_settings = in_settings.unwrap_or_default();
-    let lookup = |name: &str| match &in_settings[name] {
-        Value::Null => value_of(name, theirs),
-        Value::String(text) => Some(text.clone()).filter(|text| !text.is_empty()),
-        other => Some(other.to_string()),
+    let variables = Variables::of(plan, theirs, view);
+    variables.tell_of_ignored(plan, view, reporter);
+    let lookup = |name: &str| variables.get(name);
+    let is_selected = |backend: &&BackendSpec| {
+        backend
+            .selected_in
+            .as_ref()
+            .is_some_and(|(file, field, value)| {
+                let file = read(plan, file, view).unwrap_or_default();
+                document::get(&file, &field.keys(Path::new(""))).is_some_and(|it| it == value)
+            })
     };
+    let backend = backends::chosen(&plan.spec, &lookup)
+        .or_else(|| plan.spec.backends.iter().find(is_selected));
     // The usual hosts stay closed, so that losing the variable cannot send code to them.
-    if let Some(backend) = backends::chosen(&plan.spec, &lookup) {
+    if let Some(backend) = backend {
         let urls = backend.urls(&lookup);
         let hosts = urls.iter().filter_map(|url| host_of(plan, url, reporter));
         keys.settings = hosts
@@ -64,7 +74,7 @@ pub fn decide(
         (keys.has_key, keys.backend) = (true, Some(backend.clone()));
         return Ok(keys);
     }
-    let endpoints = endpoints(plan, theirs, view, &mut keys.settings);
+    let endpoints = endpoints(plan, theirs, &variables, view, &mut keys.settings);
     warn_of_unparsed(plan, view, reporter);
     let (mut hosts, mut closed) = (Vec::new(), Vec::new());
     for endpoint in &endpoints {
@@ -131,7 +141,12 @@ pub fn decide(
         }
     }
     if !keys.is_guarded {
-        let login_hosts = plan.spec.login_hosts.iter();
+        // A base URL takes its provider's place, whatever the agent then logs in with.
+        let is_replaced = |host: &String| {
+            let mut custom = endpoints.iter().filter(|it| it.is_custom);
+            custom.any(|it| it.replaces.as_ref() == Some(host))
+        };
+        let login_hosts = plan.spec.login_hosts.iter().filter(|it| !is_replaced(it));
         hosts.extend(login_hosts.filter_map(|host| host_of(plan, host, reporter)));
     }
     for host in hosts {
@@ -158,15 +173,6 @@ fn host_of(plan: &AgentPlan, url: &str, reporter: &dyn Reporter) -> Option<HostR
     url.parse::<HostRule>().inspect_err(warn).ok()
 }
 
-/// A file of the first state directory. One in the project grants nothing.
-fn read(plan: &AgentPlan, file: &Name, view: &mut View) -> Option<Value> {
-    let path = plan.directories.first()?.host.join(file);
-    let text = view
-        .read_settings(&path)
-        .filter(|_| view.is_trusted(&path))?;
-    document::parse_hosts(&path, &text)
-}
-
 fn warn_of_unparsed(plan: &AgentPlan, view: &mut View, reporter: &dyn Reporter) {
     let files = (plan.spec.providers.iter()).flat_map(|it| [&it.file].into_iter().chain(&it.also));
     for path in files.filter_map(|file| Some(plan.directories.first()?.host.join(file))) {
@@ -183,6 +189,7 @@ fn warn_of_unparsed(plan: &AgentPlan, view: &mut View, reporter: &dyn Reporter) 
 fn endpoints(
     plan: &AgentPlan,
     theirs: &[Rule],
+    variables: &Variables,
     view: &mut View,
     settings: &mut Vec<Setting>,
 ) -> Vec<Endpoint> {
@@ -207,7 +214,9 @@ fn endpoints(
                 .iter()
                 .map(|(_, table)| Endpoint {
                     variable: text(providers.variable.as_ref().and_then(|key| table.get(key))),
-                    url: text(table.get(&providers.url)),
+                    url: text(table.get(&providers.url))
+                        .and_then(|url| with_variables(&url, theirs, settings)),
+                    replaces: None,
                     is_custom: true,
                     is_provider: true,
                     protect: true,
@@ -223,10 +232,12 @@ fn endpoints(
             settings.push(Setting::PassVariable(name.clone()));
             Some(url)
         });
-        let custom = in_file.or(in_variable);
+        let in_env_file = || variables.get(key.base_url.as_ref()?);
+        let custom = in_file.or(in_variable).or_else(in_env_file);
         endpoints.push(Endpoint {
             variable: Some(key.variable.clone()),
             is_custom: custom.is_some(),
+            replaces: key.host.clone(),
             is_provider: false,
             url: custom.or_else(|| key.host.clone()),
             protect: key.protect,
@@ -235,14 +246,16 @@ fn endpoints(
     endpoints
 }
 
-/// What a rule sets a variable to, or else the host has in it.
-fn value_of(variable: &str, rules: &[Rule]) -> Option<String> {
-    let set = rules.iter().rev().find_map(|rule| match &rule.setting {
-        Setting::SetVariable(name, value) if name == variable => Some(value.clone()),
-        _ => None,
-    });
-    let value = set.or_else(|| std::env::var_os(variable))?;
-    value.into_string().ok().filter(|value| !value.is_empty())
+/// Fills in each `{env:NAME}` of a URL, and passes that variable on. `None` if one is not set.
+fn with_variables(url: &str, rules: &[Rule], settings: &mut Vec<Setting>) -> Option<String> {
+    placeholders(url, "{env:").try_fold(url.to_owned(), |url, name| {
+        let value = value_of(name, rules)?;
+        if is_credential_name(name) {
+            return Some(url);
+        }
+        settings.push(Setting::PassVariable(name.to_owned()));
+        Some(url.replace(&format!("{{env:{name}}}"), &value))
+    })
 }
 
 fn is_secret(variable: &str, rules: &[Rule]) -> bool {

@@ -7,6 +7,7 @@ pub fn scrub(text: &str, scrubbed: &mut Scrubbed) -> String {
     let mut copy = String::new();
     // pip lets a value go on over lines that are indented further than its key.
     let mut dropped_at = None;
+    let mut open_key = (String::new(), 0);
     for line in text.lines().map(without_passwords) {
         let content = line.trim();
         let indent = line.len() - line.trim_start().len();
@@ -23,6 +24,11 @@ pub fn scrub(text: &str, scrubbed: &mut Scrubbed) -> String {
         dropped_at = (!is_harmless).then_some(indent);
         if is_harmless {
             copy.extend([&line, "\n"]);
+            if indent > open_key.1 && !content.contains('=') {
+                scrubbed.admit(&open_key.0, content);
+            } else if !content.is_empty() {
+                open_key = (key.to_owned(), indent);
+            }
         }
     }
     copy
