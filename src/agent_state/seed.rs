@@ -132,8 +132,7 @@ impl Seeder<'_> {
             // The agent needs a file that its profile names, and the keys in its own settings.
             let is_screened = path != top || is_match;
             let is_own = path == top && is_settings(&path);
-            let within = path.strip_prefix(&top).unwrap_or(&path);
-            let by_name = is_secret_in_tree(within, metadata.is_dir())
+            let by_name = path != top && is_secret_in_tree(&path, metadata.is_dir())
                 || metadata.is_file() && (has_secret_name(&path) || has_secret_name(&found.path));
             if is_screened && by_name && self.withholds(&path, &found.path) {
                 continue;

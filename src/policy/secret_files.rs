@@ -34,15 +34,16 @@ const CODE: [&str; 45] = [
     "php", "go", "rs", "c", "h", "cc", "cpp", "hpp", "cmake", "pc", "a", "so", "java", "class",
     "jar", "html", "css", "svg",
 ];
-/// How the dotted names begin that libraries and skills need, or have many of.
+/// The dotted names that libraries and skills need, or have many of.
 #[rustfmt::skip]
-const HARMLESS_DOTTED: [&str; 33] = [
+const HARMLESS_DOTTED: [&str; 27] = [
     ".libs", ".dylibs", ".bin", ".pnpm", ".store", ".prisma", ".venv", ".packlist",
     ".package-lock.json", ".modules.yaml", ".python-version", ".system", ".claude-plugin",
     ".codex-plugin", ".gitignore", ".gitattributes", ".gitkeep", ".github", ".keep", ".npmignore",
-    ".editorconfig", ".eslint", ".prettier", ".jshint", ".babelrc", ".nycrc", ".travis.yml",
-    ".rspec", ".rubocop", ".yardopts", ".clang", ".DS_Store", ".ruff_cache",
+    ".editorconfig", ".nycrc", ".travis.yml", ".rspec", ".yardopts", ".DS_Store", ".ruff_cache",
 ];
+/// How the names of linters' settings begin.
+const LINTERS: [&str; 5] = [".eslint", ".prettier", ".jshint", ".rubocop", ".clang-"];
 
 fn name_of(path: &Path) -> String {
     (path.file_name().unwrap_or_default().to_string_lossy()).to_lowercase()
@@ -85,7 +86,9 @@ pub fn has_secret_name(file: &Path) -> bool {
 /// keep logins under too many dotted names to list, so any that is not known counts.
 pub fn is_secret_in_tree(within: &Path, is_directory: bool) -> bool {
     let name = within.file_name().unwrap_or_default().to_string_lossy();
-    if name.starts_with('.') && !HARMLESS_DOTTED.iter().any(|it| name.starts_with(it)) {
+    let is_known =
+        || HARMLESS_DOTTED.contains(&&*name) || LINTERS.iter().any(|it| name.starts_with(it));
+    if name.starts_with('.') && !is_known() {
         return true;
     }
     // A package can be named `secrets` too, so its code stays.
@@ -98,13 +101,15 @@ pub fn is_secret_in_tree(within: &Path, is_directory: bool) -> bool {
 
 /// For a file that a setting names, which could be anything of the user's.
 pub fn looks_secret(file: &Path) -> bool {
+    const RUN_OR_IMPORTED: [&str; 8] = ["sh", "py", "js", "mjs", "cjs", "ts", "rb", "md"];
     let name = name_of(file);
-    let by_name = match is_code(&name) {
+    let is_code = RUN_OR_IMPORTED.contains(&split(&name).1);
+    let by_name = match is_code {
         true => is_word(split(&name).0.trim_start_matches('.')),
         false => words(&name).any(|it| is_word(it) || KINDS.contains(&it)),
     };
     let by_contents = |bytes: Vec<u8>| {
-        let data = str::from_utf8(&bytes).ok().filter(|_| !is_code(&name));
+        let data = str::from_utf8(&bytes).ok().filter(|_| !is_code);
         holds_secret(file, &bytes)
             || data.is_some_and(|it| pem_blocks(it).next().is_none() && holds_credential(it))
     };

@@ -11,7 +11,7 @@ use super::backends;
 use super::companions::{bring_companions, bring_companions_of};
 use crate::common::error::Result;
 use crate::common::report::Reporter;
-use crate::policy::agent_spec::{BackendSpec, Name, Spec, StateSpec};
+use crate::policy::agent_spec::{BackendSpec, Spec, StateSpec};
 use crate::policy::pattern::Pattern;
 use crate::policy::spelling::first_known;
 use crate::policy::tools::secrets_in;
@@ -145,9 +145,10 @@ impl AgentPlan {
             }
         }
         let agent = view.dirs.state.join("agents").join(&self.name);
-        let is_shared = |name: &Name| spec.shared.iter().any(|it| name.as_ref().starts_with(it));
+        let is_shared = |name: &Path| spec.shared.iter().any(|it| name.starts_with(it));
         let mut companions = bring_companions(view, &spec, &host);
-        companions.copied.retain(|name| !is_shared(name));
+        companions.copied.retain(|name| !is_shared(name.as_ref()));
+        companions.links.retain(|(name, _)| !is_shared(name));
         spec.settings.extend(companions.copied);
         self.spec.variables.extend(companions.variables);
         Some(Directory {

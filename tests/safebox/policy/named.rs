@@ -6,7 +6,7 @@ use crate::harness::World;
 #[test]
 fn a_library_shows_its_code_and_no_secret() {
     let world = World::new();
-    let secrets = ".kube/config .docker/config.json .config/gh/hosts.yml .vault-token id_dsa \
+    let secrets = ".binance .kube/config .docker/config.json .config/gh/hosts.yml .vault-token id_dsa \
                    id_ed25519_work id_rsa.bak secrets/db terraform.tfstate.backup conf/prod";
     let code = ".libs/a.so numpy.libs/b.so.1 .bin/c .pnpm/d/index.js secrets/__init__.py \
                 libsecret-1.so.0 visitor-keys.json";
