@@ -1,6 +1,6 @@
 //! What has to be rewound along with the paths that were named.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use crate::changes::change::UnitKind;
@@ -47,17 +47,28 @@ pub fn reached(
     let mut units = moves(trees, &sum(later));
     units.extend(pending(staged));
     units.extend(named.iter().map(|path| by_name(path)));
-    let (mut within, mut reached) = (named.clone(), Vec::new());
-    loop {
-        let is_within = |path: &PathBuf| path.ancestors().any(|up| within.contains(up));
-        let found = units.extract_if(.., |unit| unit.members.iter().any(is_within));
-        let found: Vec<_> = found.collect();
-        if found.is_empty() {
-            return reached;
+    follow_chains(units, named)
+}
+
+/// It looks at each member once, since a run can make a chain as long as it likes.
+fn follow_chains(units: Vec<Unit>, named: &BTreeSet<PathBuf>) -> Vec<Unit> {
+    let mut members: BTreeSet<_> = (units.iter().enumerate())
+        .flat_map(|(place, unit)| unit.members.iter().map(move |it| (it.clone(), place)))
+        .collect();
+    let mut units: Vec<_> = units.into_iter().map(Some).collect();
+    let (mut tops, mut reached) = (VecDeque::from_iter(named.iter().cloned()), Vec::new());
+    while let Some(top) = tops.pop_front() {
+        let from = members.range((top.clone(), 0)..);
+        let within = from.take_while(|(member, _)| member.starts_with(&top));
+        for member in within.cloned().collect::<Vec<_>>() {
+            members.remove(&member);
+            if let Some(unit) = units[member.1].take() {
+                tops.extend(unit.extent.iter().cloned());
+                reached.push(unit);
+            }
         }
-        within.extend(found.iter().flat_map(|unit| unit.extent.clone()));
-        reached.extend(found);
     }
+    reached
 }
 
 /// These hold even if the box has no change there now.
@@ -123,4 +134,19 @@ fn moves(trees: &Trees, deltas: &[Delta]) -> Vec<Unit> {
             .then(|| Unit::of(UnitKind::Move, &to.path, ends))
     });
     moves.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_chain_is_followed_to_its_end_and_no_further() {
+        let link = |from: usize| {
+            let ends = [from, from + 1].map(|it| PathBuf::from(format!("/{it}")));
+            Unit::of(UnitKind::Move, &ends[1], ends.to_vec())
+        };
+        let units = (0..50_000).chain([60_000]).map(link).collect();
+        assert_eq!(follow_chains(units, &["/0".into()].into()).len(), 50_000);
+    }
 }
