@@ -130,6 +130,13 @@ pub struct Step {
     pub deltas: Vec<Delta>,
 }
 
+impl Step {
+    pub fn delta_at(&self, path: &Path) -> Option<&Delta> {
+        let place = self.deltas.binary_search_by(|it| (*it.path).cmp(path));
+        self.deltas.get(place.ok()?)
+    }
+}
+
 /// What it takes to make the box again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
@@ -273,11 +280,13 @@ impl Log {
                 after: Entry::unchanged(left(entry).clone()),
                 is_ignored: false,
             });
+        let mut deltas: Vec<_> = deltas.collect();
+        deltas.sort_by(|a, b| a.path.cmp(&b.path));
         Step {
             id: 0,
             label,
             time,
-            deltas: deltas.collect(),
+            deltas,
         }
     }
 

@@ -118,6 +118,17 @@ fn blame_names_the_step_behind_each_changed_line() {
 }
 
 #[test]
+fn blame_follows_a_file_through_its_renames() {
+    let world = repository();
+    world.run("sed -i s/^3$/three/ f").ok();
+    world.run("mv f g").ok();
+    world.run("mv g h; sed -i s/^20$/twenty/ h").ok();
+    (world.safebox(&["blame", "h"]).ok()).prints("1   3: three\n3  20: twenty\n");
+    world.run("mv src/a src/c; echo more >> src/c").ok();
+    (world.safebox(&["blame", "src/c"]).ok()).prints("4  31: more\n");
+}
+
+#[test]
 fn bisect_finds_the_step_that_broke_a_command() {
     let world = World::with("echo good > state");
     for step in 1..=7 {
