@@ -1,6 +1,6 @@
 //! Three-way merges of text.
 
-use similar::TextMerge;
+use similar::{MergeResolution, TextMerge};
 
 use super::limits::MERGED_LINES;
 
@@ -32,4 +32,27 @@ pub fn merge(base: &[u8], host: &[u8], boxed: &[u8]) -> Option<Merged> {
     merge.to_writer(&mut text).ok()?;
     let is_clean = !merge.is_conflicted();
     Some(Merged { text, is_clean })
+}
+
+/// For versions that `merge` accepts: the same with the host's lines in place of each conflict.
+pub fn merge_favouring_host(base: &[u8], host: &[u8], boxed: &[u8]) -> Vec<u8> {
+    let (merge, mut text) = (TextMerge::from_lines(base, host, boxed), Vec::new());
+    for region in merge.regions() {
+        if region.resolution() == MergeResolution::Theirs {
+            text.extend(
+                region
+                    .theirs_range()
+                    .filter_map(|at| merge.theirs_line(at))
+                    .flatten(),
+            );
+        } else {
+            text.extend(
+                region
+                    .ours_range()
+                    .filter_map(|at| merge.ours_line(at))
+                    .flatten(),
+            );
+        }
+    }
+    text
 }

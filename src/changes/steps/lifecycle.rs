@@ -1,5 +1,6 @@
 //! What runs and other commands do to a box's steps.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -94,6 +95,17 @@ pub fn note_revert(staged: &StagedBox) {
     if !staged.is_untouched() && token_of(staged) != Time::MIN {
         let frame = Frame::Reverted(now(), Label::new(Cause::Revert, "revert"));
         append(&Log::file_in(&directory), &[frame]).or_log("the revert is no step");
+    }
+}
+
+/// For just before a commit takes `paths` out of an idle box. If the box then goes, they would
+/// otherwise count as being on the host.
+pub fn note_set_aside(staged: &StagedBox, paths: impl Iterator<Item = PathBuf>) {
+    let paths: BTreeSet<_> = paths.map(PathBuf::into_os_string).collect();
+    if !paths.is_empty() && token_of(staged) != Time::MIN {
+        let frame = Frame::SetAside(now(), paths);
+        append(&Log::file_in(&staged.steps_dir()), &[frame])
+            .or_log("a rewind takes what was set aside for committed");
     }
 }
 

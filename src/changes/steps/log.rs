@@ -2,7 +2,7 @@
 //!
 //! A frame that a crash tore is skipped, so appending never needs to read what is there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -156,6 +156,8 @@ pub enum Frame {
     Step(Step),
     /// A step that drops every change.
     Reverted(Time, Label),
+    /// A commit took these paths out of the box, and left the host's files as they were.
+    SetAside(Time, BTreeSet<OsString>),
 }
 
 #[derive(Default)]
@@ -240,6 +242,11 @@ impl Log {
         let mut step = match frame {
             Frame::Step(step) => step,
             Frame::Reverted(time, label) => self.clearing(time, Some(label), |entry| &entry.base),
+            Frame::SetAside(time, paths) => {
+                let mut step = self.clearing(time, None, |entry| &entry.base);
+                (step.deltas).retain(|delta| paths.contains(delta.path.as_os_str()));
+                step
+            }
             Frame::Shape(shape) => {
                 let (time, is_same) = (shape.token, shape.token == self.shape.token);
                 self.shape = shape;

@@ -80,7 +80,7 @@ impl Recorder {
             dirty.is_all = true;
         }
         self.trees.contents.store.begin_batch();
-        let found = self.look(dirty, label.is_some());
+        let found = self.look(dirty, label.is_none());
         (self.trees.contents.store.end_batch()).context("cannot store the files of a step")?;
         let mut found = found?;
         let emptied = self.emptied_directories(&found, label.is_none());
@@ -167,7 +167,7 @@ impl Recorder {
         }
     }
 
-    fn look(&mut self, dirty: &Dirty, stores_bases: bool) -> Result<Found> {
+    fn look(&mut self, dirty: &Dirty, is_commit: bool) -> Result<Found> {
         let (mut found, counts) = (Found::default(), Counts::default());
         let mut tops: BTreeMap<&Path, bool> =
             self.advanced.iter().map(|path| (&**path, false)).collect();
@@ -191,7 +191,7 @@ impl Recorder {
                 dirty,
                 rules: IgnoreRules::of(&root.host).into(),
                 counts: &counts,
-                stores_bases,
+                is_commit,
             };
             let within = tops.iter().filter_map(|(top, &is_deep)| {
                 Some((top.strip_prefix(&root.host.path).ok()?, is_deep))

@@ -1,5 +1,6 @@
 //! A box's history, step by step.
 
+mod committed;
 mod deletions;
 mod durability;
 mod ignored;

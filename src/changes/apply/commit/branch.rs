@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::set_aside::{Placed, git_files, release, set_aside};
+use super::set_aside::{Placed, git_files, note_in_steps, release, set_aside};
 use super::stage::{is_damaged_object, stage};
 use crate::changes::apply::history::{self, History, Summary};
 use crate::changes::apply::journal::step::{Action, Dropped, Step, reserve};
@@ -128,6 +128,9 @@ pub fn commit_branch(
     format::write(&transaction.directory().join("summary"), &summary)?;
     let applied = transaction.carry_out(&journal, reporter)?;
 
+    if is_idle {
+        note_in_steps(&staged, plan, &journal, &applied);
+    }
     let updated = if !is_idle {
         Ok(())
     } else if branch.staying.is_empty() && !has_checkpoints(&staged) {

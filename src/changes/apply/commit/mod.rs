@@ -143,6 +143,9 @@ pub fn commit(
             .chosen
             .values()
             .any(|choice| matches!(choice, Choice::Part(_)));
+    if !live {
+        set_aside::note_in_steps(&staged, plan, &journal, &applied);
+    }
     let updated = if is_whole && is_current && !has_checkpoints(&staged) {
         staged.discard()
     } else {

@@ -4,14 +4,15 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::stage::stage;
-use crate::changes::apply::journal::Transaction;
 use crate::changes::apply::journal::step::{Action, Dropped, Step};
+use crate::changes::apply::journal::{Journal, Transaction};
 use crate::changes::apply::revert::revert_paths;
 use crate::changes::base::base_index::{Base, PackedBase};
 use crate::changes::base::version::{BaseContents, Version};
 use crate::changes::change::{Change, Role};
 use crate::changes::plan::ChangePlan;
 use crate::changes::plan::scan_upper::{Item, UpperScan};
+use crate::changes::steps::note_set_aside;
 use crate::common::error::{Context, Error, Result};
 use crate::common::text::show;
 use crate::git::layout::{Class, OPERATION, classify};
@@ -118,6 +119,14 @@ pub fn history_of(plan: &ChangePlan) -> Vec<Placed<'_>> {
     found.sort_by_key(|(root, item)| (*root, item.path()));
     found.dedup_by_key(|(root, item)| (*root, item.path()));
     found
+}
+
+/// Tells the box's steps what never reached the host, so that a rewind brings it back.
+pub fn note_in_steps(staged: &StagedBox, plan: &ChangePlan, journal: &Journal, applied: &[bool]) {
+    let steps = journal.steps.iter().zip(applied);
+    let dropped = steps.filter(|(step, is_applied)| **is_applied && step.dropped.is_some());
+    let paths = dropped.map(|(step, _)| plan.roots[step.root].scan.host.path.join(&step.path));
+    note_set_aside(staged, paths);
 }
 
 /// Takes items out of the box. Git's files need that in any box, since they count only together.

@@ -1,5 +1,6 @@
 //! Making a box what it was at a step. What the host has changed since is merged in, as by a sync.
 
+mod committed;
 mod directories;
 mod ignored;
 mod target;
@@ -147,6 +148,7 @@ fn aim(
     within.extend(named.is_empty().then(|| "/".into()));
     let mut target = Target::of(log, end, within);
     mounts.inspect(|mounts| target.confine_to(mounts));
+    committed::leave_out(&mut target, log, end, trees);
     let is_unnamed = |path: &PathBuf| !path.ancestors().any(|above| named.contains(above));
     let adds_something = |top: &PathBuf| {
         let paths = target.entries.range(top.clone()..).map(|(path, _)| path);

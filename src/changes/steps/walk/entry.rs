@@ -25,7 +25,14 @@ impl Walk<'_> {
         let is_object = inert_class(path) == Some(Class::Object);
         let own = match seen {
             Seen::Host if !trees.has_vanished(path) => {
-                return self.base(path, None, true).map(Entry::unchanged);
+                let base = self.base(path, None, true)?;
+                // After a commit the host's files are not read again. What arrived is the box's.
+                let is_unread = base.version().is_some_and(|it| it.digest.is_none());
+                let committed =
+                    last.filter(|it| self.is_commit && is_unread && !it.base.is_alike(&base));
+                return Ok(Entry::unchanged(
+                    committed.map_or(base, |it| it.own.clone()),
+                ));
             }
             Seen::Own(_)
                 if is_object
@@ -118,7 +125,7 @@ impl Walk<'_> {
         };
         match base
             .version()
-            .filter(|_| stores && self.stores_bases)
+            .filter(|_| stores && !self.is_commit)
             .filter(lacks_contents)
         {
             Some(version) if trees.host_node(path)? == Some(version.node) => {

@@ -92,7 +92,7 @@ pub struct Walk<'a> {
     pub dirty: &'a Dirty,
     pub rules: Mutex<IgnoreRules>,
     pub counts: &'a Counts,
-    pub stores_bases: bool,
+    pub is_commit: bool,
 }
 
 impl Walk<'_> {
