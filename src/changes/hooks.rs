@@ -7,6 +7,7 @@ use super::base::snapshot::Snapshot;
 use super::base::version::BaseContents;
 use super::plan::ChangePlan;
 use super::plan::outline::Outline;
+use super::steps::record_start;
 use super::sync::{
     Request, Summary, may_have_rejoined, record_git_state, sync_at_start, sync_idle,
 };
@@ -54,10 +55,11 @@ pub fn before_run(
             runs.begin(staged);
             sync(&runs)
         });
-        match staged.follows() {
-            true => drop(report.or_log("the box is not synced")),
-            false => drop(report?),
-        }
+        let report = match staged.follows() {
+            true => report.or_log("the box is not synced").unwrap_or_default(),
+            false => report?,
+        };
+        record_start(staged, report.brought).or_log("the run's first step has the host's edits");
     }
     runs.add(run_id, command);
     Ok(Beginning {

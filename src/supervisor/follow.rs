@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -36,7 +37,7 @@ pub fn begin(
     } = session;
     policy.follow.map_or(Ok(()), |on| staged.set_follows(on))?;
     let shown = exposures.iter().filter(|exposure| !exposure.is_cache);
-    let is_shown = |path: &std::path::Path| {
+    let is_shown = |path: &Path| {
         let mut verdicts = shown.clone().filter_map(|it| it.shows(path)).peekable();
         verdicts.peek().is_some() && verdicts.all(|shows| shows)
     };
@@ -47,6 +48,7 @@ pub fn begin(
             .stepping
             .begin((policy, &session.title), &session.redactor, staged, run_id);
     let beginning = changes::before_run(staged, run_id, command, shown)?;
+    session.stepping.note_run(staged);
     let flag = staged.name().flag();
     if !staged.follows() && policy.follow.is_none() {
         reporter.note(format!(
@@ -79,6 +81,15 @@ pub fn sync(session: &Session, request: &Request) -> Result<Option<Summary>> {
         Err(_) if lock(&session.following.follower).is_none() => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Brings in the host's edits that the box's own changes at `paths` had kept out until a rewind.
+pub fn sync_rewound(session: &Session, paths: Vec<PathBuf>) -> Result<()> {
+    prepare(session)?;
+    if let Some((follower, _)) = &mut *lock(&session.following.follower) {
+        follower.look_again(paths);
+    }
+    sync(session, &Request::default()).map(drop)
 }
 
 /// For when the run's processes are gone. What they last read or did in git bears on the bases.

@@ -59,6 +59,27 @@ pub fn record_command(staged: &StagedBox, label: Option<Label>) {
     }
 }
 
+/// Records what the sync at a run's start has `brought`, before the run can write over it.
+pub fn record_start(staged: &StagedBox, brought: Vec<PathBuf>) -> Result<()> {
+    if brought.is_empty() || staged.is_untouched() || !is_recording(staged) {
+        return Ok(());
+    }
+    let mut recorder = Recorder::open(staged)?;
+    // What is in no step yet would pass for the host's.
+    if recorder.log.steps.is_empty() || recorder.log.shape.token != token_of(staged) {
+        return Ok(());
+    }
+    let advanced = (recorder.trees.snapshot.entries())
+        .filter(|(_, entry)| entry.is_synced)
+        .map(|(path, _)| path.to_owned());
+    let mut dirty = Dirty {
+        is_all: false,
+        paths: advanced.chain(brought).map(|path| (path, false)).collect(),
+    };
+    let label = Label::new(Cause::Sync, "the host's edits");
+    recorder.record(staged, &mut dirty, Some(label)).map(drop)
+}
+
 /// For before a run or a command changes an idle box: records what a killed run left.
 pub fn catch_up(staged: &StagedBox) {
     if !staged.is_untouched()

@@ -65,11 +65,15 @@ impl Stepping {
             run: Some(run_id.to_owned()),
             ..Label::new(Cause::Work, &command)
         };
-        let is_on = policy.steps;
-        self.has_stopped.store(!is_on, Relaxed);
-        steps::note_run(staged, is_on.then_some(&label));
+        self.has_stopped.store(!policy.steps, Relaxed);
         self.run.get_or_init(|| (label, now()));
         command
+    }
+
+    /// Comes after that sync, which needs to know whether the run before had steps.
+    pub fn note_run(&self, staged: &StagedBox) {
+        let run = self.run.get().filter(|_| !self.has_stopped.load(Relaxed));
+        steps::note_run(staged, run.map(|(label, _)| label));
     }
 
     /// A copy of the inotify instance that watches the run's writes, once there is one.

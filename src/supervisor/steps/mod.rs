@@ -86,7 +86,7 @@ pub fn record_end(session: &Session, staged: &StagedBox, label: Label) {
 
 /// `is_own` is whether the run itself asks.
 pub fn rewind(session: &Session, request: &RewindRequest, is_own: bool) -> Result<Rewound> {
-    with_box(session, |state, staged| {
+    let (rewound, paths) = with_box(session, |state, staged| {
         state.record(session, staged)?;
         let (since, run) = (now(), state.label(session).run.filter(|_| is_own));
         let recorder = opened(&mut state.recorder, staged)?;
@@ -94,14 +94,18 @@ pub fn rewind(session: &Session, request: &RewindRequest, is_own: bool) -> Resul
             &session.mounts()?[..],
             &(|| follow::refresh(session)) as &dyn Fn() -> _,
         );
-        let rewound = steps::rewind_live(staged, recorder, through, request, run)?;
+        let (rewound, paths) = steps::rewind_live(staged, recorder, through, request, run)?;
         audit(session, &recorder.log, since);
         state.is_unsynced = true;
         if !is_own {
             state.notices.note_rewind(&rewound);
         }
-        Ok(rewound)
-    })
+        Ok((rewound, paths))
+    })?;
+    if !paths.is_empty() {
+        follow::sync_rewound(session, paths).or_log("the rewound files wait for a sync");
+    }
+    Ok(rewound)
 }
 
 /// Calls `work` with the state and the box locked, and all that has been heard taken in.

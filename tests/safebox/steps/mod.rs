@@ -3,6 +3,7 @@
 mod committed;
 mod deletions;
 mod durability;
+mod following;
 mod ignored;
 mod inside;
 mod large;

@@ -93,14 +93,14 @@ pub(super) fn write_idle(
 }
 
 /// The same through the overlays of a live run, which `refresh` makes forget their caches. `by` is
-/// the run, if it asked for this itself.
+/// the run, if it asked for this itself. It also returns the paths for a sync to look at again.
 pub fn rewind_live(
     staged: &StagedBox,
     recorder: &mut Recorder,
     (mounts, refresh): (&[Mount], &dyn Fn() -> io::Result<()>),
     request: &RewindRequest,
     by: Option<String>,
-) -> Result<Rewound> {
+) -> Result<(Rewound, Vec<PathBuf>)> {
     let (target, mut rewound) = aim(staged, recorder, request, by.as_ref().map(|_| mounts))?;
     let (trees, summary) = (&mut recorder.trees, &mut rewound.summary);
     let writer = || writer_for(mounts, staged, Box::new(|_, _| ()));
@@ -117,19 +117,18 @@ pub fn rewind_live(
     keep_way_back(staged, &mut recorder.log, &mut rewound)?;
     let mut dirty = Dirty {
         is_all: false,
-        paths: target
-            .entries
-            .into_keys()
-            .map(|path| (path, false))
-            .collect(),
+        paths: (target.entries.keys().map(|path| (path.clone(), false))).collect(),
     };
     let label = Label {
         run: by,
         ..label(&rewound, request)
     };
-    recorder
-        .record(staged, &mut dirty, Some(label))
-        .map(|_| rewound)
+    recorder.record(staged, &mut dirty, Some(label))?;
+    let paths = target.entries.into_keys();
+    Ok((
+        rewound,
+        paths.filter(|it| !target.ignored.contains(it)).collect(),
+    ))
 }
 
 /// With `mounts`, nothing outside them is touched or named.

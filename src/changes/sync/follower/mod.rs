@@ -74,6 +74,8 @@ pub struct Follower {
     /// Versions that those events announced, which may be gone again by the time of their sync.
     transient: Vec<(PathBuf, Base)>,
     retries: Hints,
+    /// Where a rewind may have ended a conflict, of which no event will tell.
+    rewound: Vec<PathBuf>,
     next_retry: Option<Instant>,
     backoff: Duration,
     /// Paths to look at again at these times, the earliest first.
@@ -100,6 +102,7 @@ impl Follower {
             unsynced: BTreeMap::new(),
             transient: Vec::new(),
             retries: Hints::new(),
+            rewound: Vec::new(),
             next_retry: None,
             backoff: SETTLING,
             unsettled: VecDeque::new(),
@@ -112,6 +115,11 @@ impl Follower {
             None => self.unscanned.push(mount.host.clone()),
         }
         self.mounts.push(mount);
+    }
+
+    /// Has the next step compare these paths, which are sorted, with the host's.
+    pub fn look_again(&mut self, paths: Vec<PathBuf>) {
+        self.rewound.extend(paths);
     }
 
     /// These become readable when there is something to `listen` to.
@@ -171,6 +179,7 @@ impl Follower {
         while let Some((_, path)) = self.unsettled.pop_front_if(is_due) {
             hints.entry(path).or_default().is_retry = true;
         }
+        self.take_rewound(trees, &mut hints);
         let is_explicit = request.is_some_and(|it| it.is_explicit);
         if is_explicit || self.next_scan.take_if(|due| *due <= now).is_some() {
             self.scan_again(trees, &mut hints);
@@ -226,6 +235,26 @@ impl Follower {
         shown::carry_over(staged, &report.rewritten).or_log("a synced file awaits a new diff");
         self.record_progress(trees);
         trees.snapshot.save().map(|()| report)
+    }
+
+    fn take_rewound(&mut self, trees: &Trees, hints: &mut Hints) {
+        let mut scanned: Option<PathBuf> = None;
+        for path in std::mem::take(&mut self.rewound) {
+            let (Some(base), Ok(host)) = (trees.base(&path), trees.host_node(&path)) else {
+                continue;
+            };
+            // The host may have added to a directory while the box had it deleted.
+            if host.is_some_and(|it| it.is_directory())
+                && !trees.snapshot.is_in_ignored_directory(&path)
+                && !scanned.as_ref().is_some_and(|top| path.starts_with(top))
+            {
+                self.scan.add(trees, &path);
+                scanned = Some(path.clone());
+            }
+            if host != base.version().map(|it| it.node) {
+                hints.entry(path).or_default();
+            }
+        }
     }
 
     fn scan_again(&mut self, trees: &Trees, hints: &mut Hints) {
