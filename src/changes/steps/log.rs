@@ -312,6 +312,14 @@ impl Log {
             .any(|it| !it.is_directory() && inert_class(&it.path) != Some(Class::Object))
     }
 
+    /// Whether the last thing that happened to the box is a rewind that left it no changes.
+    pub fn ends_rewound_to_nothing(&self) -> bool {
+        let label = self.steps.iter().rev().find_map(|it| it.label.as_ref());
+        label.is_some_and(|it| it.cause == Cause::Rewind)
+            && self.changed.is_empty()
+            && !self.is_past_last_step()
+    }
+
     pub fn project(&self) -> &Path {
         self.shape.project.as_ref()
     }

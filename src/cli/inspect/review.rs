@@ -21,17 +21,19 @@ impl Arguments {
         let ui = &invocation.ui;
         review::require_terminal(ui)?;
         let Some(staged) = invocation.find_synced_box()? else {
-            if !invocation.has_reported_loss.get() {
-                review::print_no_changes(ui)?;
-            }
-            return Ok(Status::Done);
+            return match invocation.has_reported_loss.get() {
+                true => Ok(Status::Done),
+                false => without_changes(invocation),
+            };
         };
         let (plan, filled_store) = (ChangePlan::of(&staged)?, staged.filled_store());
         // Runs start and end while the user reads. `commit` leaves pending whatever they, or the
         // host, have changed since this plan was made.
         drop(staged);
         let scope = self.places.scope(&plan, invocation);
-        if scope.indexes(&plan).next().is_none() {
+        if plan.changes.is_empty() {
+            return without_changes(invocation);
+        } else if scope.indexes(&plan).next().is_none() {
             return review::print_no_changes(ui).map(|()| Status::Done);
         }
         match review::choose(&plan, &scope, filled_store, invocation, ui)? {
@@ -45,6 +47,17 @@ impl Arguments {
             }
         }
     }
+}
+
+/// After a rewind that emptied the box, the timeline is the way back.
+fn without_changes(invocation: &Invocation) -> Result<Status> {
+    let ui = &invocation.ui;
+    if invocation.is_rewound_to_nothing()
+        && let Some(step) = review::choose_step(invocation, ui)?
+    {
+        return steps::rewind(invocation, &StepName::Id(step), &[], false);
+    }
+    review::print_no_changes(ui).map(|()| Status::Done)
 }
 
 fn carry_out(verdict: &Verdict, plan: &ChangePlan, invocation: &Invocation) -> Result<Status> {

@@ -35,6 +35,6 @@ pub use json::{change_json, print_json, print_value};
 pub use outline::Scope;
 pub use output::trusted_search_path;
 pub use pick::pick_hunks;
-pub use screen::{Choice, History, Verdict, choose, require_terminal};
+pub use screen::{Choice, History, Verdict, choose, choose_step, require_terminal};
 pub use status::{list, list_refs, print_no_changes, print_status, warn_of_full_store};
 pub use summary::summarize_run;

@@ -121,6 +121,13 @@ impl Invocation {
         Ok((project, log, contents))
     }
 
+    pub(super) fn is_rewound_to_nothing(&self) -> bool {
+        let directory = |project| overlay::steps_dir(&self.dirs, project, &self.box_name);
+        (self.project_with_steps())
+            .and_then(|project| Log::load(&directory(project)).or_log("review has no timeline"))
+            .is_some_and(|log| log.ends_rewound_to_nothing())
+    }
+
     fn query(&self, query: Query) -> Result<Answer> {
         if !self.is_about_own_run() {
             let (_, log, contents) = self.read_steps()?;

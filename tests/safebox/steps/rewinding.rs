@@ -142,6 +142,37 @@ fn review_walks_through_the_steps_and_rewinds() {
 }
 
 #[test]
+fn review_opens_the_timeline_of_a_box_that_a_rewind_emptied() {
+    let world = repository();
+    world.run("echo work > a").ok();
+    world.safebox(&["rewind", "0"]).ok();
+    let mut terminal = world.terminal("safebox review");
+    terminal.wait_for("-work");
+    terminal.press("q");
+    terminal.wait_for("no changes");
+    assert_eq!(terminal.finish(), 0);
+    let mut terminal = world.terminal("safebox review");
+    for (sign, key) in [("-work", "j"), ("+work", "r"), ("after step 1", "y")] {
+        terminal.wait_for(sign);
+        terminal.press(key);
+    }
+    assert_eq!(terminal.finish(), 0);
+    assert_eq!(world.changes(), ["added a"]);
+}
+
+#[test]
+fn a_mistyped_path_is_refused_and_nothing_is_rewound() {
+    let world = repository();
+    world
+        .sh("safebox run touch a gone; safebox run rm gone")
+        .ok();
+    (world.safebox(&["rewind", "0", "a", "nope"]).exits(1)).says("cannot rewind nope");
+    (world.run("safebox rewind 0 nope").exits(1)).says("cannot rewind nope");
+    (world.safebox(&["rewind", "0", "src", "gone"]).ok()).says("nothing to rewind");
+    assert_eq!(world.changes(), ["added a"]);
+}
+
+#[test]
 fn a_runs_own_rewind_leaves_the_roots_that_it_was_not_given() {
     let world = repository();
     world

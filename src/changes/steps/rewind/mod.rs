@@ -30,7 +30,8 @@ use crate::changes::sync::writer::{BoxWriter, IdleWriter, Refusal};
 use crate::changes::sync::{Mount, Summary};
 use crate::changes::tidy::tidy;
 use crate::changes::upper::Seen;
-use crate::common::error::{Context, Result};
+use crate::common::error::{Context, Error, Result};
+use crate::common::text::show;
 use crate::common::tree::{Time, now};
 use crate::overlay::StagedBox;
 
@@ -141,6 +142,12 @@ fn aim(
     let Recorder { log, trees, .. } = recorder;
     let (to, end) = request.step.find(log)?;
     let named: BTreeSet<_> = request.paths.iter().map(PathBuf::from).collect();
+    if let Some(path) = named.iter().find(|it| !is_known(it, recorder, mounts)) {
+        let name = show(path.strip_prefix(&trees.project).unwrap_or(path));
+        let problem = format!("cannot rewind {name}: it is not in the box, nor in any step");
+        let flag = mounts.map_or_else(|| staged.name().flag(), |_| String::new());
+        return Err(Error::new(problem).hint(format!("`safebox log{flag}` lists the steps")));
+    }
     let units = units::reached(staged, trees, &log.steps[end..], &named);
     let mut within = named.clone();
     within.extend(units.iter().flat_map(|unit| unit.extent.clone()));
@@ -166,6 +173,21 @@ fn aim(
         ..Rewound::default()
     };
     Ok((target, rewound))
+}
+
+/// To a run, a path that is hidden or outside its `mounts` is like one that never was.
+fn is_known(path: &Path, recorder: &Recorder, mounts: Option<&[Mount]>) -> bool {
+    let Recorder { log, trees, .. } = recorder;
+    let is_visible = |path: &Path| {
+        mounts.is_none_or(|all| all.iter().any(|it| path.starts_with(&it.host)))
+            && trees.locate(path).is_some()
+    };
+    let exists = || !matches!(trees.view(path), Ok((_, None)));
+    let roots = trees.roots.iter().map(|root| &*root.host.path);
+    let recorded = log.steps.iter().rev().flat_map(|step| &step.deltas);
+    (is_visible(path) && (exists() || matches!(trees.host_node(path), Ok(Some(_)))))
+        || (roots.chain(recorded.map(|delta| &*delta.path)))
+            .any(|it| it.starts_with(path) && is_visible(it))
 }
 
 /// Says which step undoes the rewind, which is not recorded yet. It makes one if none would.

@@ -52,6 +52,22 @@ pub fn choose(
     ui: &Ui,
 ) -> Result<Option<Choice>> {
     let mut session = Session::new(plan, scope, filled_store);
+    Ok(match show(Some(&mut session), history, ui)? {
+        Ending::Commit { discard } => Some(Choice::Commit(session.decisions.into_verdict(discard))),
+        Ending::Rewind(step) => Some(Choice::Rewind(step)),
+        Ending::Quit | Ending::Suspend | Ending::Timeline => None,
+    })
+}
+
+/// The timeline alone, for a box with no changes. Returns the step to rewind to.
+pub fn choose_step(history: &dyn History, ui: &Ui) -> Result<Option<u64>> {
+    Ok(match show(None, history, ui)? {
+        Ending::Rewind(step) => Some(step),
+        _ => None,
+    })
+}
+
+fn show(mut session: Option<&mut Session>, history: &dyn History, ui: &Ui) -> Result<Ending> {
     let is_over = Arc::new(AtomicBool::new(false));
     let is_signalled = Arc::new(AtomicBool::new(false));
     for signal in [libc::SIGTERM, libc::SIGINT] {
@@ -62,7 +78,13 @@ pub fn choose(
     let color = ui.uses_color(&io::stdout());
     let ending = loop {
         let ending = ratatui::try_init().and_then(|mut terminal| {
-            interact(&mut terminal, &mut session, history, color, &is_signalled)
+            interact(
+                &mut terminal,
+                session.as_deref_mut(),
+                history,
+                color,
+                &is_signalled,
+            )
         });
         let _ = ratatui::try_restore();
         match ending {
@@ -77,27 +99,24 @@ pub fn choose(
         _ if is_signalled.load(Ordering::SeqCst) => {
             Err(Error::new("stopped by a signal; nothing was committed"))
         }
-        Ending::Commit { discard } => Ok(Some(Choice::Commit(
-            session.decisions.into_verdict(discard),
-        ))),
-        Ending::Rewind(step) => Ok(Some(Choice::Rewind(step))),
-        Ending::Quit | Ending::Suspend | Ending::Timeline => Ok(None),
+        ending => Ok(ending),
     }
 }
 
 fn interact(
     terminal: &mut DefaultTerminal,
-    session: &mut Session,
+    mut session: Option<&mut Session>,
     history: &dyn History,
     color: bool,
     is_signalled: &AtomicBool,
 ) -> io::Result<Ending> {
-    let mut timeline: Option<Timeline> = None;
-    loop {
+    let mut timeline = session.is_none().then(|| Timeline::of(history)).flatten();
+    while timeline.is_some() || session.is_some() {
         terminal.draw(|frame| {
-            match &mut timeline {
-                Some(timeline) => timeline.draw(frame),
-                None => draw::draw(frame, session),
+            match (&mut timeline, &mut session) {
+                (Some(timeline), _) => timeline.draw(frame),
+                (None, Some(session)) => draw::draw(frame, session),
+                (None, None) => {}
             }
             if !color {
                 draw::remove_color(frame);
@@ -111,17 +130,21 @@ fn interact(
         let Event::Key(key) = event::read()? else {
             continue;
         };
-        match timeline
-            .as_mut()
-            .map_or_else(|| session.press(key), |it| it.press(key))
-        {
+        let ending = match &mut timeline {
+            Some(timeline) => timeline.press(key),
+            None => session.as_mut().and_then(|session| session.press(key)),
+        };
+        match ending {
             Some(Ending::Timeline) if timeline.is_some() => timeline = None,
             Some(Ending::Timeline) => {
                 timeline = Timeline::of(history);
-                session.notice = timeline.is_none().then_some("this box has no steps");
+                if let Some(session) = &mut session {
+                    session.notice = timeline.is_none().then_some("this box has no steps");
+                }
             }
             Some(ending) => return Ok(ending),
             None => {}
         }
     }
+    Ok(Ending::Quit)
 }
