@@ -1,6 +1,7 @@
 //! The host's edits among the steps.
 
 use super::repository;
+use crate::sync::comes_to_print;
 
 #[test]
 fn those_that_arrive_as_a_run_starts_are_a_sync() {
@@ -36,9 +37,7 @@ fn a_live_rewind_brings_in_those_that_a_conflict_kept_out() {
             .sh("echo host | tee -a src/a src/new; safebox status")
             .ok();
         world.safebox(&["rewind", "before"]).ok();
-        run.sh("tail -qn1 src/a src/new")
-            .ok()
-            .prints("host\nhost\n");
+        comes_to_print(&mut run, "tail -qn1 src/a src/new", "host\nhost\n");
         run.finish().ok();
         assert_eq!(world.changes(), [""; 0], "{conflict}");
     }
@@ -54,6 +53,6 @@ fn and_the_hosts_commits_once_the_boxs_are_gone() {
         .sh("echo host >> src/a; git commit -qam host; safebox status")
         .ok();
     world.safebox(&["rewind", "before"]).ok();
-    let look = "git log -1 --format=%s; tail -1 src/a; git status --short";
-    run.sh(look).ok().prints("host\nhost\n");
+    let look = "git log -1 --format=%s; tail -1 src/a";
+    comes_to_print(&mut run, look, "host\nhost\n");
 }

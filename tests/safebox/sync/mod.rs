@@ -30,7 +30,7 @@ impl World {
 
 /// Waits, with no help from any command, until `script` prints `expected` in the run.
 #[track_caller]
-fn comes_to_print(run: &mut Live, script: &str, expected: &str) {
+pub fn comes_to_print(run: &mut Live, script: &str, expected: &str) {
     wait_until(&format!("`{script}` prints {expected:?}"), || {
         run.sh(script).stdout == expected
     });
