@@ -50,7 +50,7 @@ fn and_the_hosts_commits_once_the_boxs_are_gone() {
     run.sh("safebox checkpoint before; echo run >> f; git commit -qam run")
         .ok();
     world
-        .sh("echo host >> src/a; git commit -qam host; safebox status")
+        .sh("echo host > ../a; mv ../a src; safebox status; git commit -qam host; safebox status")
         .ok();
     world.safebox(&["rewind", "before"]).ok();
     let look = "git log -1 --format=%s; tail -1 src/a";
