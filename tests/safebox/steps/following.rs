@@ -34,7 +34,7 @@ fn a_live_rewind_brings_in_those_that_a_conflict_kept_out() {
             .ok();
         // `status` returns once the run has dealt with the host's edits.
         world
-            .sh("echo host | tee -a src/a src/new; safebox status")
+            .sh("echo host | tee ../a ../new; mv ../a ../new src; safebox status")
             .ok();
         world.safebox(&["rewind", "before"]).ok();
         comes_to_print(&mut run, "tail -qn1 src/a src/new", "host\nhost\n");
