@@ -329,3 +329,20 @@ fn a_file_that_the_box_had_all_along_keeps_its_base_through_unseen_versions() {
         world.sh(WORDS).prints("MINE\nHOST\nBOX\n");
     }
 }
+
+#[test]
+fn keeping_out_a_file_that_was_seen_half_saved_undoes_nothing() {
+    let world = repository();
+    let turns = [
+        "in: git checkout -qb feat; echo BOX >> f; git commit -qam box",
+        "host: exec 3>>g; echo HOST >&3; safebox status; git commit -qam host; exec 3>&-",
+    ];
+    let mut run = play_in(&world, &turns);
+    super::comes_to_print(&mut run, "git status -s", "");
+    run.finish().ok();
+    assert!(
+        !world.changes().iter().any(|it| it.contains(" g")),
+        "{:?}",
+        world.changes()
+    );
+}

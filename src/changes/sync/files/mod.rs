@@ -149,6 +149,16 @@ impl<'a> FileSync<'a> {
             true => Ok(()),
             false => sync.write(path, seen, incoming.side.as_ref(), Some(incoming)),
         });
+        // The run is back at the base by safebox's doing, which undoes no edit of the host's.
+        let outdated = self
+            .trees
+            .snapshot
+            .entry(path)
+            .filter(|it| it.is_outdated());
+        if let Some(mut entry) = outdated.filter(|_| covered.is_ok()).cloned() {
+            entry.edits.retain(|edit| !edit.is_unrecorded());
+            self.trees.snapshot.set(path, Some(entry));
+        }
         match covered {
             // What the box has put in the host's new directory keeps that in sight.
             Err(Refusal::NotEmpty) if incoming.side.is_none() => Ok(()),
