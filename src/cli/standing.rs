@@ -16,16 +16,17 @@ impl Invocation {
     pub fn find_synced_box(&self) -> Result<Option<StagedBox>> {
         let mut found = self.find_box()?;
         let runs = found.as_ref().map_or(Ok(Vec::new()), LiveRun::of)?;
-        if runs.is_empty() {
-            if let Some(staged) = found.as_mut().filter(|it| changes::needs_sync(it)) {
-                changes::recover_box(&self.dirs, staged, &self.ui)?;
-                sync_idle(staged, &Request::default()).or_log("the box is not synced");
-            }
-            return Ok(found);
+        if !runs.is_empty() {
+            drop(found);
+            ask(&runs, &Request::default());
+            found = self.find_box()?;
         }
-        drop(found);
-        ask(&runs, &Request::default());
-        self.find_box()
+        if let Some(staged) = (found.as_mut()).filter(|it| !it.is_live() && changes::needs_sync(it))
+        {
+            changes::recover_box(&self.dirs, staged, &self.ui)?;
+            sync_idle(staged, &Request::default()).or_log("the box is not synced");
+        }
+        Ok(found)
     }
 
     /// Has the live runs of the project's other boxes that do not follow cover the paths that

@@ -106,6 +106,10 @@ fn sync_ref(
         return Ok(());
     };
     let seen = sync.trees.seen(&repository.common_dir.join(&alias))?;
+    // After a kill, the alias is all that says that the base has yet to advance.
+    if matches!(seen, Seen::Own(_)) {
+        sync.trees.snapshot.save().map_err(Refusal::Failed)?;
+    }
     set(
         sync,
         repository,
