@@ -320,7 +320,11 @@ impl<'a> EventLoop<'a> {
         let accepted = self.run.control.accept();
         self.session.in_background(|session| {
             let (connection, _) = accepted.context("cannot take a request")?;
-            control::serve(&connection, |request| requests::handle(session, request));
+            let mut _replying = None;
+            control::serve(&connection, |request| {
+                _replying = Some(session.replying.read());
+                requests::handle(session, request)
+            });
             Ok(())
         });
     }

@@ -228,6 +228,7 @@ impl Run<'_> {
         follow::finish(&session);
         let label = steps::finish(&session);
         let refusals = end_network(&session);
+        session.await_replies();
 
         let staged = session.lock_box_for_good()?;
         started.room.look(&*reporter);

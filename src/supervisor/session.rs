@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -24,7 +24,7 @@ use crate::policy::{FileGrant, Policy};
 use crate::questions::{self, FileAccess, Outcome, PendingQuestions, Subject, Waiter};
 use crate::{audit, gate, net};
 
-const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+const READERS_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Session {
     pub policy: Policy,
@@ -60,6 +60,8 @@ pub struct Session {
     pub is_told_to_end: AtomicBool,
     /// Read by each thread that has the box locked.
     box_users: RwLock<()>,
+    /// Read by each thread that has a request and has yet to reply.
+    pub replying: RwLock<()>,
     /// Whether the gate was planned, and could not be mounted or served.
     pub gate_has_failed: AtomicBool,
     /// Readable when there is something for the main thread.
@@ -178,6 +180,7 @@ impl Session {
             live_mounts: Mutex::default(),
             siblings: super::live_siblings::Siblings::new(),
             box_users: RwLock::default(),
+            replying: RwLock::default(),
             is_told_to_end: AtomicBool::default(),
             gate_has_failed: AtomicBool::default(),
             alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
@@ -195,15 +198,15 @@ impl Session {
     }
 
     /// Calls `stop` once no thread has the box locked, since a stopped process keeps its locks and
-    /// every other command would wait for it. It gives up waiting in case a thread needs this one.
+    /// every other command would wait for it.
     pub fn stop_without_box(&self, stop: impl FnOnce()) {
-        let deadline = Instant::now() + STOP_TIMEOUT;
-        let mut alone = self.box_users.try_write();
-        while alone.is_err() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(1));
-            alone = self.box_users.try_write();
-        }
+        let _alone = outlast_readers(&self.box_users);
         stop();
+    }
+
+    /// An answer can end the run, and whoever gave it must still hear that it was taken.
+    pub fn await_replies(&self) {
+        drop(outlast_readers(&self.replying));
     }
 
     /// For once the command has ended, when the supervisor no longer stops with it.
@@ -353,4 +356,16 @@ pub struct Following {
     /// Wakes the thread, once there is one.
     pub alarm: OnceLock<Option<OwnedFd>>,
     pub is_over: AtomicBool,
+}
+
+/// It gives up waiting, in case a reader needs this thread.
+fn outlast_readers(lock: &RwLock<()>) -> Option<RwLockWriteGuard<'_, ()>> {
+    let deadline = Instant::now() + READERS_TIMEOUT;
+    loop {
+        let alone = lock.try_write().ok();
+        if alone.is_some() || Instant::now() >= deadline {
+            return alone;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
