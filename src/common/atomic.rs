@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+pub const DRAFT_EXTENSION: &str = "safebox-new";
+
 /// The next contents of a file, under a name that nobody reads. Dropping it removes them.
 pub struct Draft {
     file: NamedTempFile,
@@ -17,7 +19,7 @@ impl Draft {
     /// The name is fixed, so that the next draft clears away what a crash left. The caller holds
     /// the lock that guards `target`.
     pub fn path_for(target: &Path) -> PathBuf {
-        target.with_added_extension("safebox-new")
+        target.with_added_extension(DRAFT_EXTENSION)
     }
 
     /// An empty draft that only the user can read.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::store::notes_dir;
 use super::{BoxName, StagedBox, store};
+use crate::common::atomic::DRAFT_EXTENSION;
 use crate::common::dirs::{self, Dirs, StoreKind};
 use crate::common::error::{Error, OrLog, Result};
 use crate::common::helper;
@@ -81,7 +82,10 @@ pub fn lost_boxes(dirs: &Dirs, project: &Path) -> Vec<BoxName> {
             .parse()
             .ok()
     };
-    let names = dirs::entries(&notes_dir(dirs)).filter_map(name);
+    let is_note = |it: &fs::DirEntry| it.path().extension() != Some(DRAFT_EXTENSION.as_ref());
+    let names = dirs::entries(&notes_dir(dirs))
+        .filter(is_note)
+        .filter_map(name);
     names.filter(|name| is_lost(dirs, project, name)).collect()
 }
 

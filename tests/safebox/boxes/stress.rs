@@ -122,8 +122,10 @@ fn commands_that_race_and_are_killed_lose_nothing() {
             let outcome = crate::harness::Outcome::from(child.wait_with_output().unwrap());
             let has_nothing_to_undo =
                 outcome.status == 1 && command.get_args().next().unwrap() == "undo";
+            // A diff lets go of the box before it prints, and says so if a commit then takes a file.
+            let was_overtaken = outcome.stderr.contains("the diff is incomplete");
             assert!(
-                matches!(outcome.status, 0 | 3 | 4 | 137) || has_nothing_to_undo,
+                matches!(outcome.status, 0 | 3 | 4 | 137) || has_nothing_to_undo || was_overtaken,
                 "seed {}: {command:?}: {outcome:?}",
                 seed()
             );

@@ -134,3 +134,13 @@ fn a_box_that_memory_lost_is_named_by_the_status_of_another() {
         .says("the box kept has pending changes")
         .says("the box gone of");
 }
+
+#[test]
+fn the_draft_of_a_note_is_no_lost_box() {
+    let world = repository();
+    world.run("touch new").ok();
+    let notes = "find ~/.local/state/safebox -type f -name '*-default'";
+    let draft = format!("note=$({notes}); cp $note $note.safebox-new");
+    world.sh(&draft).ok();
+    world.safebox(&["status"]).ok().never_says("lost");
+}
