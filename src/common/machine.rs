@@ -43,6 +43,13 @@ pub fn kernel_release() -> String {
     names.release().to_string_lossy().into_owned()
 }
 
+pub fn this_boot() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_default()
+        .trim()
+        .into()
+}
+
 /// A kernel setting, named as `sysctl` names it.
 pub fn sysctl(name: &str) -> Option<u64> {
     let text = fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/")));

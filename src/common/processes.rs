@@ -1,9 +1,15 @@
-//! Distinguishing a run's processes from the user's others, where there is no PID namespace.
+//! Distinguishing a run's processes from the user's others, outside a PID namespace.
 
 use std::collections::HashMap;
 use std::fs;
+use std::time::Instant;
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
+use rustix::event::PollFlags;
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, pidfd_open, wait};
+use serde::{Deserialize, Serialize};
+
+use super::machine::this_boot;
+use super::wait::ready_by;
 
 /// No chain of parents is longer, though one that changes while it is read could seem so.
 const MOST_GENERATIONS: usize = 1 << 16;
@@ -13,6 +19,8 @@ pub struct Process {
     pub id: Pid,
     pub parent: Option<Pid>,
     pub group: Option<Pid>,
+    /// Clock ticks since the boot.
+    started: u64,
 }
 
 impl Process {
@@ -21,12 +29,43 @@ impl Process {
         let stat = fs::read(format!("/proc/{}/stat", id.as_raw_pid())).ok()?;
         // The name comes before these, and may hold anything.
         let fields = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-        let mut numbers = fields.split_whitespace().skip(1).map(parse);
+        let mut fields = fields.split_whitespace().skip(1);
         Some(Self {
             id,
-            parent: numbers.next()?,
-            group: numbers.next()?,
+            parent: parse(fields.next()?),
+            group: parse(fields.next()?),
+            started: fields.nth(16)?.parse().ok()?,
         })
+    }
+}
+
+/// Names a process for good, whichever one gets its id later.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessIdentity {
+    boot: String,
+    id: i32,
+    started: u64,
+}
+
+impl ProcessIdentity {
+    pub fn of(id: Pid) -> Option<Self> {
+        Some(Self {
+            started: Process::find(id)?.started,
+            boot: this_boot(),
+            id: id.as_raw_pid(),
+        })
+    }
+
+    /// The init of a PID namespace exits after every other process in it.
+    pub fn exits_by(&self, deadline: Instant) -> bool {
+        let Some(id) = Pid::from_raw(self.id.max(0)) else {
+            return true;
+        };
+        let exit = pidfd_open(id, PidfdFlags::empty());
+        if Self::of(id).as_ref() != Some(self) {
+            return true;
+        }
+        exit.is_ok_and(|exit| !ready_by(exit, PollFlags::IN, Some(deadline)).is_empty())
     }
 }
 

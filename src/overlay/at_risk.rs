@@ -14,6 +14,7 @@ use crate::common::atomic::DRAFT_EXTENSION;
 use crate::common::dirs::{self, Dirs, StoreKind};
 use crate::common::error::{Error, OrLog, Result};
 use crate::common::helper;
+use crate::common::machine::this_boot;
 use crate::common::text::{age, show};
 use crate::common::{clock, stored};
 
@@ -173,11 +174,4 @@ pub fn forget_old_losses(dirs: &Dirs) {
             dirs::remove_if_possible(note.path());
         }
     }
-}
-
-pub(super) fn this_boot() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id")
-        .unwrap_or_default()
-        .trim()
-        .into()
 }

@@ -14,13 +14,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::at_risk::this_boot;
 use super::kept::remove;
 use super::name::BoxName;
 use super::store;
 use crate::common::channel::{As, RawPath};
 use crate::common::dirs::{self, Dirs};
 use crate::common::error::{Context, OrLog, Result};
+use crate::common::machine::this_boot;
 use crate::common::stored;
 use crate::common::text::show;
 use crate::common::tree::split;

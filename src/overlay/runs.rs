@@ -1,20 +1,28 @@
 //! Which runs are going on in a box. Each holds the lock of a file, so a killed one leaves no claim.
+//!
+//! Which runs have died is found out once, as the box is locked. So a box never turns idle under a
+//! command that has already read from it.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::RawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::filled::FILLED;
 use super::staged_box::{MOUNT_LOCK, StagedBox};
-use crate::common::error::{Context, OrAbsent, OrLog, Result, is_absence};
+use crate::common::error::{Context, Error, OrAbsent, OrLog, Result, is_absence};
+use crate::common::processes::ProcessIdentity;
 use crate::common::text::show;
 use crate::common::{dirs, stored};
 
 const FORMAT: u32 = 1;
+/// How long a command waits for the processes of a killed run. Until they end, the box is live.
+const DYING: Duration = Duration::from_secs(3);
 
 /// What other commands know of a live run. Descriptors are its supervisor's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +38,9 @@ pub struct RunRecord {
     /// Whether it works in the box's copy, and has mounted nothing.
     #[serde(default)]
     pub is_in_copy: bool,
+    /// Once these have exited, the run has no process left.
+    #[serde(default)]
+    inits: Vec<ProcessIdentity>,
 }
 
 /// A part of an overlay that a live run has mounted. An upper must not be mounted twice.
@@ -57,7 +68,12 @@ impl RunRecord {
             started: crate::common::clock::now(),
             mounts: Vec::new(),
             is_in_copy: false,
+            inits: Vec::new(),
         }
+    }
+
+    pub fn add_init(&mut self, init: Option<Pid>) {
+        self.inits.extend(init.and_then(ProcessIdentity::of));
     }
 
     /// Opens something of the supervisor's under `/proc`. The box's lock keeps a run from
@@ -71,7 +87,6 @@ impl RunRecord {
 pub struct Claim {
     pub record: RunRecord,
     file: File,
-    path: PathBuf,
 }
 
 impl Claim {
@@ -82,20 +97,47 @@ impl Claim {
             .and_then(|bytes| self.file.write_all_at(&bytes, 0))
             .context("cannot record the run in its box")
     }
-
-    pub fn release(&self, _locked: &StagedBox) {
-        remove_claim(&self.path);
-    }
 }
 
 impl StagedBox {
     /// True also if that cannot be told.
     pub fn is_live(&self) -> bool {
         let files = self.run_files().or_log("the box counts as live");
-        files.is_none_or(|files| files.iter().any(|path| is_claimed(path)))
+        files.is_none_or(|files| files.iter().any(|path| !self.dead_runs.contains(path)))
     }
 
-    /// Oldest first.
+    /// The files of killed runs that can write no more.
+    pub(super) fn await_dead_runs(&self) -> Vec<PathBuf> {
+        let deadline = Instant::now() + DYING;
+        let is_dead = |path: &PathBuf| {
+            // With no record, the run was killed before its command could start.
+            let record = stored::read::<RunRecord>(path, FORMAT).ok().flatten();
+            record.is_none_or(|run| run.inits.iter().all(|init| init.exits_by(deadline)))
+        };
+        let files = self.run_files().into_iter().flatten();
+        files
+            .filter(|path| !is_claimed(path) && is_dead(path))
+            .collect()
+    }
+
+    /// Fails with "a live run is in the way" if one is.
+    pub fn require_idle(&self, action: &str) -> Result<()> {
+        if !self.is_live() {
+            return Ok(());
+        }
+        if self.live_runs().is_ok_and(|runs| runs.is_empty()) {
+            let cause = format!("cannot {action}: a killed run is still ending in this box");
+            return Err(Error::live(cause).hint("try again in a moment"));
+        }
+        let flag = self.name().flag();
+        Err(
+            Error::live(format!("cannot {action}: a run is going on in this box")).hint(format!(
+                "let it finish, or end it with `safebox kill{flag}`"
+            )),
+        )
+    }
+
+    /// Those that have a supervisor, oldest first.
     pub fn live_runs(&self) -> Result<Vec<RunRecord>> {
         let mut runs: Vec<RunRecord> = Vec::new();
         for path in self
@@ -110,10 +152,7 @@ impl StagedBox {
     }
 
     pub fn forget_dead_runs(&self) {
-        let files = self.run_files().or_log("the records of dead runs stay");
-        for stale in files.iter().flatten().filter(|path| !is_claimed(path)) {
-            remove_claim(stale);
-        }
+        self.dead_runs.iter().for_each(|path| remove_claim(path));
     }
 
     pub fn claim(&self, record: RunRecord) -> Result<Claim> {
@@ -126,7 +165,12 @@ impl StagedBox {
         // The command may have filled the store by the time that the record is published.
         let room = record.command.len() as u64 + 2048;
         let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, room);
-        Ok(Claim { record, file, path })
+        Ok(Claim { record, file })
+    }
+
+    /// For a run's own supervisor, once the run has no process, or has failed to start.
+    pub fn release_claim(&self, run_id: &str) {
+        remove_claim(&self.runs_dir().join(run_id));
     }
 
     /// A lock for a run's init to hold until the kernel has torn its mounts down, which goes on

@@ -71,6 +71,7 @@ pub struct StagedBox {
     dir: PathBuf,
     manifest: Manifest,
     lock: File,
+    pub(super) dead_runs: Vec<PathBuf>,
 }
 
 impl StagedBox {
@@ -187,12 +188,15 @@ impl StagedBox {
         for root in &mut manifest.roots {
             root.upper = upper_of(&dir, &root.host);
         }
-        Ok(Some(Self {
+        let mut opened = Self {
             store: store.clone(),
             dir,
             manifest,
             lock,
-        }))
+            dead_runs: Vec::new(),
+        };
+        opened.dead_runs = opened.await_dead_runs();
+        Ok(Some(opened))
     }
 
     /// Builds the box under another name, so that it appears whole or not at all.
@@ -228,6 +232,7 @@ impl StagedBox {
                 no_follow: false,
             },
             lock,
+            dead_runs: Vec::new(),
         };
         created.stage(project, &[])?;
         created.dir = store.place_of(project, name);
@@ -359,19 +364,6 @@ impl StagedBox {
 
     pub fn is_untouched_at(&self, root: &Root) -> bool {
         is_empty(&root.upper)
-    }
-
-    /// Fails with "a live run is in the way" if one is.
-    pub fn require_idle(&self, action: &str) -> Result<()> {
-        if !self.is_live() {
-            return Ok(());
-        }
-        let flag = self.name().flag();
-        Err(
-            Error::live(format!("cannot {action}: a run is going on in this box")).hint(format!(
-                "let it finish, or end it with `safebox kill{flag}`"
-            )),
-        )
     }
 
     /// Takes a directory inside the box away with one rename, and deletes it in the background.

@@ -155,6 +155,8 @@ impl Run<'_> {
         let store = policy.store_for_new_box();
         let mut staged =
             StagedBox::open_or_create(dirs, &policy.project, box_name, store, &*reporter)?;
+        changes::recover_box(dirs, &mut staged, &*reporter)
+            .unwrap_or_else(|error| reporter.warn_of(&error));
         preflight::warn_of_other_store(&policy, &staged, &*reporter);
         let identity = Identity {
             id: run_id.into(),
@@ -291,9 +293,8 @@ fn leave_box(
     run_id: &str,
     status: u8,
 ) -> Result<changes::Reading> {
-    if let Some(view) = lock(&session.view).take() {
-        view.claim.release(staged);
-    }
+    drop(lock(&session.view).take());
+    staged.release_claim(run_id);
     match is_disposable(staged) {
         true => Ok(changes::Reading::default()),
         false => changes::after_run(staged, run_id, status),

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use rustix::event::PollFlags;
+use rustix::process::Pid;
 
 use super::calls::{self, Calls};
 use super::session::{Session, has_ended};
 use crate::audit::Event;
-use crate::common::error::{Context, Error, Result};
+use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::sync::lock;
 use crate::common::wait::ready_by;
 use crate::isolation::{Entry, MountPlan};
@@ -105,8 +106,8 @@ fn start(
     socket: OwnedFd,
     make_view: impl FnOnce(&RunView<'_>) -> Result<OwnedFd>,
 ) -> Result<(Option<OwnedFd>, Arc<OwnedFd>, ExitReport)> {
-    let mut live = lock(&session.siblings.live);
-    let live = live.as_mut().ok_or_else(has_ended)?;
+    let mut siblings = lock(&session.siblings.live);
+    let live = siblings.as_mut().ok_or_else(has_ended)?;
     let granted = lock(&session.live_mounts)
         .clone()
         .into_iter()
@@ -138,7 +139,17 @@ fn start(
         limits: shared.limits.try_clone().map_err(unpassed)?,
     };
     let (sibling, listener, exit_report) = Sibling::start(&spec)?;
-    let namespace = Arc::new(spec.mounts);
+    let (init, namespace) = (sibling.init(), Arc::new(spec.mounts));
     live.push((sibling, namespace.clone()));
+    drop(siblings);
+    record_init(session, init).or_log("a kill may leave the box idle before the sibling ends");
     Ok((listener, namespace, exit_report))
+}
+
+fn record_init(session: &Session, init: Pid) -> Result<()> {
+    let staged = session.lock_box()?;
+    let mut view = lock(&session.view);
+    let claim = &mut view.as_mut().ok_or_else(has_ended)?.claim;
+    claim.record.add_init(Some(init));
+    claim.publish(&staged)
 }

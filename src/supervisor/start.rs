@@ -134,7 +134,7 @@ pub fn start(
     let (mut staging, exposures) = Staging::prepare(&plan, staged, &live)?;
     staging.mirror_where(|directory| session.owners.need_mirror(directory));
     let beginning = follow::begin(session, staged, run_id, &exposures)?;
-    let claim = staged.claim(RunRecord::new(run_id.into(), session.title.clone()))?;
+    let mut claim = staged.claim(RunRecord::new(run_id.into(), session.title.clone()))?;
     steps::listen(session, staged, run_id)?;
     trace.step("box");
 
@@ -168,7 +168,9 @@ pub fn start(
 
     // Init is building the view meanwhile.
     beginning.record(staged)?;
+    claim.record.add_init(init.pid);
     if !needs_serving {
+        claim.publish(staged)?;
         init.order(&Order::Start);
     }
     let attention = Attention::new(signal_mask, staged, run_id)?;

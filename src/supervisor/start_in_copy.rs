@@ -113,6 +113,7 @@ pub fn start(
     trace.step("copy");
     let mut record = RunRecord::new(run_id.into(), session.title.clone());
     record.is_in_copy = true;
+    record.add_init(init.pid);
     let claim = staged.claim(record)?;
     steps::listen(session, staged, run_id)?;
 

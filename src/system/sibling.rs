@@ -75,6 +75,10 @@ pub struct Sibling(Pid);
 pub struct ExitReport(Channel<Spec, Report>);
 
 impl Sibling {
+    pub fn init(&self) -> Pid {
+        self.0
+    }
+
     /// The sibling dies with the calling thread. Also returns its seccomp listener.
     pub fn start(spec: &Spec) -> Result<(Self, Option<OwnedFd>, ExitReport)> {
         let namespaces = UnshareFlags::NEWPID | UnshareFlags::NEWNS;

@@ -1,6 +1,7 @@
 //! Live, named and long-lived boxes.
 
 mod beneath;
+mod killed;
 mod live;
 mod stress;
 mod stress_history;

@@ -71,6 +71,7 @@ pub fn recover_box(dirs: &Dirs, staged: &mut StagedBox, reporter: &dyn Reporter)
     if !directory.exists() {
         return Ok(());
     }
+    gain_access();
     // A newer safebox can still finish its own.
     format::find::<Header>(&directory.join("header"))?;
     match finish(dirs, directory.clone(), staged, reporter) {
