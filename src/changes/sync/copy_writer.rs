@@ -38,12 +38,30 @@ impl CopyWriter<'_> {
             && Lease::exclusive(std::fs::File::open(link_to(&file))?)
                 .is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock))
     }
+
+    /// A read of safebox's own must not pass for the run's, and safebox has yet to read a file that
+    /// the run has changed.
+    fn watch_unless_changed(&mut self, slot: Slot) -> Result<bool, Refusal> {
+        let path = absolute(slot);
+        if let Some(mut part) = self.copy.part_holding(&path)
+            && part.settle(&path)?
+            && let Some(file) = part.open(&path)?
+            && let node = Node::of(&file)?
+            && node.kind == FileKind::File
+        {
+            if part.version(&path) != Some(node) {
+                return Ok(false);
+            }
+            (self.watch)(&path, file.as_fd());
+        }
+        Ok(true)
+    }
 }
 
 impl BoxWriter for CopyWriter<'_> {
     fn write(&mut self, slot: Slot, new: Option<&Side>, mtime: Time) -> Result<(), Refusal> {
         self.part(slot)?.write(&absolute(slot), new, mtime)?;
-        self.watch(slot)
+        self.watch_unless_changed(slot).map(drop)
     }
 
     fn is_live(&self) -> bool {
@@ -66,23 +84,14 @@ impl BoxWriter for CopyWriter<'_> {
             let before = part.version(&path);
             part.update(&path, false)?;
             if part.version(&path) != before {
-                self.watch(slot)?;
+                self.watch_unless_changed(slot)?;
             }
         }
         Ok(true)
     }
 
-    /// A read of safebox's own must not pass for the run's.
     fn watch(&mut self, slot: Slot) -> Result<(), Refusal> {
-        let path = absolute(slot);
-        if let Some(mut part) = self.copy.part_holding(&path)
-            && part.settle(&path)?
-            && let Some(file) = part.open(&path)?
-            && Node::of(&file)?.kind == FileKind::File
-        {
-            (self.watch)(&path, file.as_fd());
-        }
-        Ok(())
+        (self.watch_unless_changed(slot)?.then_some(())).ok_or(Refusal::InUse)
     }
 }
 
