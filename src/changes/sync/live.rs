@@ -57,6 +57,18 @@ pub fn show_host<'a>(
     in_use
 }
 
+/// What a work copy still has in these directories, though the host has deleted it.
+pub fn deleted_by_host(mounts: &[Mount], directories: &[PathBuf]) -> Vec<PathBuf> {
+    let Some(mut copy) = copy_behind(mounts).map(lock) else {
+        return Vec::new();
+    };
+    let deleted = directories.iter().filter_map(|directory| {
+        (copy.part_holding(directory)?.deleted_by_host(directory))
+            .or_log("the run's copy may keep a deleted file")
+    });
+    deleted.flatten().collect()
+}
+
 fn copy_behind(mounts: &[Mount]) -> Option<&Mutex<WorkCopy>> {
     match &mounts.first()?.through {
         Through::Overlay(_) => None,

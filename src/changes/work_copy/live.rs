@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::OFlags;
@@ -51,6 +51,15 @@ impl LivePart<'_> {
             outcome = outcome.and(self.show(&path, source));
         }
         outcome
+    }
+
+    /// What the copy got from this directory of the host's, which no longer has it.
+    pub fn deleted_by_host(&self, directory: &Path) -> io::Result<Vec<PathBuf>> {
+        let names = self.sides.host.names(self.sides.within(directory))?;
+        let deleted = self.index.listing(directory).iter().filter(|(name, it)| {
+            matches!(it.source, Source::Host(_)) && names.binary_search(name).is_err()
+        });
+        Ok(deleted.map(|(name, _)| directory.join(name)).collect())
     }
 
     /// Changes the copy and the box, as a write through an overlay would.

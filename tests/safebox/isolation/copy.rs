@@ -4,6 +4,7 @@ use rustix::process::Signal;
 
 use super::{Contained, LANDLOCK};
 use crate::harness::{Finish, World, wait_until};
+use crate::sync::comes_to_print;
 
 #[test]
 fn a_later_start_brings_only_what_has_changed_to_the_same_path() {
@@ -139,4 +140,24 @@ fn an_argument_may_name_the_project_through_a_symlink() {
     let script = r#"ln -s ~/app ~/../link; cd ~/../link; top=$PWD; cd sub
         inside "cat $PWD/b $top/sub/b; echo new > $PWD/b; cat b"; cat b"#;
     world.sh(script).prints("b\nb\nnew\nb\n");
+}
+
+#[test]
+fn what_the_host_does_ahead_of_the_first_scan_reaches_the_copy() {
+    let user = Contained::new();
+    // The scan goes by name, so `a` keeps it from the rest.
+    let setup = "git init -q; echo out > .gitignore; mkdir -p a src/dir out/deep
+        seq 3000 | split -l 1 -a 3 - a/
+        echo old | tee src/{kept,gone,edited,dir/file} out/deep/{gone,saved}";
+    user.sh(setup).ok();
+    let mut run = user.start();
+    let on_host = "rm -r src/{gone,edited,dir} out/deep/gone; echo new | tee out/deep/{saved,made}";
+    run.sh("echo box >> src/edited").ok();
+    user.0.sh(on_host).ok();
+    let expected =
+        "out/deep/made:new\nout/deep/saved:new\nsrc/edited:box\nsrc/edited:old\nsrc/kept:old\n";
+    comes_to_print(&mut run, "grep -r . out src | sort", expected);
+    run.finish().ok();
+    user.safebox(&["commit"]).exits(4).says("src/edited");
+    user.0.sh("ls src").prints("kept\n");
 }

@@ -12,15 +12,16 @@ use std::time::{Duration, Instant};
 
 use super::hint::{Hint, Hints};
 use super::idle::changed_beneath_the_box;
-use super::live::{show_host, writer_for};
+use super::live::{deleted_by_host, show_host, writer_for};
 use super::mount::Mount;
 use super::pass::{Request, sync};
 use super::read_watches::ReadWatches;
-use super::scan::{Found, Scan};
+use super::scan::{Found, Scan, is_followed};
 use super::summary::Report;
 use super::trees::Trees;
 use super::watches::{HostEvents, Watches};
 use crate::changes::base::base_index::Base;
+use crate::changes::base::snapshot::Entry;
 use crate::changes::base::stat_cache::StatCache;
 use crate::changes::base::version::BaseContents;
 use crate::changes::plan::shown;
@@ -62,6 +63,8 @@ pub struct Follower {
     quiet_until: Time,
     next_scan: Option<Instant>,
     ignored: VecDeque<PathBuf>,
+    /// The ignored trees that a scan has come to. What happens there before their watches is unheard.
+    unheard: Vec<PathBuf>,
     watches: Watches,
     reads: ReadWatches,
     events: HostEvents,
@@ -94,6 +97,7 @@ impl Follower {
             quiet_until: Time::MIN,
             next_scan: None,
             ignored: VecDeque::new(),
+            unheard: Vec::new(),
             watches: Watches::new()?,
             reads: ReadWatches::new()?,
             events: HostEvents::default(),
@@ -277,10 +281,16 @@ impl Follower {
             self.whole_scan.get_or_insert_with(Instant::now);
             self.scan.add(trees, &top);
         }
-        let mut has_found = false;
+        let (mut has_found, mut listed) = (false, Vec::new());
         let mut found = |found: Found| match found {
-            Found::Directory(path) => drop(self.watches.add(path, false)),
-            Found::Ignored(path) => self.ignored.push_back(path.to_owned()),
+            Found::Directory(path) => {
+                self.watches.add(path, false);
+                listed.push(path.to_owned());
+            }
+            Found::Ignored(path) => {
+                self.ignored.push_back(path.to_owned());
+                self.unheard.push(path.to_owned());
+            }
             Found::Changed(path) => {
                 let hint = hints.entry(path.to_owned()).or_default();
                 hint.missed_since = hint.missed_since.or(self.lost_since);
@@ -291,6 +301,16 @@ impl Follower {
         while !self.scan.is_done() && has_time() {
             self.scan.advance(trees, &mut found, must_stop);
         }
+        // What went before its first listing has no base, so the scan cannot miss it.
+        for path in deleted_by_host(&self.mounts, &listed) {
+            if is_followed(trees, &path)
+                && matches!(trees.seen(&path), Ok(Seen::Host))
+                && trees.base(&path).is_none_or(|it| it.is_absent())
+            {
+                trees.snapshot.set(&path, Some(Entry::new(Base::Unknown)));
+                hints.entry(path).or_default();
+            }
+        }
         if must_stop() {
             self.scan.save_cache(false);
         } else if let Some(began) = self.whole_scan.take_if(|_| self.scan.is_done()) {
@@ -299,6 +319,7 @@ impl Follower {
             self.lost_since = self.watches.is_incomplete.then(|| tree::now() - age);
             if self.watches.is_incomplete {
                 self.ignored.clear();
+                self.unheard.clear();
                 self.next_scan = Some(Instant::now() + POLLING.max(4 * began.elapsed()));
             }
         }
@@ -306,7 +327,11 @@ impl Follower {
         while self.scan.is_done() && !self.ignored.is_empty() && has_time() {
             self.watches.add_ignored(&mut self.ignored);
         }
-        has_found || (had_ignored && self.ignored.is_empty())
+        let are_all_watched = had_ignored && self.ignored.is_empty();
+        if are_all_watched {
+            (self.unsynced).extend(self.unheard.drain(..).map(|top| (top, true)));
+        }
+        has_found || are_all_watched
     }
 
     fn watch_again(&mut self, trees: &mut Trees, staged: &StagedBox) {
