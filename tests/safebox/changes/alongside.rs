@@ -38,6 +38,8 @@ fn deleting_a_directory_that_was_committed_live_spares_what_the_host_put_there()
     let mut run = world.start(&[]);
     run.sh("mkdir d; echo box > d/f").ok();
     world.commit(&[]).ok();
+    // This waits for the scan of `d`. A file that came before it would have no base, and be held.
+    assert!(world.changes().is_empty());
     run.sh("rm -r d").ok();
     world.sh("echo host > d/mine").ok();
     run.finish().ok();

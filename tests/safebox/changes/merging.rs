@@ -249,7 +249,9 @@ fn clean_and_uncommitted_files_both_have_a_base() {
     world.sh("echo uncommitted >> a/b/dirty").ok();
     let mut run = world.start_scanned(&[]);
     world.sh("sed -i s/^2$/host/ a/b/*").ok();
-    run.sh("sed -i 's/^10$/box/; /uncommitted/d' a/b/*").ok();
+    // A work copy may still have the draft of the host's `sed`, which a glob would match.
+    run.sh("sed -i 's/^10$/box/; /uncommitted/d' a/b/{clean,dirty}")
+        .ok();
     run.finish().ok();
     world.commit(&[]).ok();
     world
