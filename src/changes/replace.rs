@@ -183,7 +183,7 @@ fn remove(entry: &impl LiveEntry, kind: FileKind) -> io::Result<()> {
     // A lease does not stop a rename, so what is about to be deleted is first looked at again.
     rustix::fs::renameat(parent, name, parent, ASIDE)?;
     let is_expected = matches!(entry.is_renamed_to(ASIDE.as_ref()), Ok(true));
-    if is_expected && lease.is_none_or(|it| it.is_unchallenged()) {
+    if is_expected && lease.is_none_or(|it| it.has_no_waiting_writer()) {
         return Ok(unlinkat(parent, ASIDE, AtFlags::empty())?);
     }
     renameat_with(parent, ASIDE, parent, name, RenameFlags::NOREPLACE)?;

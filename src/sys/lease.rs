@@ -39,9 +39,10 @@ impl Lease {
         &self.0
     }
 
-    /// Whether nobody is waiting for an exclusive lease to end.
-    pub fn is_unchallenged(&self) -> bool {
-        control(&self.0, libc::F_GETLEASE, 0).is_ok_and(|kind| kind == i64::from(libc::F_WRLCK))
+    /// Whether nobody is waiting to open the file for writing. The kernel reports what a lease is
+    /// being broken to, which for a reader is a read lease.
+    pub fn has_no_waiting_writer(&self) -> bool {
+        control(&self.0, libc::F_GETLEASE, 0).is_ok_and(|kind| kind != i64::from(libc::F_UNLCK))
     }
 
     /// Lets others in. Closing the file does too.
