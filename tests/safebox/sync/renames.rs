@@ -97,19 +97,24 @@ fn the_same_lines_are_still_a_conflict() {
 
 #[test]
 fn a_live_runs_edit_follows_the_file_through_each_of_the_hosts_moves() {
-    let world = World::with(SETUP);
-    let mut run = world.start_scanned(&[]);
-    run.sh("sed -i 1s/.*/BOX/ d/f").ok();
-    for (script, path) in [
+    let turns = [
         ("mv d/f d/f.bak", "d/f.bak"),
         ("cp d/f.bak d/f", "d/f.bak"),
         ("rm d/f.bak", "d/f"),
         ("mv d e", "e/f"),
-    ] {
-        world.sh(script).ok();
-        wait_until(script, || world.changes() == [format!("modified {path}")]);
+    ];
+    for last in [0, 2, 3] {
+        let world = World::with(SETUP);
+        let mut run = world.start_scanned(&[]);
+        run.sh("sed -i 1s/.*/BOX/ d/f").ok();
+        for (script, path) in &turns[..=last] {
+            world.sh(script).ok();
+            wait_until(script, || world.changes() == [format!("modified {path}")]);
+        }
+        run.finish().ok();
+        let path = turns[last].1;
+        assert_eq!(world.changes(), [format!("modified {path}")]);
+        world.commit(&[]).ok();
+        world.sh("grep -r BOX").prints(&format!("{path}:BOX\n"));
     }
-    run.finish().ok();
-    world.commit(&[]).ok();
-    world.sh("grep -r BOX").prints("e/f:BOX\n");
 }
