@@ -13,6 +13,18 @@ fn with_feat() -> World {
     world
 }
 
+/// The box is on `feat`, and the host has a later commit on `next`.
+fn on_feat_until_the_host_does(change: &str) -> World {
+    let world = with_feat();
+    on_host(
+        &world,
+        "git checkout -qb next; edit b two; git checkout -q main",
+    );
+    in_box(&world, "git checkout -q feat");
+    on_host(&world, change);
+    world
+}
+
 #[test]
 fn a_branch_that_the_host_has_since_checked_out_is_held_until_it_is_left() {
     let sibling = (
@@ -75,13 +87,7 @@ fn commits_on_a_branch_that_the_host_has_left_move_only_that_branch() {
 #[test]
 fn a_switch_to_a_branch_that_the_host_has_since_moved_or_deleted_is_held() {
     for change in ["git branch -f feat next", "git branch -qD feat"] {
-        let world = with_feat();
-        on_host(
-            &world,
-            "git checkout -qb next; edit b two; git checkout -q main",
-        );
-        in_box(&world, "git checkout -q feat");
-        on_host(&world, change);
+        let world = on_feat_until_the_host_does(change);
         commit_apart(&world, &[]).exits(4);
     }
 }
@@ -207,13 +213,7 @@ fn dropping_a_stash_says_how_to_get_the_users_edits_back() {
 #[test]
 fn the_branch_that_only_the_box_is_on_does_not_move_under_it() {
     for change in ["git branch -f feat next", "git branch -qD feat"] {
-        let world = with_feat();
-        on_host(
-            &world,
-            "git checkout -qb next; edit b two; git checkout -q main",
-        );
-        in_box(&world, "git checkout -q feat");
-        on_host(&world, change);
+        let world = on_feat_until_the_host_does(change);
         let made = in_box(&world, "git status -s; edit a one; git log --format=%s");
         assert_eq!(made, "one\nstart\n");
         if change.contains("next") {
