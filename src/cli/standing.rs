@@ -3,7 +3,7 @@
 use super::Invocation;
 use super::runs::LiveRun;
 use super::ui::Ui;
-use crate::changes::steps::{self, Cause, Label};
+use crate::changes::steps::{self, Label};
 use crate::changes::sync::{Request, Standing, Summary};
 use crate::changes::{self, ChangePlan};
 use crate::common::error::{Error, OrLog, Result};
@@ -75,7 +75,7 @@ impl Invocation {
 pub fn sync_idle(staged: &StagedBox, request: &Request) -> Result<Summary> {
     steps::catch_up(staged);
     let summary = changes::sync_on_request(staged, request)?;
-    steps::record_command(staged, Some(Label::new(Cause::Sync, "the host's edits")));
+    steps::record_command(staged, Some(Label::of_sync()));
     staged.note_risk();
     Ok(summary)
 }

@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+/// What `statfs` calls an overlay.
+pub const OVERLAYFS: u32 = 0x794c_7630;
+
 /// The cure for whatever fails in `Surroundings::Safebox`.
 pub const NESTED: &str = "this is already a run of safebox, and runs do not nest";
 

@@ -130,11 +130,16 @@ pub fn is_bulk(path: &Path) -> bool {
     ) && !path.iter().any(|name| name == "refs")
 }
 
+/// The nearest `.git` at or above `path`.
+pub fn git_dir_of(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|up| up.ends_with(".git"))
+}
+
 /// The class of an absolute path, if it lies in `.git` and is no hook or configuration there.
 pub fn inert_class(path: &Path) -> Option<Class> {
     // Most paths end here, sooner than their names could be told apart.
     memchr::memmem::find(path.as_os_str().as_bytes(), b".git")?;
-    let git_dir = path.ancestors().find(|up| up.ends_with(".git"))?;
+    let git_dir = git_dir_of(path)?;
     let class = classify(path.strip_prefix(git_dir).ok()?);
     (class == UNKNOWN || !matches!(class, Class::Active(_))).then_some(class)
 }

@@ -73,8 +73,8 @@ pub fn is_lost(dirs: &Dirs, project: &Path, name: &BoxName) -> bool {
         && !super::exists(dirs, project, name)
 }
 
-/// The project's boxes of which that is so.
-pub fn lost_boxes(dirs: &Dirs, project: &Path) -> Vec<BoxName> {
+/// The project's boxes that have a note, and so may be lost.
+pub fn boxes_at_risk(dirs: &Dirs, project: &Path) -> Vec<BoxName> {
     let prefix = format!("{}-", store::key(project));
     let name = |note: fs::DirEntry| {
         note.file_name()
@@ -84,10 +84,8 @@ pub fn lost_boxes(dirs: &Dirs, project: &Path) -> Vec<BoxName> {
             .ok()
     };
     let is_note = |it: &fs::DirEntry| it.path().extension() != Some(DRAFT_EXTENSION.as_ref());
-    let names = dirs::entries(&notes_dir(dirs))
-        .filter(is_note)
-        .filter_map(name);
-    names.filter(|name| is_lost(dirs, project, name)).collect()
+    let notes = dirs::entries(&notes_dir(dirs)).filter(is_note);
+    notes.filter_map(name).collect()
 }
 
 /// The process that `note_risk` starts. A note that was written meanwhile stays.

@@ -21,7 +21,7 @@ mod staged_box;
 mod store;
 mod upkeep;
 
-pub use at_risk::{forget_old_losses, is_lost, lost_boxes, sync_and_clear, take_loss};
+pub use at_risk::{boxes_at_risk, forget_old_losses, is_lost, sync_and_clear, take_loss};
 pub use attempts::Attempt;
 pub use caches::SYSTEM_LAYER;
 pub use carried::carried;

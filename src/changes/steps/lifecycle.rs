@@ -76,7 +76,7 @@ pub fn record_start(staged: &StagedBox, brought: Vec<PathBuf>) -> Result<()> {
         is_all: false,
         paths: advanced.chain(brought).map(|path| (path, false)).collect(),
     };
-    let label = Label::new(Cause::Sync, "the host's edits");
+    let label = Label::of_sync();
     recorder.record(staged, &mut dirty, Some(label)).map(drop)
 }
 

@@ -119,6 +119,10 @@ impl Label {
             prompt: None,
         }
     }
+
+    pub fn of_sync() -> Self {
+        Self::new(Cause::Sync, "the host's edits")
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -77,7 +77,7 @@ struct File {
 impl Recorder {
     /// For a run, which learns nothing of hidden paths, or of those outside its `mounts`.
     pub fn answer(&self, query: &Query, mounts: &[Mount]) -> Result<Answer> {
-        let is_visible = |path: &Path| self.is_visible(path, mounts);
+        let is_visible = |path: &Path| self.is_visible(path, Some(mounts));
         answer(&self.log, &self.trees.contents, query, &is_visible)
     }
 
@@ -88,16 +88,18 @@ impl Recorder {
         mounts: &[Mount],
     ) -> Result<Vec<(OsString, Vec<RefUpdate>)>> {
         let repositories = ChangePlan::of(staged)?.repositories.into_iter();
-        let visible = repositories.filter(|it| self.is_visible(&it.git_dir, mounts));
+        let visible = repositories.filter(|it| self.is_visible(&it.git_dir, Some(mounts)));
         let refs = visible.map(|mut it| {
-            (it.refs).retain(|update| self.is_visible(&it.git_dir.join(&update.name), mounts));
+            (it.refs)
+                .retain(|update| self.is_visible(&it.git_dir.join(&update.name), Some(mounts)));
             (it.git_dir.into(), it.refs)
         });
         Ok(refs.collect())
     }
 
-    fn is_visible(&self, path: &Path, mounts: &[Mount]) -> bool {
-        mounts.iter().any(|mount| path.starts_with(&mount.host))
+    /// Whether the path is staged and not hidden and, for a run, within its `mounts`.
+    pub(super) fn is_visible(&self, path: &Path, mounts: Option<&[Mount]>) -> bool {
+        mounts.is_none_or(|all| all.iter().any(|mount| path.starts_with(&mount.host)))
             && self.trees.locate(path).is_some()
     }
 }

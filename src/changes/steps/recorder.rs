@@ -94,11 +94,7 @@ impl Recorder {
         let is_checkpoint = label
             .as_ref()
             .is_some_and(|label| label.cause == Cause::Checkpoint);
-        let (sync, mut frames, mut made) = (
-            Label::new(Cause::Sync, "the host's edits"),
-            Vec::new(),
-            None,
-        );
+        let (sync, mut frames, mut made) = (Label::of_sync(), Vec::new(), None);
         for (mut deltas, label, is_asked) in
             [(found.synced, Some(sync), false), (found.work, label, true)]
         {

@@ -8,6 +8,7 @@ use super::walls::in_namespaces;
 use crate::cli::ui::Ui;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, Result};
+use crate::common::machine::OVERLAYFS;
 use crate::common::text::{quote, show, size};
 use crate::overlay::{BoxName, Layers, StagedBox, StoreKind};
 
@@ -22,7 +23,7 @@ const UNFIT: [(u32, &str); 6] = [
     (0x0102_1997, "a Windows drive, or another 9p share"),
     (0xfe53_4d42, "an SMB share"),
     (0x6573_5546, "a FUSE file system"),
-    (0x794c_7630, "an overlay, as a container's root is"),
+    (OVERLAYFS, "an overlay, as a container's root is"),
 ];
 
 /// A box in memory is of little use below this, and Docker's default is far below.

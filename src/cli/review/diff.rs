@@ -14,6 +14,7 @@ use crate::changes::{Change, ChangePlan};
 use crate::cli::ui::Ui;
 use crate::common::error::{Error, Result};
 use crate::common::text::{self, count};
+use crate::git::layout::git_dir_of;
 
 /// `git apply` refuses a larger patch.
 const MAX_BINARY: u64 = 1 << 30;
@@ -131,10 +132,7 @@ fn keep_applicable(
         let path = change.absolute();
         let place = match path.strip_prefix(&describer.plan.project) {
             Ok(inside) if inside.iter().all(|name| name != ".git") => return false,
-            Ok(_) => path
-                .ancestors()
-                .find(|up| up.ends_with(".git"))
-                .unwrap_or(&path),
+            Ok(_) => git_dir_of(&path).unwrap_or(&path),
             Err(_) => &change.root,
         };
         !scope.looks_into(place)

@@ -17,13 +17,11 @@ use super::{Invocation, Status, review};
 use crate::changes::steps::{self, Answer, Cause, Label, Log, Query};
 use crate::changes::{self, BaseContents, ChangePlan};
 use crate::common::error::{Error, OrLog, Result};
+use crate::common::machine::OVERLAYFS;
 use crate::common::text::{age, show};
 use crate::common::tree::{Time, now};
 use crate::overlay::{self, BoxName, StagedBox};
 use crate::supervisor::inside::{self, Reply, Request};
-
-/// What `statfs` calls it.
-const OVERLAYFS: u32 = 0x794c_7630;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -144,7 +142,7 @@ impl Invocation {
     pub(super) fn restore_lost_boxes(&self, with_others: bool) {
         for project in self.cwd.ancestors() {
             let names = match with_others {
-                true => overlay::lost_boxes(&self.dirs, project),
+                true => overlay::boxes_at_risk(&self.dirs, project),
                 false => vec![self.box_name.clone()],
             };
             (names.iter())

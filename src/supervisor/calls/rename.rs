@@ -18,11 +18,11 @@ use rustix::thread::CapabilitySet;
 use super::caller::{Caller, READING_MEMORY};
 use super::replace::overwrite;
 use crate::common::dir::Dir;
+use crate::common::machine::OVERLAYFS;
 use crate::isolation::privileges;
 use crate::isolation::seccomp::RENAMES;
 use crate::sys::seccomp::Verdict;
 
-const OVERLAY: rustix::fs::FsWord = 0x794c_7630;
 /// Each level holds two descriptors.
 const DEEPEST: usize = 200;
 
@@ -113,7 +113,8 @@ impl End {
 /// Whether the overlay's refusal could be all that stands in the way.
 fn could_succeed(moved: &End, target: &End, flags: RenameFlags) -> Result<bool> {
     let (mount, _) = identity(&moved.parent)?;
-    if rustix::fs::fstatfs(&moved.parent)?.f_type != OVERLAY || identity(&target.parent)?.0 != mount
+    if rustix::fs::fstatfs(&moved.parent)?.f_type as u32 != OVERLAYFS
+        || identity(&target.parent)?.0 != mount
     {
         return Ok(false);
     }

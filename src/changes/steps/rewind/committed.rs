@@ -15,7 +15,7 @@ use crate::changes::side::Side;
 use crate::changes::steps::log::{Cause, Entry, Log, Step};
 use crate::changes::sync::trees::Trees;
 use crate::changes::three_way::{Resolution, merged_mode, three_way};
-use crate::git::layout::{Class, inert_class};
+use crate::git::layout::{Class, git_dir_of, inert_class};
 
 /// `end` is how many of the log's steps lead to the target.
 pub fn leave_out(target: &mut Target, log: &Log, end: usize, trees: &Trees) {
@@ -167,8 +167,4 @@ fn is_local_state(path: &Path) -> bool {
             .any(|it| it.ends_with("refs/heads")),
         _ => false,
     }
-}
-
-fn git_dir_of(path: &Path) -> Option<&Path> {
-    path.ancestors().find(|above| above.ends_with(".git"))
 }

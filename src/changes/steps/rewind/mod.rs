@@ -161,10 +161,7 @@ fn aim(
         paths.take_while(|it| it.starts_with(top)).any(is_unnamed)
     };
     let unit = (units.iter())
-        .filter(|unit| trees.locate(&unit.place).is_some())
-        .filter(|unit| {
-            mounts.is_none_or(|all| all.iter().any(|it| unit.place.starts_with(&it.host)))
-        })
+        .filter(|unit| recorder.is_visible(&unit.place, mounts))
         .find(|unit| unit.extent.iter().any(adds_something));
     let rewound = Rewound {
         to,
@@ -178,10 +175,7 @@ fn aim(
 /// To a run, a path that is hidden or outside its `mounts` is like one that never was.
 fn is_known(path: &Path, recorder: &Recorder, mounts: Option<&[Mount]>) -> bool {
     let Recorder { log, trees, .. } = recorder;
-    let is_visible = |path: &Path| {
-        mounts.is_none_or(|all| all.iter().any(|it| path.starts_with(&it.host)))
-            && trees.locate(path).is_some()
-    };
+    let is_visible = |path: &Path| recorder.is_visible(path, mounts);
     let exists = || !matches!(trees.view(path), Ok((_, None)));
     let roots = trees.roots.iter().map(|root| &*root.host.path);
     let recorded = log.steps.iter().rev().flat_map(|step| &step.deltas);

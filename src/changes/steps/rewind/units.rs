@@ -11,7 +11,7 @@ use crate::changes::steps::log::{Delta, Step, sum};
 use crate::changes::sync::trees::Trees;
 use crate::common::error::OrLog;
 use crate::common::tree::FileKind;
-use crate::git::layout::{in_git_dir, inert_class};
+use crate::git::layout::{git_dir_of, in_git_dir, inert_class};
 use crate::overlay::StagedBox;
 
 /// Paths are absolute.
@@ -73,7 +73,7 @@ fn follow_chains(units: Vec<Unit>, named: &BTreeSet<PathBuf>) -> Vec<Unit> {
 
 /// These hold even if the box has no change there now.
 fn by_name(path: &Path) -> Unit {
-    match path.ancestors().find(|above| above.ends_with(".git")) {
+    match git_dir_of(path) {
         Some(git_dir) if inert_class(path).is_some() => Unit {
             extent: vec![git_dir.to_owned()],
             ..Unit::of(UnitKind::Repository, git_dir, vec![path.to_owned()])

@@ -28,6 +28,7 @@ use crate::changes::plan::shown;
 use crate::changes::upper::Seen;
 use crate::common::error::{Context, OrLog, Result};
 use crate::common::tree::{self, Time};
+use crate::git::layout::git_dir_of;
 use crate::overlay::StagedBox;
 
 /// How long one step may scan, since it holds the box's lock.
@@ -195,9 +196,7 @@ impl Follower {
             refresh().context("cannot show the host's edits to the run")?;
         }
         // Git's objects come before the refs that name them.
-        let git_dirs = hints
-            .keys()
-            .filter_map(|path| path.ancestors().find(|it| it.ends_with(".git")));
+        let git_dirs = hints.keys().filter_map(|path| git_dir_of(path));
         let objects = git_dirs.map(|it| (it.join("objects"), true));
         self.unsynced.extend(objects);
         let unsynced = std::mem::take(&mut self.unsynced);
@@ -301,7 +300,7 @@ impl Follower {
         while !self.scan.is_done() && has_time() {
             self.scan.advance(trees, &mut found, must_stop);
         }
-        // What went before its first listing has no base, so the scan cannot miss it.
+        // What the host deleted ahead of the first listing has no base, so no scan reports it.
         for path in deleted_by_host(&self.mounts, &listed) {
             if is_followed(trees, &path)
                 && matches!(trees.seen(&path), Ok(Seen::Host))
