@@ -190,7 +190,7 @@ pub struct Change {
     /// Whether `new` includes edits that the host made meanwhile.
     pub merged: bool,
     /// How many leading components of `path` name something that the host's rules ignore.
-    pub ignored: Option<usize>,
+    pub ignored: Option<u16>,
     /// The index in `ChangePlan::repositories` of the repository whose inert data this is.
     pub repository: Option<usize>,
     /// The index in `ChangePlan::units` of the unit that this is part of.
@@ -283,7 +283,7 @@ impl Change {
 
     /// The ignored directory that this folds into, or its own path if only that is ignored.
     pub fn ignored_prefix(&self) -> Option<PathBuf> {
-        Some(self.path.components().take(self.ignored?).collect())
+        Some(self.path.components().take(self.ignored?.into()).collect())
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::base::runs::Runs;
 use super::base::snapshot::Snapshot;
 use super::base::version::BaseContents;
+use super::parallel;
 use super::plan::ChangePlan;
 use super::plan::outline::Outline;
 use super::steps::record_start;
@@ -102,18 +103,33 @@ pub fn needs_sync(staged: &StagedBox) -> bool {
 
 /// What was read of the box as a run ended, so that a summary need not read it again.
 #[derive(Default)]
-pub struct Reading(Option<Vec<Outline>>);
+pub struct Reading {
+    outlines: Option<Vec<Outline>>,
+    plan: Option<ChangePlan>,
+}
 
 impl Reading {
-    pub fn into_plan(self, staged: &StagedBox) -> Result<ChangePlan> {
-        match self.0 {
-            Some(outlines) => Ok(ChangePlan::of_idle(
-                staged,
-                outlines,
-                &BaseContents::of(staged),
-            )),
-            None => ChangePlan::of(staged),
+    /// Does `work`, which must not change the box, and meanwhile makes the plan of a large one.
+    pub fn plan_during(&mut self, staged: &StagedBox, work: impl FnOnce()) {
+        let mut outlines = self.outlines.iter().flatten();
+        match outlines.any(|it| it.changes.len() > parallel::BATCH) {
+            true => self.plan = parallel::join(work, || self.take_plan(staged)).1.flatten(),
+            false => work(),
         }
+    }
+
+    pub fn into_plan(mut self, staged: &StagedBox) -> Result<ChangePlan> {
+        let plan = self.plan.take().or_else(|| self.take_plan(staged));
+        plan.map_or_else(|| ChangePlan::of(staged), Ok)
+    }
+
+    fn take_plan(&mut self, staged: &StagedBox) -> Option<ChangePlan> {
+        let outlines = self.outlines.take()?;
+        Some(ChangePlan::of_idle(
+            staged,
+            outlines,
+            &BaseContents::of(staged),
+        ))
     }
 }
 
@@ -133,5 +149,8 @@ pub fn after_run(staged: &StagedBox, run_id: &str, status: u8) -> Result<Reading
         tidy_and_sync(staged, &mut runs, &Request::default()).or_log("the box is not synced");
     }
     let outlines = tidy_and_outline(staged, &mut runs).inspect_err(|_| drop(runs.save(staged)))?;
-    Ok(Reading(outlines))
+    Ok(Reading {
+        outlines,
+        plan: None,
+    })
 }

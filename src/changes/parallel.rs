@@ -1,6 +1,7 @@
 //! Work on many files, on several cores.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::ScopedJoinHandle;
 
 use crate::common::report::Progress;
 
@@ -18,7 +19,22 @@ pub fn map<T: Sync, R: Send, E: Send>(
     map_in_batches(items, BATCH, counted)
 }
 
-/// The same, where a thread takes `size` items at a time.
+/// Does `beside` on another thread meanwhile. It is left undone if there is none to be had.
+pub fn join<A, B: Send>(
+    work: impl FnOnce() -> A,
+    beside: impl FnOnce() -> B + Send,
+) -> (A, Option<B>) {
+    std::thread::scope(|scope| {
+        let helper = std::thread::Builder::new().spawn_scoped(scope, beside);
+        (work(), helper.ok().map(result_of))
+    })
+}
+
+fn result_of<T>(helper: ScopedJoinHandle<T>) -> T {
+    (helper.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The same as `map`, where a thread takes `size` items at a time.
 pub fn map_in_batches<T: Sync, R: Send, E: Send>(
     items: &[T],
     size: usize,
@@ -48,10 +64,7 @@ pub fn map_in_batches<T: Sync, R: Send, E: Send>(
         let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, worker).ok();
         let helpers: Vec<_> = (0..helpers).filter_map(spawn).collect();
         let mut batches = worker();
-        for helper in helpers {
-            let joined = helper.join();
-            batches.extend(joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
+        batches.extend(helpers.into_iter().flat_map(result_of));
         batches
     });
     batches.sort_unstable_by_key(|(number, _)| *number);

@@ -17,13 +17,13 @@ pub struct Side {
     /// Permission bits.
     pub mode: u32,
     pub size: u64,
-    pub(in crate::changes) source: Source,
+    pub(in crate::changes) source: Arc<Source>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(in crate::changes) enum Source {
     /// A path on the host or in the box, as it was when the plan was made.
-    Stored(Arc<Stored>),
+    Stored(Stored),
     /// The result of a merge, say, or the target of a symlink.
     Bytes(Arc<[u8]>),
 }
@@ -46,18 +46,18 @@ impl Side {
             FileKind::Symlink => {
                 Source::Bytes(tree.link_target(path)?.as_os_str().as_bytes().into())
             }
-            _ => Source::Stored(Arc::new(Stored {
+            _ => Source::Stored(Stored {
                 tree: tree.clone(),
                 path: path.clone(),
                 node,
-            })),
+            }),
         };
         let has_contents = matches!(node.kind, FileKind::File | FileKind::Symlink);
         Ok(Self {
             kind: node.kind,
             mode: node.mode,
             size: if has_contents { node.size } else { 0 },
-            source,
+            source: source.into(),
         })
     }
 
@@ -76,7 +76,7 @@ impl Side {
             kind,
             mode,
             size: bytes.len() as u64,
-            source: Source::Bytes(bytes),
+            source: Source::Bytes(bytes).into(),
         }
     }
 
@@ -86,7 +86,7 @@ impl Side {
 
     /// At most `size` bytes: a file's contents, a symlink's target, or nothing. Never blocks.
     pub fn open(&self) -> io::Result<Box<dyn Read + Send>> {
-        Ok(match &self.source {
+        Ok(match &*self.source {
             Source::Bytes(bytes) => Box::new(Cursor::new(bytes.clone())),
             Source::Stored(stored) if self.kind == FileKind::File => {
                 Box::new(stored.tree.file(&stored.path)?.0.take(self.size))
@@ -104,7 +104,7 @@ impl Side {
     }
 
     pub fn link_target(&self) -> Option<PathBuf> {
-        match &self.source {
+        match &*self.source {
             Source::Bytes(bytes) if self.kind == FileKind::Symlink => {
                 Some(std::ffi::OsStr::from_bytes(bytes).into())
             }
@@ -116,15 +116,17 @@ impl Side {
     /// be read, or are more than `limit`.
     pub(in crate::changes) fn snapshot(&self, limit: u64) -> Option<Vec<u8>> {
         match self.stored_file() {
-            Some(stored) if self.size <= limit => {
-                stored.steadily(|file| read_up_to(file, self.size, limit))?
-            }
+            // A file that has grown is not steady, so its end need not be looked for.
+            Some(stored) if self.size <= limit => stored.steadily(|file| {
+                let mut bytes = vec![0; self.size as usize];
+                file.read_exact_at(&mut bytes, 0).map(|()| bytes)
+            }),
             _ => self.read(limit).or_log("cannot read a file's contents")?,
         }
     }
 
     pub(in crate::changes) fn stored_file(&self) -> Option<&Stored> {
-        match &self.source {
+        match &*self.source {
             Source::Stored(stored) if self.kind == FileKind::File => Some(stored),
             _ => None,
         }

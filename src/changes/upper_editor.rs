@@ -1,6 +1,6 @@
 //! Editing one layer of a box while it is not mounted, with its base index kept up to date.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub struct Editor<'a> {
     pub upper: Upper,
     writer: UpperWriter,
     /// The directories that `open_up` has dealt with.
-    merged: BTreeSet<PathBuf>,
+    merged: HashSet<PathBuf>,
 }
 
 impl<'a> Editor<'a> {
@@ -40,7 +40,7 @@ impl<'a> Editor<'a> {
             host,
             upper,
             writer,
-            merged: BTreeSet::new(),
+            merged: HashSet::new(),
         })
     }
 
@@ -163,6 +163,9 @@ impl<'a> Editor<'a> {
 
     /// Makes `path` and its parents directories of the upper that hide only what has a record.
     fn open_up(&mut self, path: &Path) -> io::Result<()> {
+        if self.merged.contains(path) {
+            return Ok(());
+        }
         let mut walked = PathBuf::new();
         for name in path {
             walked.push(name);

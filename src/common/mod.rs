@@ -10,6 +10,7 @@ pub mod exit;
 pub mod helper;
 pub mod machine;
 pub mod path_map;
+pub mod path_order;
 pub mod processes;
 pub mod report;
 pub mod secret;

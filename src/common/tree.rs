@@ -1,5 +1,6 @@
 //! A directory tree reached only through descriptors, with no symlink followed.
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dir::Dir;
 use super::error::{Context, OrAbsent, Result};
+use super::path_order::normal;
 use super::text::show;
 
 /// As many as a whole box may have.
@@ -301,7 +303,19 @@ pub fn innermost<T>(
     candidates: impl IntoIterator<Item = (T, impl AsRef<Path>)>,
     path: &Path,
 ) -> Option<(T, &Path)> {
-    let within = |(it, directory): (T, _)| Some((it, path.strip_prefix(directory).ok()?));
+    let path_within = |directory: &Path| {
+        // Parsing both is the slow way to an answer that is nearly always in their bytes.
+        let rest = (path.as_os_str().as_bytes()).strip_prefix(directory.as_os_str().as_bytes());
+        match rest {
+            Some([b'/', rest @ ..])
+                if !is_top(directory) && matches!(normal(path), Cow::Borrowed(_)) =>
+            {
+                Some(Path::new(OsStr::from_bytes(rest)))
+            }
+            _ => path.strip_prefix(directory).ok(),
+        }
+    };
+    let within = |(it, directory): (T, _)| Some((it, path_within(AsRef::as_ref(&directory))?));
     (candidates.into_iter().filter_map(within)).min_by_key(|(_, rest)| rest.as_os_str().len())
 }
 

@@ -68,6 +68,8 @@ pub struct Run<'a> {
     /// With one, the run can detach.
     pub starter: Option<Client>,
     pub detaches_at_once: bool,
+    /// Whether the changes will be listed at the end.
+    pub has_summary: bool,
     /// Where `--events` go.
     pub events: Option<File>,
     /// Adds a cure to the error of a run that could not start.
@@ -137,6 +139,7 @@ impl Run<'_> {
             diagnose,
             starter,
             detaches_at_once,
+            has_summary,
             events: _,
             trace,
         } = self;
@@ -255,11 +258,16 @@ impl Run<'_> {
         session
             .owners
             .tell((1..exit::TIMED_OUT).contains(&status), dirs, &*reporter);
-        let reading = leave_box(&session, &staged, run_id, status)
-            .inspect_err(|error| reporter.warn_of(error));
-        label
-            .into_iter()
-            .for_each(|label| steps::record_end(&session, &staged, label));
+        let mut reading = leave_box(&session, &staged, run_id, status)
+            .inspect_err(|error| reporter.warn_of(error))
+            .unwrap_or_default();
+        if let Some(label) = label {
+            let record = || steps::record_end(&session, &staged, label);
+            match has_summary {
+                true => reading.plan_during(&staged, record),
+                false => record(),
+            }
+        }
         started.signal_mask.restore();
         drop(started);
 
@@ -269,7 +277,7 @@ impl Run<'_> {
             network_refusals: refusals,
             limits,
             saved,
-            reading: reading.unwrap_or_default(),
+            reading,
             staged,
             session: session.clone(),
         })

@@ -59,7 +59,7 @@ fn is_as_shown(now: &Change, shown: &Change, committed_part: Option<&Vec<u8>>) -
     let has_arrived =
         committed_part.is_none_or(|part| now.old.as_ref().is_some_and(|old| holds(old, part)));
     let is_untouched = match (&now.new, &shown.new) {
-        (Some(now), Some(shown)) => match (&now.source, &shown.source) {
+        (Some(now), Some(shown)) => match (&*now.source, &*shown.source) {
             (Source::Stored(now), Source::Stored(shown)) => now.node == shown.node,
             (_, Source::Bytes(bytes)) => holds(now, &bytes.to_vec()),
             _ => false,

@@ -1,7 +1,5 @@
 //! The base of every path that a box has touched.
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +9,7 @@ use super::version::{BaseContents, Version};
 use crate::changes::format::{self, Found};
 use crate::changes::side::Side;
 use crate::common::error::Result;
+use crate::common::path_map::PathMap;
 use crate::common::tree::FileKind;
 use crate::git::refs::PackedRefs;
 use crate::overlay::{Root, StagedBox};
@@ -21,14 +20,23 @@ pub enum Base {
     Absent,
     Known(Box<Version>),
     /// No file, but a line in `packed-refs` with this object id.
-    PackedRef(Box<str>),
+    PackedRef(Box<PackedId>),
     /// The host changed it during the run, before anything was learnt of it.
     Unknown,
     /// The box's version undoes an edit that the host made during the run.
     Doubtful(Box<Version>),
 }
 
+/// It is boxed as a whole, since a box of text would make every base a half larger.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PackedId(pub String);
+
 impl Base {
+    pub fn packed(id: String) -> Self {
+        Self::PackedRef(Box::new(PackedId(id)))
+    }
+
     pub fn version(&self) -> Option<&Version> {
         match self {
             Self::Known(version) => Some(version),
@@ -52,7 +60,7 @@ impl Base {
     }
 
     pub fn of_packed(packed: &PackedRefs, name: &Path) -> Self {
-        (packed.get(name)).map_or(Self::Absent, |id| Self::PackedRef(id.into()))
+        (packed.get(name)).map_or(Self::Absent, Self::packed)
     }
 
     /// Whether `side` is this version. `None` is no file.
@@ -223,7 +231,7 @@ impl Layer {
 /// A layer's records, open for editing.
 pub struct BaseIndex<'a> {
     layer: &'a Layer,
-    pub records: BTreeMap<Arc<Path>, Record>,
+    pub records: PathMap<Record>,
 }
 
 impl<'a> BaseIndex<'a> {
@@ -237,13 +245,12 @@ impl<'a> BaseIndex<'a> {
     }
 
     pub fn save(&self) -> Result<()> {
-        self.layer.write_records(self.records.values())
+        self.layer
+            .write_records(self.records.iter().map(|(_, it)| it))
     }
 
     /// The recorded paths that are `path` or lie beneath it.
     pub fn within(&self, path: &Path) -> impl Iterator<Item = &Arc<Path>> {
-        let from = (Bound::Included(path), Bound::Unbounded);
-        let paths = self.records.range::<Path, _>(from).map(|(path, _)| path);
-        paths.take_while(move |found| found.starts_with(path))
+        self.records.within(path).map(|(path, _)| path)
     }
 }

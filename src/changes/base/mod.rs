@@ -5,6 +5,7 @@
 //! path that the box has changed.
 
 pub mod base_index;
+mod inventory;
 mod pack;
 pub mod runs;
 pub mod snapshot;

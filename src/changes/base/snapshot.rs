@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +72,7 @@ enum Update {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Frame(#[serde(with = "format::path")] PathBuf, Update);
+struct Frame(#[serde(with = "format::path")] Arc<Path>, Update);
 
 /// Paths are absolute.
 #[derive(Default)]
@@ -123,7 +124,7 @@ impl Snapshot {
         }
         let mut advanced = Vec::new();
         while let Ok((Frame(path, update), after)) = postcard::take_from_bytes(rest) {
-            advanced.extend(matches!(update, Update::Advance(..)).then(|| path.clone()));
+            advanced.extend(matches!(update, Update::Advance(..)).then(|| path.to_path_buf()));
             self.apply(path, update);
             rest = after;
         }
@@ -182,7 +183,7 @@ impl Snapshot {
         }
         for (git_dir, commit) in self.fork_points {
             if is_kept(&git_dir, &mut directory) {
-                fresh.log(git_dir, Update::ForkPoint(Some(commit)));
+                fresh.log(git_dir.into(), Update::ForkPoint(Some(commit)));
             }
         }
         if fresh.unsaved.is_empty() {
@@ -210,22 +211,22 @@ impl Snapshot {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&Path, &Entry)> {
-        self.entries.iter()
+        self.entries.iter().map(|(path, entry)| (&**path, entry))
     }
 
     /// The entries at and beneath `path`.
     pub fn within(&self, path: &Path) -> impl Iterator<Item = (&Path, &Entry)> {
-        self.entries.within(path)
+        (self.entries.within(path)).map(|(path, entry)| (&**path, entry))
     }
 
     pub fn children(&self, path: &Path) -> impl Iterator<Item = (PathBuf, &Entry)> {
-        let mut names = self.entries.names_in(path);
-        names.sort_unstable();
-        names.dedup();
-        names.into_iter().filter_map(move |name| {
-            let child = path.join(name);
-            self.entry(&child).map(|entry| (child, entry))
-        })
+        self.entries
+            .names_in(path)
+            .into_iter()
+            .filter_map(move |name| {
+                let child = path.join(name);
+                self.entry(&child).map(|entry| (child, entry))
+            })
     }
 
     pub fn edits(&self, path: &Path) -> &[HostEdit] {
@@ -236,8 +237,7 @@ impl Snapshot {
     pub fn tops(&self) -> Vec<PathBuf> {
         let scanned = self.listings.iter();
         let scanned = scanned.filter(|(_, listing)| **listing == Listing::Complete);
-        let mut tops: Vec<_> = scanned.map(|(path, _)| path).collect();
-        tops.sort();
+        let mut tops: Vec<_> = scanned.map(|(path, _)| &**path).collect();
         tops.dedup_by(|later, earlier| later.starts_with(earlier));
         tops.into_iter().map(Path::to_owned).collect()
     }
@@ -328,23 +328,23 @@ impl Snapshot {
     }
 
     fn update(&mut self, path: &Path, update: Update) {
-        let Frame(path, update) = self.log(path.to_owned(), update);
+        let Frame(path, update) = self.log(path.into(), update);
         self.apply(path, update);
     }
 
-    fn log(&mut self, path: PathBuf, update: Update) -> Frame {
+    fn log(&mut self, path: Arc<Path>, update: Update) -> Frame {
         let frame = Frame(path, update);
         // Writing to memory cannot fail.
         let _ = postcard::to_io(&frame, &mut self.unsaved);
         frame
     }
 
-    fn apply(&mut self, path: PathBuf, update: Update) {
+    fn apply(&mut self, path: Arc<Path>, update: Update) {
         match update {
-            Update::Set(Some(entry)) => drop(self.entries.insert(&path, entry)),
+            Update::Set(Some(entry)) => drop(self.entries.insert(path, entry)),
             Update::Set(None) => drop(self.entries.remove(&path)),
             Update::Advance(base, edits) => {
-                let entry = self.entries.get_or_insert(&path, Entry::new(Base::Absent));
+                let entry = self.entries.get_or_insert(path, Entry::new(Base::Absent));
                 entry.base = base;
                 entry.is_synced = true;
                 entry.edits.extend(edits);
@@ -353,10 +353,14 @@ impl Snapshot {
                 let edits = self.entries.get_mut(&path).map(|entry| &mut entry.edits);
                 (edits.into_iter().flatten()).for_each(|edit| edit.is_read = true);
             }
-            Update::List(listing) => drop(self.listings.insert(&path, listing)),
-            Update::ForkPoint(Some(commit)) => drop(self.fork_points.insert(path, commit)),
-            Update::FollowedUntil(time) => drop(self.followed_until.insert(path, time)),
-            Update::ForkPoint(None) => drop(self.fork_points.remove(&path)),
+            Update::List(listing) => drop(self.listings.insert(path, listing)),
+            Update::ForkPoint(Some(commit)) => {
+                drop(self.fork_points.insert(path.to_path_buf(), commit))
+            }
+            Update::FollowedUntil(time) => {
+                self.followed_until.insert(path.to_path_buf(), time);
+            }
+            Update::ForkPoint(None) => drop(self.fork_points.remove(&*path)),
         }
     }
 }

@@ -21,6 +21,7 @@ use std::sync::{Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use super::inventory::{LooseContents, Packs, WORTH_AN_INVENTORY};
 pub use super::pack::Hash;
 use super::pack::{Batch, Pack};
 use crate::changes::format;
@@ -45,15 +46,23 @@ struct Usage {
     after_collection: u64,
 }
 
+#[derive(Default)]
+struct OpenBatch {
+    /// How many contents it has brought that have no file of their own.
+    count: usize,
+    unwritten: Batch,
+    /// There once it has become large.
+    loose: Option<LooseContents>,
+}
+
 pub struct ContentStore {
     directory: PathBuf,
     /// The shared lock, which keeps a collection away, and the bytes that may be added in all.
     writing: OnceLock<Option<(File, u64)>>,
     added: AtomicU64,
-    /// While there is a batch: how many contents it has brought, and those not yet written.
-    batch: Mutex<Option<(usize, Batch)>>,
+    batch: Mutex<Option<OpenBatch>>,
     /// Read when something is first missed.
-    packs: Mutex<Option<Vec<Pack>>>,
+    packs: Mutex<Option<Packs>>,
 }
 
 impl ContentStore {
@@ -74,7 +83,7 @@ impl ContentStore {
 
     /// What is stored under `hash`. The caller checks it.
     pub fn get(&self, hash: &Hash) -> Option<Vec<u8>> {
-        let packed = || self.in_packs(|pack| pack.get(hash));
+        let packed = || self.in_packs(hash, |pack| pack.get(hash));
         let repacked = || {
             lock(&self.packs).take();
             packed()
@@ -103,7 +112,9 @@ impl ContentStore {
         let Some((_, room)) = self.writing() else {
             return false;
         };
-        let (size, loose) = (Some(bytes.len() as u64), self.loose_size(hash));
+        let size = Some(bytes.len() as u64);
+        let may_be_loose = bytes.len() > LARGEST_PACKED || self.may_be_loose(hash);
+        let loose = may_be_loose.then(|| self.loose_size(hash)).flatten();
         // A damaged file hides what a pack has, and so must be replaced.
         let is_packed = loose.is_none() && self.count_in_batch() && bytes.len() <= LARGEST_PACKED;
         let is_in_pack = || self.in_batch(hash, |_| ()).is_some() || self.packed_size(hash) == size;
@@ -133,8 +144,8 @@ impl ContentStore {
 
     pub fn end_batch(&self) -> io::Result<()> {
         let batch = lock(&self.batch).take();
-        match batch.filter(|(_, batch)| !batch.is_empty()) {
-            Some((_, batch)) => self.write_pack(&batch).map(drop),
+        match batch.map(|it| it.unwritten).filter(|it| !it.is_empty()) {
+            Some(batch) => self.write_pack(&batch).map(drop),
             None => Ok(()),
         }
     }
@@ -222,21 +233,28 @@ impl ContentStore {
     }
 
     fn in_batch<T>(&self, hash: &Hash, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
-        lock(&self.batch).as_ref()?.1.get(hash).map(read)
+        lock(&self.batch).as_ref()?.unwritten.get(hash).map(read)
     }
 
     /// Counts new contents, and says whether the batch has become large enough for packs.
     fn count_in_batch(&self) -> bool {
-        lock(&self.batch).as_mut().is_some_and(|(count, _)| {
-            *count += 1;
-            *count > LOOSE_IN_BATCH
+        lock(&self.batch).as_mut().is_some_and(|batch| {
+            batch.count += 1;
+            batch.count > LOOSE_IN_BATCH
         })
     }
 
+    fn may_be_loose(&self, hash: &Hash) -> bool {
+        let mut batch = lock(&self.batch);
+        let large = batch.as_mut().filter(|it| it.count >= WORTH_AN_INVENTORY);
+        let take = || LooseContents::of(&self.directory);
+        large.is_none_or(|it| it.loose.get_or_insert_with(take).may_include(hash))
+    }
+
     fn add_to_batch(&self, hash: &Hash, bytes: &[u8]) -> io::Result<()> {
-        let full = lock(&self.batch).as_mut().and_then(|(_, batch)| {
-            batch.add(hash, bytes.to_vec());
-            batch.is_full().then(|| std::mem::take(batch))
+        let full = lock(&self.batch).as_mut().and_then(|it| {
+            it.unwritten.add(hash, bytes.to_vec());
+            (it.unwritten.is_full()).then(|| std::mem::take(&mut it.unwritten))
         });
         full.map_or(Ok(()), |batch| self.write_pack(&batch).map(drop))
     }
@@ -246,7 +264,7 @@ impl ContentStore {
         let path = self.directory.join(PACKS).join(name);
         self.write(&path, &bytes)?;
         if let Some(packs) = &mut *lock(&self.packs) {
-            packs.push(Pack::open(&path)?);
+            packs.add(Pack::open(&path)?);
         }
         Ok(path)
     }
@@ -262,16 +280,13 @@ impl ContentStore {
         (packs.filter_map(|path| Pack::open(&path).or_log("a pack is damaged"))).collect()
     }
 
-    fn in_packs<T>(&self, find: impl FnMut(&Pack) -> Option<T>) -> Option<T> {
+    fn in_packs<T>(&self, hash: &Hash, read: impl FnMut(&Pack) -> Option<T>) -> Option<T> {
         let mut packs = lock(&self.packs);
-        packs
-            .get_or_insert_with(|| self.read_packs())
-            .iter()
-            .find_map(find)
+        (packs.get_or_insert_with(|| Packs::of(self.read_packs()))).find(hash, read)
     }
 
     fn packed_size(&self, hash: &Hash) -> Option<u64> {
-        self.in_packs(|pack| pack.find(hash))
+        self.in_packs(hash, |pack| pack.find(hash))
     }
 
     fn loose_size(&self, hash: &Hash) -> Option<u64> {

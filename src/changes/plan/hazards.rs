@@ -129,8 +129,14 @@ impl Hazards {
                 .chain(root.iter().rev())
                 .map(OsStr::as_bytes)
         };
+        // Most rules fail on this byte, and each is tried on every change.
+        let end = last.last()?.to_ascii_lowercase();
+        let may_end_so = |pattern: &[u8]| {
+            (pattern.last()).is_some_and(|&it| it == b'*' || it.to_ascii_lowercase() == end)
+        };
         let found = self.rules.iter().find(|(_, patterns)| {
-            matches(patterns[0], last)
+            may_end_so(patterns[0])
+                && matches(patterns[0], last)
                 && patterns
                     .iter()
                     .zip(names())

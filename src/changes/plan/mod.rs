@@ -287,7 +287,8 @@ fn hold_if_cut_short(change: &mut Change) {
 fn mark_ignored(host: &Arc<Tree>, changes: &mut [Change]) {
     let mut rules = IgnoreRules::of(host);
     for change in changes {
-        change.ignored = rules.covering(&change.path, change.is_directory());
+        let depth = rules.covering(&change.path, change.is_directory());
+        change.ignored = depth.and_then(|depth| depth.try_into().ok());
     }
 }
 

@@ -13,6 +13,7 @@ use crate::changes::limits::MAX_RECORDED_PATHS;
 use crate::changes::side::Side;
 use crate::changes::three_way::combine;
 use crate::common::error::OrAbsent;
+use crate::common::path_order;
 use crate::common::tree::{FileKind, Node, Time, Tree};
 use crate::git::ignored::IgnoreRules;
 use crate::overlay::StagedBox;
@@ -73,7 +74,7 @@ pub fn follow_host_renames(staged: &StagedBox, outline: &mut Outline, contents: 
             };
         }
     }
-    changes.sort_by(|a, b| a.path.cmp(&b.path));
+    path_order::sort(changes, |it| &it.path);
 }
 
 /// For each of the `gone` files, by its place there, the like file of `tree` that `is_new`.

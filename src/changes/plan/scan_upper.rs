@@ -20,6 +20,7 @@ use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
 use crate::changes::upper::{Seen, Upper, hides_host};
 use crate::common::error::{Context, Error, OrAbsent, Result};
+use crate::common::path_order;
 use crate::common::text::{quote, show, size};
 use crate::common::tree::{Node, Time, Tree, names_in, open_directory, parents};
 use crate::git::StoredGitDir;
@@ -151,16 +152,12 @@ impl UpperScan {
     }
 
     pub fn item(&self, path: &Path) -> Option<&Item> {
-        let found = self
-            .items
-            .binary_search_by(|item| (**item.path()).cmp(path));
-        found.ok().map(|index| &self.items[index])
+        path_order::position(&self.items, |it| it.path(), path).map(|index| &self.items[index])
     }
 
     /// The items that are `path` or lie beneath it.
     pub fn within(&self, path: &Path) -> &[Item] {
-        let rest = &self.items[self.items.partition_point(|item| **item.path() < *path)..];
-        &rest[..rest.partition_point(|item| item.path().starts_with(path))]
+        &self.items[path_order::within(&self.items, |it| it.path(), path)]
     }
 
     pub fn is_hidden(&self, path: &Path) -> bool {

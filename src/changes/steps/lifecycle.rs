@@ -52,10 +52,16 @@ pub fn record_idle(staged: &StagedBox, done: Option<Label>) -> Result<Recorder> 
 
 /// After a command that changed an idle box. With no `label`, a run sees what it saw before.
 pub fn record_command(staged: &StagedBox, label: Option<Label>) {
+    record_command_in(staged, None, label);
+}
+
+/// The same, for a command that has read the box's `log`.
+pub fn record_command_in(staged: &StagedBox, log: Option<Log>, label: Option<Label>) {
     let is_known = token_of(staged) != Time::MIN || Log::file_in(&staged.steps_dir()).exists();
     if is_known && !staged.is_live() && label_of_run(staged).is_some() {
-        (Recorder::open(staged).and_then(|mut it| it.record(staged, &mut Dirty::all(), label)))
-            .or_log("the next step takes in what this command did");
+        (Recorder::with_log(staged, log)
+            .and_then(|mut it| it.record(staged, &mut Dirty::all(), label)))
+        .or_log("the next step takes in what this command did");
     }
 }
 
@@ -101,7 +107,6 @@ pub fn record_end(
     if staged.is_untouched() && token_of(staged) == Time::MIN {
         return Ok(None);
     }
-    let log = log.map_or_else(|| Log::load(&staged.steps_dir()), Ok)?;
     let mut recorder = Recorder::with_log(staged, log)?;
     recorder.record(staged, &mut Dirty::all(), Some(label))?;
     recorder.log.trim(started).or_log("old steps stay");

@@ -16,6 +16,7 @@ use crate::changes::tail::Position;
 use crate::common::dirs::create_private;
 use crate::common::error::{Context, Error, Result};
 use crate::common::path_map::PathMap;
+use crate::common::path_order;
 use crate::common::text::show;
 use crate::common::tree::Time;
 use crate::git::layout::{Class, in_git_dir, inert_class};
@@ -136,8 +137,7 @@ pub struct Step {
 
 impl Step {
     pub fn delta_at(&self, path: &Path) -> Option<&Delta> {
-        let place = self.deltas.binary_search_by(|it| (*it.path).cmp(path));
-        self.deltas.get(place.ok()?)
+        (self.deltas).get(path_order::position(&self.deltas, |it| &it.path, path)?)
     }
 }
 
@@ -245,7 +245,11 @@ impl Log {
     fn apply(&mut self, frame: Frame) {
         let mut step = match frame {
             Frame::Step(step) => step,
-            Frame::Reverted(time, label) => self.clearing(time, Some(label), |entry| &entry.base),
+            Frame::Reverted(time, label) => {
+                let step = self.clearing(time, Some(label), |entry| &entry.base);
+                self.changed = PathMap::default();
+                step
+            }
             Frame::SetAside(time, paths) => {
                 let mut step = self.clearing(time, None, |entry| &entry.base);
                 (step.deltas).retain(|delta| paths.contains(delta.path.as_os_str()));
@@ -258,7 +262,9 @@ impl Log {
                     return;
                 }
                 // The earlier box was committed.
-                self.clearing(time, None, |entry| &entry.own)
+                let step = self.clearing(time, None, |entry| &entry.own);
+                self.changed = PathMap::default();
+                step
             }
         };
         if step.label.is_some() {
@@ -270,12 +276,26 @@ impl Log {
                 true => self.written_in.insert(path.clone(), after.clone()),
                 false => self.written_in.remove(path),
             };
+        }
+        self.update_changed(&step.deltas);
+        self.steps.push(step);
+    }
+
+    fn update_changed(&mut self, deltas: &[Delta]) {
+        let same_path = |a: &Delta, b: &Delta| a.path.as_os_str() == b.path.as_os_str();
+        let latest = deltas.chunk_by(same_path).filter_map(<[Delta]>::last);
+        if self.changed.is_empty() {
+            // Every command reads every step, and a map is built much faster than it is filled.
+            let changed = latest.filter(|it| it.after.is_changed());
+            self.changed = changed.map(|it| (&*it.path, it.after.clone())).collect();
+            return;
+        }
+        for Delta { path, after, .. } in latest {
             match after.is_changed() {
-                true => self.changed.insert(path, after.clone()),
+                true => self.changed.insert(&**path, after.clone()),
                 false => self.changed.remove(path),
             };
         }
-        self.steps.push(step);
     }
 
     fn clearing(&self, time: Time, label: Option<Label>, left: fn(&Entry) -> &Base) -> Step {
@@ -284,6 +304,7 @@ impl Log {
         let deltas = self
             .changed
             .iter()
+            .map(|(path, entry)| (&**path, entry))
             .chain(written_in)
             .map(|(path, entry)| Delta {
                 path: path.to_owned(),
@@ -292,7 +313,7 @@ impl Log {
                 is_ignored: false,
             });
         let mut deltas: Vec<_> = deltas.collect();
-        deltas.sort_by(|a, b| a.path.cmp(&b.path));
+        path_order::sort(&mut deltas, |it| &it.path);
         Step {
             id: 0,
             label,

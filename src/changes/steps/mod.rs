@@ -21,7 +21,8 @@ pub use blame::blame;
 pub use evict::{bytes_of, gc, gc_abandoned, hashes_in};
 pub use lifecycle::{
     catch_up, discard_if_spent, discard_if_unused, forget, is_recording, note_revert, note_run,
-    note_set_aside, record_command, record_end, record_idle, record_start, save, sync_to_disk,
+    note_set_aside, record_command, record_command_in, record_end, record_idle, record_start, save,
+    sync_to_disk,
 };
 pub use log::{Cause, Delta, Label, Log};
 pub use names::{

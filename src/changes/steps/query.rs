@@ -125,7 +125,7 @@ pub fn answer(
         }
         Query::Pending => {
             let deltas = log.changed.iter().map(|(path, entry)| Delta {
-                path: path.to_owned(),
+                path: path.to_path_buf(),
                 before: entry
                     .base
                     .likely_version()
@@ -133,9 +133,7 @@ pub fn answer(
                 after: entry.clone(),
                 is_ignored: false,
             });
-            let mut deltas: Vec<_> = deltas.collect();
-            deltas.sort_by(|a, b| a.path.cmp(&b.path));
-            (None, deltas)
+            (None, deltas.collect())
         }
     };
     deltas.retain(|delta| delta.is_notable() && visible(&delta.path));

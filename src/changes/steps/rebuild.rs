@@ -139,7 +139,7 @@ fn last_state(log: &Log, contents: &BaseContents, summary: &mut Summary) -> Targ
         version.is_none_or(|version| version.contents(contents).is_some())
     };
     let mut entries: BTreeMap<_, _> = (log.changed.iter())
-        .map(|(path, entry)| (path.to_owned(), Some(entry.clone())))
+        .map(|(path, entry)| (path.to_path_buf(), Some(entry.clone())))
         .collect();
     let deltas = || log.steps.iter().rev().flat_map(|step| &step.deltas);
     for (path, entry) in entries

@@ -1,8 +1,8 @@
 //! Finds how a box differs from its last step, and makes that the next.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::frozen;
 use super::log::{Cause, Delta, Entry, Frame, Label, Log, Shape, Step};
@@ -13,6 +13,8 @@ use crate::changes::format;
 use crate::changes::sync::trees::Trees;
 use crate::changes::upper::Seen;
 use crate::common::error::{Context, Error, OrLog, Result};
+use crate::common::path_map::PathMap;
+use crate::common::path_order;
 use crate::common::text::size;
 use crate::common::tree::{Time, now};
 use crate::git::ignored::IgnoreRules;
@@ -34,11 +36,12 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn open(staged: &StagedBox) -> Result<Self> {
-        Self::with_log(staged, Log::load(&staged.steps_dir())?)
+        Self::with_log(staged, None)
     }
 
-    /// For a caller that has read the box's log already. `record` reads what was added since.
-    pub(super) fn with_log(staged: &StagedBox, log: Log) -> Result<Self> {
+    /// For a caller that may have read the box's log already. `record` reads what was added since.
+    pub(super) fn with_log(staged: &StagedBox, log: Option<Log>) -> Result<Self> {
+        let log = log.map_or_else(|| Log::load(&staged.steps_dir()), Ok)?;
         let trees = Trees::open(staged)?;
         let edits = trees
             .snapshot
@@ -98,7 +101,7 @@ impl Recorder {
         for (mut deltas, label, is_asked) in
             [(found.synced, Some(sync), false), (found.work, label, true)]
         {
-            deltas.sort_by(|a, b| a.path.cmp(&b.path));
+            path_order::sort(&mut deltas, |it| &it.path);
             let label = label
                 .filter(|_| (is_asked && is_checkpoint) || deltas.iter().any(Delta::is_notable));
             made = label.as_ref().map(drop);
@@ -165,19 +168,14 @@ impl Recorder {
 
     fn look(&mut self, dirty: &Dirty, is_commit: bool) -> Result<Found> {
         let (mut found, counts) = (Found::default(), Counts::default());
-        let mut tops: BTreeMap<&Path, bool> =
-            self.advanced.iter().map(|path| (&**path, false)).collect();
-        tops.extend(
-            dirty
-                .paths
-                .iter()
-                .map(|(path, is_deep)| (&**path, *is_deep)),
-        );
-        tops.extend(
-            (self.trees.roots.iter())
-                .filter(|_| dirty.is_all)
-                .map(|root| (&*root.host.path, true)),
-        );
+        let named = (dirty.paths.iter()).map(|(path, is_deep)| (path.clone(), *is_deep));
+        let mut tops: PathMap<bool> = named.collect();
+        for path in &self.advanced {
+            tops.get_or_insert(&**path, false);
+        }
+        for root in self.trees.roots.iter().filter(|_| dirty.is_all) {
+            tops.insert(root.host.path.clone(), true);
+        }
         for root in &self.trees.roots {
             let walk = Walk {
                 log: &self.log,

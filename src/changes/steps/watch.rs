@@ -95,10 +95,7 @@ impl Watch {
             let path = parent.join(OsStr::from_bytes(name.to_bytes()));
             let came = kind.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO);
             let is_deep = came || kind.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM);
-            *dirty
-                .paths
-                .entry(self.roots[*root][0].path.join(&path))
-                .or_default() |= is_deep;
+            *(dirty.paths).get_or_insert(self.roots[*root][0].path.join(&path), false) |= is_deep;
             new[*root].extend((came && kind.contains(ReadFlags::ISDIR)).then_some(path));
         }
         for (root, directories) in new.into_iter().enumerate() {

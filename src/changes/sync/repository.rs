@@ -94,7 +94,7 @@ impl Repository {
             // What has no known base is taken to be as it was, and so is left alone.
             Source::Base => match trees.base(path) {
                 Some(Base::Absent) => None,
-                Some(Base::PackedRef(id)) => Some(id.as_bytes().to_vec()),
+                Some(Base::PackedRef(id)) => Some(id.0.as_bytes().to_vec()),
                 Some(Base::Known(it)) if it.node.is_directory() => None,
                 Some(Base::Known(it)) => it.contents(&trees.contents).or_else(host),
                 _ => host(),

@@ -1,8 +1,7 @@
 //! The three versions of any path of a box: its base, the host's and the box's own.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io;
-use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,6 +15,7 @@ use crate::changes::overwrite::finish_interrupted;
 use crate::changes::side::Side;
 use crate::changes::upper::{Seen, Upper};
 use crate::common::error::{OrAbsent, Result};
+use crate::common::path_map::PathMap;
 use crate::common::tree::{FileKind, Node, TICK, Time, Tree, innermost, is_top, parents};
 use crate::git::layout::{in_git_dir, is_index};
 use crate::overlay::StagedBox;
@@ -24,7 +24,7 @@ pub struct OpenRoot {
     pub layer: Layer,
     pub host: Arc<Tree>,
     pub upper: Upper,
-    records: BTreeMap<Arc<Path>, Record>,
+    records: PathMap<Record>,
     /// The base index's file, when `records` were read from it.
     stamp: Option<Node>,
 }
@@ -46,9 +46,7 @@ impl OpenRoot {
 
     /// The recorded paths at and beneath `path`.
     pub fn records_within<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Record> {
-        let from = (Bound::Included(path), Bound::Unbounded);
-        let records = self.records.range::<Path, _>(from).map(|(_, it)| it);
-        records.take_while(move |record| record.path.starts_with(path))
+        self.records.within(path).map(|(_, record)| record)
     }
 }
 

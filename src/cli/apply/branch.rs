@@ -90,7 +90,7 @@ pub fn commit_chosen(
         )?
     };
     if !is_preview {
-        invocation.record_command(box_name, None);
+        invocation.record_commit(box_name);
     }
     outcome.report(ui);
     match (selection.history.is_empty(), can_drop, is_preview) {

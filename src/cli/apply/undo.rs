@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use crate::changes::steps::Cause;
 use crate::changes::{self, Obstacle, UndoOptions};
 use crate::cli::{Invocation, Status, output};
 use crate::common::error::Result;
@@ -51,7 +50,6 @@ impl Undo {
             even_if_open: self.even_if_open,
         };
         let undone = changes::undo(dirs, ui, project, &name, options)?;
-        invocation.record_command(&name, Some((Cause::Undo, "undo")));
         let commit = format!(
             "a commit of {} from box {name}",
             count(undone.changes, "change")

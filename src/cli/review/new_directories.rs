@@ -1,10 +1,10 @@
 //! Folding a large new directory, such as a virtual environment that no rule ignores.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::describe::stands_out;
-use super::outline::{Item, Scope};
+use super::outline::{Item, Scope, items};
 use crate::changes::{ChangePlan, Kind};
 
 /// A directory with fewer new files is listed file by file.
@@ -12,39 +12,65 @@ const LARGE: usize = 50;
 /// Up to this many marked files in a fold keep their own lines. Held ones always do.
 const MAX_NAMED_MARKS: usize = 5;
 
-/// Each fold takes the place of its first file.
-pub fn fold(plan: &ChangePlan, items: Vec<Item>, scope: &Scope) -> Vec<Item> {
-    let mut tops = NewTops::default();
-    let mut groups: BTreeMap<PathBuf, Vec<usize>> = BTreeMap::new();
-    for (position, item) in items.iter().enumerate() {
+/// What may be folded in one directory.
+#[derive(Default)]
+struct Group {
+    unmarked: usize,
+    marked: usize,
+    /// Of its fold in the list, once there is one.
+    position: Option<usize>,
+}
+
+impl Group {
+    fn takes(&self, is_marked: bool) -> bool {
+        match self.marked > MAX_NAMED_MARKS {
+            true => self.unmarked + self.marked >= LARGE,
+            false => self.unmarked >= LARGE && !is_marked,
+        }
+    }
+}
+
+/// The outline of these changes, in which each fold takes the place of its first file.
+pub fn fold(plan: &ChangePlan, indexes: impl Iterator<Item = usize>, scope: &Scope) -> Vec<Item> {
+    let (items, mut tops) = (items(plan, indexes, scope), NewTops::default());
+    let mut top_of = |item: &Item| {
         let path = match item {
             Item::Change(index) if plan.changes[*index].kind == Kind::Added => {
                 plan.changes[*index].absolute()
             }
             Item::Ignored { place, .. } => place.clone(),
-            _ => continue,
+            _ => return None,
         };
-        let top = path.parent().and_then(|parent| tops.above(parent));
-        if let Some(top) = top.filter(|top| !item.is_held(plan) && !scope.looks_into(top)) {
-            groups.entry(top).or_default().push(position);
+        (tops.above(path.parent()?)).filter(|top| !item.is_held(plan) && !scope.looks_into(top))
+    };
+    let mut groups: HashMap<PathBuf, Group> = HashMap::new();
+    for item in items.clone() {
+        if let Some((change, top)) = item.change(plan).zip(top_of(&item)) {
+            let group = groups.entry(top).or_default();
+            match stands_out(change) {
+                true => group.marked += 1,
+                false => group.unmarked += 1,
+            }
         }
     }
-    let mut items: Vec<_> = items.into_iter().map(Some).collect();
-    for (place, mut positions) in groups {
-        let change_at = |position: &usize| items[*position].as_ref()?.change(plan);
-        let is_marked = |position: &usize| change_at(position).is_some_and(stands_out);
-        if positions.iter().filter(|it| is_marked(it)).count() <= MAX_NAMED_MARKS {
-            positions.retain(|position| !is_marked(position));
-        }
-        if positions.iter().filter_map(change_at).count() >= LARGE {
-            let folded = positions
-                .iter()
-                .filter_map(|&position| items[position].take());
-            let members = folded.flat_map(|item| item.members().to_vec()).collect();
-            items[positions[0]] = Some(Item::Added { place, members });
+    let mut list = Vec::new();
+    for item in items {
+        let is_marked = item.change(plan).is_some_and(stands_out);
+        let group = top_of(&item).and_then(|top| Some((groups.get_mut(&top)?, top)));
+        let Some((group, place)) = group.filter(|(group, _)| group.takes(is_marked)) else {
+            list.push(item);
+            continue;
+        };
+        let position = *group.position.get_or_insert_with(|| {
+            let members = Vec::new();
+            list.push(Item::Added { place, members });
+            list.len() - 1
+        });
+        if let Item::Added { members, .. } = &mut list[position] {
+            members.extend(item.members());
         }
     }
-    items.into_iter().flatten().collect()
+    list
 }
 
 #[derive(Default)]

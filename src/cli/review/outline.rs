@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use crate::changes::{Change, ChangePlan, Conflict};
 
@@ -38,6 +39,7 @@ impl Scope {
 }
 
 /// Numbers index `ChangePlan::changes`.
+#[derive(Clone)]
 pub enum Item {
     Change(usize),
     /// An ignored directory, or a pattern such as `src/*.o`.
@@ -103,6 +105,15 @@ pub fn outline(
     indexes: impl Iterator<Item = usize>,
     scope: &Scope,
 ) -> Vec<Item> {
+    items(plan, indexes, scope).collect()
+}
+
+/// The same, one by one.
+pub fn items(
+    plan: &ChangePlan,
+    indexes: impl Iterator<Item = usize>,
+    scope: &Scope,
+) -> impl Iterator<Item = Item> + Clone {
     let (mut plain, mut held) = (Vec::new(), Vec::new());
     let mut ignored: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     let mut git: BTreeMap<_, Vec<usize>> = BTreeMap::new();
@@ -146,11 +157,11 @@ pub fn outline(
         repository,
         members,
     });
-    (plain.into_iter().map(Item::Change))
+    folds.extend(git);
+    let plain = Rc::new(plain);
+    ((0..plain.len()).map(move |position| Item::Change(plain[position])))
         .chain(folds)
-        .chain(git)
         .chain(held.into_iter().map(Item::Change))
-        .collect()
 }
 
 /// Files that are ignored one by one fold by extension, so that `.env` is never lost among `*.o`.

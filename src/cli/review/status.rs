@@ -8,7 +8,7 @@ use super::canvas::{Canvas, LABEL_WIDTH, Style};
 use super::describe::Describer;
 use super::git_advice::{branch_hint, commit_warnings, commits_hint};
 use super::new_directories::fold;
-use super::outline::{Item, Scope, outline};
+use super::outline::{Item, Scope};
 use super::output::{reader_of, to_stdout};
 use super::repository::write_refs;
 use crate::changes::accepting_hint;
@@ -30,7 +30,7 @@ pub fn print_status(
     filled_store: bool,
     ui: &Ui,
 ) -> Result<()> {
-    let items = fold(plan, outline(plan, scope.indexes(plan), scope), scope);
+    let items = fold(plan, scope.indexes(plan), scope);
     let describer = Describer::new(plan);
     let mut only_in_commits = plan.only_in_commits();
     only_in_commits.paths.retain(|path| scope.has(path));
@@ -56,7 +56,7 @@ pub fn print_status(
 /// The lines of `status` for some of a plan's changes.
 pub fn list(plan: &ChangePlan, indexes: &[usize], ui: &Ui) -> Result<()> {
     let scope = &Scope::default();
-    let items = fold(plan, outline(plan, indexes.iter().copied(), scope), scope);
+    let items = fold(plan, indexes.iter().copied(), scope);
     to_stdout(reader_of(&io::stdout(), ui), |out| {
         write_items(out, &Describer::new(plan), &items)
     })

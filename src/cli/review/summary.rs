@@ -6,7 +6,7 @@ use std::io;
 use super::canvas::{Canvas, Stream, Style};
 use super::describe::{Describer, label, stands_out};
 use super::new_directories::fold;
-use super::outline::{Item, Scope, outline};
+use super::outline::{Item, Scope};
 use super::output::reader_of;
 use super::status::{FULL_STORE, warn};
 use crate::changes::{ChangePlan, Kind, Reading};
@@ -38,7 +38,7 @@ pub fn summarize_run(staged: &StagedBox, reading: Reading, ui: &Ui) {
 
 fn write_summary(canvas: &mut impl Canvas, plan: &ChangePlan, staged: &StagedBox) -> Result<()> {
     let scope = &Scope::default();
-    let items = fold(plan, outline(plan, 0..plan.changes.len(), scope), scope);
+    let items = fold(plan, 0..plan.changes.len(), scope);
     if items.is_empty() {
         return canvas.line(NOTHING, Style::Plain);
     }

@@ -202,6 +202,7 @@ impl Options {
             terminal: None,
             starter: None,
             detaches_at_once: self.detach,
+            has_summary: !(self.quiet || self.rm || ui.silent),
             events: None,
             diagnose: doctor::diagnose,
             trace,

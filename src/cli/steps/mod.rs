@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 pub use self::rewind::rewind;
 pub use self::show::{differences, plan_of, print_own_status};
 use super::{Invocation, Status, review};
-use crate::changes::steps::{self, Answer, Cause, Label, Log, Query};
+use crate::changes::steps::{self, Answer, Log, Query};
 use crate::changes::{self, BaseContents, ChangePlan};
 use crate::common::error::{Error, OrLog, Result};
 use crate::common::machine::OVERLAYFS;
@@ -177,12 +177,12 @@ impl Invocation {
         }
     }
 
-    /// For after a command that may have changed an idle box. With no `cause`, it made no step.
-    pub(super) fn record_command(&self, name: &BoxName, cause: Option<(Cause, &str)>) {
+    /// For after a commit, which changes the bases of an idle box and makes no step.
+    pub(super) fn record_commit(&self, name: &BoxName) {
         if let Some(Some(staged)) =
             StagedBox::find(&self.dirs, &self.cwd, name).or_log("there is no box")
         {
-            steps::record_command(&staged, cause.map(|(cause, text)| Label::new(cause, text)));
+            steps::record_command(&staged, None);
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Working out what each host path is to become, directories included.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +10,8 @@ use crate::changes::limits::MAX_DEPTH;
 use crate::changes::plan::{ChangePlan, PlannedRoot};
 use crate::changes::side::Side;
 use crate::common::error::{Context, Result};
+use crate::common::path_map::PathMap;
+use crate::common::path_order;
 use crate::common::tree::{Node, parents};
 
 pub enum Target {
@@ -42,12 +43,12 @@ impl DesiredState {
     }
 }
 
-pub type Wishes = BTreeMap<Arc<Path>, DesiredState>;
+pub type Wishes = PathMap<DesiredState>;
 
 /// One map for each root. What cannot be done without a change that was not chosen is withdrawn.
 pub fn arrange(plan: &ChangePlan, choices: &mut Choices) -> Result<Vec<Wishes>> {
     loop {
-        let mut all: Vec<_> = plan.roots.iter().map(|_| Wishes::new()).collect();
+        let mut all: Vec<_> = plan.roots.iter().map(|_| Wishes::default()).collect();
         for (&index, choice) in &choices.chosen {
             let change = &plan.changes[index];
             wish_for(&mut all[plan.root_of(change)], index, change, choice);
@@ -58,7 +59,7 @@ pub fn arrange(plan: &ChangePlan, choices: &mut Choices) -> Result<Vec<Wishes>> 
             .flat_map(|(_, unit)| &unit.companions)
         {
             let check = DesiredState::new(Target::Keep, Role::File, false);
-            all[*root].entry(path.clone()).or_insert(check);
+            all[*root].get_or_insert(path.clone(), check);
         }
         let mut blocked = Vec::new();
         for (root, wishes) in plan.roots.iter().zip(&mut all) {
@@ -108,7 +109,7 @@ fn add_git_wishes(plan: &ChangePlan, choices: &Choices, all: &mut [Wishes]) -> R
         if plan.roots[*root].scan.host_node(&path)?.is_none() {
             let file = Side::file(0o644, format!("{}\n", refuge.value).into_bytes());
             all[*root].insert(
-                path.into(),
+                path,
                 DesiredState::new(Target::Put(file), Role::GitObject, false),
             );
         }
@@ -123,7 +124,7 @@ fn add_git_wishes(plan: &ChangePlan, choices: &Choices, all: &mut [Wishes]) -> R
         let consulted = plan.roots[*root].scan.consulted.range(git_dir.clone()..);
         for (path, _) in consulted.take_while(|(path, _)| path.starts_with(git_dir)) {
             let check = DesiredState::new(Target::Keep, Role::GitState, false);
-            all[*root].entry(path.clone()).or_insert(check);
+            all[*root].get_or_insert(path.clone(), check);
         }
     }
     Ok(())
@@ -139,9 +140,7 @@ impl StepBuilder<'_> {
     fn remove_emptied_directories(&mut self) -> Result<()> {
         let deleted = self.root.implied.iter().rev();
         for change in deleted.filter(|change| change.new.is_none()) {
-            let after = (Bound::Excluded(&*change.path), Bound::Unbounded);
-            let next = self.wishes.range::<Path, _>(after).next();
-            if next.is_some_and(|(next, _)| next.starts_with(&change.path))
+            if (self.wishes.within(&change.path)).any(|(path, _)| *path != change.path)
                 && self.empties(&change.path)?
             {
                 self.wishes.insert(
@@ -229,7 +228,7 @@ impl StepBuilder<'_> {
                 .filter(Node::is_directory);
             let target = Target::Directory(own.map_or(0o755, |own| own.mode));
             self.wishes.insert(
-                parent.into(),
+                parent,
                 DesiredState::new(target, role, host.is_some() && !is_clean),
             );
         }
@@ -271,8 +270,6 @@ impl StepBuilder<'_> {
             .iter()
             .position(|change| Arc::ptr_eq(&change.root, root))?..];
         let own = &rest[..rest.partition_point(|change| Arc::ptr_eq(&change.root, root))];
-        own.binary_search_by(|change| (*change.path).cmp(path))
-            .ok()
-            .map(|index| &own[index])
+        path_order::position(own, |change| &change.path, path).map(|index| &own[index])
     }
 }

@@ -82,18 +82,20 @@ pub fn commit(
         .or_log("a held path may be judged afresh");
     let transaction = begin(dirs, &staged, plan, &choices)?;
     let versions = stage::stage_all(plan, &mut choices, &transaction, reporter)?;
-    let wishes = arrange(plan, &mut choices)?;
     let runs = Runs::load(&staged)?;
     let live = staged.is_live();
-    let builder = steps::Builder {
-        plan,
-        choices: &choices,
-        transaction: &transaction,
-        base_contents: &base_contents,
-        versions,
-        saves_bases: !is_current,
-    };
-    let (mut steps, owners) = builder.build(&wishes)?;
+    let (mut steps, owners) = transaction.writing_back(choices.chosen.len(), || {
+        let wishes = arrange(plan, &mut choices)?;
+        let builder = steps::Builder {
+            plan,
+            choices: &choices,
+            transaction: &transaction,
+            base_contents: &base_contents,
+            versions,
+            saves_bases: !is_current,
+        };
+        builder.build(&wishes)
+    })?;
     for (slot, &item) in (stage::first_free_slot(plan) + steps.len()..).zip(&dropped) {
         steps.push(set_aside::set_aside(
             &staged,
@@ -104,7 +106,6 @@ pub fn commit(
             &base_contents,
         )?);
     }
-    drop(wishes);
     let mut summary = Summary {
         time: now(),
         changes: outcome::count_settled(plan, &choices),

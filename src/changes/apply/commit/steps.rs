@@ -152,7 +152,7 @@ impl Builder<'_> {
         }
         let Some(own) = item.boxed else {
             let packed = change.and_then(|change| value_of(change.new.as_ref()?));
-            return Some(packed.map_or(Base::Absent, |id| Base::PackedRef(id.into())));
+            return Some(packed.map_or(Base::Absent, Base::packed));
         };
         let is_plain = change.is_some_and(|change| {
             let needs_contents =

@@ -39,12 +39,15 @@ use super::history::History;
 use crate::changes::apply::groups;
 use crate::changes::copy::copy_entry;
 use crate::changes::format::{self, Draft};
+use crate::changes::parallel;
 use crate::common::dirs::{Dirs, create_private};
 use crate::common::error::{Context, Error, OrLog, Result};
 use crate::common::report::Reporter;
 use crate::common::text::{quote, show};
 use crate::common::tree::{Node, Tree, now};
 use crate::overlay::{StagedBox, StoreKind, remove_tree};
+
+const WORTH_AN_EARLY_SYNC: usize = 2000;
 
 #[derive(Serialize, Deserialize)]
 pub struct Journal {
@@ -298,6 +301,17 @@ impl Transaction {
                 "nothing is lost: once that is fixed, the next safebox command finishes the job",
             )),
         }
+    }
+
+    /// Does `work` while the disk takes the slots that are `filled`, which leaves less to wait for
+    /// before the host can change.
+    pub fn writing_back<T>(&self, filled: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if filled < WORTH_AN_EARLY_SYNC {
+            return work();
+        }
+        let (done, synced) = parallel::join(work, || self.sync());
+        // The kernel reports a failed write only once.
+        synced.transpose().and(done)
     }
 
     /// One `syncfs` for each file system, however many files there are.

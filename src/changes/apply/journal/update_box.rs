@@ -21,6 +21,7 @@ use crate::changes::tidy::tidy;
 use crate::changes::upper::Draft;
 use crate::changes::upper_editor::Editor;
 use crate::common::error::{Context, Error, Result};
+use crate::common::path_map::PathMap;
 use crate::common::report::Reporter;
 use crate::common::tree::{Node, Tree, parents};
 use crate::git::refs::{self, PackedRefs};
@@ -149,7 +150,7 @@ fn put_back(
     if !runs.settled {
         tidy(staged, &mut runs)?;
     }
-    let mut by_root: BTreeMap<_, BTreeMap<Arc<Path>, Return>> = BTreeMap::new();
+    let mut by_root: BTreeMap<_, PathMap<Return>> = BTreeMap::new();
     let mut staged_roots = Vec::new();
     for entry in returns
         .into_iter()
@@ -165,20 +166,20 @@ fn put_back(
             by_root
                 .entry(root.host.clone())
                 .or_default()
-                .insert(path.into(), entry);
+                .insert(path, entry);
         }
     }
     let base_contents = BaseContents::of(staged);
     for layer in Layer::all_of(staged) {
-        let Some(mut returns) = by_root.remove(&layer.root.host) else {
+        let Some(returns) = by_root.remove(&layer.root.host) else {
             continue;
         };
         UpperScan::take(staged, layer.clone(), &runs, &base_contents)?.save_for_good()?;
         let mut editor = Editor::open(staged, &layer)?;
-        returns.retain(|path, entry| record(&mut editor, path, entry, &base_contents, rebases));
+        let mut returns: Vec<_> = returns.into_entries().collect();
+        returns.retain(|(path, entry)| record(&mut editor, path, entry, &base_contents, rebases));
         // Records come first: one with no entry is dropped, but an entry with none has no base.
         editor.base_index.save()?;
-        let returns: Vec<_> = returns.into_iter().collect();
         let progress = reporter.progress("restoring", Some(returns.len() as u64));
         for part in returns.chunks(DRAFTS_AT_ONCE) {
             let prepared = parallel::map(part, &*progress, |(path, entry)| {
@@ -241,7 +242,7 @@ fn record(
             Ok(None) => Base::Absent,
             _ => Base::Unknown,
         };
-        records.insert(parent.into(), Record::new(&parent.into(), base));
+        records.insert(parent, Record::new(&parent.into(), base));
     }
     true
 }

@@ -25,7 +25,8 @@ use crate::changes::change::Role;
 use crate::changes::copy::copy_entry;
 use crate::changes::format;
 use crate::changes::keep_objects::copy_from_host;
-use crate::changes::steps::{catch_up, discard_if_unused};
+use crate::changes::parallel;
+use crate::changes::steps::{Cause, Label, Log, catch_up, discard_if_unused, record_command_in};
 use crate::changes::tidy::tidy;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, OrLog, Result};
@@ -129,9 +130,16 @@ fn undo_in(
     let mut kept = sorted.obstacles;
     drop(commit);
     let changes = summary_of(&record).map_or(0, |summary| summary.changes);
-    let applied = transaction.carry_out(&journal, reporter)?;
+    let steps_dir = staged.steps_dir();
+    let (applied, log) = parallel::join(
+        || transaction.carry_out(&journal, reporter),
+        || Log::load(&steps_dir),
+    );
+    let applied = applied?;
     return_undone(staged, &transaction, &journal, &applied, reporter)?;
     transaction.close(&journal, &applied)?;
+    let label = Label::new(Cause::Undo, "undo");
+    record_command_in(staged, log.and_then(Result::ok), Some(label));
     let steps = journal.steps.iter().zip(applied);
     let (returned, skipped): (Vec<_>, Vec<_>) = steps
         .filter(|(step, _)| step.can_be_undone() && !step.is_incidental())

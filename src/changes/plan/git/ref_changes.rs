@@ -114,7 +114,7 @@ impl<'a> RefChanges<'a> {
         let host = self.scan.host_side(item);
         match item.base() {
             Base::Absent => Some(Vec::new()),
-            Base::PackedRef(id) => Some(id.as_bytes().to_vec()),
+            Base::PackedRef(id) => Some(id.0.as_bytes().to_vec()),
             Base::Known(base) if base.node.is_directory() => Some(Vec::new()),
             Base::Known(_) if host_is_base(item, host.as_ref()) => host?.snapshot(MAX_PACKED),
             Base::Known(base) => base.contents(self.base_contents),

@@ -15,6 +15,7 @@ use crate::changes::plan::resolve::host_is_base;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
 use crate::common::error::OrLog;
+use crate::common::path_order;
 use crate::common::tree::FileKind;
 
 const SMALLEST_PAGE: u64 = 512;
@@ -99,7 +100,7 @@ pub fn settle(outline: &mut Outline) {
             outline.changes.push(Change { conflict, ..change });
         }
     }
-    outline.changes.sort_by(|a, b| a.path.cmp(&b.path));
+    path_order::sort(&mut outline.changes, |it| &it.path);
     outline.changes.dedup_by(|a, b| a.path == b.path);
 }
 

@@ -14,6 +14,7 @@ use crate::changes::base::runs::Runs;
 use crate::changes::base::version::BaseContents;
 use crate::changes::change::{Change, Conflict, Role, UnitKind};
 use crate::common::error::{Context, Result};
+use crate::common::path_order;
 use crate::overlay::StagedBox;
 
 pub struct Outline {
@@ -38,7 +39,7 @@ impl Outline {
     ) -> Result<Self> {
         let scan = UpperScan::take(staged, layer, runs, base_contents)?;
         let mut outline = Self::resolve(scan, base_contents);
-        outline.changes.sort_by(|a, b| a.path.cmp(&b.path));
+        path_order::sort(&mut outline.changes, |it| &it.path);
         if !outline.scan.host.exists() {
             let changes = outline.changes.iter_mut();
             changes.for_each(|change| change.conflict = Some(Conflict::HostDeleted));
@@ -114,16 +115,11 @@ impl Outline {
 
     /// The changes at and beneath `path`.
     pub fn within(&self, path: &Path) -> Range<usize> {
-        let start = self.changes.partition_point(|change| *change.path < *path);
-        let length = self.changes[start..].partition_point(|change| change.path.starts_with(path));
-        start..start + length
+        path_order::within(&self.changes, |change| &change.path, path)
     }
 
     fn position(&self, path: &Path) -> Option<usize> {
-        (self
-            .changes
-            .binary_search_by(|change| (*change.path).cmp(path)))
-        .ok()
+        path_order::position(&self.changes, |change| &change.path, path)
     }
 
     /// Holds what is beneath a directory of the box where the host now has a file of its own.

@@ -8,6 +8,7 @@ use crate::changes::base::snapshot::Snapshot;
 use crate::changes::base::version::{BaseContents, Digest};
 use crate::changes::base::{stale_ref, stale_write};
 use crate::changes::side::Side;
+use crate::common::path_order;
 use crate::common::text::show;
 use crate::common::tree::{FileKind, Node, TICK};
 use crate::git::layout::{in_git_dir, is_index};
@@ -39,11 +40,9 @@ impl UpperScan {
                 let digest = entry.base.version().and_then(|it| it.digest);
                 self.indexes.extend(digest.map(|it| (path.to_owned(), it)));
             }
-            let place = (entry.is_synced || entry.replaces_host_lines).then(|| {
-                self.items
-                    .binary_search_by(|item| (**item.path()).cmp(path))
-            });
-            let Some(Ok(place)) = place else { continue };
+            let place = (entry.is_synced || entry.replaces_host_lines)
+                .then(|| path_order::position(&self.items, |it| it.path(), path));
+            let Some(Some(place)) = place else { continue };
             let own = self.box_side(&self.items[place]);
             let item = &mut self.items[place];
             item.replaces_host_lines = entry.replaces_host_lines;

@@ -12,7 +12,7 @@ pub fn find(plan: &ChangePlan) -> Vec<Unit> {
     let is_output = |change: &Change| {
         change
             .ignored
-            .is_some_and(|depth| depth < change.path.iter().count())
+            .is_some_and(|depth| usize::from(depth) < change.path.iter().count())
     };
     let gone = files(plan, |change| {
         change

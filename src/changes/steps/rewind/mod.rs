@@ -64,7 +64,7 @@ pub fn rewind_idle(staged: &mut StagedBox, request: &RewindRequest) -> Result<Re
     let mut log = recorder.log;
     write_idle(staged, &target, &log, &mut rewound.summary)?;
     keep_way_back(staged, &mut log, &mut rewound)?;
-    Recorder::with_log(staged, log)?.record(
+    Recorder::with_log(staged, Some(log))?.record(
         staged,
         &mut Dirty::all(),
         Some(label(&rewound, request)),

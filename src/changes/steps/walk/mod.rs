@@ -3,7 +3,7 @@
 
 mod entry;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -21,6 +21,7 @@ use crate::changes::replace::is_temporary;
 use crate::changes::sync::trees::{OpenRoot, Trees};
 use crate::changes::upper::{Seen, hides_host};
 use crate::common::error::{Context, Result};
+use crate::common::path_map::PathMap;
 use crate::common::sync::lock;
 use crate::common::tree::{Node, Time, is_top, split};
 use crate::git::ignored::IgnoreRules;
@@ -31,14 +32,14 @@ pub struct Dirty {
     /// Whether any may have. Those that are not named are then judged by their `stat` data.
     pub is_all: bool,
     /// Each with whether all beneath it may have too.
-    pub paths: BTreeMap<PathBuf, bool>,
+    pub paths: PathMap<bool>,
 }
 
 impl Dirty {
     pub fn all() -> Self {
         Self {
             is_all: true,
-            paths: BTreeMap::new(),
+            paths: PathMap::default(),
         }
     }
 
@@ -61,7 +62,9 @@ impl Found {
     pub fn absorb(&mut self, mut other: Self) {
         self.synced.append(&mut other.synced);
         self.work.append(&mut other.work);
-        self.unsteady.paths.extend(other.unsteady.paths);
+        for (path, is_deep) in other.unsteady.paths.into_entries() {
+            self.unsteady.paths.insert(path, is_deep);
+        }
         self.edits_seen.append(&mut other.edits_seen);
         self.listings.append(&mut other.listings);
     }
@@ -210,7 +213,7 @@ impl Walk<'_> {
         if !is_top(path) {
             match self.compare(found, &absolute, (seen, last), is_ignored) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    found.unsteady.paths.insert(absolute.clone(), true);
+                    found.unsteady.paths.insert(&*absolute, true);
                 }
                 other => other?,
             }

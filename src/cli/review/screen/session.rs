@@ -10,7 +10,7 @@ use super::search::Search;
 use crate::changes::{ChangePlan, Conflict};
 use crate::cli::review::describe::Describer;
 use crate::cli::review::new_directories::fold;
-use crate::cli::review::outline::{Scope, outline};
+use crate::cli::review::outline::Scope;
 use crate::cli::review::patch::Format;
 use crate::cli::review::status::FULL_STORE;
 
@@ -66,7 +66,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(plan: &'a ChangePlan, scope: &Scope, filled_store: bool) -> Self {
-        let items = fold(plan, outline(plan, scope.indexes(plan), scope), scope);
+        let items = fold(plan, scope.indexes(plan), scope);
         let describer = Describer::new(plan);
         let full_store = filled_store.then(|| FULL_STORE.to_owned());
         let mut session = Self {
