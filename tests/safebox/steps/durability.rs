@@ -58,6 +58,30 @@ fn what_was_committed_or_reverted_does_not_come_back() {
 }
 
 #[test]
+fn what_an_undo_took_off_the_host_is_on_disk_before_its_other_copy_goes() {
+    let world = repository();
+    world.run("echo work > new").ok();
+    world.commit(&[]).ok();
+    let calls = "strace -qq -y -e trace='write,syncfs,/^rename' safebox undo --silent 2>&1 |
+        sed -n 's|^write(.*/steps/.*/log>.*|step|p; s/^syncfs.*/sync/p; s|^rename.*/journal/.*/history/.*|close|p' |
+        uniq | tail -3";
+    world.sh(calls).prints("step\nsync\nclose\n");
+}
+
+#[test]
+fn an_undo_that_another_command_finished_outlasts_the_memory() {
+    let world = repository();
+    world.run("echo work > new").ok();
+    world
+        .sh("safebox commit; safebox run -- touch later; safebox revert --yes")
+        .ok();
+    (world.injecting("syncfs", "signal=KILL", "2", &["undo"])).unwrap();
+    world.safebox(&["list"]).ok().says("finished");
+    clear_memory(&world);
+    assert_eq!(world.changes(), ["added new"]);
+}
+
+#[test]
 fn save_works_on_a_live_box() {
     let world = repository();
     let mut run = world.start(&[]);

@@ -169,7 +169,7 @@ fn finish(
     match ending {
         Ending::Applied(applied) => {
             if is_undo {
-                return_undone(staged, &transaction, &journal, &applied, reporter)?;
+                return_undone(staged, &transaction, (&journal, &applied), None, reporter)?;
             } else {
                 settle(staged, &transaction, &journal, &applied)?;
                 return_unapplied(staged, &transaction, &journal, &applied, reporter)?;

@@ -17,6 +17,7 @@ use crate::changes::parallel;
 use crate::changes::plan::root_holding;
 use crate::changes::plan::scan_upper::UpperScan;
 use crate::changes::side::Side;
+use crate::changes::steps::{Cause, Label, Log, record_command_in};
 use crate::changes::tidy::tidy;
 use crate::changes::upper::Draft;
 use crate::changes::upper_editor::Editor;
@@ -64,12 +65,12 @@ pub fn settle(
     }
 }
 
-/// After an undo: what came off the host is pending again.
+/// After an undo: what came off the host is pending again. `log` is the box's, if it has been read.
 pub fn return_undone(
     staged: &mut StagedBox,
     transaction: &Transaction,
-    journal: &Journal,
-    applied: &[bool],
+    (journal, applied): (&Journal, &[bool]),
+    log: Option<Log>,
     reporter: &dyn Reporter,
 ) -> Result<()> {
     let undone = journal
@@ -83,7 +84,11 @@ pub fn return_undone(
     undoes.map_or(Ok(()), |id| transaction.history.mark_undone(id))?;
     put_back(staged, transaction, returns.collect(), true, reporter).map_err(|error| {
         error.hint("the changes are safe: make room, or move the box to disk with `safebox save`")
-    })
+    })?;
+    // The slots have the only copy on disk, and they go next.
+    record_command_in(staged, log, Some(Label::new(Cause::Undo, "undo")));
+    staged.note_risk_once();
+    transaction.sync()
 }
 
 /// After a commit that outlived its box: what did not reach the host is pending again.

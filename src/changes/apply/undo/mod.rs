@@ -26,7 +26,7 @@ use crate::changes::copy::copy_entry;
 use crate::changes::format;
 use crate::changes::keep_objects::copy_from_host;
 use crate::changes::parallel;
-use crate::changes::steps::{Cause, Label, Log, catch_up, discard_if_unused, record_command_in};
+use crate::changes::steps::{Log, catch_up, discard_if_unused};
 use crate::changes::tidy::tidy;
 use crate::common::dirs::Dirs;
 use crate::common::error::{Context, Error, OrLog, Result};
@@ -136,10 +136,9 @@ fn undo_in(
         || Log::load(&steps_dir),
     );
     let applied = applied?;
-    return_undone(staged, &transaction, &journal, &applied, reporter)?;
+    let log = log.and_then(Result::ok);
+    return_undone(staged, &transaction, (&journal, &applied), log, reporter)?;
     transaction.close(&journal, &applied)?;
-    let label = Label::new(Cause::Undo, "undo");
-    record_command_in(staged, log.and_then(Result::ok), Some(label));
     let steps = journal.steps.iter().zip(applied);
     let (returned, skipped): (Vec<_>, Vec<_>) = steps
         .filter(|(step, _)| step.can_be_undone() && !step.is_incidental())
