@@ -2,6 +2,7 @@
 
 use super::{WORDS, comes_to_print, play_in, repository};
 use crate::harness::{World, wait_until};
+use crate::policy::test_tool;
 
 #[test]
 fn a_live_run_sees_the_hosts_edits_in_what_it_has_changed_or_committed() {
@@ -148,6 +149,42 @@ while events := os.read(fd, 65536):
         wait_until(save, || run.sh(&count).stdout != before);
     }
     assert_eq!(world.changes(), ["modified src/own"]);
+}
+
+#[test]
+fn a_real_vite_server_reloads_when_the_user_saves() {
+    let world =
+        World::with("for f in plain own probe; do seq -f 'console.log(%g)' 9 > $f.js; done");
+    let modules = test_tool("vite").join("node_modules");
+    let modules = modules.to_str().unwrap();
+    let mut run = world.start_scanned(&["--allow-read", modules]);
+    run.sh(&format!(
+        "sed -i 1s/1/100/ own.js; {modules}/.bin/vite --host 127.0.0.1 > /tmp/log 2>&1 &"
+    ))
+    .ok();
+    // Vite answers from its cache until its watcher says that the file has changed.
+    let served = |file| format!("curl -s 127.0.0.1:5173/{file} | grep -o '^console.log([0-9]*00)'");
+    comes_to_print(&mut run, &served("own.js"), "console.log(100)\n");
+    run.sh("curl -sf 127.0.0.1:5173/plain.js 127.0.0.1:5173/probe.js")
+        .ok();
+    // It listens before it watches.
+    wait_until("vite watches", || {
+        world.sh("echo >> probe.js").ok();
+        run.sh("grep -q probe.js /tmp/log").status == 0
+    });
+    world.sh("echo 'console.log(200)' >> plain.js").ok();
+    comes_to_print(&mut run, &served("plain.js"), "console.log(200)\n");
+    world.sh("sed -i 9s/9/900/ own.js").ok();
+    comes_to_print(
+        &mut run,
+        &served("own.js"),
+        "console.log(100)\nconsole.log(900)\n",
+    );
+    comes_to_print(
+        &mut run,
+        "grep -o 'page reload.*own.js' /tmp/log | uniq | wc -l",
+        "1\n",
+    );
 }
 
 #[test]
