@@ -42,7 +42,7 @@ pub fn settle_snapshot(staged: &StagedBox, outlines: &[Outline]) -> Result<()> {
         })
     };
     snapshot.compact(|path, entry| {
-        entry.replaces_host_lines &= is_pending(path);
+        entry.replaces_host_lines = entry.replaces_host_lines && is_pending(path);
         !staged.follows()
             || entry.replaces_host_lines
             || git_dirs.iter().any(|git_dir| path.starts_with(git_dir))

@@ -84,6 +84,7 @@ impl<V> PathMap<V> {
                 entries = self.starting_at(&past_subtree);
             }
         }
+        names.dedup();
         names
     }
 

@@ -351,3 +351,45 @@ impl Drop for ContentStore {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn numbered(number: usize) -> (Hash, [u8; 8]) {
+        let bytes = (number as u64).to_le_bytes();
+        (blake3::hash(&bytes).into(), bytes)
+    }
+
+    /// Returns the bytes that the store then counts.
+    fn put_batch(directory: &Path, numbers: impl Iterator<Item = usize>) -> u64 {
+        let store = ContentStore::at(directory);
+        store.begin_batch();
+        for (hash, bytes) in numbers.map(numbered) {
+            assert!(store.put(&hash, &bytes));
+        }
+        store.end_batch().unwrap();
+        drop(store);
+        ContentStore::at(directory).bytes()
+    }
+
+    #[test]
+    fn a_large_batch_stores_only_what_is_missing_or_damaged() {
+        let (directory, count) = (tempfile::tempdir().unwrap(), 2 * WORTH_AN_INVENTORY);
+        let directory = directory.path();
+        put_batch(directory, 0..count);
+        let bytes = put_batch(directory, count..2 * count);
+        // A batch has no pack for the contents that it begins with.
+        let again = || (2 * count..3 * count).chain(0..2 * count);
+        let for_new = LOOSE_IN_BATCH as u64 * BLOCK + (count - LOOSE_IN_BATCH) as u64 * 48;
+        let damaged = numbered(count - 1);
+        ContentStore::at(directory).forget(&damaged.0);
+        assert_eq!(put_batch(directory, again()), bytes + for_new + BLOCK);
+
+        let store = ContentStore::at(directory);
+        for (hash, bytes) in again().map(numbered) {
+            assert_eq!(store.get(&hash).unwrap(), bytes);
+        }
+        assert_eq!(store.get(&numbered(3 * count).0), None);
+    }
+}

@@ -1,7 +1,7 @@
 //! Bounds on steps. An evicted step is folded into the next that stays, so every step that is left
 //! still leads to the same tree.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::Path;
 
@@ -59,7 +59,7 @@ impl Log {
     /// Evicts the oldest steps until the rest are within bounds. Those since `spared` stay, so that
     /// a run cannot push out the record of what it did.
     pub fn trim(&mut self, spared: Time) -> Result<()> {
-        let (mut seen, mut bytes) = (BTreeSet::new(), 0);
+        let (mut seen, mut bytes) = (HashSet::new(), 0);
         let is_past = |(age, step): &(usize, &Step)| {
             bytes += written([*step])
                 .filter(|(hash, _)| seen.insert(*hash))

@@ -196,6 +196,19 @@ fn contents_are_synced_once_before_the_host_changes_and_once_after() {
     world.sh(trace).prints("syncfs\nrenameat\nsyncfs\n");
 }
 
+/// Its first sync is on another thread, and the kernel reports a failed write only once.
+#[test]
+fn a_large_commit_stops_if_the_disk_fails_to_take_its_files() {
+    let world = World::new();
+    world.run("mkdir d; cd d; seq 2500 | xargs touch").ok();
+    let failing =
+        "strace -f -qq -o ~/calls -e trace=syncfs -e inject=syncfs:error=EIO:when=1 safebox commit";
+    let outcome = world.sh(&format!("{failing} || grep -c syncfs ~/calls; ls"));
+    outcome.prints("1\n").says("cannot sync");
+    world.commit(&[]).ok();
+    world.sh("ls d | wc -l").prints("2500\n");
+}
+
 #[test]
 fn a_repository_is_sound_wherever_a_commit_stops() {
     let world = World::with("echo 1 > f");
