@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, Stat, StatxFlags};
@@ -317,6 +317,18 @@ pub fn innermost<T>(
     };
     let within = |(it, directory): (T, _)| Some((it, path_within(AsRef::as_ref(&directory))?));
     (candidates.into_iter().filter_map(within)).min_by_key(|(_, rest)| rest.as_os_str().len())
+}
+
+/// Takes each `..` for the directory above, whatever symlinks the disk has.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(plain.pop()),
+            other => plain.push(other),
+        }
+    }
+    plain
 }
 
 /// The directories between the top and `path`, deepest first.

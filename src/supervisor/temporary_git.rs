@@ -7,9 +7,9 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use crate::common::tree::{FileKind, Tree, split, subdirectories_in};
+use crate::common::tree::{FileKind, Tree, split, subdirectories_in, without_dots};
 use crate::git::ignored::IgnoreRules;
 use crate::git::tree::TreeEntry;
 use crate::git::{Index, MAX_FILE, ObjectFormat, Objects, StoredGitDir, WorkTree, read_host_file};
@@ -121,14 +121,7 @@ impl Search<'_> {
     fn path_in(&self, text: &[u8], base: &Path) -> PathBuf {
         let outward = |text: Vec<u8>, it: &Relocation| it.outward(&text).unwrap_or(text);
         let text = (self.relocations.iter()).fold(text.trim_ascii().to_vec(), outward);
-        let mut path = PathBuf::new();
-        for component in base.join(OsStr::from_bytes(&text)).components() {
-            match component {
-                Component::ParentDir => drop(path.pop()),
-                other => path.push(other),
-            }
-        }
-        path
+        without_dots(&base.join(OsStr::from_bytes(&text)))
     }
 }
 

@@ -46,6 +46,11 @@ pub fn pair(gone: &[Named], added: &[Named]) -> Vec<Pair> {
     pairs.found
 }
 
+/// Whether a pair counts as a move. An edited file that resembles a deleted one is rarely that one.
+pub fn is_move(similarity: u8, is_target_new: bool) -> bool {
+    similarity == 100 || is_target_new
+}
+
 #[derive(Default)]
 struct Pairs {
     found: Vec<Pair>,

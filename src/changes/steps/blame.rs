@@ -96,8 +96,7 @@ fn moved_from<'a>(step: &'a Step, to: &Delta, contents: &BaseContents) -> Option
         .collect();
     let sources: Vec<_> = gone.iter().map(|(it, side)| (&*it.path, side)).collect();
     let (from, _, similarity) = renames::pair(&sources, &[(&to.path, &arrived)]).pop()?;
-    // An edited file that resembles a deleted one is rarely that one.
-    (similarity == 100 || to.before.is_absent()).then_some(gone[from].0)
+    renames::is_move(similarity, to.before.is_absent()).then_some(gone[from].0)
 }
 
 fn advance(old: &[(Vec<u8>, u64)], text: &[u8], step: u64) -> Vec<(Vec<u8>, u64)> {

@@ -1,9 +1,10 @@
 //! What one file of an agent's settings or instructions refers to.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::common::tree::without_dots;
 use crate::policy::agent_spec::Name;
 use crate::policy::credentials::is_credential_name;
 use crate::policy::spelling::path_in_text;
@@ -111,17 +112,8 @@ impl Reader<'_> {
 
     /// Agents settle `..` without looking at the disk.
     fn path(&self, written: &str) -> PathBuf {
-        path_in_text(self.home, written).unwrap_or_else(|| {
-            let mut path = self.directory.to_owned();
-            for part in Path::new(written).components() {
-                match part {
-                    Component::ParentDir => drop(path.pop()),
-                    Component::Normal(name) => path.push(name),
-                    _ => {}
-                }
-            }
-            path
-        })
+        let beside = || without_dots(&self.directory.join(written.trim_start_matches('/')));
+        path_in_text(self.home, written).unwrap_or_else(beside)
     }
 }
 

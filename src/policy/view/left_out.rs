@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::View;
 use crate::common::report::Reporter;
+use crate::common::text::some_of;
 use crate::policy::spelling::abbreviate;
 
 const MOST_NAMED: usize = 10;
@@ -36,12 +37,8 @@ impl LeftOut {
             }
             Self::Patch => "which cargo's settings patch in; `--allow-read PATH` grants one",
         };
-        let named = paths.iter().take(MOST_NAMED);
-        let mut names: Vec<_> = named.map(|path| abbreviate(path, home)).collect();
-        if paths.len() > MOST_NAMED {
-            names.push(format!("and {} more", paths.len() - MOST_NAMED));
-        }
-        reporter.note(format!("the run does not get {}, {why}", names.join(", ")));
+        let names = some_of(paths.iter().map(|path| abbreviate(path, home)), MOST_NAMED);
+        reporter.note(format!("the run does not get {names}, {why}"));
     }
 }
 

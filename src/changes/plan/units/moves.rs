@@ -45,8 +45,7 @@ pub fn find(plan: &ChangePlan) -> Vec<Unit> {
     let pairs = renames::pair(&sources, &targets).into_iter();
     let moves = pairs.filter_map(|(from, to, similarity)| {
         let target = &plan.changes[arrived[to].0];
-        // An edited file that resembles a deleted one is rarely that one.
-        let is_move = similarity == 100 || target.old.is_none() || target.held().is_some();
+        let is_move = renames::is_move(similarity, target.old.is_none()) || target.held().is_some();
         is_move.then(|| {
             Unit::new(
                 UnitKind::Move,

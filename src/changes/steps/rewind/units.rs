@@ -129,8 +129,7 @@ fn moves(trees: &Trees, deltas: &[Delta]) -> Vec<Unit> {
     let moves = pairs.filter_map(|(from, to, similarity)| {
         let (from, to) = (gone[from].0, arrived[to].0);
         let ends = vec![from.path.clone(), to.path.clone()];
-        // An edited file that resembles a deleted one is rarely that one.
-        (similarity == 100 || to.before.is_absent())
+        renames::is_move(similarity, to.before.is_absent())
             .then(|| Unit::of(UnitKind::Move, &to.path, ends))
     });
     moves.collect()
