@@ -165,20 +165,24 @@ pub struct Wait {
     pub path: Arc<Path>,
 }
 
+/// Few changes have one, and a plan may have a million changes.
+#[derive(Clone, Debug)]
+pub(in crate::changes) enum OtherName {
+    /// Where a renamed file was, and the percentage of it that is unchanged.
+    From(Arc<Path>, u8),
+    /// Where the box edited the file, which the host has since moved.
+    EditedAt(Arc<Path>),
+}
+
 #[derive(Clone, Debug)]
 pub struct Change {
     /// The staged root on the host.
     pub root: Arc<Path>,
-    /// Relative to `root`, as is `from`.
+    /// Relative to `root`, as is its other name.
     pub path: Arc<Path>,
     pub kind: Kind,
-    /// Where a renamed file was.
-    pub from: Option<Arc<Path>>,
-    /// Where the box edited the file, if the host has since moved it to `path`.
-    pub edited_at: Option<Arc<Path>>,
-    /// The percentage of a renamed file that is unchanged.
-    pub similarity: u8,
-    /// What the host has today, at `from` if there is one.
+    pub(in crate::changes) other_name: Option<Box<OtherName>>,
+    /// What the host has today, at `old_path`.
     pub old: Option<Side>,
     /// What it would have afterwards. In a conflict, the box's version.
     pub new: Option<Side>,
@@ -218,9 +222,7 @@ impl Change {
             root: root.clone(),
             path: path.clone(),
             kind,
-            from: None,
-            edited_at: None,
-            similarity: 0,
+            other_name: None,
             old,
             new,
             conflict: None,
@@ -266,11 +268,39 @@ impl Change {
         self.root.join(&self.path)
     }
 
+    /// Where a renamed file was.
+    pub fn from(&self) -> Option<&Arc<Path>> {
+        match self.other_name.as_deref()? {
+            OtherName::From(path, _) => Some(path),
+            OtherName::EditedAt(_) => None,
+        }
+    }
+
+    /// The percentage of a renamed file that is unchanged.
+    pub fn similarity(&self) -> Option<u8> {
+        match self.other_name.as_deref()? {
+            OtherName::From(_, similarity) => Some(*similarity),
+            OtherName::EditedAt(_) => None,
+        }
+    }
+
+    pub(in crate::changes) fn edited_at(&self) -> Option<&Arc<Path>> {
+        match self.other_name.as_deref()? {
+            OtherName::From(..) => None,
+            OtherName::EditedAt(path) => Some(path),
+        }
+    }
+
+    /// Where the host has `old`.
+    pub fn old_path(&self) -> &Arc<Path> {
+        self.from().unwrap_or(&self.path)
+    }
+
     /// `path`, then its other name if it has one.
     pub fn paths(&self) -> impl Iterator<Item = &Arc<Path>> {
         std::iter::once(&self.path)
-            .chain(&self.from)
-            .chain(&self.edited_at)
+            .chain(self.from())
+            .chain(self.edited_at())
     }
 
     /// Whether either name is `place`, an absolute path, or lies beneath it.

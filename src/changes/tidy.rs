@@ -134,7 +134,7 @@ fn prune(
         editor
             .base_index
             .records
-            .get_mut(*path)
+            .get_mut(path)
             .into_iter()
             .for_each(|record| record.sealed = true);
     }

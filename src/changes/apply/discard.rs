@@ -66,5 +66,5 @@ fn is_as_shown(now: &Change, shown: &Change, committed_part: Option<&Vec<u8>>) -
         },
         (now, shown) => now.is_none() && shown.is_none(),
     };
-    has_arrived && is_untouched && (now.from.is_none() || now.from == shown.from)
+    has_arrived && is_untouched && (now.from().is_none() || now.from() == shown.from())
 }

@@ -28,7 +28,7 @@ use self::verdicts::HeldBefore;
 use crate::changes::base::base_index::Layer;
 use crate::changes::base::runs::Runs;
 use crate::changes::base::version::{BaseContents, Digest};
-use crate::changes::change::{Change, Conflict, Kind, Role};
+use crate::changes::change::{Change, Conflict, Kind, OtherName, Role};
 use crate::changes::limits::MERGED_SIZE;
 use crate::changes::side::Side;
 use crate::changes::upper::{Seen, Upper};
@@ -341,8 +341,7 @@ fn join_renames(bases: Option<(&UpperScan, &BaseContents)>, changes: &mut Vec<Ch
         is_joined[from] = true;
         changes[to] = Change {
             kind: Kind::Renamed,
-            from: Some(changes[from].path.clone()),
-            similarity,
+            other_name: Some(OtherName::From(changes[from].path.clone(), similarity).into()),
             old: changes[from].old.clone(),
             conflict: changes[from].conflict,
             attention: changes[to].attention.or(changes[from].attention),

@@ -8,7 +8,7 @@ use super::renames;
 use super::scan_upper::UpperScan;
 use crate::changes::base::runs::Runs;
 use crate::changes::base::version::{BaseContents, Version};
-use crate::changes::change::{Change, Conflict};
+use crate::changes::change::{Change, Conflict, OtherName};
 use crate::changes::limits::MAX_RECORDED_PATHS;
 use crate::changes::side::Side;
 use crate::changes::three_way::combine;
@@ -21,13 +21,15 @@ use crate::overlay::StagedBox;
 /// Gives a file that the box renamed what the host has changed under its old name.
 pub fn merge_across_rename(scan: &UpperScan, change: &mut Change, contents: &BaseContents) {
     let merged = || {
-        let base = scan.item(change.from.as_ref()?)?.base().version()?;
+        let base = scan.item(change.from()?)?.base().version()?;
         let text = |base: &Version| base.contents(contents);
         combine(base, text, change.old.as_ref()?, change.new.as_ref()?).ok()
     };
     if let Some(merged) = change.conflict.and_then(|_| merged()) {
         (change.new, change.conflict, change.merged) = (Some(merged), None, true);
-        change.similarity = change.similarity.min(99);
+        if let Some(OtherName::From(_, similarity)) = change.other_name.as_deref_mut() {
+            *similarity = (*similarity).min(99);
+        }
     }
 }
 
@@ -68,7 +70,7 @@ pub fn follow_host_renames(staged: &StagedBox, outline: &mut Outline, contents: 
             scan.consulted
                 .insert(to.clone(), host.stored_file().map(|it| it.node));
             *change = Change {
-                edited_at: Some(change.path.clone()),
+                other_name: Some(OtherName::EditedAt(change.path.clone()).into()),
                 merged: true,
                 ..Change::new(&change.root, &to, Some(host), Some(merged))
             };

@@ -35,10 +35,7 @@ impl<'a> Rights<'a> {
         if change.conflict.is_some_and(Conflict::admits_only_host) {
             return;
         }
-        let replaced = change
-            .old
-            .as_ref()
-            .map(|_| change.from.as_ref().unwrap_or(&change.path));
+        let replaced = change.old.as_ref().map(|_| change.old_path());
         let of_file = replaced.and_then(|path| self.of_file(path, change));
         let mut of_directories = || {
             let mut paths = change.paths().filter(|_| change.kind != Kind::Mode);

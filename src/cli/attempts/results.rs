@@ -54,8 +54,7 @@ impl Work {
             });
             files.extend(
                 change
-                    .from
-                    .iter()
+                    .from()
                     .map(|from| (name(change.root.join(from)), None)),
             );
             files.insert(name(change.absolute()), new);

@@ -95,7 +95,7 @@ impl DiffTool {
             .context("cannot pass Ctrl-C on to the tool")?;
         let search_path = trusted_search_path(plan);
         for change in changes {
-            let from = change.from.as_ref().unwrap_or(&change.path);
+            let from = change.old_path();
             let mut files = [PathBuf::from("/dev/null"), PathBuf::from("/dev/null")];
             let mut has_file = false;
             for (index, (side, path)) in [(&change.old, from), (&change.new, &change.path)]

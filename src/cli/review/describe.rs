@@ -67,7 +67,7 @@ impl<'a> Describer<'a> {
         let (word, style) = label(self.plan, item);
         canvas.put(&format!("{word:LABEL_WIDTH$}"), style)?;
         if let Some(change) = item.change(self.plan)
-            && let Some(from) = &change.from
+            && let Some(from) = change.from()
         {
             canvas.put(
                 &format!("{} -> ", self.path(&change.root.join(from))),
@@ -211,8 +211,8 @@ fn details(change: &Change) -> Vec<Remark> {
     if let Some(target) = change.new.as_ref().and_then(Side::link_target) {
         details.push(format!("points to {}", show(target)));
     }
-    if change.kind == Kind::Renamed && change.similarity < 100 {
-        details.push(format!("edited, {}% the same", change.similarity));
+    if let Some(similarity @ ..100) = change.similarity() {
+        details.push(format!("edited, {similarity}% the same"));
     }
     if change.ignored.is_some() && change.old.is_none() {
         details.push("ignored".to_owned());

@@ -17,7 +17,7 @@ const MIN_BAR: usize = 6;
 
 pub fn write_name_status(canvas: &mut dyn Canvas, change: &Change, base: &Path) -> Result<()> {
     let status = match change.kind {
-        Kind::Renamed => format!("R{:03}", change.similarity),
+        Kind::Renamed => format!("R{:03}", change.similarity().unwrap_or_default()),
         kind => letter(kind).to_owned(),
     };
     canvas.line(
@@ -38,7 +38,7 @@ pub fn letter(kind: Kind) -> &'static str {
 
 /// Where a renamed file was, then where it is.
 fn names(change: &Change, base: &Path) -> Vec<String> {
-    let paths = change.from.iter().chain([&change.path]);
+    let paths = change.from().into_iter().chain([&change.path]);
     paths
         .map(|path| quote("", &relative(&change.root.join(path), base)))
         .collect()

@@ -87,7 +87,7 @@ fn wish_for(wishes: &mut Wishes, index: usize, change: &Change, choice: &Choice)
         (Choice::Apply, Some(new)) if new.is_directory() => Target::Directory(new.mode),
         (Choice::Apply, Some(new)) => Target::Put(new.clone()),
     };
-    if let Some(from) = &change.from {
+    if let Some(from) = change.from() {
         let target = if matches!(target, Target::Keep) {
             Target::Keep
         } else {
@@ -95,7 +95,7 @@ fn wish_for(wishes: &mut Wishes, index: usize, change: &Change, choice: &Choice)
         };
         wishes.insert(from.clone(), wish(target));
     }
-    if let Some(edited_at) = &change.edited_at {
+    if let Some(edited_at) = change.edited_at() {
         wishes.insert(edited_at.clone(), wish(Target::Keep));
     }
     wishes.insert(change.path.clone(), wish(target));

@@ -250,9 +250,7 @@ fn with_markers(plan: &ChangePlan, change: &Change, base_contents: &BaseContents
     {
         return None;
     }
-    let item = plan
-        .scan_of(change)
-        .item(change.from.as_ref().unwrap_or(&change.path))?;
+    let item = plan.scan_of(change).item(change.old_path())?;
     let base = item.base().likely_version();
     let mode = merged_mode(
         base.map_or(own.mode, |base| base.node.mode),

@@ -50,7 +50,7 @@ pub(super) fn explain(
 ) -> String {
     let change = &plan.changes[index];
     match reason {
-        Reason::Conflict(conflict) => match &change.from {
+        Reason::Conflict(conflict) => match change.from() {
             Some(from) => format!("conflict: renamed from {}, but {conflict}", show(&**from)),
             None => format!("conflict: {conflict}"),
         },

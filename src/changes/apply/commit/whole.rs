@@ -151,8 +151,8 @@ pub fn guard(
                 .old()
                 .is_some_and(|old| old.size <= MERGED_SIZE && is_doubted(&old))
         {
-            let contents = planned_contents(plan, index)
-                .filter(|_| *step.path == **change.from.as_ref().unwrap_or(&change.path));
+            let contents =
+                planned_contents(plan, index).filter(|_| *step.path == **change.old_path());
             journal
                 .guards
                 .contents

@@ -13,7 +13,7 @@ pub(super) fn unit(plan: &ChangePlan, root: usize, main: &Path) -> Unit {
         let moved = || {
             plan.changes
                 .iter()
-                .position(|it| it.root == *top && it.from.as_ref() == Some(&path))
+                .position(|it| it.root == *top && it.from() == Some(&path))
         };
         let was_deleted = plan.roots[root]
             .scan

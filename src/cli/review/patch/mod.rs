@@ -106,10 +106,10 @@ fn git_mode(side: &Side) -> Option<u32> {
 impl FilePatch {
     /// None for what git cannot express, and two for a file that becomes a symlink or the reverse.
     pub fn of(change: &Change, format: &Format) -> Result<Vec<Self>> {
-        let from = change.from.as_ref().unwrap_or(&change.path);
+        let from = change.old_path();
         let old = Version::of(change.old.as_ref(), &change.root, from, format);
         let new = Version::of(change.new.as_ref(), &change.root, &change.path, format);
-        let similarity = change.from.as_ref().map(|_| change.similarity);
+        let similarity = change.similarity();
         // In a conflict, the host's file is not the one that was moved.
         let has_same_bytes =
             (change.kind == Kind::Mode || similarity == Some(100)) && change.conflict.is_none();
