@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufRead, IsTerminal, Write};
 use std::ops::Deref;
+use std::sync::Once;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -103,6 +104,7 @@ impl Reporter for Ui {
         Box::new(Bar {
             bar: bar.with_message(label),
             may_show: !self.silent && io::stderr().is_terminal(),
+            appearing: Once::new(),
         })
     }
 }
@@ -134,6 +136,8 @@ pub fn write_lines(lines: &str) {
 struct Bar {
     bar: ProgressBar,
     may_show: bool,
+    /// A second target would not know of the line that the first has drawn, and leave it there.
+    appearing: Once,
 }
 
 impl Progress for Bar {
@@ -141,7 +145,7 @@ impl Progress for Bar {
         if !self.may_show {
             return;
         }
-        if self.bar.is_hidden() && self.bar.elapsed() > BAR_DELAY {
+        let appear = || {
             let template = match self.bar.length() {
                 Some(_) => "{msg} {wide_bar} {human_pos}/{human_len}",
                 None => "{msg} {spinner} {human_pos}",
@@ -150,6 +154,9 @@ impl Progress for Bar {
                 self.bar.set_style(style);
             }
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
+        };
+        if self.bar.elapsed() > BAR_DELAY {
+            self.appearing.call_once(appear);
         }
         self.bar.inc(steps);
     }

@@ -24,8 +24,14 @@ fn an_undo_of_many_files_returns_each_and_leaves_no_copy() {
 /// Holds `command` up at its first `call`, on a terminal. A bar must appear, and vanish again.
 #[track_caller]
 fn shows_progress(world: &World, command: &str, call: &str, label: &str) {
-    let slowly = format!("strace -o /dev/null -e{call} -einject={call}:delay_enter=350ms:when=1");
-    let script = format!("script -qec '{slowly} safebox {command}' ../typescript");
+    let delay = format!("-e{call} -einject={call}:delay_enter=350ms:when=1");
+    shows_progress_under(world, command, &delay, label);
+}
+
+#[track_caller]
+fn shows_progress_under(world: &World, command: &str, delays: &str, label: &str) {
+    let script =
+        format!("script -qec 'strace -o /dev/null {delays} safebox {command}' ../typescript");
     let mut terminal = world.terminal(&script);
     assert_eq!(terminal.finish(), 0, "{}", terminal.text());
     let written = world.read("../typescript");
@@ -39,6 +45,15 @@ fn a_long_commit_and_a_long_undo_show_progress() {
     world.run("touch a b c").ok();
     shows_progress(&world, "commit", "fchmod", "copying");
     shows_progress(&world, "undo", "fchmod", "restoring");
+}
+
+/// Each thread is held up at its first file, and again as it looks at the terminal.
+#[test]
+fn a_bar_that_two_threads_show_at_once_vanishes_too() {
+    let world = World::new();
+    world.run("seq 300 | xargs touch").ok();
+    let delays = "-f -eutimensat,ioctl -einject=utimensat:delay_enter=350ms:when=1 -einject=ioctl:delay_enter=30ms:when=1..16";
+    shows_progress_under(&world, "commit", delays, "copying");
 }
 
 #[test]
