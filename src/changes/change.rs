@@ -311,6 +311,11 @@ impl Change {
         }
     }
 
+    /// Whether the host's rules ignore a directory above it, and not merely its own name.
+    pub(in crate::changes) fn is_in_ignored_directory(&self) -> bool {
+        (self.ignored).is_some_and(|depth| usize::from(depth) < self.path.iter().count())
+    }
+
     /// The ignored directory that this folds into, or its own path if only that is ignored.
     pub fn ignored_prefix(&self) -> Option<PathBuf> {
         Some(self.path.components().take(self.ignored?.into()).collect())

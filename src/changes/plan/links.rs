@@ -68,8 +68,7 @@ pub fn mark(outlines: &mut [Outline], hazards: &Hazards, held_before: &HeldBefor
         let virtualenvs = outline.virtualenvs();
         for change in &mut outline.changes {
             let is_link = (change.new.as_ref()).is_some_and(|new| new.kind == FileKind::Symlink);
-            let is_output = (change.ignored)
-                .is_some_and(|depth| usize::from(depth) < change.path.iter().count());
+            let is_output = change.is_in_ignored_directory();
             if !is_link || (is_output && !held_before.includes(change)) {
                 continue;
             }

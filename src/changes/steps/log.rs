@@ -245,11 +245,7 @@ impl Log {
     fn apply(&mut self, frame: Frame) {
         let mut step = match frame {
             Frame::Step(step) => step,
-            Frame::Reverted(time, label) => {
-                let step = self.clearing(time, Some(label), |entry| &entry.base);
-                self.changed = PathMap::default();
-                step
-            }
+            Frame::Reverted(time, label) => self.clear(time, Some(label), |entry| &entry.base),
             Frame::SetAside(time, paths) => {
                 let mut step = self.clearing(time, None, |entry| &entry.base);
                 (step.deltas).retain(|delta| paths.contains(delta.path.as_os_str()));
@@ -262,9 +258,7 @@ impl Log {
                     return;
                 }
                 // The earlier box was committed.
-                let step = self.clearing(time, None, |entry| &entry.own);
-                self.changed = PathMap::default();
-                step
+                self.clear(time, None, |entry| &entry.own)
             }
         };
         if step.label.is_some() {
@@ -296,6 +290,13 @@ impl Log {
                 false => self.changed.remove(path),
             };
         }
+    }
+
+    /// The same as `clearing`, but it drops the changes at once, which is faster than one by one.
+    fn clear(&mut self, time: Time, label: Option<Label>, left: fn(&Entry) -> &Base) -> Step {
+        let step = self.clearing(time, label, left);
+        self.changed = PathMap::default();
+        step
     }
 
     fn clearing(&self, time: Time, label: Option<Label>, left: fn(&Entry) -> &Base) -> Step {

@@ -9,16 +9,11 @@ use crate::common::tree::FileKind;
 
 pub fn find(plan: &ChangePlan) -> Vec<Unit> {
     // A build replaces its output wholesale, and nothing in it is the only copy.
-    let is_output = |change: &Change| {
-        change
-            .ignored
-            .is_some_and(|depth| usize::from(depth) < change.path.iter().count())
-    };
     let gone = files(plan, |change| {
         change
             .old
             .as_ref()
-            .filter(|_| change.kind == Kind::Deleted && !is_output(change))
+            .filter(|_| change.kind == Kind::Deleted && !change.is_in_ignored_directory())
     });
     if gone.is_empty() {
         return Vec::new();
